@@ -1,0 +1,3 @@
+from evreg.cli.main import main
+
+main()

@@ -1,0 +1,20 @@
+"""What a change did to the definitions. It needs no runs."""
+
+from evreg.api.session import Folder, Session
+from evreg.api.sides import open_side
+from evreg.changes.classify import classify
+from evreg.models.changes import DiffReport
+
+
+def diff(
+    candidate: str = "HEAD", baseline: str | None = None, *, cwd: Folder = None, offline: bool = False
+) -> DiffReport:
+    session = Session(cwd, fetch=not offline)
+    ours, theirs = open_side(session, candidate), open_side(session, baseline or session.history.default_branch())
+    fork = session.history.merge_base(ours.commit, theirs.commit) if ours.project and theirs.project else None
+    base = (
+        session.project_at(fork, theirs.name if fork == theirs.commit else "").definitions
+        if fork
+        else theirs.definitions
+    )
+    return DiffReport(candidate=ours.name, baseline=theirs.name, changes=classify(base, ours.definitions))

@@ -1,0 +1,130 @@
+"""Executing one subject and recording what came of it."""
+
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from evreg import signing
+from evreg.api.recording import record_run, total
+from evreg.api.session import environment_label
+from evreg.api.subject import Subject
+from evreg.definitions.tree import WorkTree
+from evreg.errors import RunStopped
+from evreg.hashing import digest
+from evreg.models.records import Filed, Purpose, Run
+from evreg.models.suite import Case
+from evreg.runner.engine import Job, Progress, Task, execute
+from evreg.runner.journal import Journal, Journals
+from evreg.runner.places import place_of, prepare_checkout
+from evreg.systems.caller import Budget
+
+
+@dataclass
+class Conditions:
+    """How a command's runs are carried out."""
+
+    environment: str | None = None
+    concurrency: int | None = None
+    budget: float | None = None
+    no_cache: bool = False
+    resume: bool = False
+    key: Path | None = None
+    progress: Progress | None = None
+
+    @cached_property
+    def purse(self) -> Budget:
+        return Budget(self.budget)
+
+
+@dataclass(frozen=True)
+class Work:
+    purpose: Purpose
+    cases: Sequence[Case] = ()
+    tasks: Iterable[Task] = ()
+    task_count: int = 0
+    calls_system: bool = True
+    cut: str = ""  # why it covers only some of the suite
+    fields: dict[str, Any] = field(default_factory=dict)  # record fields that differ from the subject's
+
+
+def journals_of(subject: Subject, purpose: Purpose, shard: object = None) -> Journals:
+    live = isinstance(subject.project.tree, WorkTree)
+    slot = [
+        str(subject.session.top),
+        subject.project.root,
+        subject.key,
+        purpose,
+        shard,
+        live or subject.project.tree.commit,
+    ]
+    return Journals(subject.session.home / "journals" / digest(slot)[:20])
+
+
+def _execute(subject: Subject, work: Work, conditions: Conditions, journal: Journal) -> RunStopped | None:
+    session = subject.session
+    with ExitStack() as stack:
+        check_place = system_place = stack.enter_context(place_of(subject.suite_project, session.top))
+        if work.calls_system and subject.project is not subject.suite_project:
+            system_place = stack.enter_context(place_of(subject.project, session.top))
+        if work.calls_system and not isinstance(subject.project.tree, WorkTree):
+            prepare_checkout(subject.system.spec, system_place, session.top)
+        job = Job(
+            suite=subject.loaded,
+            check_place=check_place,
+            project=subject.project,
+            system=subject.system if work.calls_system else None,
+            system_place=system_place,
+            cases=work.cases,
+            tasks=work.tasks,
+            task_count=work.task_count,
+            budget=conditions.purse,
+            cache=None if conditions.no_cache else session.home / "cache",
+            concurrency=conditions.concurrency,
+            progress=conditions.progress,
+        )
+        return execute(job, journal)
+
+
+def measure(subject: Subject, work: Work, conditions: Conditions) -> tuple[Filed[Run], RunStopped | None]:
+    """Returns the record, and why it is unfinished if it is. A stop before any result is raised instead."""
+    session = subject.session
+    if key := session.signing_key(conditions.key):
+        signing.sign(b"", key)  # a bad key must not cost a whole run
+    fields = subject.fields() | {"environment": environment_label(conditions.environment)} | work.fields
+    uncommitted, times = subject.uncommitted(), subject.modification_times()
+    journals = journals_of(subject, work.purpose, fields.get("shard"))
+    identity = digest([subject.inputs_hash, fields["environment"], fields.get("parent")])
+    started, clock = datetime.now(UTC), time.monotonic()
+    with closing(journals.open(identity, subject.redactor, resume=conditions.resume)) as journal:
+        stopped = _execute(subject, work, conditions, journal)
+        results = journal.results()
+        if stopped and not results:
+            raise stopped
+        changed = subject.changed_since(times)
+        broken = changed or (stopped.what if stopped else "")
+        filed = record_run(
+            session,
+            subject.loaded.suite,
+            results,
+            subject.texts,
+            key,
+            **fields,
+            # An unfinished shard must never be joined.
+            purpose="measure" if broken and work.purpose == "shard" else work.purpose,
+            status="partial" if broken or work.cut else "draft" if uncommitted else "complete",
+            status_reason=broken or work.cut or uncommitted,
+            created=started.isoformat(),
+            duration_s=round(time.monotonic() - clock, 3),
+            served_models=sorted(journal.served_models),
+            served_judges={check: sorted(models) for check, models in journal.served_judges.items()},
+            judge_cost=total(journal.judge_costs),
+            evidence=session.evidence.write(journal.lines()),
+        )
+    if changed or not (stopped or (work.cut and work.purpose != "shard")):
+        journals.clear()
+    return filed, stopped

@@ -1,0 +1,80 @@
+"""Grade a revision's stored outputs with another revision's checks and answer keys."""
+
+from collections.abc import Iterator, Sequence
+
+from evreg.api.measuring import Conditions, Work, measure
+from evreg.api.session import Folder, Session, environment_label
+from evreg.api.sides import Side, open_side
+from evreg.api.subject import Subject
+from evreg.errors import EvidenceMissing, UsageError
+from evreg.models.records import Filed, Run
+from evreg.models.suite import Suite
+from evreg.models.summaries import RunList, RunSummary
+from evreg.runner.engine import Task
+
+# A re-scored record describes the same calls as its original.
+_INHERITED = ("commit", "tree", "model_hash", "source_hash", "model", "system", "system_kind", "environment")
+
+
+def _tasks(session: Session, original: Filed[Run], suite: Suite, gradable: set[str]) -> Iterator[Task]:
+    rows = (row for row in session.evidence.rows(original) if row["id"] in gradable)
+    return (Task(suite.cases[row["id"]], row["repeat"], row | {"checks": {}}) for row in rows)
+
+
+def _work(side: Side, subject: Subject, conditions: Conditions, source: str) -> Work:
+    suite = subject.loaded.suite
+    original = side.counted(subject.key, [environment_label(conditions.environment)])
+    earlier = side.measured(original)
+    gradable = {
+        name
+        for name, case in earlier.suite.cases.items()
+        if name in suite.cases and suite.cases[name].stimulus_hash == case.stimulus_hash
+    }
+    rerun = f"Run it again instead: evreg run {suite.name} --at {side.name} --suite-from {source}"
+    if not gradable:
+        raise UsageError(f"{suite.label}: no stored output answers one of today's cases", fix=rerun)
+    try:
+        side.session.evidence.require(original)
+    except EvidenceMissing as error:
+        error.fix = rerun
+        raise
+    return Work(
+        "rescore",
+        tasks=_tasks(side.session, original, suite, gradable),
+        task_count=sum(len(earlier.results[name]) for name in gradable),
+        calls_system=False,
+        fields={name: getattr(original.record, name) for name in _INHERITED} | {"parent": original.id},
+    )
+
+
+def rescore(
+    revision: str,
+    *,
+    suites: Sequence[str] = (),
+    suite_from: str | None = None,
+    holdout: bool = False,
+    conditions: Conditions | None = None,
+    cwd: Folder = None,
+    offline: bool = False,
+) -> RunList:
+    """The system is not called, and the original record is untouched. The suite is the work tree's by default."""
+    session, conditions = Session(cwd, fetch=not offline), conditions or Conditions()
+    side, source = open_side(session, revision), session.project(suite_from)
+    source.require_initialised()
+    if side.project is None or side.is_workspace:
+        raise UsageError(f"'{revision}' is not a commit in this repository", fix="Name the baseline, such as main.")
+    names = suites or [name for name, _ in side.suite_keys(holdout=True) if name in source.suite_paths]
+    loaded = [split for name in dict.fromkeys(names) if (split := source.splits(name).get(holdout))]
+    subjects = [
+        Subject(session, side.project, source, split) for split in loaded if side.defined((split.suite.name, holdout))
+    ]
+    if not subjects:
+        raise UsageError(f"{revision} shares no suite with these definitions", fix="A new suite needs no baseline.")
+    changed = [subject for subject in subjects if subject.purpose != "measure"]
+    runs = []
+    for subject in subjects if suites or conditions.no_cache else changed or subjects:
+        filed, stopped = measure(subject, _work(side, subject, conditions, suite_from or "HEAD"), conditions)
+        runs.append(RunSummary.of(filed))
+        if stopped:
+            return RunList(runs=runs, stopped=stopped.cause)
+    return RunList(runs=runs)

@@ -1,0 +1,1 @@
+"""Classifying edits to definitions, as pure functions."""

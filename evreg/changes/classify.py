@@ -1,0 +1,47 @@
+"""What a change did to the definitions, for both `gate` and `diff`."""
+
+from collections.abc import Iterator
+
+from evreg.changes.describe import some
+from evreg.changes.policies import policy_changes
+from evreg.changes.suites import suite_changes
+from evreg.changes.systems import has_changed, system_changes
+from evreg.models.changes import Change
+from evreg.models.project import Definitions
+
+_MOST_URGENT_FIRST = ("loosens", "breaks_series", "tightens", "neutral")
+
+
+def _system_and_answers(base: Definitions, candidate: Definitions) -> Iterator[Change]:
+    for label in candidate.systems.keys() & base.systems.keys():
+        old, new = base.suites[label], candidate.suites[label]
+        rekeyed = sorted(
+            name for name, case in new.cases.items() if name in old.cases and case.key_hash != old.cases[name].key_hash
+        )
+        if rekeyed and has_changed(base.systems[label], candidate.systems[label], candidate.root):
+            message = (
+                f"{label}: this change edits both the system and the expected answers of {some(rekeyed)}; "
+                "check that the answers were not fitted to the new outputs"
+            )
+            yield Change(
+                kind="system_and_answers", subject=label, effect="neutral", message=message, suite=label, flagged=True
+            )
+
+
+def _introduction(base: Definitions, candidate: Definitions) -> Iterator[Change]:
+    for path in base.files:
+        if f"/{path}".endswith("/.evreg/config.yaml") and path not in candidate.files:
+            message = f"{path} was moved or removed, which leaves its policies and runs behind"
+            yield Change(kind="config", subject=path, effect="loosens", message=message)
+    for change in (*suite_changes(base, candidate), *policy_changes(base, candidate)):
+        yield change.model_copy(update={"effect": "neutral"}) if change.effect == "loosens" else change
+
+
+def classify(base: Definitions, candidate: Definitions) -> list[Change]:
+    """`base` is the merge base, so that nobody is blamed for a colleague's edit."""
+    if base.initialised:
+        finders = (suite_changes, policy_changes, system_changes, _system_and_answers)
+        changes = [change for find in finders for change in find(base, candidate)]
+    else:
+        changes = list(_introduction(base, candidate))
+    return sorted(changes, key=lambda change: (_MOST_URGENT_FIRST.index(change.effect), not change.flagged))

@@ -1,0 +1,16 @@
+"""A time limit on each answer."""
+
+from pydantic import Field
+
+from evreg.checks.base import Fields, InstantCheck
+from evreg.models.outcomes import Outcome
+
+
+class Latency(InstantCheck):
+    max_ms: float = Field(gt=0)
+
+    def score(self, case: Fields, output: Fields) -> Outcome:
+        latency = output.get("latency_ms")
+        if latency is None:
+            return Outcome.error("the latency is unknown")
+        return Outcome.of(latency <= self.max_ms, f"took {latency:.0f} ms, over the limit of {self.max_ms:g}")

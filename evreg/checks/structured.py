@@ -1,0 +1,117 @@
+"""Checks on answers that are JSON."""
+
+import json
+import re
+from typing import Any, NoReturn
+
+from pydantic import Field, PrivateAttr
+
+from evreg.checks.base import Fields, Identity, InstantCheck, quote
+from evreg.errors import DefinitionError
+from evreg.hashing import digest_settings
+from evreg.models.base import as_text
+from evreg.models.outcomes import Outcome
+from evreg.models.resources import Resources
+
+_FENCED = re.compile(r"\s*```\w*\s*\n(.*)```\s*", re.DOTALL)
+
+
+def _refuse(what: str) -> NoReturn:
+    raise ValueError(f"{what} is not allowed")
+
+
+def parse_answer(text: str) -> Any:
+    """Strict JSON; raises ValueError."""
+    try:
+        return json.loads(text, parse_constant=_refuse)
+    except RecursionError as error:
+        raise ValueError("nested too deeply") from error
+
+
+def same_json(left: Any, right: Any) -> bool:
+    """Equality in which true is not 1."""
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(same_json(item, right[key]) for key, item in left.items())
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(same_json, left, right))
+    return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
+
+
+class Json(InstantCheck):
+    allow_fence: bool = False
+
+    def judge_value(self, case: Fields, value: Any) -> Outcome:
+        return Outcome(1.0)
+
+    def score(self, case: Fields, output: Fields) -> Outcome:
+        fenced = _FENCED.fullmatch(output["text"]) if output["text"].rstrip().endswith("```") else None
+        if fenced and not self.allow_fence:
+            return Outcome(0.0, "the JSON is inside a code fence (allow_fence: true accepts that)")
+        try:
+            value = parse_answer(fenced[1] if fenced else output["text"])
+        except ValueError as error:
+            return Outcome(0.0, f"not JSON: {error}")
+        return self.judge_value(case, value)
+
+
+class JsonSchema(Json):
+    definition: str | dict[str, Any] = Field(alias="schema")
+    _validator: Any = PrivateAttr()
+
+    def load(self, resources: Resources) -> Identity:
+        import jsonschema_rs
+
+        schema = resources.document(self.definition) if isinstance(self.definition, str) else self.definition
+        try:
+            plain = json.loads(json.dumps(schema))
+            self._validator = jsonschema_rs.validator_for(plain, retriever=_refuse, validate_formats=True)
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            what = f"invalid schema: {str(error).splitlines()[0]}"
+            raise DefinitionError(what, fix="Correct it. A $ref may point only inside the schema.") from error
+        return Identity({"schema": digest_settings(schema)})
+
+    def settings(self) -> dict[str, Any]:
+        return {name: value for name, value in super().settings().items() if name != "schema"}
+
+    def judge_value(self, case: Fields, value: Any) -> Outcome:
+        error = next(iter(self._validator.iter_errors(value)), None)
+        if error is None:
+            return Outcome(1.0)
+        return Outcome(0.0, f"at /{'/'.join(map(str, error.instance_path))}: {error.message}")
+
+
+class JsonPath(Json):
+    """Every match equals `value`, or else `expected`. With `exists`, only presence counts."""
+
+    path: str
+    value: Any = None
+    exists: bool | None = None
+    _compiled: Any = PrivateAttr()
+
+    def load(self, resources: Resources) -> Identity:
+        import jsonpath
+
+        try:
+            self._compiled = jsonpath.compile(self.path)
+        except jsonpath.JSONPathError as error:
+            what = f"invalid path: {str(error).splitlines()[0]}"
+            raise DefinitionError(what, fix="Write it like $.items[0].id") from error
+        return Identity()
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | ({"value": self.value} if "value" in self.model_fields_set else {})
+
+    def applies(self, case: Fields) -> bool:
+        return self.exists is not None or "value" in self.model_fields_set or "expected" in case
+
+    def judge_value(self, case: Fields, value: Any) -> Outcome:
+        # The library would parse a bare string a second time.
+        matches = self._compiled.findall(json.dumps(value) if isinstance(value, str) else value)
+        if self.exists is not None or not matches:
+            return Outcome.of(bool(matches) == self.exists, f"{'something' if matches else 'nothing'} at {self.path}")
+        if "value" in self.model_fields_set:
+            wanted, wrong = self.value, [match for match in matches if not same_json(match, self.value)]
+        else:
+            wanted = case["expected"]
+            wrong = [match for match in matches if not same_json(match, wanted) and as_text(match) != as_text(wanted)]
+        return Outcome.of(not wrong, f"{self.path} is {quote(wrong[0] if wrong else None)}, expected {quote(wanted)}")

@@ -1,0 +1,52 @@
+"""Check types by name. Other packages add theirs through the `evreg.checks` entry point."""
+
+from functools import cache
+from importlib import import_module
+
+from evreg.checks.base import Check, InstantCheck, SlowCheck
+from evreg.errors import DefinitionError, suggest
+
+ENTRY_POINT = "evreg.checks"
+
+# module:Class within this package, imported on use.
+BUILT_IN = {
+    "equals": "text:Equals",
+    "contains": "text:Contains",
+    "not_contains": "text:NotContains",
+    "must_contain": "text:MustContain",
+    "must_not_contain": "text:MustNotContain",
+    "regex": "text:Regex",
+    "set": "text:SetMatch",
+    "number": "number:Number",
+    "json": "structured:Json",
+    "json_schema": "structured:JsonSchema",
+    "json_path": "structured:JsonPath",
+    "refusal": "refusal:Refusal",
+    "expected_refusal": "refusal:ExpectedRefusal",
+    "latency": "latency:Latency",
+    "command": "code:Command",
+    "python": "code:Python",
+}
+
+# Case fields that need no entry under `checks`, and the type that scores each.
+IMPLIED_BY_FIELD = {name: name for name in ("must_contain", "must_not_contain", "expected_refusal")}
+
+
+@cache
+def check_type(name: str) -> type[Check]:
+    if name in BUILT_IN:
+        module, _, attribute = BUILT_IN[name].partition(":")
+        found: type[Check] = getattr(import_module(f"evreg.checks.{module}"), attribute)
+        return found
+
+    from importlib.metadata import entry_points
+
+    plugins = entry_points(group=ENTRY_POINT)
+    if name not in plugins.names:
+        raise DefinitionError(f"unknown check type '{name}'", fix=suggest(name, [*BUILT_IN, *plugins.names]))
+    found = plugins[name].load()
+    if not (isinstance(found, type) and issubclass(found, InstantCheck | SlowCheck)):
+        raise DefinitionError(
+            f"the plug-in for '{name}' is not a check type", fix="It must subclass InstantCheck or SlowCheck."
+        )
+    return found

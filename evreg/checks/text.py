@@ -1,0 +1,162 @@
+"""Checks on the words of an answer."""
+
+import re
+import unicodedata
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator, field_validator
+
+from evreg.checks.base import Fields, InstantCheck, quote
+from evreg.checks.structured import parse_answer, same_json
+from evreg.errors import DefinitionError
+from evreg.models.base import as_list, as_text
+from evreg.models.outcomes import Outcome
+
+REGEX_SECONDS = 1.0
+
+
+def _spelt(value: Any) -> Any:
+    return [as_text(item) for item in value] if isinstance(value, list) else as_text(value)
+
+
+def fold(text: str, ignore_case: bool) -> str:
+    composed = unicodedata.normalize("NFC", text)
+    return composed.casefold() if ignore_case else composed
+
+
+class _AgainstExpected(InstantCheck):
+    reads: ClassVar[str] = "expected"
+    value: Annotated[Any, BeforeValidator(_spelt)] = None
+    ignore_case: bool = False
+
+    def wanted(self, case: Fields) -> list[Any]:
+        return [as_text(item) for item in as_list(case.get(self.reads) if self.value is None else self.value)]
+
+    def applies(self, case: Fields) -> bool:
+        return bool(self.wanted(case))
+
+
+class Equals(_AgainstExpected):
+    """Surrounding white space is ignored. A list holds alternatives, and an object is compared as JSON."""
+
+    def _matches(self, text: str, wanted: Any) -> bool:
+        if isinstance(wanted, str):
+            return fold(text.strip(), self.ignore_case) == fold(wanted.strip(), self.ignore_case)
+        try:
+            return same_json(parse_answer(text), wanted)
+        except ValueError:
+            return False
+
+    def score(self, case: Fields, output: Fields) -> Outcome:
+        wanted = self.wanted(case)
+        if any(self._matches(output["text"], item) for item in wanted):
+            return Outcome(1.0)
+        return Outcome(0.0, f"expected {' or '.join(map(quote, wanted))}, got {quote(output['text'])}")
+
+
+class _Phrases(_AgainstExpected):
+    def applies(self, case: Fields) -> bool:
+        wanted = self.wanted(case)
+        if not all(isinstance(phrase, str) and phrase.strip() for phrase in wanted):
+            raise DefinitionError(
+                f"the check '{self.name or self.type}' needs text to look for, not {quote(wanted)}",
+                fix=f"Fill in `{self.reads}`, or leave it out.",
+            )
+        return bool(wanted)
+
+    def found(self, case: Fields, output: Fields) -> dict[str, bool]:
+        text = fold(output["text"], self.ignore_case)
+        return {phrase: fold(phrase, self.ignore_case) in text for phrase in self.wanted(case)}
+
+
+class Contains(_Phrases):
+    match: Literal["all", "any"] = "all"
+
+    def score(self, case: Fields, output: Fields) -> Outcome:
+        found = self.found(case, output)
+        if (all if self.match == "all" else any)(found.values()):
+            return Outcome(1.0)
+        return Outcome(0.0, f"missing {', '.join(quote(phrase) for phrase, there in found.items() if not there)}")
+
+
+class NotContains(_Phrases):
+    value: Annotated[Any, BeforeValidator(_spelt)]
+
+    def score(self, case: Fields, output: Fields) -> Outcome:
+        present = [phrase for phrase, there in self.found(case, output).items() if there]
+        return Outcome(0.0, f"contains {', '.join(map(quote, present))}") if present else Outcome(1.0)
+
+
+class MustContain(Contains):
+    reads: ClassVar[str] = "must_contain"
+    ignore_case: bool = True
+
+
+class MustNotContain(NotContains):
+    reads: ClassVar[str] = "must_not_contain"
+    value: Annotated[Any, BeforeValidator(_spelt)] = None
+    ignore_case: bool = True
+
+
+class Regex(InstantCheck):
+    pattern: Annotated[str, BeforeValidator(as_text)]
+    ignore_case: bool = False
+    absent: bool = False
+
+    @field_validator("pattern")
+    @classmethod
+    def _compiles(cls, pattern: str) -> str:
+        import regex
+
+        try:
+            regex.compile(pattern)
+        except regex.error as error:
+            raise ValueError(f"not a valid regular expression: {error}") from error
+        return pattern
+
+    @cached_property
+    def _compiled(self) -> Any:
+        import regex
+
+        return regex.compile(self.pattern, regex.IGNORECASE if self.ignore_case else 0)
+
+    def score(self, case: Fields, output: Fields) -> Outcome:
+        try:
+            match = self._compiled.search(output["text"], timeout=REGEX_SECONDS)
+        except TimeoutError:
+            return Outcome.error(f"the pattern took more than {REGEX_SECONDS:g} s; simplify it")
+        if self.absent:
+            return Outcome(0.0, f"{quote(match[0])} matches /{self.pattern}/") if match else Outcome(1.0)
+        return Outcome.of(bool(match), f"nothing matches /{self.pattern}/")
+
+
+class SetMatch(_AgainstExpected):
+    """F1 between the expected items and the answer's: a JSON list, or text split at `separator`."""
+
+    ignore_case: bool = True
+    separator: str | None = None
+
+    def _split(self, text: str) -> list[Any]:
+        try:
+            if isinstance(parsed := parse_answer(text), list):
+                return parsed
+        except ValueError:
+            pass
+        return text.split(self.separator) if self.separator else re.split(r"[,;\n]", text)
+
+    def _items(self, value: Any) -> set[str]:
+        listed = self._split(value) if isinstance(value, str) else as_list(value)
+        bare = (re.sub(r"^([-*•]|\d+[.)])\s+", "", str(as_text(item)).strip()) for item in listed)
+        return {fold(item, self.ignore_case) for item in bare if item}
+
+    def applies(self, case: Fields) -> bool:
+        return self.value is not None or "expected" in case
+
+    def score(self, case: Fields, output: Fields) -> Outcome:
+        wanted = self._items(case["expected"] if self.value is None else self.value)
+        given = self._items(output["text"])
+        if wanted == given:
+            return Outcome(1.0)
+        f1 = 2 * len(wanted & given) / (len(wanted) + len(given))
+        return Outcome(f1, f"missing {quote(sorted(wanted - given))}, extra {quote(sorted(given - wanted))}")

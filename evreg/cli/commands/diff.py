@@ -1,0 +1,24 @@
+from typing import Annotated
+
+from typer import Option
+
+from evreg.api.diff import diff
+from evreg.cli import options as o
+from evreg.cli.output import REVIEW, emit
+from evreg.reports.changes import render_changes, render_changes_markdown
+
+PANEL = REVIEW
+
+
+def command(
+    candidate: o.Candidate = "HEAD",
+    baseline: o.Baseline = None,
+    markdown: Annotated[bool, Option("--markdown", help="Print Markdown.")] = False,
+    offline: o.Offline = False,
+    as_json: o.Json = False,
+) -> None:
+    """Say what changed in suites, policies and models, and what each change does. Needs no runs.
+
+    Example: evreg diff HEAD main
+    """
+    emit(diff(candidate, baseline, offline=offline), as_json, render_changes_markdown if markdown else render_changes)

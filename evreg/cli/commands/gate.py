@@ -1,0 +1,31 @@
+from functools import partial
+
+from typer import Exit
+
+from evreg.api.gate import gate
+from evreg.cli import options as o
+from evreg.cli.output import EVERY_DAY, emit
+from evreg.reports.verdict import render_verdict
+
+PANEL = EVERY_DAY
+
+
+def command(
+    candidate: o.Candidate = "HEAD",
+    baseline: o.Baseline = None,
+    stage: o.Stage = "merge",
+    suites: o.Suites = None,
+    model_hashes: o.ModelHashes = None,
+    everything: o.Everything = False,
+    offline: o.Offline = False,
+    as_json: o.Json = False,
+) -> None:
+    """Compare two recorded runs. Exits 0 for pass, 1 for block, 3 for review and 4 for refused.
+
+    Example: evreg gate HEAD main
+    """
+    result = gate(
+        candidate, baseline, stage=stage, suites=suites or (), model_hashes=model_hashes or (), offline=offline
+    )
+    emit(result, as_json, partial(render_verdict, everything=everything))
+    raise Exit(result.exit_code)

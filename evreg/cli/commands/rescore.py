@@ -1,0 +1,42 @@
+from typing import Annotated
+
+from typer import Argument
+
+from evreg.api.measuring import Conditions
+from evreg.api.rescore import rescore
+from evreg.cli import options as o
+from evreg.cli.output import REVIEW, emit_runs, progress_bar
+
+PANEL = REVIEW
+
+
+def command(
+    revision: Annotated[str, Argument(help="The revision or run whose stored outputs to grade.")],
+    suites: o.Suites = None,
+    suite_from: o.SuiteFrom = None,
+    holdout: o.Holdout = False,
+    resume: o.Resume = False,
+    budget: o.Budget = None,
+    concurrency: o.Concurrency = None,
+    no_cache: o.NoCache = False,
+    key: o.Key = None,
+    offline: o.Offline = False,
+    as_json: o.Json = False,
+) -> None:
+    """Grade a revision's stored outputs with the work tree's checks, without calling the system.
+
+    Example: evreg rescore main
+    """
+    with progress_bar() as progress:
+        conditions = Conditions(
+            concurrency=concurrency, budget=budget, no_cache=no_cache, resume=resume, key=key, progress=progress
+        )
+        result = rescore(
+            revision,
+            suites=suites or (),
+            suite_from=suite_from,
+            holdout=holdout,
+            conditions=conditions,
+            offline=offline,
+        )
+    emit_runs(result, as_json)

@@ -1,0 +1,78 @@
+import re
+from typing import Annotated
+
+from typer import Argument, Option
+
+from evreg.api.run import RunOptions, run_with
+from evreg.cli import options as o
+from evreg.cli.output import EVERY_DAY, emit_runs, progress_bar
+from evreg.errors import UsageError
+
+PANEL = EVERY_DAY
+
+
+def _where(filters: list[str]) -> dict[str, list[str]]:
+    where: dict[str, list[str]] = {}
+    for name, equals, value in (item.partition("=") for item in filters):
+        if not equals:
+            raise UsageError(f"--where {name} has no value", fix="Write it like --where category=orders")
+        where.setdefault(name.strip(), []).append(value.strip())
+    return where
+
+
+def _shard(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if match := re.fullmatch(r"(\d+)/(\d+)", text):
+        return int(match[1]), int(match[2])
+    raise UsageError(f"--shard {text} is not a part of a whole", fix="Write it like --shard 1/4")
+
+
+def command(
+    suites: Annotated[list[str] | None, Argument(help="Suites to run.", show_default="all")] = None,
+    at: Annotated[str | None, Option(metavar="REV", help="Run this commit, in a temporary checkout.")] = None,
+    suite_from: o.SuiteFrom = None,
+    if_needed: Annotated[bool, Option("--if-needed", help="Reuse a healthy run of the same inputs.")] = False,
+    retry_errors: Annotated[
+        bool, Option("--retry-errors", help="Redo only the errors of the run that counts.")
+    ] = False,
+    where: Annotated[
+        list[str] | None, Option(metavar="FIELD=VALUE", help="Only matching cases; a partial run.")
+    ] = None,
+    limit: Annotated[int | None, Option(min=1, help="Only so many cases of each suite; a partial run.")] = None,
+    holdout: o.Holdout = False,
+    shard: Annotated[str | None, Option(metavar="I/N", help="Run part I of N, counting from 1.")] = None,
+    resume: o.Resume = False,
+    budget: o.Budget = None,
+    concurrency: o.Concurrency = None,
+    no_cache: o.NoCache = False,
+    environment: o.Environment = None,
+    key: o.Key = None,
+    offline: o.Offline = False,
+    as_json: o.Json = False,
+) -> None:
+    """Run suites and record the results.
+
+    Example: evreg run support --if-needed
+    """
+    with progress_bar() as progress:
+        options = RunOptions(
+            at=at,
+            suite_from=suite_from,
+            if_needed=if_needed,
+            retry_errors=retry_errors,
+            where=_where(where or []),
+            limit=limit,
+            holdout=holdout,
+            shard=_shard(shard),
+            resume=resume,
+            budget=budget,
+            concurrency=concurrency,
+            no_cache=no_cache,
+            environment=environment,
+            key=key,
+            offline=offline,
+            progress=progress,
+        )
+        result = run_with(suites or (), options)
+    emit_runs(result, as_json)

@@ -1,0 +1,1 @@
+"""Loading what users write, from the work tree or any revision."""

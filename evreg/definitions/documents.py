@@ -1,0 +1,211 @@
+"""YAML and JSON, read without surprises and with line numbers for errors."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from evreg.errors import DefinitionError
+from evreg.models.base import SpeltNumber
+
+M = TypeVar("M", bound=BaseModel)
+
+MAX_DEPTH = 100
+MAX_ALIASED_NODES = 1_000_000
+_INTEGER = re.compile(r"-?(0|[1-9]\d{0,300})")
+_DECIMAL = re.compile(r"-?((0|[1-9]\d*)(\.\d+)?|\.\d+)([eE][-+]?\d{1,2})?")
+_WORDS = {"": None, "~": None} | {
+    spell(word): value
+    for word, value in (("null", None), ("true", True), ("false", False))
+    for spell in (str.lower, str.title, str.upper)
+}
+
+
+class Located(dict[str, Any]):
+    """A mapping that knows where it and its keys were written."""
+
+    line: int
+    lines: dict[str, int]
+
+
+def decode(data: bytes, name: str) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise DefinitionError("this is not UTF-8 text", where=f"{name}:{line}", fix="Save it as UTF-8.") from error
+
+
+class _YamlReader:
+    """Builds values from parser events, because stock PyYAML retypes `no`, `010`, `1:30` and dates."""
+
+    def __init__(self, text: str, name: str) -> None:
+        self.events: Iterator[Any] = yaml.parse(text, Loader=yaml.CSafeLoader)
+        self.name = name
+        self.anchors: dict[str, tuple[Any, int]] = {}
+        self.nodes = self.aliased = 0
+
+    def refuse(self, event: Any, what: str, fix: str) -> DefinitionError:
+        return DefinitionError(what, where=f"{self.name}:{event.start_mark.line + 1}", fix=fix)
+
+    def document(self) -> Any:
+        values: list[Any] = []
+        for event in self.events:
+            if isinstance(event, yaml.NodeEvent) and (value := self.node(event, 0)) is not None:
+                if values:
+                    raise self.refuse(event, "a second document starts here", "Remove the '---' above it.")
+                values.append(value)
+        return values[0] if values else None
+
+    def node(self, event: Any, depth: int) -> Any:
+        if depth > MAX_DEPTH:
+            raise self.refuse(event, f"nested more than {MAX_DEPTH} deep", "Flatten it.")
+        if isinstance(event, yaml.AliasEvent):
+            return self.alias(event)
+        if event.tag not in (None, "tag:yaml.org,2002:str"):
+            raise self.refuse(event, f"'{event.tag}' reads as a YAML tag", "Put quotes around the value.")
+        before = self.nodes
+        self.nodes += 1
+        value: Any
+        if isinstance(event, yaml.ScalarEvent):
+            self.nodes += len(event.value) // 100
+            value = event.value if event.style or event.tag else _scalar(event.value)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self.node(item, depth + 1) for item in self.children()]
+        else:
+            value = self.mapping(event, depth)
+        if event.anchor:
+            self.anchors[event.anchor] = value, self.nodes - before
+        return value
+
+    def alias(self, event: Any) -> Any:
+        if event.anchor not in self.anchors:
+            raise self.refuse(event, f"'*{event.anchor}' names no anchor", "Define it first, or quote the value.")
+        value, size = self.anchors[event.anchor]
+        self.nodes += size
+        self.aliased += size
+        if self.aliased > MAX_ALIASED_NODES:
+            raise self.refuse(event, f"aliases expand to over {MAX_ALIASED_NODES:,} values", "Use fewer aliases.")
+        return value
+
+    def children(self) -> Iterator[Any]:
+        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
+            yield event
+
+    def mapping(self, start: Any, depth: int) -> Located:
+        mapping = Located()
+        mapping.line, mapping.lines = start.start_mark.line + 1, {}
+        for key in self.children():
+            if not isinstance(key, yaml.ScalarEvent):
+                raise self.refuse(key, "a key must be text", "Put quotes around a value that starts with '{'.")
+            if key.value in mapping.lines:
+                first = mapping.lines[key.value]
+                raise self.refuse(key, f"the key '{key.value}' is also on line {first}", "Keep one of them.")
+            value = self.node(next(self.events), depth + 1)
+            if key.value == "<<" and not key.style:
+                for merged in value if isinstance(value, list) else [value]:
+                    if not isinstance(merged, dict):
+                        raise self.refuse(key, "'<<' merges only mappings", "Point it at a mapping's anchor.")
+                    mapping.update({name: item for name, item in merged.items() if name not in mapping})
+            else:
+                mapping[key.value], mapping.lines[key.value] = value, key.start_mark.line + 1
+        return mapping
+
+
+def _scalar(text: str) -> Any:
+    if text in _WORDS:
+        return _WORDS[text]
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    return SpeltNumber.parse(text) if len(text) < 200 and _DECIMAL.fullmatch(text) else text
+
+
+def parse_yaml(text: str, name: str) -> Any:
+    try:
+        return _YamlReader(text, name).document()
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        opened = error.context_mark
+        begun = f" ({error.context} on line {opened.line + 1})" if opened else ""
+        raise DefinitionError(
+            f"invalid YAML: {error.problem}{begun}",
+            where=f"{name}:{line}",
+            fix="Check brackets and quotes, indent with spaces, and quote text that holds ': ' or '#'.",
+        ) from error
+    except yaml.YAMLError as error:
+        raise DefinitionError(f"invalid YAML: {error}", where=name, fix="Remove control characters.") from error
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) != len(pairs):
+        keys = [key for key, _ in pairs]
+        raise ValueError(f"the key '{next(key for key in keys if keys.count(key) > 1)}' appears twice")
+    return mapping
+
+
+def _refuse_constant(word: str) -> None:
+    raise ValueError(f"{word} is not a JSON value; write null")
+
+
+_JSON = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_float=SpeltNumber.parse, parse_constant=_refuse_constant)
+
+
+def parse_json(text: str, name: str, first_line: int = 1) -> Any:
+    try:
+        return _JSON.decode(text)
+    except json.JSONDecodeError as error:
+        raise DefinitionError(
+            f"invalid JSON: {error.msg} at column {error.colno}",
+            where=f"{name}:{first_line + error.lineno - 1}",
+            fix="Use double quotes and no trailing commas. A .jsonl file holds one whole object per line.",
+        ) from error
+    except (ValueError, RecursionError) as error:
+        what = "nested too deeply" if isinstance(error, RecursionError) else str(error)
+        raise DefinitionError(f"invalid JSON: {what}", where=f"{name}:{first_line}", fix="Correct it.") from error
+
+
+def parse_json_lines(text: str, name: str) -> Iterator[tuple[Any, int]]:
+    # Not splitlines(): U+2028 and its kin may stand inside a value.
+    for number, line in enumerate(text.split("\n"), start=1):
+        if line.strip():
+            yield parse_json(line, name, number), number
+
+
+def parse_document(text: str, name: str) -> Any:
+    return parse_json(text, name) if name.lower().endswith(".json") else parse_yaml(text, name)
+
+
+def position(name: str, data: Any, path: Sequence[str | int] = ()) -> str:
+    """`file:line` of the deepest part of `path` that exists."""
+    line = getattr(data, "line", None)
+    for step in path:
+        if isinstance(data, Located) and step in data:
+            line, data = data.lines.get(str(step), line), data[str(step)]
+        elif isinstance(data, list) and isinstance(step, int) and step < len(data):
+            data = data[step]
+            line = getattr(data, "line", line)
+    return f"{name}:{line}" if line else name
+
+
+def validate(model: type[M], data: Any, name: str) -> M:
+    try:
+        return model.model_validate({} if data is None else data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        path, context = first["loc"], first.get("ctx", {})
+        label = ".".join(str(step) for step in path if isinstance(step, str))
+        if first["type"] == "unknown_key":
+            where = position(name, data, (*path, context["key"]))
+            raise DefinitionError(first["msg"], where=where, fix=context["fix"]) from error
+        problem = first["msg"].removeprefix("Value error, ").replace("valid tuple", "list")
+        if first["type"] == "model_type":
+            problem = "expected keys and values"
+        raise DefinitionError(
+            f"{label}: {problem}" if label else problem,
+            where=position(name, data, path),
+            fix=f"Add '{path[-1]}'." if first["type"] == "missing" else "Correct this setting.",
+        ) from error

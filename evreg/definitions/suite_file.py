@@ -1,0 +1,27 @@
+"""`suite.yaml` as written."""
+
+from typing import Any
+
+from pydantic import Field
+
+from evreg.models.base import OneOrMore, Strict, Text
+from evreg.models.suite import Group, Where
+
+
+class SuiteFile(Strict):
+    version: Text = ""
+    description: str = ""
+    owner: OneOrMore[str] = ()
+    system: str | None = None
+    cases: OneOrMore[Any]
+    fields: dict[str, Text] = {}
+    where: Where = {}
+    vars: OneOrMore[str] = ()
+    answer_key: OneOrMore[str] = ()
+    slices: OneOrMore[str] = ()
+    labels: OneOrMore[str] = ()
+    cluster: str | None = None
+    group: Group = "core"
+    repeats: int = Field(default=1, ge=1, le=1000)
+    repeat_where: Where = {}
+    checks: OneOrMore[Any] = ()

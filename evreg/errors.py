@@ -1,0 +1,67 @@
+"""Every expected failure: what happened, where, and what to do about it."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Literal
+
+
+class EvregError(Exception):
+    def __init__(self, what: str, *, where: str = "", fix: str = "") -> None:
+        super().__init__(what)
+        self.what = what
+        self.where = where
+        self.fix = fix
+
+    def __str__(self) -> str:
+        located = f"{self.where}: {self.what}" if self.where else self.what
+        return f"{located}\n{self.fix}" if self.fix else located
+
+
+class UsageError(EvregError):
+    """The request cannot be carried out as it was made."""
+
+
+class DefinitionError(EvregError):
+    """A file that the user wrote is invalid."""
+
+
+class GitError(EvregError):
+    """Git failed."""
+
+
+class UnknownRevision(UsageError):
+    """A name resolves to no commit."""
+
+
+class RemoteError(EvregError):
+    """A remote is unreachable or refused us."""
+
+
+class DamagedRecord(EvregError):
+    """Stored bytes do not match their hash, or cannot be read."""
+
+
+class EvidenceMissing(EvregError):
+    """Outputs were purged, or never shared."""
+
+
+class RunStopped(EvregError):
+    """A run cannot go on for now, but what it has finished is sound."""
+
+    cause: Literal["interrupted", "budget", "outage"] = "outage"
+
+
+class Interrupted(RunStopped):
+    cause = "interrupted"
+
+
+class BudgetSpent(RunStopped):
+    cause = "budget"
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Name the nearest known word, or list them all."""
+    names = sorted(known)
+    if nearest := get_close_matches(name.lower(), names, n=1, cutoff=0.5):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(names)}." if names else "None is defined."

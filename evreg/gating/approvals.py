@@ -1,0 +1,75 @@
+"""Which signed approvals count, and which reasons they clear."""
+
+from collections.abc import Sequence
+
+from evreg.models.facts import Facts, SignedApproval
+from evreg.models.metrics import EPSILON
+from evreg.models.policy import Policy
+from evreg.models.records import SeenReason
+from evreg.models.verdict import ApprovalResult, Reason, rank
+
+
+def _was_seen(reason: Reason, seen: Sequence[SeenReason]) -> bool:
+    return any(
+        (earlier.code, earlier.subject) == (reason.code, reason.subject)
+        and rank(reason.level) <= rank(earlier.level)
+        and reason.severity <= earlier.severity + EPSILON
+        for earlier in seen
+    )
+
+
+def _policies_behind(facts: Facts, reason: Reason) -> list[Policy]:
+    policies = list(facts.authority.policies.values())
+    owned = [
+        policy for policy in policies if {*policy.owner, *(o for r in policy.rules for o in r.owner)} & {*reason.owners}
+    ]
+    return owned or policies
+
+
+def _people(facts: Facts, approval: SignedApproval) -> tuple[set[str], str]:
+    """The names that the approval speaks for, or why it speaks for nobody."""
+    record = approval.filed.record
+    signers = {name.casefold() for name in approval.signers}
+    machines = {name.casefold() for policy in facts.authority.policies.values() for name in policy.ci_signers}
+    if not signers:
+        return set(), f"its key is not in {facts.baseline_name}'s .evreg/allowed_signers"
+    if record.on_behalf_of and not signers & machines:
+        return set(), "only a key listed under a policy's ci_signers may approve for someone else"
+    if signers & machines and (not record.on_behalf_of or record.override):
+        return set(), "a CI key may only record a named person's approval, and never an override"
+    return {record.on_behalf_of.casefold()} if record.on_behalf_of else signers, ""
+
+
+def _objection(facts: Facts, approval: SignedApproval, people: set[str], reason: Reason) -> str:
+    if reason.level != "review" and not approval.filed.record.override:
+        return f"a {reason.level} verdict needs --override"
+    if reason.owners and people.isdisjoint(owner.casefold() for owner in reason.owners):
+        return f"it needs an owner: {', '.join(reason.owners)}"
+    policies = _policies_behind(facts, reason)
+    if people & facts.authors and not (policies and all(policy.self_approval for policy in policies)):
+        return "the signer wrote the change, and the policy does not allow self_approval"
+    return ""
+
+
+def apply_approvals(facts: Facts, reasons: Sequence[Reason]) -> tuple[list[Reason], list[ApprovalResult]]:
+    cleared, results = list(reasons), []
+    for approval in facts.approvals:
+        record = approval.filed.record
+        people, why_not = _people(facts, approval)
+        if unseen := [reason for reason in reasons if not _was_seen(reason, record.seen)]:
+            why_not = why_not or f"it did not see this: {unseen[0].message}"
+        objections = [why_not or _objection(facts, approval, people, reason) for reason in reasons]
+        for index, objection in enumerate(objections):
+            if not objection and not cleared[index].cleared_by:
+                cleared[index] = reasons[index].model_copy(update={"cleared_by": approval.filed.id})
+        results.append(
+            ApprovalResult(
+                id=approval.filed.id,
+                signer=record.on_behalf_of or ", ".join(approval.signers) or "an unknown key",
+                reason=record.reason,
+                override=record.override,
+                counts=not all(objections),
+                why_not=next(filter(None, objections), ""),
+            )
+        )
+    return cleared, results

@@ -1,0 +1,162 @@
+"""One metric on two runs, case by case."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from evreg.gating.readings import Assume, Readings
+from evreg.models.facts import Measured
+from evreg.models.metrics import AMOUNTS, EPSILON, LATENCY, OVER_ALL_CHECKS, higher_is_better
+from evreg.models.verdict import Movement
+from evreg.stats.columns import Cell
+from evreg.stats.means import Interval, amount_interval, change_interval, clustered, p_positive
+from evreg.stats.quantiles import bootstrap_shift
+from evreg.stats.summary import value_of
+
+RESAMPLES = 1000
+
+
+class Pair(NamedTuple):
+    id: str
+    cluster: str
+    before: Cell
+    after: Cell
+
+    @property
+    def change(self) -> float:
+        assert self.after.value is not None and self.before.value is not None
+        return self.after.value - self.before.value
+
+
+@dataclass(frozen=True)
+class Paired:
+    metric: str
+    worse: int
+    pairs: Sequence[Pair]
+    left_out: int = 0  # errored or uncertain on the baseline
+    unknown: int = 0
+    resamples: int = RESAMPLES
+
+    @cached_property
+    def baseline(self) -> float:
+        return value_of(self.metric, [pair.before for pair in self.pairs]) or 0.0
+
+    @cached_property
+    def candidate(self) -> float:
+        return value_of(self.metric, [pair.after for pair in self.pairs]) or 0.0
+
+    @property
+    def loss(self) -> float:
+        """How far the metric moved in the direction that the rule dislikes."""
+        return (self.candidate - self.baseline) * self.worse
+
+    @cached_property
+    def _inference(self) -> tuple[Interval | None, float]:
+        if self.metric in LATENCY:
+            before = clustered((pair.cluster, point) for pair in self.pairs for point in pair.before.points)
+            after = clustered((pair.cluster, point) for pair in self.pairs for point in pair.after.points)
+            return bootstrap_shift(before, after, LATENCY[self.metric], self.resamples)
+        changes = clustered((pair.cluster, pair.change) for pair in self.pairs)
+        losses = changes if self.worse > 0 else [[-change for change in cluster] for cluster in changes]
+        return amount_interval(changes) if self.metric in AMOUNTS else change_interval(changes), p_positive(losses)
+
+    @property
+    def p_worse(self) -> float:
+        return self._inference[1] if self.pairs else 1.0
+
+    def movement(self) -> Movement:
+        if not self.pairs:
+            return Movement(left_out=self.left_out)
+        losses = [pair.change * self.worse for pair in self.pairs]
+        return Movement(
+            baseline=self.baseline,
+            candidate=self.candidate,
+            delta=self.candidate - self.baseline,
+            n=len(self.pairs),
+            improved=sum(loss < -EPSILON for loss in losses),
+            regressed=sum(loss > EPSILON for loss in losses),
+            interval=self._inference[0],
+            p_worse=self.p_worse,
+            errors=sum(pair.after.errored for pair in self.pairs),
+            uncertain=sum(pair.after.uncertain for pair in self.pairs),
+            left_out=self.left_out,
+        )
+
+
+def series_break(candidate: Measured, baseline: Measured, check: str) -> str | None:
+    """What changed about a check that both runs have, if its scores can no longer be compared."""
+    new, old = candidate.suite.instruments[check], baseline.suite.instruments[check]
+    if new.hash != old.hash:
+        return ", ".join(new.differences(old)) or "definition"
+    served = [measured.run.served_judges.get(check) for measured in (baseline, candidate)]
+    if all(served) and served[0] != served[1]:
+        return f"served judge model ({' to '.join('+'.join(models or ()) for models in served)})"
+    return None
+
+
+class Pairing:
+    """Two runs of one suite, limited to the cases and checks that can be compared."""
+
+    def __init__(self, candidate: Measured, baseline: Measured) -> None:
+        self.candidate, self.baseline = candidate, baseline
+        common = [name for name in candidate.suite.instruments if name in baseline.suite.instruments]
+        self.breaks = {name: cause for name in common if (cause := series_break(candidate, baseline, name))}
+        self.checks = [name for name in common if name not in self.breaks]
+        self.after, self.before = Readings(candidate, self.checks), Readings(baseline, self.checks)
+        earlier = baseline.suite.cases
+        self.cases = {
+            name: case
+            for name, case in candidate.suite.cases.items()
+            if name in baseline.results and case.pairs_with(earlier[name])
+        }
+        # A check that now reaches more cases must not read as those cases getting worse.
+        shared = set(self.checks)
+        self._same_checks = {
+            name
+            for name, case in self.cases.items()
+            if case.metrics == earlier[name].metrics or shared.isdisjoint({*case.metrics} ^ {*earlier[name].metrics})
+        }
+
+    def _cluster(self, case: str) -> str:
+        # The baseline's clusters: merging cases into few clusters would make any drop look like noise.
+        suite = self.baseline.suite
+        return suite.cluster_of(suite.cases[case])
+
+    def paired(
+        self,
+        metric: str,
+        ids: Iterable[str],
+        assume: Assume = Assume.RECORDED,
+        worse: int = 0,
+        resamples: int = RESAMPLES,
+    ) -> Paired:
+        worse = worse or (-1 if higher_is_better(metric) else 1)
+        recorded = self.before.column(metric)
+        pessimistic = self.after.column(metric, Assume.WORST if assume is not Assume.RECORDED else assume, worse)
+        assumed = self.after.column(metric, assume, worse)
+        comparable = self._same_checks if metric in OVER_ALL_CHECKS else self.cases
+        pairs, left_out, unknown = [], 0, 0
+        for case in ids:
+            before, after = recorded.get(case), assumed.get(case)
+            if before is None or after is None or case not in comparable:
+                continue
+            if (before.errored or before.uncertain) and not (metric == "error_rate" and assume is Assume.RECORDED):
+                left_out += 1
+                continue
+            if assume is Assume.NO_ERRORS and after.errored:
+                after = _no_better_than(before, after, pessimistic[case], worse)
+            if before.value is None or after.value is None:
+                unknown += not after.errored
+            else:
+                pairs.append(Pair(case, self._cluster(case), before, after))
+        return Paired(metric, worse, pairs, left_out, unknown, resamples)
+
+
+def _no_better_than(before: Cell, hoped: Cell, feared: Cell, worse: int) -> Cell:
+    """Forgiving an error may undo a loss, but must not invent a gain that hides a loss elsewhere."""
+    if before.value is None or (hoped.value is not None and (hoped.value - before.value) * worse >= 0):
+        return hoped
+    if feared.value is not None and (feared.value - before.value) * worse <= 0:
+        return feared
+    return before._replace(errored=True)

@@ -1,0 +1,68 @@
+"""Floors on the win rate that `evreg prefer` records."""
+
+from collections.abc import Iterator
+
+from evreg.gating import judges
+from evreg.gating.rules import active_policies, owners_for, sides
+from evreg.gating.trial import Ruling, Trial
+from evreg.models.judging import Preference
+from evreg.models.metrics import EPSILON
+from evreg.models.policy import PreferenceRule
+from evreg.models.verdict import Reason, RuleResult, worst
+
+
+def _reason(trial: Trial, rule: PreferenceRule, found: Preference | None, owners: tuple[str, ...]) -> Reason | None:
+    subject = f"win rate by {rule.rubric} min {rule.min:g}"
+    command = f"evreg prefer {trial.facts.pair} --rubric {rule.rubric}"
+    if found is None:
+        return trial.reason(
+            "missing_preference",
+            "refused",
+            subject,
+            f"no win rate by {rule.rubric} is recorded",
+            owners=owners,
+            command=command,
+        )
+    short_by = max(0.0, rule.min - found.win_rate)
+    more = {"owners": owners, "severity": short_by}
+    standing = judges.standing(trial.facts, found.judge, found.served_models, trial.policies, {found.judge.labels_hash})
+    if standing.problem:
+        message = f"the judge of {rule.rubric} may not gate: {standing.problem}"
+        return trial.reason("uncalibrated_judge", "review", subject, message, command=standing.command, **more)
+    told = f"the win rate by {rule.rubric} is {found.win_rate:.4g} and fails min {rule.min:g}"
+    if short_by <= EPSILON:
+        return None
+    if short_by <= (found.errors + found.uncertain) / found.n + EPSILON:
+        return trial.reason("uncertain", "review", subject, f"{told}, unless unscored pairs are wins", **more)
+    return trial.reason("gate_failed", "block", subject, told, **more)
+
+
+def rule_on_preferences(trial: Trial) -> Iterator[Ruling]:
+    """The first recorded win rate counts, as with runs."""
+    seen = set()
+    for side, from_baseline in sides(trial.facts):
+        for name, policy in active_policies(side, trial.facts.stage).items():
+            for rule in policy.preferences:
+                key = rule.rubric, rule.min, rule.advisory
+                if key in seen or trial.suite.holdout or not policy.reaches(rule, trial.suite.name):
+                    continue
+                seen.add(key)
+                found = next((item for item in trial.suite_facts.preferences if item.rubric == rule.rubric), None)
+                reason = _reason(
+                    trial, rule, found, owners_for(trial.facts, name, rule.owner, trial.suite.name, from_baseline)
+                )
+                calibrations = trial.facts.calibrations.get(found.judge.hash, ()) if found else ()
+                row = RuleResult(
+                    suite=trial.label,
+                    policy=name,
+                    kind="preference",
+                    metric=f"win rate by {rule.rubric}",
+                    limit=f"min {rule.min:g}",
+                    advisory=rule.advisory,
+                    verdict=worst([reason.level] if reason else []),
+                    candidate=found.win_rate if found else None,
+                    interval=found.interval if found else None,
+                    n=found.n if found else 0,
+                    agreement=judges.agreement(calibrations[-1] if calibrations else None),
+                )
+                yield Ruling(row, [reason] if reason else [])

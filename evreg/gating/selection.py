@@ -1,0 +1,83 @@
+"""Which of a revision's runs counts: the first healthy one, so that running again changes nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from evreg.models.metrics import EPSILON
+from evreg.models.records import Filed, Run
+
+Runs = Sequence[Filed[Run]]
+
+
+@dataclass(frozen=True)
+class Chain:
+    """A run and the retries that filled in its errors, oldest first."""
+
+    links: tuple[Filed[Run], ...]
+
+    @property
+    def first(self) -> Filed[Run]:
+        return self.links[0]
+
+    @property
+    def last(self) -> Filed[Run]:
+        return self.links[-1]
+
+    @property
+    def environment(self) -> str:
+        return self.first.record.environment
+
+    def healthy_since(self, max_error_rate: float) -> int | None:
+        return next((link.position for link in self.links if is_healthy(link.record, max_error_rate)), None)
+
+
+def is_healthy(run: Run, max_error_rate: float) -> bool:
+    return run.ruled_error_rate <= max_error_rate + EPSILON
+
+
+def chains(runs: Runs, purposes: Sequence[str] = ("measure",)) -> list[Chain]:
+    """Only a run's first retry counts, so a filled-in case cannot be filled in again."""
+    retries = {run.record.parent: run for run in reversed(runs) if run.record.purpose == "retry"}
+    found = []
+    for run in runs:
+        if run.record.purpose in purposes:
+            links = [run]
+            while retry := retries.get(links[-1].id):
+                links.append(retry)
+            found.append(Chain(tuple(links)))
+    return found
+
+
+def healthy_in_order(found: Sequence[Chain], max_error_rate: float) -> list[Chain]:
+    """Ordered by when each became healthy, so that mending an old run cannot displace the one that counts."""
+    since = [(chain.healthy_since(max_error_rate), chain) for chain in found]
+    return [
+        chain for _, chain in sorted(((at, chain) for at, chain in since if at is not None), key=lambda item: item[0])
+    ]
+
+
+def counted(found: Sequence[Chain], max_error_rate: float, environments: Sequence[str] = ()) -> Chain | None:
+    """The first healthy run, from one of `environments` if there is one. Failing that, the latest run."""
+    healthy = healthy_in_order(found, max_error_rate)
+    preferred = [chain for chain in healthy if chain.environment in environments]
+    return next(iter(preferred or healthy or reversed(found)), None)
+
+
+def counted_pair(
+    candidates: Sequence[Chain], baselines: Sequence[Chain], max_error_rate: float
+) -> tuple[Chain | None, Chain | None]:
+    environments = [chain.environment for chain in healthy_in_order(baselines, max_error_rate)]
+    candidate = counted(candidates, max_error_rate, environments)
+    return candidate, counted(baselines, max_error_rate, [candidate.environment] if candidate else [])
+
+
+def fresh_samples(runs: Runs, like: Run, environment: str, max_error_rate: float) -> list[Filed[Run]]:
+    """The samples that `confirm` took of the same suite and model, in the order that the gate must use them."""
+    wanted = (like.suite_hash, like.model_hash, environment)
+    return [
+        run
+        for run in runs
+        if run.record.purpose == "sample"
+        and (run.record.suite_hash, run.record.model_hash, run.record.environment) == wanted
+        and is_healthy(run.record, max_error_rate)
+    ]

@@ -1,0 +1,74 @@
+"""The two kinds of model: what people write is strict, what evreg stores is tolerant."""
+
+import json
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic_core import PydanticCustomError
+
+from evreg.errors import suggest
+
+T = TypeVar("T")
+
+
+class SpeltNumber(float):
+    """A number that remembers how it was typed, since `1.10` may be a version or an answer."""
+
+    spelling: str
+
+    @classmethod
+    def parse(cls, spelling: str) -> float:
+        value = float(spelling)
+        if value in (float("inf"), float("-inf")):
+            raise ValueError(f"the number {spelling[:20]} is too large")
+        if repr(value) == spelling:
+            return value
+        number = cls(value)
+        number.spelling = spelling
+        return number
+
+
+def as_text(value: Any) -> Any:
+    """A number or truth value as the text that was typed; anything else unchanged."""
+    if isinstance(value, SpeltNumber):
+        return value.spelling
+    return json.dumps(value) if isinstance(value, bool | int | float) else value
+
+
+def as_list(value: Any) -> Any:
+    if value is None:
+        return []
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Text = Annotated[str, BeforeValidator(as_text)]
+OneOrMore = Annotated[tuple[T, ...], BeforeValidator(as_list)]
+
+
+class Strict(BaseModel):
+    """Handwritten settings, in which an unknown key is a mistake."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            known = {field.alias or name for name, field in cls.model_fields.items()}
+            for key in data:
+                if key not in known:
+                    context = {"key": key, "fix": suggest(str(key), known)}
+                    raise PydanticCustomError("unknown_key", "unknown key '{key}'", context)
+        return data
+
+
+class Stored(BaseModel):
+    """Recorded data, which keeps fields that a later release added."""
+
+    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
+
+
+class Result(BaseModel):
+    """What a use case returns, and `--json` prints."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)

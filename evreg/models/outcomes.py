@@ -1,0 +1,106 @@
+"""What came of one call and its checks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NotRequired, Self
+
+from typing_extensions import TypedDict
+
+MESSAGE_LIMIT = 400
+
+
+class Unscored(StrEnum):
+    """An outcome without a score. It stays in the denominator and counts as 0."""
+
+    ERROR = "error"
+    UNCERTAIN = "uncertain"
+    SKIPPED = "skipped"
+
+
+Score = float | Unscored
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """One check's word on one output. The message and details go to evidence, never to the ledger."""
+
+    score: Score
+    message: str = ""
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, passed: bool, why_not: str) -> Self:
+        return cls(1.0) if passed else cls(0.0, why_not)
+
+    @classmethod
+    def error(cls, message: str) -> Self:
+        return cls(Unscored.ERROR, message)
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One repeat of one case, as the ledger holds it."""
+
+    scores: dict[str, Score]
+    error: str | None = None
+    latency_ms: float | None = None
+    cost: float | None = None
+    tokens: int | None = None
+
+    @property
+    def errored(self) -> bool:
+        return self.error is not None or Unscored.ERROR in self.scores.values()
+
+
+Results = Mapping[str, tuple[Sample, ...]]
+
+
+class Failure(TypedDict):
+    kind: str
+    message: str
+
+
+class Attempt(TypedDict):
+    latency_ms: float
+    error: NotRequired[Failure]
+
+
+class CheckEvidence(TypedDict):
+    """`details` may carry `cost` and `model` (as served), which the run adds up for its judges."""
+
+    score: Score
+    message: NotRequired[str]
+    details: NotRequired[dict[str, Any]]
+
+
+class Evidence(TypedDict):
+    """One repeat of one case, in full."""
+
+    id: str
+    repeat: int
+    case: dict[str, Any]
+    output: dict[str, Any] | None
+    error: Failure | None
+    latency_ms: float | None
+    attempts: list[Attempt]
+    checks: dict[str, CheckEvidence]
+
+
+def sample_of(evidence: Evidence) -> Sample:
+    output = evidence["output"] or {}
+    usage = output.get("usage") or {}
+    counts = [usage.get("input_tokens"), usage.get("output_tokens")]
+    scores = {name: check["score"] for name, check in evidence["checks"].items()}
+    return Sample(
+        scores={name: Unscored(score) if isinstance(score, str) else score for name, score in scores.items()},
+        error=evidence["error"]["kind"] if evidence["error"] else None,
+        latency_ms=evidence["latency_ms"],
+        cost=output.get("cost"),
+        tokens=None if None in counts else sum(count or 0 for count in counts),
+    )
+
+
+def one_line(text: str, limit: int = MESSAGE_LIMIT) -> str:
+    line = " ".join(text[: limit * 4].split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"

@@ -1,0 +1,46 @@
+"""Everything defined at one revision, as values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from evreg.models.config import Config, SystemSpec
+from evreg.models.policy import Policy
+from evreg.models.suite import Suite
+
+
+@dataclass(frozen=True)
+class SystemInputs:
+    """The files and settings that decide what a system answers, for one suite."""
+
+    name: str
+    spec: SystemSpec
+    model_hash: str  # without environment values
+    files: Mapping[str, str]  # repository path -> content id
+
+
+@dataclass(frozen=True)
+class Definitions:
+    """Suites and systems are keyed by the suite's label, so a held-out split stands apart."""
+
+    initialised: bool = False
+    root: str = ""
+    config: Config = field(default_factory=Config)
+    suites: Mapping[str, Suite] = field(default_factory=dict)
+    systems: Mapping[str, SystemInputs] = field(default_factory=dict)
+    policies: Mapping[str, Policy] = field(default_factory=dict)
+    signers: str = ""
+    files: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def signer_entries(self) -> frozenset[str]:
+        lines = (" ".join(line.split()) for line in self.signers.splitlines())
+        return frozenset(line for line in lines if line and not line.startswith("#"))
+
+    @property
+    def signer_names(self) -> frozenset[str]:
+        return frozenset(name for entry in self.signer_entries for name in entry.split()[0].strip('"').split(","))
+
+    def owners_of(self, suite: str | None = None) -> tuple[str, ...]:
+        """The owners of the policies over a suite, or of all policies."""
+        policies = [policy for policy in self.policies.values() if suite is None or policy.covers(suite)]
+        return tuple(sorted({owner for policy in policies for owner in policy.owner}))

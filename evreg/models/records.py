@@ -1,0 +1,169 @@
+"""What the ledger stores. docs/format.md is the specification."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar
+
+from evreg.hashing import digest
+from evreg.models.base import Stored
+from evreg.models.suite import Instrument, suite_label
+
+FORMAT = 1
+KEY_LENGTH = 20
+Status = Literal["complete", "draft", "partial"]
+# Only `measure` is a revision's own result. The others serve one step of the gate.
+Purpose = Literal["measure", "retry", "rescore", "suite_from", "sample", "shard"]
+IndexKey = tuple[str, str]
+
+
+class Record(Stored):
+    format: int = FORMAT
+    kind: str
+    created: str
+    author: str
+    evreg_version: str
+
+    def index_keys(self) -> Iterator[IndexKey]:
+        """The (index, hex key) pairs under which this record is found."""
+        yield from ()
+
+    def objects(self) -> Iterator[str]:
+        """The hashes of the ledger objects that this record cites."""
+        yield from ()
+
+    def evidence_hashes(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def shareable(self) -> bool:
+        return True
+
+
+R = TypeVar("R", bound=Record)
+
+
+@dataclass(frozen=True)
+class Filed(Generic[R]):
+    """A record with its identity and its place in the ledger."""
+
+    id: str
+    position: int
+    record: R
+
+
+class Metric(Stored):
+    value: float | None
+    n: int
+    errors: int = 0
+    uncertain: int = 0
+    skipped: int = 0
+    interval: tuple[float, float] | None = None
+
+
+class ModelIdentity(Stored):
+    id: str = ""
+    params: dict[str, Any] = {}
+
+
+class Imported(Stored):
+    tool: str
+    source_hash: str
+    tool_version: str = ""
+
+
+def history_key(tree: str, root: str, label: str) -> str:
+    """Half names the tree and half the suite, so that one listing tells where a suite has ever run."""
+    return tree[: KEY_LENGTH // 2] + digest([root, label])[: KEY_LENGTH // 2]
+
+
+class Run(Record):
+    kind: Literal["run"] = "run"
+    purpose: Purpose = "measure"
+    status: Status
+    status_reason: str = ""
+    parent: str | None = None
+    imported: Imported | None = None
+    shard: tuple[int, int] | None = None
+    joined: tuple[str, ...] = ()  # the ids of the shards that it was made from
+
+    root: str = ""
+    suite: str
+    suite_version: str = ""
+    holdout: bool = False
+    repeats: int = 1
+    cluster: str | None = None
+    slices: tuple[str, ...] = ()
+    commit: str
+    tree: str
+    suite_hash: str
+    model_hash: str
+    inputs_hash: str
+    # The inputs hash without environment values, which any clone can compute from the commit.
+    source_hash: str
+    instruments: dict[str, Instrument]
+
+    system: str = ""
+    system_kind: str = ""
+    model: ModelIdentity
+    deterministic: bool = False
+    served_models: tuple[str, ...] = ()
+    served_judges: dict[str, tuple[str, ...]] = {}
+
+    environment: str
+    ci_url: str | None = None
+    duration_s: float = 0
+    tokens: int | None = None
+    cost: float | None = None
+    judge_cost: float | None = None
+    # Over the cases that rules apply to; it decides whether the run is healthy.
+    ruled_error_rate: float
+    metrics: dict[str, Metric]
+
+    manifest: tuple[str, ...]
+    results: tuple[str, ...]
+    evidence: tuple[str, ...] = ()
+    definitions: dict[str, str] = {}
+
+    @property
+    def label(self) -> str:
+        return suite_label(self.suite, self.holdout)
+
+    def index_keys(self) -> Iterator[IndexKey]:
+        yield "inputs", self.source_hash
+        if self.status == "complete" and self.purpose == "measure":
+            yield "commit", self.commit
+            yield "history", history_key(self.tree, self.root, self.label)
+
+    def objects(self) -> Iterator[str]:
+        yield from (*self.manifest, *self.results, *self.definitions.values())
+
+    def evidence_hashes(self) -> tuple[str, ...]:
+        return self.evidence
+
+    @property
+    def shareable(self) -> bool:
+        return self.status == "complete" or self.purpose == "shard"
+
+
+class SeenReason(Stored):
+    code: str
+    subject: str
+    level: str
+    severity: float = 0
+
+
+class Approval(Record):
+    kind: Literal["approval"] = "approval"
+    commit: str
+    baseline: str
+    change_hash: str
+    reason: str
+    override: bool = False
+    on_behalf_of: str | None = None
+    seen: tuple[SeenReason, ...]
+    runs: tuple[str, ...] = ()
+
+    def index_keys(self) -> Iterator[IndexKey]:
+        yield "change", self.change_hash
+        for run in self.runs:
+            yield "about", run

@@ -1,0 +1,61 @@
+"""Runs as `run`, `log` and `show` return them."""
+
+from typing import Any, Literal, Self
+
+from evreg.models.base import Result
+from evreg.models.records import Filed, Imported, Metric, ModelIdentity, Purpose, Run, Status
+from evreg.models.suite import Instrument
+
+
+class RunSummary(Result):
+    id: str
+    suite: str
+    commit: str
+    suite_hash: str
+    model_hash: str
+    status: Status
+    metrics: dict[str, Metric]
+    status_reason: str
+    suite_version: str
+    holdout: bool
+    inputs_hash: str
+    purpose: Purpose
+    parent: str | None
+    imported: Imported | None
+    model: ModelIdentity
+    served_models: tuple[str, ...]
+    instruments: dict[str, Instrument]
+    environment: str
+    author: str
+    created: str
+    duration_s: float
+    cost: float | None
+    judge_cost: float | None
+    reused: bool = False
+    overrides: list[str] = []
+    notes: list[str] = []
+
+    @classmethod
+    def of(cls, filed: Filed[Run], **extra: Any) -> Self:
+        fields = {name: getattr(filed.record, name) for name in cls.model_fields if name in Run.model_fields}
+        return cls(id=filed.id, **fields, **extra)
+
+
+class RunList(Result):
+    runs: list[RunSummary]
+    # Why the command ended before its work was done, if it did.
+    stopped: Literal["interrupted", "budget", "outage"] | None = None
+
+
+class FailedCase(Result):
+    id: str
+    group: str
+    checks: dict[str, str]  # name -> why, or just the score where evidence is not at hand
+
+
+class RunDetail(Result):
+    run: RunSummary
+    slices: dict[str, dict[str, Metric]] = {}
+    failed: list[FailedCase] = []
+    samples: list[dict[str, Any]] = []
+    evidence_note: str = ""

@@ -1,0 +1,113 @@
+"""What the gate returns."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from evreg.models.base import Result
+from evreg.models.changes import Change
+
+Verdict = Literal["pass", "review", "refused", "block"]
+BEST_TO_WORST: tuple[Verdict, ...] = ("pass", "review", "refused", "block")
+EXIT_CODES: dict[Verdict, int] = {"pass": 0, "block": 1, "review": 3, "refused": 4}
+
+
+def rank(verdict: str) -> int:
+    return BEST_TO_WORST.index(verdict)  # type: ignore[arg-type,unused-ignore]
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return BEST_TO_WORST[max(map(rank, verdicts), default=0)]
+
+
+class Reason(Result):
+    """Why a change stops or, at level `pass`, a note. An approval binds code, subject, level and severity."""
+
+    code: str
+    message: str
+    level: Verdict
+    subject: str = ""
+    severity: float = 0
+    suite: str | None = None
+    owners: tuple[str, ...] = ()
+    command: str | None = None
+    cleared_by: str | None = None
+
+
+class Movement(Result):
+    """A metric on both sides, over paired cases. `delta` is candidate minus baseline."""
+
+    baseline: float | None = None
+    candidate: float | None = None
+    delta: float | None = None
+    n: int = 0
+    improved: int | None = None
+    regressed: int | None = None
+    interval: tuple[float, float] | None = None
+    p_worse: float | None = None
+    errors: int = 0
+    uncertain: int = 0
+    left_out: int = 0
+    agreement: str | None = None
+
+
+class RuleResult(Movement):
+    suite: str
+    policy: str | None  # None: the default rule of a check that no rule names
+    kind: Literal["gate", "comparison", "safety", "preference"]
+    metric: str
+    slice: str = ""
+    limit: str
+    against: str = ""
+    advisory: bool = False
+    verdict: Verdict
+    p_adjusted: float | None = None
+    note: str = ""
+
+
+class CaseChange(Result):
+    id: str
+    metric: str
+    baseline: float | None
+    candidate: float
+    group: str = "core"
+
+
+class SuiteResult(Result):
+    suite: str
+    holdout: bool = False
+    candidate_run: str | None = None
+    baseline_run: str | None = None
+    metrics: dict[str, Movement] = {}
+    slices: dict[str, dict[str, Movement]] = {}
+    regressed: list[CaseChange] = []
+    new_failures: list[CaseChange] = []
+    known_failures: list[str] = []
+
+
+class ApprovalResult(Result):
+    id: str
+    signer: str
+    reason: str
+    override: bool
+    counts: bool
+    why_not: str = ""
+
+
+class GateResult(Result):
+    verdict: Verdict
+    candidate: str
+    baseline: str
+    candidate_commit: str
+    baseline_commit: str
+    reasons: list[Reason]
+    notes: list[Reason] = []
+    rules: list[RuleResult] = []
+    suites: list[SuiteResult] = []
+    changes: list[Change] = []
+    approvals: list[ApprovalResult] = []
+    overridden: bool = False
+    next_commands: list[str] = []
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict]

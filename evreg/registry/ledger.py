@@ -1,0 +1,147 @@
+"""Appending records, and finding them again. Everything read is checked against its hash."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from evreg import signing
+from evreg.errors import DamagedRecord, UsageError
+from evreg.hashing import canonical, digest_bytes, short
+from evreg.models.records import FORMAT, KEY_LENGTH, Filed, IndexKey, R, Record
+from evreg.registry import layout
+from evreg.registry.layout import LOCAL, SHARED, Entry
+from evreg.registry.store import Store
+
+_INSPECT = "Inspect the ledger with: evreg verify"
+
+
+def encode_record(record: Record) -> bytes:
+    return json.dumps(record.model_dump(), indent=1, sort_keys=True, allow_nan=False).encode() + b"\n"
+
+
+def decode_record(data: bytes, model: type[R], where: str) -> R:
+    try:
+        fields = json.loads(data)
+        if fields["format"] > FORMAT:
+            raise UsageError(
+                f"this record has format {fields['format']}, and this evreg reads up to {FORMAT}",
+                where=where,
+                fix="Upgrade evreg.",
+            )
+        return model.model_validate(fields)
+    except (ValueError, ValidationError, KeyError, TypeError) as error:
+        raise DamagedRecord("this is not a valid record", where=where, fix=_INSPECT) from error
+
+
+def kind_of(model: type[Record]) -> str:
+    kind: str = model.model_fields["kind"].default
+    return kind
+
+
+class Ledger:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    def append(
+        self,
+        record: R,
+        objects: Mapping[str, bytes] | None = None,
+        key: Path | None = None,
+        *,
+        signature: str | None = None,
+    ) -> Filed[R]:
+        """File a record with the objects that it cites, signed if a key or a ready signature is given."""
+        data = encode_record(record)
+        identifier = digest_bytes(data)
+        files = {layout.object_path(digest): content for digest, content in (objects or {}).items()}
+        files[layout.record_path(record.kind, identifier)] = data
+        if signature := signing.sign(data, key) if key else signature:
+            files[layout.signature_path(identifier)] = canonical({"format": FORMAT, "signature": signature}) + b"\n"
+        with self.store.locked():
+            entry = Entry(max(map(self.last_position, (SHARED, LOCAL))) + 1, record.kind, identifier)
+            paths = (entry.log_path, *map(entry.index_path, record.index_keys()))
+            files |= dict.fromkeys(paths, layout.ENTRY_CONTENT)
+            self.store.commit(SHARED if record.shareable else LOCAL, f"{record.kind} {identifier}", files)
+        return Filed(identifier, entry.position, record)
+
+    def _entries(self, branch: str, folder: str, *, recursive: bool = False) -> list[Entry]:
+        return list(filter(None, map(layout.parse_entry, self.store.names(branch, folder, recursive=recursive))))
+
+    def last_position(self, branch: str) -> int:
+        folders = self.store.names(branch, "log/")
+        return max((entry.position for entry in self._entries(branch, f"{folders[-1]}/")), default=0) if folders else 0
+
+    def newest_first(self, kind: str) -> Iterator[Entry]:
+        folders = {folder for branch in (SHARED, LOCAL) for folder in self.store.names(branch, "log/")}
+        for folder in sorted(folders, reverse=True):
+            entries = (entry for branch in (SHARED, LOCAL) for entry in self._entries(branch, f"{folder}/"))
+            yield from sorted((entry for entry in entries if entry.kind == kind), reverse=True)
+
+    def index(self, name: str) -> list[Entry]:
+        """Every shared entry of one index."""
+        return self._entries(SHARED, f"index/{name}/", recursive=True)
+
+    def find(self, model: type[R], *keys: IndexKey, local: bool = False) -> list[Filed[R]]:
+        """The records under any of the keys, oldest first. `local` adds drafts and partial runs."""
+        entries = {
+            entry.id: entry
+            for key in keys
+            for branch in ((SHARED, LOCAL) if local else (SHARED,))
+            for entry in self._entries(branch, layout.index_folder(key))
+            if entry.key == key[1][:KEY_LENGTH] and entry.kind == kind_of(model)
+        }
+        filed = self.load(model, sorted(entries.values()))
+        return [item for item in filed if not set(keys).isdisjoint(item.record.index_keys())]
+
+    def load(self, model: type[R], entries: Sequence[Entry]) -> list[Filed[R]]:
+        paths = [layout.record_path(entry.kind, entry.id) for entry in entries]
+        contents = self._verified(paths, [entry.id for entry in entries])
+        return [
+            Filed(entry.id, entry.position, decode_record(data, model, f"{layout.BRANCH}:{path}"))
+            for entry, path, data in zip(entries, paths, contents, strict=True)
+        ]
+
+    def by_prefix(self, model: type[R], prefix: str) -> Filed[R] | None:
+        kind = kind_of(model)
+        paths = {path for branch in (SHARED, LOCAL) for path in self.store.names(branch, f"{kind}s/{prefix[:2]}/")}
+        ids = sorted(name for path in paths if (name := Path(path).stem).startswith(prefix))
+        if len(ids) > 1:
+            raise UsageError(f"'{prefix}' could be {' or '.join(map(short, ids))}", fix="Give more of the id.")
+        if not ids:
+            return None
+        (unplaced,) = self.load(model, [Entry(0, kind, ids[0])])
+        siblings = self.find(model, *unplaced.record.index_keys(), local=True)
+        return next((filed for filed in siblings if filed.id == ids[0]), unplaced)
+
+    def raw(self, filed: Filed[R]) -> bytes:
+        return self._verified([layout.record_path(filed.record.kind, filed.id)], [filed.id])[0]
+
+    def objects(self, digests: Sequence[str]) -> list[bytes]:
+        return self._verified([layout.object_path(digest) for digest in digests], digests)
+
+    def signature(self, identifier: str) -> str | None:
+        path = layout.signature_path(identifier)
+        (data,) = self._read([path])
+        try:
+            return None if data is None else str(json.loads(data)["signature"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise DamagedRecord("this is not a signature", where=f"{layout.BRANCH}:{path}", fix=_INSPECT) from error
+
+    def signers(self, filed: Filed[R], allowed_signers: str) -> tuple[str, ...]:
+        return signing.signers_of(self.raw(filed), self.signature(filed.id), allowed_signers)
+
+    def _read(self, paths: Sequence[str]) -> list[bytes | None]:
+        shared = self.store.read(SHARED, paths)
+        local = iter(self.store.read(LOCAL, [path for path, data in zip(paths, shared, strict=True) if data is None]))
+        return [next(local) if data is None else data for data in shared]
+
+    def _verified(self, paths: Sequence[str], digests: Sequence[str]) -> list[bytes]:
+        contents = []
+        for path, digest, data in zip(paths, digests, self._read(paths), strict=True):
+            if data is None or digest_bytes(data) != digest:
+                what = "is missing" if data is None else "does not match its hash"
+                raise DamagedRecord(f"damaged ledger: {path} {what}", fix=_INSPECT)
+            contents.append(data)
+        return contents

@@ -1,0 +1,143 @@
+"""Finished samples, written to disk as they complete, so that a killed run can be resumed."""
+
+import fcntl
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from evreg.errors import UsageError
+from evreg.hashing import canonical
+from evreg.models.outcomes import Evidence, Results, Sample, sample_of
+from evreg.systems.secrets import Redactor
+
+SampleKey = tuple[str, int]
+
+
+class Journal:
+    """Only scores stay in memory. Outputs are read back from the file when the run is recorded."""
+
+    def __init__(self, file: BinaryIO, redactor: Redactor) -> None:
+        self.redactor = redactor
+        self._file = file
+        self._size = 0
+        self._spans: dict[SampleKey, tuple[int, int]] = {}
+        self._samples: dict[SampleKey, Sample] = {}
+        self.served_models: set[str] = set()
+        self.served_judges: dict[str, set[str]] = {}
+        self.judge_costs: list[float | None] = []
+        with Path(file.name).open("rb") as earlier:
+            for line in earlier:
+                try:
+                    self._note(json.loads(line[: line.index(b"\n")]), len(line))
+                except ValueError:
+                    break  # the line that was being written when the run died
+        file.truncate(self._size)
+
+    def _note(self, row: Evidence, length: int) -> None:
+        key = row["id"], row["repeat"]
+        self._spans[key] = self._size, length
+        self._size += length
+        if row["checks"]:
+            self._samples[key] = sample_of(row)
+        if served := (row["output"] or {}).get("model"):
+            self.served_models.add(served)
+        for name, check in row["checks"].items():
+            details = check.get("details", {})
+            if details.get("model"):
+                self.served_judges.setdefault(name, set()).add(details["model"])
+            if "cost" in details:
+                self.judge_costs.append(details["cost"])
+
+    def _write(self, row: Evidence, line: bytes) -> None:
+        remaining = memoryview(line)
+        while remaining:
+            remaining = remaining[self._file.write(remaining) :]
+        self._note(row, len(line))
+
+    def add(self, row: Evidence) -> None:
+        line = canonical(row)
+        if self.redactor.found_in(line):
+            row = self.redactor.value(row) | {"id": row["id"]}
+            line = canonical(row)
+        self._write(row, line + b"\n")
+
+    def add_unscored(self, row: Evidence) -> None:
+        """Keep an answer that is paid for while slow checks run. One that leaks a secret must be scored unmasked."""
+        if not self.redactor.found_in(line := canonical(row)):
+            self._write(row, line + b"\n")
+
+    def has(self, case: str, repeat: int) -> bool:
+        return (case, repeat) in self._samples
+
+    def _line(self, key: SampleKey) -> bytes:
+        offset, length = self._spans[key]
+        return os.pread(self._file.fileno(), length, offset)
+
+    def unscored(self, case: str, repeat: int) -> Evidence | None:
+        return json.loads(self._line((case, repeat))) if (case, repeat) in self._spans else None
+
+    def results(self) -> Results:
+        results: dict[str, list[Sample]] = {}
+        for key in sorted(self._samples):
+            results.setdefault(key[0], []).append(self._samples[key])
+        return {case: tuple(samples) for case, samples in results.items()}
+
+    def lines(self) -> Iterator[bytes]:
+        return map(self._line, sorted(self._samples))
+
+    def close(self) -> None:
+        if not self._size:
+            Path(self._file.name).unlink(missing_ok=True)
+        self._file.close()
+
+
+class Journals:
+    """The journals of one kind of job on one suite. A running process holds a lock on its own."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @staticmethod
+    def _claim(path: Path) -> BinaryIO | None:
+        file = path.open("a+b", buffering=0)
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            return None
+        return file
+
+    def _abandoned(self) -> list[Path]:
+        """The fullest first."""
+        sizes = {}
+        for path in self.folder.glob("*.jsonl"):
+            with suppress(FileNotFoundError):
+                if (size := path.stat().st_size) and (file := self._claim(path)):
+                    file.close()
+                    sizes[path] = size
+        return sorted(sizes, key=sizes.__getitem__, reverse=True)
+
+    def exist(self) -> bool:
+        return bool(self._abandoned())
+
+    def open(self, identity: str, redactor: Redactor, *, resume: bool) -> Journal:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        abandoned = self._abandoned() if resume else []
+        matching = [path for path in abandoned if path.name.startswith(identity)]
+        if abandoned and not matching:
+            raise UsageError(
+                "cannot resume: the inputs or environment have changed since the unfinished run",
+                fix="Restore them, or start afresh without --resume.",
+            )
+        file = next(filter(None, map(self._claim, matching)), None)
+        file = file or self._claim(self.folder / f"{identity}-{secrets.token_hex(8)}.jsonl")
+        assert file
+        return Journal(file, redactor)
+
+    def clear(self) -> None:
+        for path in self._abandoned():
+            path.unlink(missing_ok=True)

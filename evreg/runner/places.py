@@ -1,0 +1,110 @@
+"""Where a tree's code runs: the work tree itself, or a temporary checkout of a commit."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from evreg.definitions.project import Project
+from evreg.definitions.python_sources import top_level_packages
+from evreg.definitions.tree import Tree, WorkTree
+from evreg.errors import UsageError
+from evreg.git import REPOSITORY_VARIABLES, Git
+from evreg.models.config import SystemSpec
+from evreg.systems import import_guard
+from evreg.systems.base import Place
+
+_ALARM = "EVREG_IMPORT_ALARM"
+
+
+def check_out(tree: Tree, folder: Path) -> None:
+    """Borrow the repository's objects. `git worktree add` would write to it, and leave debris when killed."""
+    source = Path(tree.git.text("rev-parse", "--path-format=absolute", "--git-common-dir"))
+    git = Git(folder)
+    git.raw("init", "--template=", f"--object-format={tree.git.text('rev-parse', '--show-object-format')}")
+    (folder / ".git/objects/info/alternates").write_text(f"{source / 'objects'}\n")
+    if (source / "shallow").exists():
+        shutil.copy(source / "shallow", folder / ".git")
+    if (source / "lfs").exists():
+        git.raw("config", "lfs.storage", str(source / "lfs"))
+    git.raw("-c", "core.hooksPath=no-hooks", "checkout", "--quiet", "--detach", tree.commit)
+
+
+def _guarded(project: Project, top: Path, origin: Path | None, alarm: Path) -> Place:
+    root = top / project.root
+    settings = {
+        "top": str(top),
+        "root": str(root),
+        "origin": str(origin or ""),
+        "packages": top_level_packages(project.tree, project.root),
+        "alarm": str(alarm),
+    }
+    env = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
+    search = (str(Path(import_guard.__file__).parent), env.get("PYTHONPATH"))
+    env |= {
+        "PYTHONPATH": os.pathsep.join(filter(None, search)),
+        "PWD": str(root),
+        "EVREG_IMPORT_GUARD": json.dumps(settings),
+        _ALARM: str(alarm),
+    }
+    return Place(root, top, env)
+
+
+@contextmanager
+def place_of(project: Project, work_top: Path) -> Iterator[Place]:
+    """On leaving, refuses the work done within if any of it imported other code than the project's."""
+    with tempfile.TemporaryDirectory(prefix="evreg-", ignore_cleanup_errors=True) as scratch:
+        alarm = Path(scratch, "alarm")
+        if isinstance(project.tree, WorkTree):
+            place = _guarded(project, work_top.resolve(), None, alarm)
+        else:
+            (top := Path(scratch, "checkout").resolve()).mkdir()
+            check_out(project.tree, top)
+            place = _guarded(project, top, work_top.resolve(), alarm)
+        try:
+            yield place
+        finally:
+            refuse_other_code(place)
+
+
+def refuse_other_code(place: Place) -> None:
+    if (alarm := Path(place.env[_ALARM])).exists():
+        raise UsageError(
+            f"refusing to measure other code: Python would import {alarm.read_text().splitlines()[0]}",
+            fix="That is outside the checkout being measured; an editable or outdated install does this. "
+            "Make the package importable from the project root, or put its folder on a relative PYTHONPATH, "
+            "such as PYTHONPATH=src.",
+        )
+
+
+def _reaches_into(origin: Path, word: str) -> bool:
+    path = Path(word.rpartition("=")[2])
+    if not path.is_absolute() or not path.resolve().is_relative_to(origin) or not path.exists():
+        return False
+    # An ignored path, such as a virtual environment's Python, is not the project's code.
+    return Git(origin).maybe("check-ignore", "--", str(path)) is None
+
+
+def prepare_checkout(spec: SystemSpec, place: Place, work_top: Path) -> None:
+    """Make a system ready in a temporary checkout, unless it would run something other than that commit."""
+    if spec.http and not spec.start:
+        raise UsageError(
+            "an http system without `start` would measure whatever is running now, not that commit",
+            fix="Give the system a `start` command, or check the commit out, start its server, and run: evreg run",
+        )
+    for word in (*(spec.command or ()), *(spec.start or ())):
+        if _reaches_into(work_top.resolve(), place.expand(word)):
+            raise UsageError(
+                f"refusing to measure other code: '{word}' lies in the work tree, not in that commit",
+                fix="Name it relative to the project root.",
+            )
+    if spec.setup:
+        argv = [place.expand(word) for word in spec.setup]
+        try:
+            subprocess.run(argv, cwd=place.root, env=place.env, stdin=subprocess.DEVNULL, stdout=2, check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            raise UsageError(f"the system's `setup` failed: {' '.join(spec.setup)}", fix="Run it by hand.") from error

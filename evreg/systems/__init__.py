@@ -1,0 +1,1 @@
+"""Calling a function, command, server or model."""

@@ -1,0 +1,1 @@
+"""Put on PYTHONPATH for the processes that evreg starts."""

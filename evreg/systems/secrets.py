@@ -1,0 +1,54 @@
+"""Keeps credentials out of everything that evreg stores or prints."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from evreg.models.config import SystemSpec
+
+MASK = "[secret]"
+_SECRET_NAME = re.compile(
+    r"(^|[_-])(api)?(key|token|secret|password|passwd|credentials?|authorization|cookie)($|[_-])", re.I
+)
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_SHORTEST = 8  # anything shorter would mask ordinary words
+
+
+def _configured(spec: SystemSpec, environ: Mapping[str, str]) -> Iterable[str]:
+    def expand(text: str) -> str:
+        return _VARIABLE.sub(lambda match: environ.get(match[1], ""), text)
+
+    if spec.chat and spec.chat.api_key_env:
+        yield environ.get(spec.chat.api_key_env, "")
+    for name, value in (spec.http.headers if spec.http else {}).items():
+        yield from (environ.get(variable, "") for variable in _VARIABLE.findall(value))
+        if _SECRET_NAME.search(name):
+            yield from expand(value).split()[-1:]
+    address = urlsplit(expand(spec.endpoint))
+    yield address.password or address.username or ""
+    yield from (value for name, value in parse_qsl(address.query) if _SECRET_NAME.search(name))
+
+
+class Redactor:
+    def __init__(self, specs: Iterable[SystemSpec], environ: Mapping[str, str]) -> None:
+        values = {value for name, value in environ.items() if _SECRET_NAME.search(name)}
+        values.update(value for spec in specs for value in _configured(spec, environ))
+        self._secrets = sorted({v.strip() for v in values if len(v.strip()) >= _SHORTEST}, key=len, reverse=True)
+        self._escaped = [json.dumps(secret)[1:-1].encode() for secret in self._secrets]
+
+    def found_in(self, canonical_json: bytes) -> bool:
+        return any(secret in canonical_json for secret in self._escaped)
+
+    def text(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, MASK)
+        return text
+
+    def value(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: self.value(item) for name, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.value(item) for item in value]
+        return self.text(value) if type(value) is str else value

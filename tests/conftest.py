@@ -1,0 +1,49 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.repos import Repo, Signer
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path_factory, monkeypatch):
+    """No test sees the developer's Git configuration or the CI host's variables."""
+    for name in list(os.environ):
+        if name == "CI" or (name.startswith(("GIT_", "GITHUB_", "GITLAB_", "CI_", "EVREG_")) and "TEST" not in name):
+            monkeypatch.delenv(name)
+    config = tmp_path_factory.mktemp("home") / "gitconfig"
+    config.write_text("[user]\nname = Dev\nemail = dev@example.com\n[init]\ndefaultBranch = main\n")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(config))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv("DVC_NO_ANALYTICS", "1")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return Repo.create(tmp_path / "repo")
+
+
+@pytest.fixture(scope="session")
+def signers(tmp_path_factory):
+    """Real SSH keys. `dev` is the author of every test commit."""
+    folder = tmp_path_factory.mktemp("keys")
+    made = {}
+    for name in ("lead", "dev", "colleague", "stranger", "ci"):
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True)
+        made[name] = Signer(f"{name}@example.com", folder / name)
+    return made
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data sets, which are not part of this repository."""
+    if not os.environ.get("EVREG_TEST_DATA"):
+        pytest.skip("EVREG_TEST_DATA is not set")
+    return Path(os.environ["EVREG_TEST_DATA"])
