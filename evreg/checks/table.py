@@ -26,6 +26,7 @@ BUILT_IN = {
     "latency": "latency:Latency",
     "command": "code:Command",
     "python": "code:Python",
+    "judge": "judge:Judge",
 }
 
 # Case fields that need no entry under `checks`, and the type that scores each.

@@ -129,6 +129,7 @@ def parse_yaml(text: str, name: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         opened = error.context_mark
+        opened = error.context_mark
         begun = f" ({error.context} on line {opened.line + 1})" if opened else ""
         raise DefinitionError(
             f"invalid YAML: {error.problem}{begun}",

@@ -1,0 +1,49 @@
+"""Records that sharing adds to the ledger, and what `verify` returns."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from evreg.models.base import Result
+from evreg.models.records import IndexKey, Record, SeenReason
+
+
+class RecordedVerdict(Record):
+    """What `gate --record` keeps: codes and ids, but no case text."""
+
+    kind: Literal["verdict"] = "verdict"
+    verdict: str
+    overridden: bool = False
+    stage: str = "merge"
+    commit: str
+    baseline: str
+    runs: tuple[str, ...]
+    baseline_runs: tuple[str, ...]
+    reasons: tuple[SeenReason, ...]
+    approvals: tuple[str, ...] = ()
+
+    def index_keys(self) -> Iterator[IndexKey]:
+        for run in self.runs:
+            yield "about", run
+
+
+class Purge(Record):
+    kind: Literal["purge"] = "purge"
+    reason: str
+    records: tuple[str, ...]
+    removed: tuple[str, ...]  # evidence hashes; those that other records cite are spared
+
+    def index_keys(self) -> Iterator[IndexKey]:
+        for record in self.records:
+            yield "about", record
+
+
+class Problem(Result):
+    subject: str
+    message: str
+
+
+class Verification(Result):
+    ok: bool
+    checked: dict[str, int]  # how many of each kind of thing
+    problems: list[Problem]
+    notes: list[str] = []
