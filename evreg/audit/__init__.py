@@ -1,0 +1,1 @@
+"""Checking records, and tracing numbers back to them."""
