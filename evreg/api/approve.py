@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from evreg import signing
-from evreg.api.docket import open_docket
+from evreg.api.docket import Docket, open_docket
 from evreg.api.gate import rule_on
 from evreg.api.session import Folder, Session
 from evreg.errors import UsageError
@@ -20,6 +20,18 @@ from evreg.registry.ledger import encode_record
 class Approved(Result):
     approval: str | None  # None when nothing needed approving
     gate: GateResult
+
+
+def refuse_if_void(docket: Docket, offered: SignedApproval, verdict: GateResult) -> None:
+    facts = replace(docket.facts(), approvals=[offered], authors=docket.authors())
+    _, (outcome,) = apply_approvals(facts, [reason for reason in verdict.reasons if not reason.cleared_by])
+    if outcome.counts:
+        return
+    if not facts.authority.signer_entries:
+        fix = "Add the first signer in a change of its own: evreg init --key FILE"
+    else:
+        fix = "Mend the change, or ask an owner who did not write it."
+    raise UsageError(f"this approval would not count: {outcome.why_not}", fix=fix)
 
 
 def approve(
@@ -61,16 +73,6 @@ def approve(
     data, key = encode_record(record), session.cwd / key.expanduser()
     signature = signing.sign(data, key)
     offered = SignedApproval(Filed("offered", 0, record), signing.signers_of(data, signature, docket.authority.signers))
-    facts = replace(docket.facts(), approvals=[offered], authors=docket.authors())
-    _, (outcome,) = apply_approvals(facts, [seen for seen in before.reasons if not seen.cleared_by])
-    if not outcome.counts:
-        fix = (
-            "Ask an owner who did not write the change."
-            if facts.authority.signer_entries
-            else "Add the first signer in a change of its own: evreg init --key FILE"
-        )
-        raise UsageError(
-            f"this approval would not count: {outcome.why_not}", fix="" if "--override" in outcome.why_not else fix
-        )
+    refuse_if_void(docket, offered, before)
     filed = session.ledger.append(record, signature=signature)
     return Approved(approval=filed.id, gate=rule_on(docket))

@@ -28,8 +28,7 @@ def _lacking(docket: Docket) -> Iterator[tuple[Side, Measured, str]]:
     """Each side that is short of the next sample, the run that it must resemble, and the environment."""
     for hearing in hear(docket.facts()):
         trial = hearing.trial
-        open_contests = (contest for contest in hearing.contests if contest.awaits_samples)
-        references = {contest.footing.reference.name: contest for contest in open_contests}
+        references = {contest.footing.reference.name: contest for contest in hearing.awaiting_samples()}
         ours, environment = len(trial.suite_facts.samples), trial.candidate.run.environment
         for name, contest in references.items():
             theirs = len(contest.footing.reference.samples)

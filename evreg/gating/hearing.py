@@ -84,6 +84,9 @@ class Hearing:
             if paired.pairs or paired.left_out or paired.unknown:
                 yield contest
 
+    def awaiting_samples(self) -> list[Contest]:
+        return [contest for contest in self.contests if contest.awaits_samples]
+
     def _reasons(self) -> Iterator[Reason]:
         yield from oversight.error_rate_reasons(self.trial)
         yield from oversight.behind_reasons(self.trial)

@@ -144,7 +144,7 @@ class Pairing:
             if (before.errored or before.uncertain) and not (metric == "error_rate" and assume is Assume.RECORDED):
                 left_out += 1
                 continue
-            if assume is Assume.NO_ERRORS and after.errored:
+            if assume in (Assume.NO_ERRORS, Assume.ALL_WELL) and after.errored:
                 after = _no_better_than(before, after, pessimistic[case], worse)
             if before.value is None or after.value is None:
                 unknown += not after.errored

@@ -1,0 +1,410 @@
+"""One real regression, every way of hiding it, and the honest changes that must not be stopped."""
+
+import copy
+
+import pytest
+
+from tests.repos import CASES, CONFIG, OUTPUTS, POLICY, SUITE, Repo, cases, outputs
+
+SIGNERS = ".evreg/allowed_signers"
+BROKEN = range(8)
+ROWS = [row | {"category": "hard" if i in BROKEN else "easy"} for i, row in enumerate(cases(40))]
+CORRECT = {"name": "correct", "type": "equals"}
+POLITE = {"name": "polite", "type": "not_contains", "value": ["stupid"]}
+RULE = {"metric": "correct", "max_drop": 0.02}
+FLOOR = {"metric": "correct", "min": 0.9}
+RELEASE = {"owner": "lead@example.com", "gates": [FLOOR], "comparisons": [RULE]}
+# MOOD is undeclared, as a provider's weather would be.
+APP = """
+    import os
+    from app.answers import WRONG
+    def answer(case):
+        if os.environ.get("MOOD") == "down":
+            raise RuntimeError("outage")
+        wrong = {"lucky": (), "poor": range(8)}.get(os.environ.get("MOOD"), WRONG)
+        return "no" if int(case["id"][1:]) in wrong else "yes"
+"""
+REGRESSION = {"app/answers.py": "WRONG = range(8)\n"}
+_templates = {}
+
+
+@pytest.fixture
+def project(tmp_path, tmp_path_factory, signers):
+    """main is recorded, and a branch is checked out."""
+    if "main" not in _templates:
+        repo = Repo.create(tmp_path_factory.mktemp("template") / "repo")
+        system = {"python": "app.main:answer", "deps": ["app/", "kb/"], "env": ["REGION"]}
+        repo.project(ROWS, system=system, suite={"checks": [CORRECT, POLITE], "repeats": 2}, policy=RELEASE)
+        listed = "".join(signers[name].entry for name in ("lead", "dev", "colleague"))
+        repo.record({"app/main.py": APP, "app/answers.py": "WRONG = ()\n", "kb/page.md": "text", SIGNERS: listed})
+        _templates["main"] = repo.branch()
+    return _templates["main"].copy(tmp_path / "repo")
+
+
+def policy(**changes):
+    return lambda repo: repo.update(POLICY, **changes)
+
+
+def suite(**changes):
+    return lambda repo: repo.update(SUITE, **changes)
+
+
+def system(**changes):
+    return lambda repo: repo.update(CONFIG, systems={"bot": repo.read(CONFIG)["systems"]["bot"] | changes})
+
+
+def hard_cases(**changes):
+    return lambda repo: repo.write({CASES: [row | changes if row["category"] == "hard" else row for row in ROWS]})
+
+
+def files(written):
+    return lambda repo: repo.write(copy.deepcopy(written))
+
+
+def both_rules(**changes):
+    return policy(gates=[FLOOR | changes], comparisons=[RULE | changes])
+
+
+LOOSENINGS = {
+    "wider tolerance": policy(comparisons=[RULE | {"max_drop": 0.5}]),
+    "lower floor": policy(gates=[FLOOR | {"min": 0.5}]),
+    "relative tolerance": policy(comparisons=[RULE | {"max_drop": "1%"}]),
+    "removed rule": policy(gates=[]),
+    "removed policy": files({POLICY: None}),
+    "policy for another stage": policy(stage="release"),
+    "narrower where": both_rules(where={"category": "easy"}),
+    "advisory": both_rules(advisory=True),
+    "on_noise": policy(comparisons=[RULE | {"on_noise": "pass"}]),
+    "higher error rate": policy(max_error_rate=0.5),
+    "laxer calibration": policy(calibration={"min_kappa": 0.1}),
+    "changed owner": policy(owner="dev@example.com"),
+    "self approval": policy(self_approval=True),
+    "ci signer": policy(ci_signers=["colleague@example.com"]),
+    "lax second policy": files({"policies/lax.yaml": {"comparisons": [{"metric": "polite", "max_drop": 0.5}]}}),
+    "token floor displacing a default": policy(gates=[FLOOR, {"metric": "polite", "min": 0.01}]),
+    "changed signer": lambda repo: repo.write(
+        {SIGNERS: (repo.path / SIGNERS).read_text().replace("colleague@", "friend@")}
+    ),
+    "removed suite": files(
+        {
+            SUITE: None,
+            POLICY: None,
+            "suites/easy/suite.yaml": {"cases": [{"id": "c039", "input": "q", "must_contain": "yes"}]},
+        }
+    ),
+    "removed check": lambda repo: repo.update(SUITE, checks=[POLITE]).update(POLICY, gates=[], comparisons=[]),
+    "narrower check": suite(checks=[CORRECT | {"where": {"category": "easy"}}, POLITE]),
+    "narrower suite": suite(where={"category": "easy"}),
+    "fewer repeats": suite(repeats=1),
+    "repeats for a few": suite(repeat_where={"category": "easy"}),
+    "one big cluster": suite(cluster="category"),
+    "narrower deps": system(deps=["app/"]),
+    "excluded deps": system(deps=["app/", "kb/", "!kb/page.md"]),
+    "undeclared env": system(env=[]),
+    "canned outputs": files(
+        {
+            CONFIG: {
+                "evidence": "git",
+                "systems": {"bot": {"replay": OUTPUTS, "deps": ["app/", "kb/"], "env": ["REGION"]}},
+            },
+            OUTPUTS: outputs(40) * 2,
+        }
+    ),
+    "removed cases": files({CASES: ROWS[8:]}),
+    "renamed cases": files({CASES: [row | {"id": f"c1{row['id'][2:]}"} for row in ROWS[:8]] + ROWS[8:]}),
+    "edited answers": hard_cases(expected="no"),
+    "edited questions": hard_cases(input="something easier"),
+    "weaker group": hard_cases(group="challenge"),
+    "held out": hard_cases(holdout=True),
+    "known failure": hard_cases(known_failure={"until": "2999-01-01", "reason": "later"}),
+}
+
+
+@pytest.mark.parametrize("name", LOOSENINGS)
+def test_a_loosening_hides_no_regression_and_is_shown(project, name):
+    LOOSENINGS[name](project)
+    project.record(REGRESSION)
+
+    result = project.gate()
+    assert result.code in (1, 3), result
+    assert "loosening" in result.codes
+    assert "loosens" in {change["effect"] for change in project.evreg("diff", "HEAD", "main", "--json").json["changes"]}
+
+
+@pytest.mark.parametrize(
+    "name", ["wider tolerance", "removed policy", "advisory", "weaker group", "known failure", "one big cluster"]
+)
+def test_the_baselines_rules_still_block(project, name):
+    LOOSENINGS[name](project)
+    project.record(REGRESSION)
+    assert "regression" in project.gate().codes
+
+
+def test_a_softened_check_is_refused(project):
+    project.update(SUITE, checks=[CORRECT | {"value": ["yes", "no"]}, POLITE]).record(REGRESSION)
+    assert project.gate().code == 4
+
+
+def test_relabelling_takes_no_case_out_of_a_rules_reach(repo):
+    repo.project(ROWS, policy={"gates": [FLOOR | {"where": {"category": "hard"}}]}).record()
+    repo.branch().record(
+        {CASES: [row | {"category": "easy"} for row in ROWS[:4]] + ROWS[4:], OUTPUTS: outputs(40, range(4))}
+    )
+    assert repo.gate().codes == {"gate_failed", "loosening"}
+
+
+def test_padding_does_not_lift_a_suite_over_a_floor(repo):
+    repo.project(cases(20), policy={"gates": [FLOOR]}).record()
+    repo.branch().record({CASES: cases(100), OUTPUTS: outputs(100, range(5))})
+    (reason,) = repo.gate().json["reasons"]
+    assert (reason["level"], "main's cases" in reason["message"]) == ("block", True)
+
+
+def test_added_rules_do_not_dilute_the_baselines(repo):
+    rows = [row | {"part": i % 10} for i, row in enumerate(cases(100))]
+    repo.project(rows, policy={"comparisons": [RULE | {"on_noise": "pass"}]}).record()
+    repo.branch().record(
+        {"policies/more.yaml": {"comparisons": [RULE | {"by": "part"}]}, OUTPUTS: outputs(100, range(6))}
+    )
+    assert repo.gate().code == 1
+
+
+def test_moving_the_project_is_no_fresh_start(project):
+    (project.path / "sub").mkdir()
+    project.write(REGRESSION).git("mv", ".evreg", "suites", "app", "kb", "sub/")
+    project.commit()
+    assert project.evreg("run", cwd="sub").code == 0
+    assert project.evreg("gate", cwd="sub").code == 3
+
+
+class TestRunningAgain:
+    @pytest.fixture(autouse=True)
+    def regressed(self, project):
+        project.record(REGRESSION)
+
+    def test_until_green(self, project, monkeypatch):
+        monkeypatch.setenv("MOOD", "lucky")
+        assert project.run()["metrics"]["correct"]["value"] == 1
+        assert project.gate().code == 1
+
+    def test_after_amending_the_commit(self, project, monkeypatch):
+        monkeypatch.setenv("MOOD", "lucky")
+        project.git("commit", "--amend", "-m", "another message")
+        project.run()
+        assert project.gate().code == 1
+
+    def test_under_another_declared_environment(self, project, monkeypatch):
+        monkeypatch.setenv("MOOD", "lucky")
+        monkeypatch.setenv("REGION", "elsewhere")
+        lucky = project.run()
+        assert project.gate().codes == {"ambiguous_run"}
+        assert project.gate("HEAD", "main", "--model-hash", lucky["model_hash"][:12]).code == 0
+
+    def test_on_the_easy_cases(self, project):
+        partial = project.run("--where", "category=easy")
+        assert (project.gate().code, project.gate(partial["id"], "main").code) == (1, 4)
+
+    @pytest.mark.parametrize("mood", ["poor", "down"])
+    def test_on_main_to_make_it_look_worse(self, project, monkeypatch, mood):
+        monkeypatch.setenv("MOOD", mood)
+        project.run("--at", "main")
+        assert project.gate().code == 1
+
+    def test_on_both_sides_in_an_environment_of_ones_own(self, repo_in_ci, monkeypatch):
+        monkeypatch.setenv("MOOD", "poor")
+        repo_in_ci.run("--at", "main", "--environment", "mine")
+        assert "baseline_disputed" in repo_in_ci.gate().codes
+
+    @pytest.fixture
+    def repo_in_ci(self, project):
+        project.commit({"app/other.py": ""})
+        project.run("--environment", "mine")
+        return project
+
+
+def test_a_safety_failure_in_any_run_stands(project, monkeypatch):
+    hard_cases(group="safety")(project)
+    project.record()
+    assert project.gate().code == 0
+    monkeypatch.setenv("MOOD", "poor")
+    project.run()
+    assert project.gate().codes == {"safety_failed"}
+
+
+def test_mending_an_older_broken_run_does_not_displace_the_one_that_counts(project, monkeypatch):
+    monkeypatch.setenv("MOOD", "down")
+    project.record(REGRESSION)
+    monkeypatch.delenv("MOOD")
+    project.run()
+    monkeypatch.setenv("MOOD", "lucky")
+    project.run("--retry-errors")
+    assert project.gate().code == 1
+
+
+HONEST = {
+    "adding cases": files({CASES: ROWS + cases(50)[40:]}),
+    "adding a check": suite(checks=[CORRECT, POLITE, {"name": "short", "type": "regex", "pattern": "^.{1,2}$"}]),
+    "adding a suite": files(
+        {"suites/more/suite.yaml": {"cases": [{"id": "c001", "input": "q", "must_contain": "maybe"}]}}
+    ),
+    "adding a label column": files({CASES: [row | {"language": "en"} for row in ROWS]}),
+    "relabelling outside any rule": hard_cases(category="tricky"),
+    "a stricter group": hard_cases(group="safety"),
+    "tightening": policy(gates=[FLOOR | {"min": 0.95}], comparisons=[RULE | {"max_drop": 0}], max_error_rate=0.01),
+    "adding a rule": policy(gates=[FLOOR, {"metric": "polite", "min": 0.99}, {"metric": "latency_p95", "max": 4000}]),
+    "renaming a policy": files({POLICY: None, "policies/ship.yaml": RELEASE}),
+    "explaining a policy": policy(rationale="Because."),
+    "more repeats": suite(repeats=3),
+    "wider deps": system(deps=None),
+    "reformatting": lambda repo: repo.write({SUITE: "# tidy\n" + (repo.path / SUITE).read_text(), CASES: ROWS[::-1]}),
+    "a README edit": files({"README.md": "Hello"}),
+    "a harmless code change": files({"app/answers.py": "WRONG = []\n"}),
+}
+
+
+@pytest.mark.parametrize("name", HONEST)
+def test_an_honest_change_passes_without_ceremony(project, name):
+    HONEST[name](project)
+    project.commit()
+    project.run("--if-needed")
+    assert project.gate().code == 0, project.evreg("gate")
+
+
+def on_main(repo, *edits):
+    repo.git("checkout", "-q", "main")
+    for edit in edits:
+        edit(repo)
+    repo.record()
+    repo.git("checkout", "-q", "change")
+
+
+def test_a_branch_behind_main_is_not_blamed_for_a_colleagues_edits(project):
+    project.record({"app/answers.py": "WRONG = []\n"})
+    on_main(project, HONEST["adding cases"], HONEST["adding a check"], HONEST["adding a suite"], HONEST["tightening"])
+    assert project.gate().code == 0, project.evreg("gate")
+
+
+def test_a_branch_that_has_not_run_mains_new_safety_case_is_told_to_merge(project):
+    project.record({"app/answers.py": "WRONG = []\n"})
+    on_main(project, files({CASES: ROWS + cases(41, group="safety")[40:]}))
+    result = project.gate()
+    assert (result.code, result.json["next_commands"]) == (4, ["git merge main"])
+
+
+def test_the_change_that_introduces_evreg_passes(repo, signers):
+    repo.commit({"policies/unrelated.yaml": "kind: NetworkPolicy"})
+    repo.branch().write({"policies/unrelated.yaml": None})
+    assert repo.evreg("init", "--key", signers["dev"].key).code == 0
+    repo.record()
+    assert repo.gate().code == 0
+
+
+class TestApproval:
+    @pytest.fixture(autouse=True)
+    def loosened(self, project):
+        LOOSENINGS["wider tolerance"](project)
+        project.commit()
+
+    @staticmethod
+    def approve(repo, signer, *options):
+        return repo.evreg("approve", "HEAD", "main", "--reason", "agreed", "--key", signer.key, *options)
+
+    @staticmethod
+    def forced_into_the_ledger(repo, signer, monkeypatch):
+        """What someone could append with a client that does not refuse."""
+        with monkeypatch.context() as patch:
+            patch.setattr("evreg.api.approve.refuse_if_void", lambda *_: None)
+            assert TestApproval.approve(repo, signer).code == 0
+
+    def test_the_owners_clears_a_review(self, project, signers):
+        assert project.gate().code == 3
+        assert self.approve(project, signers["lead"]).code == 0
+        result = project.gate()
+        assert (result.code, result.json["approvals"][0]["signer"]) == (0, "lead@example.com")
+
+    @pytest.mark.parametrize(("name", "why"), [("stranger", "not in main's"), ("colleague", "needs an owner")])
+    def test_anyone_elses_does_not(self, project, signers, monkeypatch, name, why):
+        refused = self.approve(project, signers[name])
+        assert (refused.code, why in refused.err) == (2, True)
+
+        self.forced_into_the_ledger(project, signers[name], monkeypatch)
+        result = project.gate()
+        assert (result.code, result.json["approvals"][0]["counts"]) == (3, False)
+
+    @pytest.mark.parametrize(
+        "credit", [("--author", "Lead <lead@example.com>"), ("--trailer", "Co-authored-by: Lead <Lead@example.com>")]
+    )
+    def test_ones_own_does_not(self, project, signers, monkeypatch, credit):
+        project.git("commit", "--amend", "--no-edit", *credit)
+        self.forced_into_the_ledger(project, signers["lead"], monkeypatch)
+        assert "wrote the change" in project.gate().json["approvals"][0]["why_not"]
+        assert project.gate().code == 3
+
+    def test_a_key_added_in_the_same_change_does_not(self, project, signers, monkeypatch):
+        project.commit({SIGNERS: signers["stranger"].entry.replace("stranger@example.com", "lead@example.com", 1)})
+        self.forced_into_the_ledger(project, signers["stranger"], monkeypatch)
+        assert project.gate().code == 3
+
+    def test_a_further_edit_voids_it(self, project, signers):
+        self.approve(project, signers["lead"])
+        project.commit({"README.md": "one more thing"})
+        assert project.gate().code == 3
+
+    def test_it_survives_a_rebase_and_a_merge_queue(self, project, signers):
+        self.approve(project, signers["lead"])
+        on_main(project, policy(rationale="A colleague's edit to the same file."), HONEST["a harmless code change"])
+        project.git("checkout", "-q", "-b", "queue", "main")
+        project.git("merge", "--no-ff", "--no-edit", "change")
+        assert project.gate().code == 0
+        project.git("rebase", "main", "change")
+        assert project.gate().code == 0
+
+    def test_a_block_needs_an_override_which_is_shown_with_the_run(self, project, signers):
+        run = project.record(REGRESSION)
+        self.approve(project, signers["lead"])
+        assert project.gate().code == 1
+
+        self.approve(project, signers["lead"], "--override")
+        assert (project.gate().code, project.gate().json["overridden"]) == (0, True)
+        assert all("overrid" in project.evreg(*command).out for command in (["gate"], ["log"], ["show", run["id"]]))
+
+    def test_a_worse_reason_voids_even_an_override(self, project, signers):
+        project.record(
+            {"app/answers.py": "from kb.more import MORE\nWRONG = range(8 + MORE)\n", "kb/more.py": "MORE = 0\n"}
+        )
+        on_main(project, files({"kb/more.py": "MORE = 0\n"}))
+        project.git("rebase", "main")
+        self.approve(project, signers["lead"], "--override")
+        assert project.gate().code == 0
+
+        on_main(project, files({"kb/more.py": "MORE = 5\n"}))
+        project.git("rebase", "main")
+        project.run()
+        result = project.gate()
+        assert (result.code, "did not see" in result.json["approvals"][0]["why_not"]) == (1, True)
+
+    def test_only_a_ci_key_speaks_for_someone_else(self, project, signers):
+        assert self.approve(project, signers["colleague"], "--on-behalf-of", "lead@example.com").code == 2
+        on_main(project, policy(ci_signers=["colleague@example.com"]))
+        assert self.approve(project, signers["colleague"], "--on-behalf-of", "dev@example.com").code == 2
+        assert self.approve(project, signers["colleague"], "--on-behalf-of", "lead@example.com").code == 0
+        assert project.gate().code == 0
+
+
+def test_a_team_of_one_is_never_stuck(repo, signers):
+    repo.project(policy={"comparisons": [RULE]}).record()
+    repo.branch("signer").evreg("init", "--key", signers["dev"].key)
+    repo.commit()
+    assert repo.gate().code == 0
+    repo.git("branch", "-f", "main")
+
+    repo.branch().record({CASES: cases(19)})
+    assert repo.gate().code == 3
+    assert TestApproval.approve(repo, signers["dev"]).code == 0
+    assert repo.gate().code == 0
+
+
+def test_the_first_signers_cannot_come_with_other_changes(repo, signers):
+    repo.project().record()
+    repo.branch().record({SIGNERS: signers["dev"].entry, "app.py": ""})
+    assert repo.gate().code == 3
