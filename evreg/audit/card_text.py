@@ -1,0 +1,123 @@
+"""Reading a rendered card: its citations, what it says at each, and the numbers that cite nothing."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from evreg.models.claims import Sources, Stated, Uncited
+from evreg.models.outcomes import one_line
+
+ROW_PARTS = ("metric", "score", "interval", "cases", "model and suite")
+SOURCES_MARK = "<!-- evreg sources "
+_SOURCES = re.compile(rf"^{SOURCES_MARK}(.*?)(?: -->)?[ \t]*$", re.MULTILINE)
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?\n)---[ \t]*$", re.DOTALL | re.MULTILINE)
+_CITATION = re.compile(r"evreg:\w+/[\w.%~@=,/+-]*[\w%~=-]")
+_LINK = re.compile(
+    r"(?<![\\\d])(?P<prefix>\d[\d.,]{0,20})?\[(?P<text>(?:\\.|[^\[\]\\])*)\]"
+    r'\((?P<citation>evreg:[^\s()]+)(?:\s+"(?P<title>(?:\\.|[^"\\])*)")?\)'
+)
+_ROW = re.compile(r"[\s>]*\|" + r"([^|]*)\|" * len(ROW_PARTS) + r"\s*`(evreg:[^`\s]+)`\s*\|\s*")
+_AMOUNT = r"\d[\d,]{0,20}(?:\.\d{1,20})?"
+_RESULT_LIKE = re.compile(
+    rf"(?<![\w.,/])(?<![A-Za-z]-)(?:{_AMOUNT} ?(?:%|(?:percent|per cent|pp|points|ms|USD)\b)|\${_AMOUNT}"
+    r"|\d{1,9}(?:/| of | out of )\d[\d,]{0,12}(?![\w/])|\d{0,9}\.\d{1,20}(?!\w|\.\d))"
+)
+_NOT_A_RESULT = re.compile(
+    r"\b9[059] ?% (?:confidence|interval|CI\b)|https?://\S+|^#+ [\d.]+"
+    r"|\b(?:version|python|apache|section|figure|table|temperature|top_p)[ :=]{1,3}[\d.]+",
+    re.IGNORECASE,
+)
+
+
+@dataclass
+class CardText:
+    stated: list[Stated] = field(default_factory=list)
+    uncited: list[Uncited] = field(default_factory=list)
+
+
+def split_sources(text: str) -> tuple[str, Sources | None]:
+    """The card without its line of sources, and those if they can be read."""
+    match = _SOURCES.search(text)
+    try:
+        return _SOURCES.sub("", text), match and Sources.model_validate_json(match[1])
+    except ValidationError:
+        return _SOURCES.sub("", text), None
+
+
+def _mappings(parent: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    items = parent.get(key)
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def _metadata_entries(front_matter: str) -> Iterator[dict[str, Any]]:
+    """Each `model-index` metric as the Hub would read it, with the model and data set that it stands under."""
+    try:
+        # Aliases could multiply a small card into millions of entries, and evreg writes none.
+        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(front_matter)):
+            return
+        document = yaml.safe_load(front_matter)
+    except (yaml.YAMLError, RecursionError, ValueError):
+        return
+    for model in _mappings(document, "model-index") if isinstance(document, dict) else ():
+        for result in _mappings(model, "results"):
+            for metric in _mappings(result, "metrics"):
+                args = metric.pop("args", None)
+                yield {**(args if isinstance(args, dict) else {}), **metric} | {
+                    "model": model.get("name"),
+                    "dataset": result.get("dataset"),
+                }
+
+
+def _read_front_matter(card: CardText, text: str, first_line: int) -> None:
+    entries: dict[str, list[dict[str, Any]]] = {}
+    for entry in _metadata_entries(text):
+        if citation := entry.get("citation"):
+            entries.setdefault(str(citation), []).append(entry)
+        else:
+            context = one_line(f"model-index: {entry.get('type')}", 100)
+            card.uncited.append(Uncited(line=first_line, number=one_line(str(entry.get("value"))), context=context))
+    for number, line in enumerate(text.split("\n"), first_line):
+        for citation in _CITATION.findall(_take_links(card, line, number)):
+            parts = entries[citation].pop(0) if entries.get(citation) else {}
+            card.stated.append(Stated(citation, number, "metadata", parts))
+    card.stated += (Stated(cited, first_line, "metadata", entry) for cited, left in entries.items() for entry in left)
+
+
+def _take_links(card: CardText, line: str, number: int) -> str:
+    """Note a line's linked claims, and return the rest of it."""
+    for link in _LINK.finditer(line):
+        parts = {"number": (link["prefix"] or "") + link["text"], "description": link["title"] or ""}
+        card.stated.append(Stated(link["citation"], number, "link", parts))
+    return _LINK.sub("…", line)
+
+
+def _result_like(text: str) -> list[str]:
+    return _RESULT_LIKE.findall(_NOT_A_RESULT.sub(" ", text))
+
+
+def _read_line(card: CardText, line: str, number: int) -> None:
+    if (row := _ROW.fullmatch(line)) and not _LINK.search(line):
+        *cells, citation = (cell.strip() for cell in row.groups())
+        card.stated.append(Stated(citation, number, "row", dict(zip(ROW_PARTS, cells, strict=True))))
+        return
+    rest = _take_links(card, line, number)
+    *before, after = _CITATION.split(rest)
+    for citation, text in zip(_CITATION.findall(rest), before, strict=True):
+        card.stated.append(Stated(citation, number, "prose", {"numbers": _result_like(text)}))
+    context = one_line(rest, 100)
+    card.uncited += (Uncited(line=number, number=found, context=context) for found in _result_like(after))
+
+
+def read_card(text: str) -> CardText:
+    card, (body, _) = CardText(), split_sources(text)
+    skipped = 0
+    if front := _FRONT_MATTER.match(body):
+        _read_front_matter(card, front[1], body.count("\n", 0, front.start(1)) + 1)
+        body, skipped = body[front.end() :], body.count("\n", 0, front.end())
+    for number, line in enumerate(body.split("\n"), skipped + 1):
+        _read_line(card, line, number)
+    return card

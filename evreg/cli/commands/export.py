@@ -1,0 +1,44 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from evreg.api.export import export
+from evreg.cli import options as o
+from evreg.cli.output import SHARING, complain, emit
+from evreg.reports.text import inert
+
+PANEL = SHARING
+
+
+def command(
+    target: Annotated[str, Argument(help="A revision, a run id, or a rendered card.")] = "HEAD",
+    format: Annotated[
+        str | None,
+        Option(
+            "--format",
+            "-f",
+            metavar="bundle|csv|jsonl|in-toto",
+            help="What to write.",
+            show_default="by the file's name, or bundle",
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Where to write.", show_default="in reports/out/")
+    ] = None,
+    suite: o.Suite = None,
+    scores_only: Annotated[bool, Option("--scores-only", help="Leave out cases' text and outputs.")] = False,
+    reveal: o.Reveal = False,
+    offline: o.Offline = False,
+    as_json: o.Json = False,
+) -> None:
+    """Write an audit bundle, case results or an in-toto Statement, and print its path.
+
+    Example: evreg export reports/model-card.md -o audit.zip
+    """
+    written = export(
+        target, format=format, output=output, suite=suite, scores_only=scores_only, reveal=reveal, offline=offline
+    )
+    for note in written.notes:
+        complain(note)
+    emit(written, as_json, lambda result: inert(result.path))
