@@ -1,0 +1,132 @@
+"""Tests and intervals against SciPy and statsmodels, and the decision code under simulation."""
+
+import random
+
+import numpy
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from statsmodels.api import OLS
+from statsmodels.stats.contingency_tables import StratifiedTable
+from statsmodels.stats.multitest import multipletests
+from statsmodels.stats.proportion import proportion_confint
+
+from benchmarks.simulation import Design, simulate_coverage, simulate_gate
+from evreg.gating import noise
+from evreg.models.verdict import rank
+from evreg.stats import distributions, means, quantiles
+
+shares = st.floats(0, 1)
+
+
+def singles(values):
+    return [[value] for value in values]
+
+
+@given(st.integers(0, 3000), st.integers(1, 3000))
+def test_the_sign_test_is_exact(worse, better):
+    expected = stats.binomtest(worse, worse + better, alternative="greater").pvalue
+    assert distributions.sign_test(worse, better) == pytest.approx(expected, rel=1e-8, abs=1e-300)
+
+
+@given(st.floats(-8, 8), st.integers(1, 5000))
+def test_students_distribution(t, degrees):
+    assert distributions.t_tail(t, degrees) == pytest.approx(stats.t.sf(t, degrees), abs=1e-7)
+
+
+@given(st.lists(shares, min_size=1, max_size=8))
+def test_holm(p_values):
+    assert distributions.holm(p_values) == pytest.approx(list(multipletests(p_values, method="holm")[1]))
+
+
+@given(st.integers(0, 300), st.integers(1, 300))
+def test_the_interval_of_a_rate_is_agresti_coull(hits, misses):
+    assert means.proportion_interval(hits, hits + misses) == pytest.approx(
+        proportion_confint(hits, hits + misses, method="agresti_coull")
+    )
+
+
+def test_the_interval_of_a_change_is_bonett_price():
+    gained, lost, size = 153 / 1321, 210 / 1321, 1321
+    margin = stats.norm.ppf(0.975) * ((gained + lost - (gained - lost) ** 2) / size) ** 0.5
+    assert means.change_interval(singles([1] * 152 + [-1] * 209 + [0] * 958)) == pytest.approx(
+        (gained - lost - margin, gained - lost + margin)
+    )
+
+
+def test_continuous_changes_get_the_paired_t_test():
+    changes = numpy.random.default_rng(0).normal(0.3, 1, 40)
+    expected = stats.ttest_1samp(changes, 0, alternative="greater")
+    assert means.p_positive(singles(changes)) == pytest.approx(expected.pvalue)
+    assert means.amount_interval(singles(changes)) == pytest.approx(
+        tuple(stats.ttest_1samp(changes, 0).confidence_interval())
+    )
+
+
+def test_clusters_get_the_cluster_robust_test():
+    generator = numpy.random.default_rng(0)
+    groups = generator.integers(0, 15, 120)
+    changes = generator.normal(0.2, 1, 15)[groups] + generator.normal(0, 1, 120)
+    fit = OLS(changes, numpy.ones(120)).fit(cov_type="cluster", cov_kwds={"groups": groups}, use_t=True)
+    assert means.amount_interval(means.clustered(zip(groups, changes, strict=True))) == pytest.approx(
+        tuple(fit.conf_int()[0])
+    )
+
+
+def test_fresh_samples_get_the_mantel_haenszel_test():
+    generator = random.Random(0)
+    cases = [[[float(generator.random() < chance) for _ in range(3)] for chance in (0.4, 0.6)] for _ in range(40)]
+    tables = [[[sum(side), 3 - sum(side)] for side in case] for case in cases]
+    assert means.p_positive_within_cases(cases) == pytest.approx(StratifiedTable(tables).test_null_odds().pvalue / 2)
+
+
+def test_the_bootstrap_of_a_percentile():
+    generator = numpy.random.default_rng(0)
+    before = generator.lognormal(7, 0.4, 300)
+    after = before * generator.lognormal(0.1, 0.2, 300)
+    assert quantiles.quantile(list(before), 0.95) == pytest.approx(numpy.quantile(before, 0.95))
+
+    def shift(new, old, axis):
+        return numpy.quantile(new, 0.5, axis=axis) - numpy.quantile(old, 0.5, axis=axis)
+
+    expected = stats.bootstrap(
+        (after, before), shift, paired=True, method="percentile", rng=generator
+    ).confidence_interval
+    assert quantiles.bootstrap_shift(singles(before), singles(after), 0.5, 1000)[0] == pytest.approx(
+        tuple(expected), abs=8
+    )
+
+
+@given(shares, shares, shares, st.booleans(), st.sampled_from(["pass", "review", "block"]))
+def test_the_verdict_table(loss, allowed, p, deterministic, on_noise):
+    verdict = noise.decide(noise.find(loss, allowed, p, deterministic), on_noise)
+    if loss <= allowed:
+        assert verdict == "pass"
+    elif loss > allowed + 1e-6:
+        assert verdict == ("block" if deterministic or p <= 0.025 else on_noise)
+    for worse in ((loss + 0.1, allowed, p), (loss, allowed / 2, p), (loss, allowed, p / 2)):
+        assert rank(noise.decide(noise.find(*worse, deterministic), on_noise)) >= rank(verdict)
+
+
+@given(st.integers(1, 2000), st.data())
+def test_rounding_never_tips_a_boundary(size, data):
+    before = data.draw(st.integers(1, size))
+    lost = data.draw(st.integers(0, before - 1))
+    assert not noise.beyond(before / size - (before - lost) / size, lost / size)
+    assert noise.beyond(before / size - (before - lost - 1) / size, lost / size)
+
+
+@pytest.mark.parametrize(
+    "design", [Design(20, "pass/fail"), Design(20, "1-5", repeats=3), Design(60, "pass/fail", clusters=10, level=0.5)]
+)
+def test_intervals_cover_in_small_suites(design):
+    assert min(simulate_coverage(design, trials=500)) >= 0.93
+
+
+@pytest.mark.slow
+def test_the_whole_gate_lets_noise_through_and_stops_a_drop():
+    unchanged = simulate_gate(300, "none", trials=500)
+    assert unchanged.stopped <= 0.06
+    assert unchanged.extra_runs <= 2.5
+    assert min(simulate_gate(300, change, trials=300).stopped for change in ("concentrated", "spread")) >= 0.85
