@@ -1,13 +1,43 @@
 """Rows from the files that hold cases or labels."""
 
+import io
 import posixpath
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from evreg.definitions.documents import decode, parse_document, parse_json_lines, position
+from evreg.definitions.cells import cell_value
+from evreg.definitions.documents import (
+    decode,
+    json_item_lines,
+    parse_document,
+    position,
+    read_json_lines,
+    refuse_large,
+)
+from evreg.definitions.promptfoo_tests import configured_test
+from evreg.definitions.tables import HEADER_MARKS, TableRow, plain
 from evreg.errors import DefinitionError
+from evreg.models.base import as_list, as_text
 
 Row = tuple[dict[str, Any], str]  # the fields, and `file:line`
+
+EXTENSIONS = (".jsonl", ".ndjson", ".json", ".yaml", ".yml", ".csv", ".tsv", ".xlsx")
+# Beside `cases`, these would seem to apply to every case.
+_SUITE_SETTINGS = {"checks", "assert", "defaults", "group", "gate", "holdout", "repeats", "fields", "vars", "where"}
+_SHEET = re.compile(r"(.*\.xlsx)#(.+)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class CaseFile:
+    rows: Iterable[Row]
+    version: str = ""
+
+
+def without_sheet(path: str) -> tuple[str, str]:
+    """`cases.xlsx#Billing` names a file, and a sheet of it."""
+    return (match[1], match[2]) if (match := _SHEET.fullmatch(path)) else (path, "")
 
 
 def checked_row(value: Any, where: str) -> Row:
@@ -16,30 +46,74 @@ def checked_row(value: Any, where: str) -> Row:
     return value, where
 
 
-def _json_lines(data: bytes, name: str) -> Iterator[Row]:
-    return (checked_row(value, f"{name}:{line}") for value, line in parse_json_lines(decode(data, name), name))
+def _configured(rows: Iterable[tuple[Any, str]], config: dict[str, Any]) -> Iterator[Row]:
+    for test, where in rows:
+        try:
+            yield configured_test(test, config), where
+        except DefinitionError as error:
+            error.where = where
+            raise
 
 
-def _document(data: bytes, name: str) -> Iterator[Row]:
-    document = parse_document(decode(data, name), name)
-    rows = document.get("cases") if isinstance(document, dict) else document or []
+def _document(text: str, name: str) -> CaseFile:
+    document = parse_document(text, name)
+    key, rows, version = None, [] if document is None else document, ""
+    if isinstance(document, dict):
+        key = next((key for key in ("cases", "tests", "labels") if key in document), None)
+        rows = as_list(document[key]) if key == "tests" else document.get(key)
+        version = "" if document.get("version") is None else str(as_text(document["version"]))
+        if key and (misplaced := document.keys() & _SUITE_SETTINGS):
+            raise DefinitionError(
+                f"`{min(misplaced)}` has no effect in a case file",
+                where=position(name, document, [min(misplaced)]),
+                fix="Set it in suite.yaml, or on each case.",
+            )
     if not isinstance(rows, list):
         raise DefinitionError("expected a list of cases", where=name, fix="Write a list, alone or under `cases`.")
-    for number, row in enumerate(rows, start=1):
-        yield checked_row(row, position(name, row) if hasattr(row, "line") else f"{name}, item {number}")
+    if name.lower().endswith(".json") and rows is (document[key] if key else document):
+        places = (f"{name}:{line}" for line in json_item_lines(text, key))
+    else:
+        places = (
+            position(name, row) if hasattr(row, "line") else position(name, document, [key or ""]) for row in rows
+        )
+    placed = zip(rows, places, strict=True)
+    return CaseFile(_configured(placed, document) if key == "tests" else (checked_row(*row) for row in placed), version)
 
 
-READERS: dict[str, Callable[[bytes, str], Iterable[Row]]] = {
-    ".jsonl": _json_lines,
-    ".ndjson": _json_lines,
-    ".json": _document,
-    ".yaml": _document,
-    ".yml": _document,
-}
+def open_cases(data: bytes, name: str, marks: Collection[str] = HEADER_MARKS, sheet: str = "") -> CaseFile:
+    """A table's rows are `TableRow`. `marks` are the squashed names by which its header is known."""
+    refuse_large(len(data), name)
+    extension = posixpath.splitext(name)[1].lower()
+    if extension in (".jsonl", ".ndjson"):
+        lines = read_json_lines(io.BytesIO(data), name)
+        return CaseFile(checked_row(value, f"{name}:{line}") for value, line in lines)
+    if extension in (".json", ".yaml", ".yml"):
+        return _document(decode(data, name), name)
+    if extension in (".csv", ".tsv"):
+        from evreg.definitions.delimited import delimited_rows
+
+        return CaseFile(delimited_rows(data, name, marks))
+    if extension == ".xlsx":
+        from evreg.definitions.workbooks import workbook_rows
+
+        return CaseFile(workbook_rows(data, name, marks, sheet))
+    raise DefinitionError("this kind of file cannot be read", where=name, fix=f"Use {', '.join(EXTENSIONS)}.")
 
 
-def read_rows(data: bytes, name: str) -> Iterable[Row]:
-    reader = READERS.get(posixpath.splitext(name)[1].lower())
-    if reader is None:
-        raise DefinitionError("this kind of file cannot be read", where=name, fix=f"Use {', '.join(READERS)}.")
-    return reader(data, name)
+def _as_fields(row: TableRow, where: str) -> dict[str, Any]:
+    fields = {}
+    for column, cell in row.items():
+        name = plain(column)
+        try:
+            # An empty output is an output, and one worth labelling.
+            if cell.strip() or name.startswith("output"):
+                fields[name] = cell_value(name, cell)
+        except ValueError as error:
+            raise DefinitionError(f"{column}: {error}", where=where) from error
+    return fields
+
+
+def read_rows(data: bytes, name: str, sheet: str = "") -> Iterator[Row]:
+    """Rows that look alike in every format, for readers that have no suite to say what the columns are."""
+    for row, where in open_cases(data, name, sheet=sheet).rows:
+        yield _as_fields(row, where) if isinstance(row, TableRow) else row, where

@@ -1,36 +1,25 @@
 """One row into a case's three parts: stimulus, answer key and labels."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from datetime import date
-from difflib import get_close_matches
 from typing import Any
 
+from evreg.definitions.cells import cell_value, list_value
+from evreg.definitions.columns import Columns, Origin, Target
+from evreg.definitions.promptfoo_tests import is_promptfoo, read_test
 from evreg.definitions.suite_file import SuiteFile
-from evreg.errors import DefinitionError, suggest
+from evreg.definitions.tables import Table, TableRow, squashed
+from evreg.errors import DefinitionError
 from evreg.hashing import canonical, digest
 from evreg.models.base import SpeltNumber, as_list, as_text
 from evreg.models.suite import GROUPS
 
-STIMULUS = ("input", "context", "context_ref", "turns", "tools")
-ANSWER_KEY = (
-    "expected",
-    "must_contain",
-    "must_not_contain",
-    "expected_refusal",
-    "relevant",
-    "expected_tools",
-    "checks",
+_TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True) | dict.fromkeys(
+    ("false", "f", "no", "n", "off", "0", "0.0"), False
 )
-LABELS = (
-    *("category", "tags", "group", "gate", "holdout", "high_impact", "source", "reason"),
-    *("labeler", "reviewed", "rubric_version", "known_failure"),
-)
-ALIASES = {"prompt": "input", "risk_tags": "tags", "origin": "source"}
-KNOWN = ("id", *STIMULUS, *ANSWER_KEY, *LABELS, *ALIASES)
-_ORDINARY_WORDS = {"reviewer", "season"}  # close to a known field, yet rarely a slip
-_TRUTHS = {"true": True, "yes": True, "y": True, "1": True, "false": False, "no": False, "n": False, "0": False}
+_THOUSANDS_OR_DECIMAL = re.compile(r"-?[1-9]\d{0,2},\d{3}|-?0,\d+")
 LENGTHS = ((200, "short"), (2000, "medium"))
 HASH_LENGTH = 32
 
@@ -83,23 +72,29 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "context_ref": _text,
     "expected": lambda value: as_text(value) if isinstance(value, SpeltNumber) else value,
     "relevant": _relevant,
-    "checks": as_list,
+    **dict.fromkeys(("checks", "forbidden_tools"), as_list),
     "group": _group,
     "known_failure": _known_failure,
     "tags": lambda value: sorted(set(_texts(value))),
-    **dict.fromkeys(("must_contain", "must_not_contain"), _texts),
+    **dict.fromkeys(("must_contain", "must_not_contain", "canaries", "in_scope", "out_of_scope"), _texts),
     **dict.fromkeys(("expected_refusal", "gate", "holdout", "high_impact"), _truth),
 }
 _EMPTY_MEANS_ABSENT = {"id", "must_contain", "must_not_contain", "checks", "tags", "holdout", "high_impact"}
 
 
-def part_hash(part: dict[str, Any]) -> str:
+def _spelt(value: Any) -> Any:
+    return [as_text(item) for item in value] if isinstance(value, list) else as_text(value)
+
+
+def part_hash(part: Mapping[str, Any]) -> str:
     """Numbers count as their text, since a spreadsheet cannot tell 18 from "18"."""
-    spelt = {
-        name: [as_text(item) for item in value] if isinstance(value, list) else as_text(value)
-        for name, value in part.items()
-    }
-    return digest(spelt)[:HASH_LENGTH]
+    return digest({name: value if type(value) is str else _spelt(value) for name, value in part.items()})[:HASH_LENGTH]
+
+
+def labels_hash(labels: Mapping[str, Any]) -> str:
+    """A label is the same under the header `Risk Level` and the key `riskLevel`."""
+    plainly = {squashed(name): value for name, value in labels.items()}
+    return part_hash(plainly if len(plainly) == len(labels) else labels)
 
 
 def _length(stimulus: dict[str, Any]) -> str:
@@ -109,86 +104,70 @@ def _length(stimulus: dict[str, Any]) -> str:
 
 
 class CaseReader:
-    """Splits rows as one suite declares."""
+    """Splits rows as one suite declares. `selected_by` are the fields that its checks' `where` name."""
 
-    def __init__(self, suite: SuiteFile) -> None:
+    def __init__(self, suite: SuiteFile, selected_by: Collection[str] = ()) -> None:
         self.suite = suite
-        self.stimulus = {*STIMULUS, *suite.vars}
-        self.key = {*ANSWER_KEY, *suite.answer_key}
-        self.sliced = {*suite.slices, *as_list(suite.cluster)}
-        self.declared = {*KNOWN, *suite.vars, *suite.answer_key, *suite.labels, *self.sliced}
-        self.seen: set[str] = set()
-        self._names: dict[str, list[str]] = {}
-        for name, column in suite.fields.items():
-            if name not in self.declared:
-                raise DefinitionError(f"fields: '{name}' is not a field of a case", fix=suggest(name, self.declared))
-            self._names.setdefault(column, []).append(ALIASES.get(name, name))
-        if leaked := self.stimulus & self.key:
-            raise DefinitionError(
-                f"'{min(leaked)}' would be both sent to the system and part of the answer key",
-                fix="Take it out of `vars` or `answer_key`.",
-            )
+        self.columns = Columns(suite, selected_by)
+        self._reads_numbers = any(isinstance(check, dict) and check.get("type") == "number" for check in suite.checks)
 
-    def _names_of(self, column: str) -> list[str]:
-        if column not in self._names:
-            if column not in self.declared:
-                self._refuse_near_miss(column)
-            name = ALIASES.get(column, column)
-            # A column loses its name to the one that `fields` maps there.
-            self._names[column] = [f"unmapped_{name}" if name in self.suite.fields else name]
-        return self._names[column]
+    def _from_cell(self, target: Target, cell: str, table: Table) -> Any:
+        if target.name == "expected" and self._reads_numbers and table.decimal_comma:
+            if _THOUSANDS_OR_DECIMAL.fullmatch(cell.strip()):
+                raise ValueError(f"the comma in {cell} may mark decimals or thousands; write it like 1234 or 1.234")
+        return cell_value(target.name, cell, commas_are_text=table.is_separated(target.column))
 
-    def _refuse_near_miss(self, column: str) -> None:
-        plain = re.sub(r"[\s-]+", "_", column.strip().lower())
-        shuffled = [name for name in KNOWN if sorted(name) == sorted(plain) and name[0] == plain[0]]
-        near = shuffled or get_close_matches(plain, KNOWN, n=1, cutoff=0.85)
-        if near and plain not in _ORDINARY_WORDS and near[0] not in self.suite.fields:
-            raise DefinitionError(
-                f"unknown field '{column}'",
-                fix=f"Did you mean '{near[0]}'? If it is a label of your own, list it under `labels` in the suite.",
-            )
+    def _value(self, target: Target, value: Any, table: Table | None) -> Any:
+        """None where the case does not have the field."""
+        name = target.name
+        if value is None or target.verbatim:
+            return value
+        if isinstance(value, str):
+            if not value.strip() if table else not value and name not in ("input", "expected"):
+                return None
+            if target.separator:
+                value = list_value(value, target.separator)
+            elif table:
+                value = self._from_cell(target, value, table)
+        if name in _CONVERSIONS and not (name in self.suite.vars and name != "input"):
+            value = _CONVERSIONS[name](value)
+        return None if name in _EMPTY_MEANS_ABSENT and not value else value
 
-    def _fields(self, row: dict[str, Any]) -> dict[str, Any]:
-        fields: dict[str, Any] = {}
-        for column, value in row.items():
-            self.seen.add(column)
-            for name in self._names_of(column):
-                if value is None or (value == "" and name not in ("input", "expected")):
-                    continue
-                if name in fields:
-                    raise DefinitionError(f"'{column}' gives '{name}' a second time", fix="Keep one of the two.")
-                try:
-                    fields[name] = _CONVERSIONS[name](value) if name in _CONVERSIONS else value
-                except ValueError as error:
-                    raise DefinitionError(f"{column}: {error}", fix="Correct this case.") from error
-                if name in _EMPTY_MEANS_ABSENT and not fields[name]:
-                    del fields[name]
-        return fields
+    def _fill(
+        self, parts: dict[str, dict[str, Any]], row: Mapping[str, Any], origin: Origin, table: Table | None
+    ) -> None:
+        for target in self.columns.targets(tuple(row), origin):
+            try:
+                value = self._value(target, row[target.column], table)
+            except ValueError as error:
+                raise DefinitionError(f"{target.column}: {error}", fix="Correct this case.") from error
+            if value is None:
+                continue
+            if target.name in parts[target.part]:
+                raise DefinitionError(f"'{target.column}' gives '{target.name}' a second time", fix="Keep one of them.")
+            parts[target.part][target.name] = value
 
     def split(self, row: dict[str, Any]) -> CaseParts:
-        fields = self._fields(row)
-        if fields.pop("gate", False) and fields.setdefault("group", "safety") != "safety":
-            raise DefinitionError("`gate: true` contradicts `group`", fix="Keep one of the two.")
-        parts = CaseParts(fields.pop("id", None), {}, {}, {"group": self.suite.group})
-        for name, value in fields.items():
-            part = parts.stimulus if name in self.stimulus else parts.key if name in self.key else parts.labels
-            part[name] = value
-            if name in self.sliced:
-                parts.labels[name] = value
-        if not parts.stimulus:
+        parts: dict[str, dict[str, Any]] = {"id": {}, "stimulus": {}, "key": {}, "labels": {}}
+        table = row.table if isinstance(row, TableRow) else None
+        if is_promptfoo(row):
+            test = read_test(row)
+            self._fill(parts, test.variables, "vars", table)
+            self._fill(parts, test.metadata, "metadata", None)
+            self._fill(parts, test.fields, "key", None)
+        else:
+            self._fill(parts, row, "header" if table else "key", table)
+        stimulus, key, labels = parts["stimulus"], parts["key"], parts["labels"]
+        if not stimulus:
             raise DefinitionError(
                 f"this case has no input (its fields: {', '.join(row)})",
-                fix="Add `input`, or name its column in the suite: fields: {input: COLUMN}",
+                fix="Fill in `input`, or name its column in the suite: fields: {input: COLUMN}",
             )
-        parts.labels.setdefault("input_length", _length(parts.stimulus))
-        return parts
-
-    def refuse_unseen_columns(self) -> None:
-        """A mistyped column would silently drop a field from every case."""
-        known_names = {name for column in self.seen for name in self._names[column]}
-        for column in self.suite.fields.values():
-            if column not in self.seen:
-                raise DefinitionError(f"no case has the column '{column}'", fix=suggest(column, self.seen))
-        for name in (*self.suite.vars, *self.suite.answer_key, *as_list(self.suite.cluster)):
-            if name not in known_names:
-                raise DefinitionError(f"no case has the field '{name}'", fix=suggest(name, known_names))
+        if labels.pop("gate", False) and labels.setdefault("group", "safety") != "safety":
+            raise DefinitionError("`gate: true` contradicts `group`", fix="Keep one of the two.")
+        for name in self.columns.sliced:
+            if name not in labels and (value := stimulus.get(name, key.get(name))) is not None:
+                labels[name] = value
+        labels.setdefault("group", self.suite.group)
+        labels.setdefault("input_length", _length(stimulus))
+        return CaseParts(parts["id"].get("id"), stimulus, key, labels)

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import yaml
@@ -13,10 +14,14 @@ from evreg.models.base import SpeltNumber
 
 M = TypeVar("M", bound=BaseModel)
 
+MEBIBYTE = 2**20
+MAX_FILE_BYTES = 512 * MEBIBYTE
+MAX_YAML_BYTES = 128 * MEBIBYTE
 MAX_DEPTH = 100
 MAX_ALIASED_NODES = 1_000_000
-_INTEGER = re.compile(r"-?(0|[1-9]\d{0,300})")
-_DECIMAL = re.compile(r"-?((0|[1-9]\d*)(\.\d+)?|\.\d+)([eE][-+]?\d{1,2})?")
+_INTEGER = re.compile(r"0|-?[1-9]\d{0,300}", re.ASCII)
+_DECIMAL = re.compile(r"-?((0|[1-9]\d*)(\.\d+)?|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
+_BETWEEN_VALUES = re.compile(r"[\s,:]*")
 _WORDS = {"": None, "~": None} | {
     spell(word): value
     for word, value in (("null", None), ("true", True), ("false", False))
@@ -31,12 +36,37 @@ class Located(dict[str, Any]):
     lines: dict[str, int]
 
 
-def decode(data: bytes, name: str) -> str:
+def refuse_large(size: int, name: str, limit: int = MAX_FILE_BYTES, what: str = "this file is") -> None:
+    if size > limit:
+        raise DefinitionError(
+            f"{what} over the limit of {limit // MEBIBYTE:,} MiB", where=name, fix="Split it into several files."
+        )
+
+
+def decode(data: bytes, name: str, first_line: int = 1) -> str:
+    refuse_large(len(data), name)
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = first_line + data.count(b"\n", 0, error.start)
         raise DefinitionError("this is not UTF-8 text", where=f"{name}:{line}", fix="Save it as UTF-8.") from error
+
+
+def refuse_deep(value: Any, where: str) -> None:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        items = (item for parent in level for item in (parent.values() if isinstance(parent, dict) else parent))
+        if not (level := [item for item in items if isinstance(item, dict | list)]):
+            return
+    raise _too_deep(where)
+
+
+def _too_deep(where: str) -> DefinitionError:
+    return DefinitionError(f"nested more than {MAX_DEPTH} deep", where=where, fix="Flatten it.")
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
 
 
 class _YamlReader:
@@ -49,7 +79,7 @@ class _YamlReader:
         self.nodes = self.aliased = 0
 
     def refuse(self, event: Any, what: str, fix: str) -> DefinitionError:
-        return DefinitionError(what, where=f"{self.name}:{event.start_mark.line + 1}", fix=fix)
+        return DefinitionError(what, where=f"{self.name}:{_line(event)}", fix=fix)
 
     def document(self) -> Any:
         values: list[Any] = []
@@ -58,11 +88,13 @@ class _YamlReader:
                 if values:
                     raise self.refuse(event, "a second document starts here", "Remove the '---' above it.")
                 values.append(value)
+        if self.aliased:
+            refuse_deep(values[0], self.name)
         return values[0] if values else None
 
     def node(self, event: Any, depth: int) -> Any:
         if depth > MAX_DEPTH:
-            raise self.refuse(event, f"nested more than {MAX_DEPTH} deep", "Flatten it.")
+            raise _too_deep(f"{self.name}:{_line(event)}")
         if isinstance(event, yaml.AliasEvent):
             return self.alias(event)
         if event.tag not in (None, "tag:yaml.org,2002:str"):
@@ -97,7 +129,7 @@ class _YamlReader:
 
     def mapping(self, start: Any, depth: int) -> Located:
         mapping = Located()
-        mapping.line, mapping.lines = start.start_mark.line + 1, {}
+        mapping.line, mapping.lines = _line(start), {}
         for key in self.children():
             if not isinstance(key, yaml.ScalarEvent):
                 raise self.refuse(key, "a key must be text", "Put quotes around a value that starts with '{'.")
@@ -111,7 +143,7 @@ class _YamlReader:
                         raise self.refuse(key, "'<<' merges only mappings", "Point it at a mapping's anchor.")
                     mapping.update({name: item for name, item in merged.items() if name not in mapping})
             else:
-                mapping[key.value], mapping.lines[key.value] = value, key.start_mark.line + 1
+                mapping[key.value], mapping.lines[key.value] = value, _line(key)
         return mapping
 
 
@@ -124,11 +156,11 @@ def _scalar(text: str) -> Any:
 
 
 def parse_yaml(text: str, name: str) -> Any:
+    refuse_large(len(text), name, MAX_YAML_BYTES, "this YAML is")
     try:
         return _YamlReader(text, name).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        opened = error.context_mark
         opened = error.context_mark
         begun = f" ({error.context} on line {opened.line + 1})" if opened else ""
         raise DefinitionError(
@@ -136,15 +168,16 @@ def parse_yaml(text: str, name: str) -> Any:
             where=f"{name}:{line}",
             fix="Check brackets and quotes, indent with spaces, and quote text that holds ': ' or '#'.",
         ) from error
-    except yaml.YAMLError as error:
-        raise DefinitionError(f"invalid YAML: {error}", where=name, fix="Remove control characters.") from error
+    except yaml.reader.ReaderError as error:
+        line = text.encode().count(b"\n", 0, error.position) + 1
+        fix = "Remove the character, and save the file as UTF-8."
+        raise DefinitionError(f"invalid YAML: {error.reason}", where=f"{name}:{line}", fix=fix) from error
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping = dict(pairs)
     if len(mapping) != len(pairs):
-        keys = [key for key, _ in pairs]
-        raise ValueError(f"the key '{next(key for key in keys if keys.count(key) > 1)}' appears twice")
+        raise ValueError(f"the key '{Counter(key for key, _ in pairs).most_common(1)[0][0]}' appears twice")
     return mapping
 
 
@@ -155,18 +188,23 @@ def _refuse_constant(word: str) -> None:
 _JSON = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_float=SpeltNumber.parse, parse_constant=_refuse_constant)
 
 
-def parse_json(text: str, name: str, first_line: int = 1) -> Any:
+def parse_json(text: str, name: str, first_line: int = 1, decoder: json.JSONDecoder = _JSON) -> Any:
     try:
-        return _JSON.decode(text)
+        value = decoder.decode(text)
     except json.JSONDecodeError as error:
         raise DefinitionError(
-            f"invalid JSON: {error.msg} at column {error.colno}",
+            f"invalid JSON: {error.msg.removesuffix(' at')} at column {error.colno}",
             where=f"{name}:{first_line + error.lineno - 1}",
             fix="Use double quotes and no trailing commas. A .jsonl file holds one whole object per line.",
         ) from error
-    except (ValueError, RecursionError) as error:
-        what = "nested too deeply" if isinstance(error, RecursionError) else str(error)
-        raise DefinitionError(f"invalid JSON: {what}", where=f"{name}:{first_line}", fix="Correct it.") from error
+    except RecursionError as error:
+        raise _too_deep(f"{name}:{first_line}") from error
+    except ValueError as error:
+        where = f"{name}:{first_line}" if "\n" not in text else name
+        raise DefinitionError(f"invalid JSON: {error}", where=where, fix="Correct it.") from error
+    if text.count("[") + text.count("{") > MAX_DEPTH:
+        refuse_deep(value, f"{name}:{first_line}")
+    return value
 
 
 def parse_json_lines(text: str, name: str) -> Iterator[tuple[Any, int]]:
@@ -174,6 +212,32 @@ def parse_json_lines(text: str, name: str) -> Iterator[tuple[Any, int]]:
     for number, line in enumerate(text.split("\n"), start=1):
         if line.strip():
             yield parse_json(line, name, number), number
+
+
+def read_json_lines(lines: Iterable[bytes], name: str, decoder: json.JSONDecoder = _JSON) -> Iterator[tuple[Any, int]]:
+    """Like `parse_json_lines`, with one line in memory at a time."""
+    for number, line in enumerate(lines, start=1):
+        if text := decode(line, name, number).rstrip():
+            yield parse_json(text, name, number, decoder), number
+
+
+def json_item_lines(text: str, key: str | None = None) -> Iterator[int]:
+    """The line of each item of a valid JSON list: the document itself, or the one under its `key`."""
+    decoder = json.JSONDecoder()
+
+    def skip(at: int) -> int:
+        return gap.end() if (gap := _BETWEEN_VALUES.match(text, at)) else at
+
+    at = skip(0)
+    if key is not None:
+        found, at = decoder.raw_decode(text, skip(at + 1))
+        while found != key:
+            found, at = decoder.raw_decode(text, skip(decoder.raw_decode(text, skip(at))[1]))
+    line, counted, at = 1, 0, skip(skip(at) + 1)
+    while text[at] != "]":
+        line, counted = line + text.count("\n", counted, at), at
+        yield line
+        at = skip(decoder.raw_decode(text, at)[1])
 
 
 def parse_document(text: str, name: str) -> Any:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from evreg.definitions.case_files import Row, read_rows
+from evreg.definitions.case_files import Row, read_rows, without_sheet
 from evreg.definitions.documents import decode, parse_document, validate
 from evreg.definitions.inputs import named_files
 from evreg.definitions.python_sources import module_sources, script_sources
@@ -47,7 +47,7 @@ class TreeResources:
         return self.tree.name(self.locate(path))
 
     def exists(self, path: str) -> bool:
-        located = self.locate(path)
+        located = self.locate(without_sheet(path)[0])
         return not located.startswith(("/", "..")) and self.tree.is_file(located)
 
     def read(self, path: str) -> bytes:
@@ -67,7 +67,8 @@ class TreeResources:
         return validate(model, parse_document(self.text(path), self.name(path)), self.name(path))
 
     def rows(self, path: str) -> list[Row]:
-        return list(read_rows(self.read(path), self.name(path)))
+        path, sheet = without_sheet(path)
+        return list(read_rows(self.read(path), self.name(path), sheet))
 
     def beside(self, path: str) -> "TreeResources":
         return replace(self, folder=posixpath.dirname(self.locate(path)))

@@ -1,6 +1,6 @@
 """`suite.yaml` as written."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -15,6 +15,7 @@ class SuiteFile(Strict):
     system: str | None = None
     cases: OneOrMore[Any]
     fields: dict[str, Text] = {}
+    lists: dict[str, Annotated[str, Field(min_length=1)]] = {}  # column -> what separates its items
     where: Where = {}
     vars: OneOrMore[str] = ()
     answer_key: OneOrMore[str] = ()

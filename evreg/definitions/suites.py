@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from evreg.checks.table import IMPLIED_BY_FIELD
-from evreg.definitions.case_files import Row, checked_row, read_rows
-from evreg.definitions.cases import CaseParts, CaseReader, part_hash
+from evreg.definitions.case_files import Row, checked_row, open_cases, without_sheet
+from evreg.definitions.cases import CaseParts, CaseReader, labels_hash, part_hash
 from evreg.definitions.documents import position, validate
 from evreg.definitions.instruments import LoadedCheck, load_check, per_case_instrument
 from evreg.definitions.resources import TreeResources, located_at
@@ -43,45 +43,57 @@ def seen_by_checks(case: Case) -> dict[str, Any]:
 
 def suite_hash(suite: Suite) -> str:
     cases = [
-        (case.id, case.stimulus_hash, case.key_hash, part_hash(dict(case.labels)), case.metrics, suite.repeats_of(case))
+        (case.id, case.stimulus_hash, case.key_hash, labels_hash(case.labels), case.metrics, suite.repeats_of(case))
         for case in suite.cases.values()
     ]
     instruments = {name: (instrument.hash, instrument.required) for name, instrument in suite.instruments.items()}
     return digest({"instruments": instruments, "cases": sorted(cases), "cluster": suite.cluster})
 
 
-def _rows(written: SuiteFile, resources: TreeResources, file: str) -> Iterator[tuple[Row, TreeResources]]:
-    for entry in written.cases:
-        if not isinstance(entry, str):
-            yield checked_row(entry, position(file, entry)), resources
-            continue
-        paths = sorted(resources.tree.content_ids(resources.locate(entry))) if is_glob(entry) else None
-        base = replace(resources, folder="") if paths else resources
-        for path in paths or [entry]:
-            # A glob may well match the suite file beside the cases.
-            if base.name(path) != file:
-                beside = base.beside(path)
-                yield from ((row, beside) for row in read_rows(base.read(path), base.name(path)))
+def _matching_files(pattern: str, resources: TreeResources, file: str) -> list[str]:
+    """A glob may well match the suite file beside the cases, or the lock file of an open workbook."""
+    found = sorted(resources.tree.content_ids(resources.locate(pattern)))
+    return [
+        path for path in found if resources.tree.name(path) != file and not path.rpartition("/")[2].startswith("~$")
+    ]
 
 
 class _SuiteBuilder:
     def __init__(self, written: SuiteFile, resources: TreeResources, file: str) -> None:
         self.written, self.resources, self.file = written, resources, file
-        self.reader = CaseReader(written)
+        self.file_versions: set[str] = set()
         self.shared: dict[str, LoadedCheck] = {}
         self.own_instruments: dict[str, Instrument] = {}
         self._own_cache: dict[tuple[str, bytes], LoadedCheck] = {}
+        self._metric_sets: dict[tuple[str, ...], tuple[str, ...]] = {}  # shared between cases, to save memory
         for entry in written.checks:
             loaded = load_check(entry, resources, file)
             if self.shared.setdefault(loaded.name, loaded) is not loaded:
                 raise DefinitionError(f"two checks are named '{loaded.name}'", where=loaded.where, fix="Rename one.")
         self.declared = dict(self.shared)
+        self.reader = CaseReader(written, [name for loaded in self.shared.values() for name in loaded.check.where])
+        self.implied = [name for name in IMPLIED_BY_FIELD if name not in self.declared]
         for field, implied in IMPLIED_BY_FIELD.items():
             loaded = self.shared.setdefault(field, load_check({"name": field, "type": implied}, resources, file))
             if loaded.check.type != implied:
                 raise DefinitionError(
                     f"'{field}' is the metric of the case field of that name", where=loaded.where, fix="Rename it."
                 )
+
+    def rows(self) -> Iterator[tuple[Row, TreeResources]]:
+        for entry in self.written.cases:
+            if not isinstance(entry, str):
+                yield checked_row(entry, position(self.file, entry)), self.resources
+                continue
+            named, sheet = without_sheet(entry.removeprefix("file://"))
+            base = replace(self.resources, folder="") if is_glob(named) else self.resources
+            for path in _matching_files(named, self.resources, self.file) if is_glob(named) else [named]:
+                opened, beside = (
+                    open_cases(base.read(path), base.name(path), self.reader.columns.marks, sheet),
+                    base.beside(path),
+                )
+                self.file_versions.add(opened.version)
+                yield from ((row, beside) for row in opened.rows)
 
     def _own_checks(self, parts: CaseParts, resources: TreeResources, where: str) -> dict[str, LoadedCheck]:
         own: dict[str, LoadedCheck] = {}
@@ -104,31 +116,42 @@ class _SuiteBuilder:
     def case(self, row: Row, resources: TreeResources) -> tuple[Case, dict[str, LoadedCheck]] | None:
         parts = self.reader.split(row[0])
         own = self._own_checks(parts, resources, row[1])
+        # Enough of a case to select by; it is hashed only once it is known to belong to the suite.
+        draft = Case(parts.id or "", "", "", parts.labels, (), parts.stimulus, parts.key)
+        if self.written.where and not draft.matches(self.written.where):
+            return None
+        seen = seen_by_checks(draft)
+        metrics = [name for name, loaded in self.declared.items() if _reaches(loaded, draft, seen)]
+        metrics += [name for name in self.implied if name in seen and _reaches(self.shared[name], draft, seen)]
+        if idle := [name for name, loaded in own.items() if not _reaches(loaded, draft, seen)]:
+            raise DefinitionError(
+                f"its own check '{idle[0]}' does not apply to this case",
+                fix="Give the check a `value`, or the case the field that it reads.",
+            )
+        if not metrics and not own:
+            raise DefinitionError(
+                f"no check applies to this case (its fields: {', '.join(row[0])})",
+                fix="Give it the field that a check reads, such as `expected` or `must_contain`, or add a check "
+                "to the suite. Name a column for a field with: fields: {expected: COLUMN}",
+            )
         own_hashes = {"checks": {name: check.instrument.hash for name, check in own.items()}} if own else {}
+        names = tuple(sorted((*metrics, *own)))
         case = Case(
-            id=parts.id or "",
+            id=draft.id,
             stimulus_hash=part_hash(parts.stimulus),
             key_hash=part_hash(parts.key | own_hashes),
             labels=parts.labels,
-            metrics=(),
+            metrics=self._metric_sets.setdefault(names, names),
             stimulus=parts.stimulus,
             key=parts.key,
             where=row[1],
         )
-        if not case.matches(self.written.where):
-            return None
-        seen = seen_by_checks(case)
-        metrics = [
-            name
-            for name, loaded in (self.shared | own).items()
-            if loaded.check.applies(seen) and case.matches(loaded.check.where)
-        ]
-        if not metrics or not own.keys() <= set(metrics):
-            raise DefinitionError(
-                f"{'one of its own checks does not apply' if metrics else 'no check applies'} to this case",
-                fix="Give it the field that a check reads, such as `expected` or `must_contain`, or add a check.",
-            )
-        return replace(case, metrics=tuple(sorted(metrics))), own
+        return case, own
+
+
+def _reaches(loaded: LoadedCheck, case: Case, seen: Mapping[str, Any]) -> bool:
+    # Selection comes first: a check must not object to the key of a case that it leaves alone.
+    return (not loaded.check.where or case.matches(loaded.check.where)) and loaded.check.applies(seen)
 
 
 def _with_ids(cases: list[tuple[Case, dict[str, LoadedCheck]]]) -> Iterator[tuple[Case, dict[str, LoadedCheck]]]:
@@ -136,7 +159,7 @@ def _with_ids(cases: list[tuple[Case, dict[str, LoadedCheck]]]) -> Iterator[tupl
     yield from (entry for entry in cases if entry[0].id)
     twins: Counter[str] = Counter()
     unnamed = (entry for entry in cases if not entry[0].id)
-    for case, own in sorted(unnamed, key=lambda entry: (entry[0].key_hash, part_hash(dict(entry[0].labels)))):
+    for case, own in sorted(unnamed, key=lambda entry: (entry[0].key_hash, labels_hash(entry[0].labels))):
         derived = case.stimulus_hash[:12]
         twins[derived] += 1
         yield replace(case, id=derived if twins[derived] == 1 else f"{derived}-{twins[derived]}"), own
@@ -153,14 +176,17 @@ def _system_name(written: SuiteFile, resources: TreeResources) -> str:
 
 def _read_cases(builder: _SuiteBuilder) -> tuple[dict[str, Case], dict[str, dict[str, LoadedCheck]]]:
     read = []
-    for row, resources in _rows(builder.written, builder.resources, builder.file):
-        with located_at(row[1]):
+    for row, resources in builder.rows():
+        try:
             if entry := builder.case(row, resources):
                 read.append(entry)
+        except DefinitionError as error:
+            error.where = error.where or row[1]
+            raise
     if not read:
         selection = f" with {describe_where(builder.written.where)}" if builder.written.where else ""
         raise DefinitionError(f"the suite has no cases{selection}", fix="Add at least one case.")
-    builder.reader.refuse_unseen_columns()
+    builder.reader.columns.refuse_unseen()
     cases: dict[str, Case] = {}
     own_checks = {}
     for case, own in _with_ids(read):
@@ -204,7 +230,7 @@ def load_suite(name: str, path: str, resources: TreeResources) -> dict[bool, Loa
                 hash="",
                 instruments={metric: instrument for metric, instrument in instruments.items() if metric in metrics},
                 cases=chosen,
-                version=written.version,
+                version=written.version or "+".join(sorted(builder.file_versions - {""})),
                 owners=written.owner,
                 repeats=written.repeats,
                 repeat_where=written.repeat_where,
