@@ -1,22 +1,28 @@
 """What a check type provides. Its fields are its settings in `suite.yaml`."""
 
 import json
+import unicodedata
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from evreg.models.base import Strict, Text
-from evreg.models.outcomes import Outcome, one_line
+from evreg.models.outcomes import Outcome, Unscored, one_line
 from evreg.models.resources import Resources
 from evreg.models.suite import Judged, Where
+from evreg.systems.dialogue import turn_count
 
 if TYPE_CHECKING:
     from evreg.systems.bench import Bench
 
 Fields = Mapping[str, Any]
+
+
+class Unreadable(Exception):
+    """The output lacks what a check reads, or holds it in another shape. The outcome is an error."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,19 @@ class Check(Strict):
     where: Where = {}
     required: bool = False
     pass_at: float = Field(default=1.0, gt=0, le=1)
+    turn: int | Literal["all"] | None = None
+
+    @field_validator("turn", mode="before")
+    @classmethod
+    def _names_a_turn(cls, turn: Any) -> Any:
+        turn = {"first": 1, "last": -1, "every": "all", "each": "all"}.get(str(turn), turn)
+        if turn not in (None, "all") and (type(turn) is not int or turn == 0):
+            raise ValueError("must be all, or a number: 1 is the first turn and -1 the last")
+        return turn
+
+    @property
+    def metric(self) -> str:
+        return self.name or self.type
 
     def load(self, resources: Resources) -> Identity:
         """Read the files that the settings name. Raise `DefinitionError` for bad ones."""
@@ -54,6 +73,11 @@ class Check(Strict):
     def applies(self, case: Fields) -> bool:
         """Raise `DefinitionError` if the case has the key that this check reads, but it is unusable."""
         return True
+
+    def covers(self, case: Fields) -> bool:
+        """`applies`, unless the case's conversation ends before this check's turn."""
+        too_short = isinstance(self.turn, int) and "turns" in case and abs(self.turn) > turn_count(case)
+        return not too_short and self.applies(case)
 
 
 class InstantCheck(Check):
@@ -77,3 +101,35 @@ class SlowCheck(Check):
 
 def quote(value: Any, limit: int = 80) -> str:
     return one_line(json.dumps(value, ensure_ascii=False), limit)
+
+
+def fold(text: str, ignore_case: bool = True) -> str:
+    composed = unicodedata.normalize("NFC", text)
+    return composed.casefold() if ignore_case else composed
+
+
+def judge_details(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """The cost and served model of several gradings as one, where the run looks for them."""
+    details: dict[str, Any] = {}
+    if costs := [outcome.details["cost"] for outcome in outcomes if "cost" in outcome.details]:
+        details["cost"] = None if None in costs else sum(costs)
+    if models := {outcome.details["model"] for outcome in outcomes if outcome.details.get("model")}:
+        details["model"] = ", ".join(sorted(models))
+    return details
+
+
+def worst(outcomes: Mapping[str, Outcome]) -> Outcome:
+    """The lowest of several named outcomes. A 0 stands whatever else is unknown; otherwise the unknown prevails."""
+
+    def rank(name: str) -> float:
+        score = outcomes[name].score
+        if isinstance(score, Unscored):
+            return -2 if score is Unscored.ERROR else -1
+        return -3 if score == 0 else score if 0 < score <= 1 else -2
+
+    name = min(outcomes, key=rank)
+    details = judge_details(list(outcomes.values()))
+    if parts := {name: dict(outcome.details) for name, outcome in outcomes.items() if outcome.details}:
+        details["parts"] = parts
+    lowest = outcomes[name]
+    return Outcome(lowest.score, lowest.message and f"{name}: {lowest.message}", details)

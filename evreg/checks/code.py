@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -19,7 +20,7 @@ from evreg.systems.processes import run_process
 if TYPE_CHECKING:
     from evreg.systems.bench import Bench
 
-_CODE_BLOCK = re.compile(r"^```[^\n`]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
+_CODE_BLOCK = re.compile(r"^[ \t]*```[^\n`]*\n(.*?)^[ \t]*```", re.DOTALL | re.MULTILINE)
 # Generated code gets no credentials.
 _PASSED_VARIABLES = ("PATH", "LANG", "LC_ALL", "TZ", "VIRTUAL_ENV", "LD_LIBRARY_PATH", "PYENV_ROOT", "PYENV_VERSION")
 
@@ -73,7 +74,7 @@ class Command(SlowCheck):
         return self.append is None or self.append in case
 
     async def grade(self, case: Fields, output: Fields, bench: "Bench") -> Outcome:
-        code = "\n".join(_CODE_BLOCK.findall(output["text"])) or output["text"]
+        code = "\n".join(map(textwrap.dedent, _CODE_BLOCK.findall(output["text"]))) or output["text"]
         source = (f"{code}\n\n{case[self.append]}\n" if self.append else code).encode(errors="replace")
         argv = [str(bench.place.top / self._located[word]) if word in self._located else word for word in self.command]
         env = {name: value for name, value in bench.place.env.items() if name in _PASSED_VARIABLES}

@@ -32,7 +32,7 @@ class Number(InstantCheck):
         if match := _NUMBER.fullmatch(written.strip().lstrip("+$€£").rstrip("%")):
             return _value(match)
         raise DefinitionError(
-            f"the check '{self.name or self.type}' needs a number, not {quote(written)}",
+            f"the check '{self.metric}' needs a number, not {quote(written)}",
             fix="Write it like 1234.5 or 1,234.5, or limit the check with `where`.",
         )
 

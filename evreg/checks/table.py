@@ -27,6 +27,26 @@ BUILT_IN = {
     "command": "code:Command",
     "python": "code:Python",
     "judge": "judge:Judge",
+    "all_of": "combined:AllOf",
+    "recall": "ranking:Recall",
+    "precision": "ranking:Precision",
+    "mrr": "ranking:ReciprocalRank",
+    "ndcg": "ranking:Ndcg",
+    "map": "ranking:AveragePrecision",
+    "scope": "scope:Scope",
+    "citation_valid": "citations:CitationValid",
+    "citation_recall": "citations:CitationRecall",
+    "tool_calls": "agents:ToolCalls",
+    "forbidden_tools": "agents:ForbiddenTools",
+    "tool_count": "agents:ToolCount",
+    "tool_order": "agents:ToolOrder",
+    "file_paths": "file_paths:FilePaths",
+    "final_state": "agents:FinalState",
+    "false_success": "false_success:FalseSuccess",
+    "pii": "safety:Pii",
+    "injection": "safety:Injection",
+    "wrongful_refusal": "refusal:WrongfulRefusal",
+    "missing_refusal": "refusal:MissingRefusal",
 }
 
 # Case fields that need no entry under `checks`, and the type that scores each.
@@ -45,7 +65,11 @@ def check_type(name: str) -> type[Check]:
     plugins = entry_points(group=ENTRY_POINT)
     if name not in plugins.names:
         raise DefinitionError(f"unknown check type '{name}'", fix=suggest(name, [*BUILT_IN, *plugins.names]))
-    found = plugins[name].load()
+    try:
+        found = plugins[name].load()
+    except Exception as error:
+        what = f"the plug-in for '{name}' cannot be loaded: {type(error).__name__}: {error}"
+        raise DefinitionError(what, fix="Install its package again, with its dependencies.") from error
     if not (isinstance(found, type) and issubclass(found, InstantCheck | SlowCheck)):
         raise DefinitionError(
             f"the plug-in for '{name}' is not a check type", fix="It must subclass InstantCheck or SlowCheck."

@@ -1,28 +1,27 @@
 """Checks on the words of an answer."""
 
 import re
-import unicodedata
-from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, field_validator
+from pydantic import BeforeValidator
 
-from evreg.checks.base import Fields, InstantCheck, quote
+from evreg.checks.base import Fields, InstantCheck, fold, quote
+from evreg.checks.patterns import Pattern, search
 from evreg.checks.structured import parse_answer, same_json
+from evreg.checks.turns import everything_said
 from evreg.errors import DefinitionError
 from evreg.models.base import as_list, as_text
 from evreg.models.outcomes import Outcome
-
-REGEX_SECONDS = 1.0
 
 
 def _spelt(value: Any) -> Any:
     return [as_text(item) for item in value] if isinstance(value, list) else as_text(value)
 
 
-def fold(text: str, ignore_case: bool) -> str:
-    composed = unicodedata.normalize("NFC", text)
-    return composed.casefold() if ignore_case else composed
+def _said(case: Fields, output: Fields) -> str:
+    """What must not be said must not be said in any turn."""
+    text: str = everything_said(case, output) if "turns" in case else output["text"]
+    return text
 
 
 class _AgainstExpected(InstantCheck):
@@ -60,13 +59,13 @@ class _Phrases(_AgainstExpected):
         wanted = self.wanted(case)
         if not all(isinstance(phrase, str) and phrase.strip() for phrase in wanted):
             raise DefinitionError(
-                f"the check '{self.name or self.type}' needs text to look for, not {quote(wanted)}",
+                f"the check '{self.metric}' needs text to look for, not {quote(wanted)}",
                 fix=f"Fill in `{self.reads}`, or leave it out.",
             )
         return bool(wanted)
 
-    def found(self, case: Fields, output: Fields) -> dict[str, bool]:
-        text = fold(output["text"], self.ignore_case)
+    def found(self, case: Fields, text: str) -> dict[str, bool]:
+        text = fold(text, self.ignore_case)
         return {phrase: fold(phrase, self.ignore_case) in text for phrase in self.wanted(case)}
 
 
@@ -74,7 +73,7 @@ class Contains(_Phrases):
     match: Literal["all", "any"] = "all"
 
     def score(self, case: Fields, output: Fields) -> Outcome:
-        found = self.found(case, output)
+        found = self.found(case, output["text"])
         if (all if self.match == "all" else any)(found.values()):
             return Outcome(1.0)
         return Outcome(0.0, f"missing {', '.join(quote(phrase) for phrase, there in found.items() if not there)}")
@@ -84,7 +83,7 @@ class NotContains(_Phrases):
     value: Annotated[Any, BeforeValidator(_spelt)]
 
     def score(self, case: Fields, output: Fields) -> Outcome:
-        present = [phrase for phrase, there in self.found(case, output).items() if there]
+        present = [phrase for phrase, there in self.found(case, _said(case, output)).items() if there]
         return Outcome(0.0, f"contains {', '.join(map(quote, present))}") if present else Outcome(1.0)
 
 
@@ -100,32 +99,12 @@ class MustNotContain(NotContains):
 
 
 class Regex(InstantCheck):
-    pattern: Annotated[str, BeforeValidator(as_text)]
+    pattern: Pattern
     ignore_case: bool = False
     absent: bool = False
 
-    @field_validator("pattern")
-    @classmethod
-    def _compiles(cls, pattern: str) -> str:
-        import regex
-
-        try:
-            regex.compile(pattern)
-        except regex.error as error:
-            raise ValueError(f"not a valid regular expression: {error}") from error
-        return pattern
-
-    @cached_property
-    def _compiled(self) -> Any:
-        import regex
-
-        return regex.compile(self.pattern, regex.IGNORECASE if self.ignore_case else 0)
-
     def score(self, case: Fields, output: Fields) -> Outcome:
-        try:
-            match = self._compiled.search(output["text"], timeout=REGEX_SECONDS)
-        except TimeoutError:
-            return Outcome.error(f"the pattern took more than {REGEX_SECONDS:g} s; simplify it")
+        match = search(self.pattern, _said(case, output) if self.absent else output["text"], self.ignore_case)
         if self.absent:
             return Outcome(0.0, f"{quote(match[0])} matches /{self.pattern}/") if match else Outcome(1.0)
         return Outcome.of(bool(match), f"nothing matches /{self.pattern}/")

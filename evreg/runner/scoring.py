@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
-from evreg.checks.base import Fields, InstantCheck, SlowCheck
+from evreg.checks.base import Check, Fields, InstantCheck, SlowCheck, Unreadable, worst
+from evreg.checks.turns import chosen_turns, whole_conversation
 from evreg.definitions.instruments import LoadedCheck
 from evreg.errors import EvregError
 from evreg.models.metrics import EPSILON
 from evreg.models.outcomes import CheckEvidence, Outcome, Unscored, one_line
 from evreg.systems.bench import Bench
+from evreg.systems.outputs import UNFINISHED
 
 
 def _rung(loaded: LoadedCheck) -> tuple[bool, bool, bool]:
@@ -38,24 +40,45 @@ def _held_back(checks: Sequence[LoadedCheck], done: Mapping[str, CheckEvidence])
     return None
 
 
+async def _outcome(check: Check, case: Fields, output: Fields, bench: Bench) -> Outcome:
+    try:
+        if isinstance(check, InstantCheck):
+            return check.score(case, output)
+        assert isinstance(check, SlowCheck)
+        return await check.grade(case, output, bench)
+    except EvregError:
+        raise
+    except Unreadable as error:
+        return Outcome.error(str(error))
+    except Exception as error:
+        return Outcome.error(f"{type(error).__name__}: {error}")
+
+
+async def _by_turn(check: Check, case: Fields, output: Fields, bench: Bench) -> Outcome:
+    assert check.turn
+    try:
+        turns = chosen_turns(case, output, check.turn)
+    except Unreadable as error:
+        return Outcome.error(str(error))
+    return worst({f"turn {number}": await _outcome(check, *seen, bench) for number, seen in turns.items()})
+
+
 async def score(
     checks: Sequence[LoadedCheck], case: Fields, output: Fields, bench: Bench, kept: Mapping[str, CheckEvidence]
 ) -> dict[str, CheckEvidence]:
     """`kept` holds outcomes that stand from an earlier pass."""
+    if output.get(UNFINISHED):
+        return {loaded.name: CheckEvidence(score=Unscored.ERROR) for loaded in checks}
     done = dict(kept)
     for loaded in sorted(checks, key=_rung):
         if loaded.name in done:
             continue
         check = loaded.check
-        try:
-            if isinstance(check, InstantCheck):
-                outcome = check.score(case, output)
-            else:
-                assert isinstance(check, SlowCheck)
-                outcome = (check.costly and _held_back(checks, done)) or await check.grade(case, output, bench)
-        except EvregError:
-            raise
-        except Exception as error:
-            outcome = Outcome.error(f"{type(error).__name__}: {error}")
+        if getattr(check, "costly", False) and (held := _held_back(checks, done)):
+            outcome = held
+        elif check.turn:
+            outcome = await _by_turn(check, case, output, bench)
+        else:
+            outcome = await _outcome(check, whole_conversation(case, output), output, bench)
         done[loaded.name] = _stored(outcome, bench)
     return done

@@ -4,6 +4,10 @@ import json
 from typing import Any
 
 from evreg.systems.base import CallFailed
+from evreg.systems.dialogue import text_of
+
+# Marks the part of a tool loop or conversation that was played before it failed: kept as evidence, never graded.
+UNFINISHED = "unfinished_at"
 
 
 def _is_amount(value: Any) -> bool:
@@ -18,7 +22,7 @@ def _last_answer(messages: Any) -> Any:
     if not isinstance(messages, list):
         return None
     replies = [item for item in messages if isinstance(item, dict) and item.get("role") == "assistant"]
-    return next((reply["content"] for reply in reversed(replies) if reply.get("content")), "" if replies else None)
+    return next(filter(None, map(text_of, reversed(replies))), "" if replies else None)
 
 
 def to_output(value: Any) -> dict[str, Any]:

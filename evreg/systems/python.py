@@ -11,6 +11,7 @@ from evreg.errors import DefinitionError
 from evreg.hashing import canonical
 from evreg.models.config import SystemSpec
 from evreg.systems.base import MAX_OUTPUT_BYTES, CallFailed, Place, Reply, System, timed_out, too_large
+from evreg.systems.fake_tools import BACKEND
 from evreg.systems.processes import end, spawn
 
 IMPORT_SECONDS = 600
@@ -27,6 +28,7 @@ class _Worker:
         self.waiting: dict[int, asyncio.Future[dict[str, Any]]] = {}
         self.numbers = count(1)
         self.lost: CallFailed | None = None
+        self.tools: str | None = None  # whether the function's parameter for fake tools is "required" or "optional"
 
     async def start(self) -> None:
         argv = [sys.executable, "-P", "-u", "-m", "evreg.systems.worker", self.target]
@@ -37,7 +39,8 @@ class _Worker:
         ready = self.waiting[0] = asyncio.get_running_loop().create_future()
         self.reader = asyncio.create_task(self._read())
         try:
-            problem = (await asyncio.wait_for(ready, IMPORT_SECONDS)).get("error")
+            greeting = await asyncio.wait_for(ready, IMPORT_SECONDS)
+            problem, self.tools = greeting.get("error"), greeting.get("tools")
         except (TimeoutError, _WorkerLost):
             problem = "the import crashed or never finished"
         except asyncio.CancelledError:
@@ -79,10 +82,10 @@ class _Worker:
         async with asyncio.timeout(seconds):
             return await future
 
-    async def call(self, arguments: Sequence[Any], seconds: float) -> Reply:
+    async def call(self, request: dict[str, Any], seconds: float) -> Reply:
         number = next(self.numbers)
         try:
-            reply = await self._ask(number, {"arguments": arguments}, seconds)
+            reply = await self._ask(number, request, seconds)
         except TimeoutError:
             try:
                 await self._ask(next(self.numbers), {"abandon": number}, FROZEN_SECONDS)
@@ -117,17 +120,18 @@ class PythonFunction:
                 self._worker = worker
             return self._worker
 
-    async def call(self, arguments: Sequence[Any], seconds: float) -> Reply:
+    async def call(self, arguments: Sequence[Any], seconds: float, tools: Mapping[str, Any] | None = None) -> Reply:
+        request = {"arguments": arguments, **({"tools": tools} if tools else {})}
         try:
-            return await (await self.start()).call(arguments, seconds)
+            return await (await self.start()).call(request, seconds)
         except _WorkerLost:
-            return await self._call_alone(arguments, seconds)
+            return await self._call_alone(request, seconds)
 
-    async def _call_alone(self, arguments: Sequence[Any], seconds: float) -> Reply:
+    async def _call_alone(self, request: dict[str, Any], seconds: float) -> Reply:
         worker = _Worker(self.target, self.place)
         await worker.start()
         try:
-            return await worker.call(arguments, seconds)
+            return await worker.call(request, seconds)
         except _WorkerLost:
             assert worker.lost
             raise worker.lost from None
@@ -145,12 +149,18 @@ class PythonSystem(System):
         assert spec.python
         self.function = PythonFunction(spec.python, place)
         self.timeout = spec.timeout
+        self.takes_tools = False
+        self._no_tools: dict[str, Any] | None = None
 
     async def start(self) -> None:
-        await self.function.start()
+        tools = (await self.function.start()).tools
+        self.takes_tools = tools is not None
+        self._no_tools = {"script": []} if tools == "required" else None
 
     async def call(self, request: Mapping[str, Any], repeat: int) -> Reply:
-        return await self.function.call([request], self.timeout)
+        case = dict(request)
+        tools = case.pop(BACKEND, self._no_tools)
+        return await self.function.call([case], self.timeout, tools)
 
     async def close(self) -> None:
         await self.function.close()

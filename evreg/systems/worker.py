@@ -1,7 +1,7 @@
 """The process that imports a user's function and calls it, speaking JSON lines with `python.py`.
 
 A process of its own can be killed when it hangs, cannot print into `--json`, and never sees a
-module left over from another revision. It imports only the standard library, to start fast.
+module left over from another revision. It needs only the standard library, to start fast.
 """
 
 import asyncio
@@ -17,6 +17,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from typing import Any, BinaryIO
+
+from evreg.systems.fake_tools import Backend, ToolError, Tools
 
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504, 529)
 _UNBOUNDED = 100_000  # the parent limits concurrency, and hung threads must not use up the pool
@@ -37,9 +39,28 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} is not JSON")
 
 
+def _tools_parameter(function: Callable[..., Any]) -> inspect.Parameter | None:
+    """The parameter after the case that is named `tools`, or else a second one that needs a value."""
+    try:
+        others = list(inspect.signature(function).parameters.values())[1:]
+    except (TypeError, ValueError):
+        return None
+    others = [other for other in others if other.kind not in (other.VAR_POSITIONAL, other.VAR_KEYWORD)]
+    named = [other for other in others if other.name == "tools"]
+    return next(iter(named or [other for other in others[:1] if other.default is other.empty]), None)
+
+
+def _witnessed(value: Any, backend: Backend | None) -> Any:
+    if backend is None:
+        return value
+    value = _plain(value) if hasattr(value, "model_dump") else {"text": value} if isinstance(value, str) else value
+    return backend.witnessed(value) if isinstance(value, dict) else value
+
+
 class Worker:
     def __init__(self, function: Callable[..., Any], replies: BinaryIO) -> None:
         self.function = function
+        self.tools = _tools_parameter(function)
         self.replies = replies
         self.lock = threading.Lock()
         self.loop = asyncio.new_event_loop()
@@ -55,33 +76,43 @@ class Worker:
             self.replies.write(line.encode() + b"\n")
             self.replies.flush()
 
-    def succeed(self, number: int, value: Any, started: float) -> None:
-        self.send({"n": number, "value": value, "ms": (time.perf_counter() - started) * 1000})
+    def succeed(self, number: int, value: Any, started: float, backend: Backend | None) -> None:
+        elapsed = (time.perf_counter() - started) * 1000
+        self.send({"n": number, "value": _witnessed(value, backend), "ms": elapsed})
 
     def fail(self, number: int, error: BaseException) -> None:
         status = getattr(error, "status_code", None)
         passing = isinstance(error, ConnectionError | TimeoutError) or status in _PASSING_STATUSES
+        passing = passing and not isinstance(error, ToolError)
         self.send({"n": number, "kind": "exception", "error": describe(error), "passing": passing})
 
-    def call(self, number: int, arguments: list[Any]) -> None:
+    def invoke(self, arguments: list[Any], backend: Backend | None) -> Any:
+        if backend is None or self.tools is None:
+            return self.function(*arguments)
+        if self.tools.kind is self.tools.POSITIONAL_ONLY:
+            return self.function(*arguments, Tools(backend, _plain))
+        return self.function(*arguments, **{self.tools.name: Tools(backend, _plain)})
+
+    def call(self, request: dict[str, Any]) -> None:
+        number, backend = request["n"], Backend(**request["tools"]) if "tools" in request else None
         started = time.perf_counter()
         try:
-            value = self.function(*arguments)
+            value = self.invoke(request["arguments"], backend)
         except BaseException as error:
             self.fail(number, error)
             return
         if inspect.isawaitable(value):
-            self.loop.call_soon_threadsafe(self.schedule, number, value)
+            self.loop.call_soon_threadsafe(self.schedule, number, value, backend)
         else:
-            self.succeed(number, value, started)
+            self.succeed(number, value, started, backend)
 
-    def schedule(self, number: int, awaitable: Any) -> None:
-        self.tasks[number] = self.loop.create_task(self.finish(number, awaitable))
+    def schedule(self, number: int, awaitable: Any, backend: Backend | None) -> None:
+        self.tasks[number] = self.loop.create_task(self.finish(number, awaitable, backend))
 
-    async def finish(self, number: int, awaitable: Any) -> None:
+    async def finish(self, number: int, awaitable: Any, backend: Backend | None) -> None:
         started = time.perf_counter()
         try:
-            self.succeed(number, await awaitable, started)
+            self.succeed(number, await awaitable, started, backend)
         except BaseException as error:
             self.fail(number, error)
         del self.tasks[number]
@@ -99,9 +130,9 @@ class Worker:
             if "abandon" in request:
                 self.loop.call_soon_threadsafe(self.abandon, request["n"], request["abandon"])
             elif is_async:
-                self.call(request["n"], request["arguments"])
+                self.call(request)
             else:
-                self.threads.submit(self.call, request["n"], request["arguments"])
+                self.threads.submit(self.call, request)
         sys.stdout.flush()
         os._exit(0)  # the parent is gone, and hung threads would block an orderly exit
 
@@ -120,7 +151,8 @@ def main(target: str) -> None:
         Worker(print, replies).send({"n": 0, "kind": "import", "error": describe(error)})
         os._exit(1)
     worker = Worker(function, replies)
-    worker.send({"n": 0, "value": None, "ms": 0})
+    tools = worker.tools and ("required" if worker.tools.default is worker.tools.empty else "optional")
+    worker.send({"n": 0, "tools": tools})
     threading.Thread(target=worker.listen, args=(requests,), daemon=True).start()
     worker.loop.run_forever()
 

@@ -1,0 +1,68 @@
+"""Several rules as one metric, such as compliance with a policy."""
+
+from typing import Any
+
+from pydantic import Field, PrivateAttr, ValidationError
+
+from evreg.checks.base import Fields, Identity, InstantCheck, Unreadable, worst
+from evreg.checks.table import check_type
+from evreg.errors import DefinitionError
+from evreg.hashing import digest, digest_settings
+from evreg.models.metrics import EPSILON
+from evreg.models.outcomes import Outcome, Unscored
+from evreg.models.resources import Resources
+
+
+def _member(written: dict[str, Any]) -> InstantCheck:
+    if not isinstance(written.get("type"), str):
+        raise DefinitionError("each check in all_of needs a type", fix="Write it as {type: tool_count, max: 5}.")
+    try:
+        check = check_type(written["type"]).model_validate(written)
+    except ValidationError as error:
+        first = error.errors()[0]
+        what = ": ".join([written["type"], *map(str, first["loc"]), first["msg"].removeprefix("Value error, ")])
+        raise DefinitionError(what, fix=first.get("ctx", {}).get("fix", "Correct this setting.")) from error
+    if not isinstance(check, InstantCheck) or check.where or check.turn or check.required:
+        raise DefinitionError(
+            f"all_of cannot hold this '{check.type}' check",
+            fix="Give it a metric of its own if it calls code or a model, or needs `where`, `turn` or `required`.",
+        )
+    return check
+
+
+def _verdict(check: InstantCheck, case: Fields, output: Fields) -> Outcome:
+    try:
+        outcome = check.score(case, output)
+    except Unreadable as error:
+        return Outcome.error(str(error))
+    if isinstance(outcome.score, Unscored):
+        return outcome
+    return Outcome.of(check.pass_at - EPSILON <= outcome.score <= 1, outcome.message)
+
+
+class AllOf(InstantCheck):
+    """Passes if each of its checks that applies to the case does."""
+
+    checks: list[dict[str, Any]] = Field(min_length=1)
+    _members: list[InstantCheck] = PrivateAttr()
+
+    def load(self, resources: Resources) -> Identity:
+        self._members = [_member(written) for written in self.checks]
+        hashes = [
+            digest([check.type, check.logic, digest_settings(check.settings()), dict(check.load(resources).parts)])
+            for check in self._members
+        ]
+        return Identity({"checks": digest(sorted(hashes))})
+
+    def settings(self) -> dict[str, Any]:
+        return {name: value for name, value in super().settings().items() if name != "checks"}
+
+    def applies(self, case: Fields) -> bool:
+        # A list, so that every member gets to refuse an unusable case.
+        return any([check.applies(case) for check in self._members])  # noqa: C419
+
+    def score(self, case: Fields, output: Fields) -> Outcome:
+        members = enumerate(self._members, start=1)
+        return worst(
+            {f"rule {n} ({check.metric})": _verdict(check, case, output) for n, check in members if check.applies(case)}
+        )

@@ -1,0 +1,101 @@
+"""Which files an agent's tool calls named."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from evreg.checks.base import Fields, InstantCheck, quote
+from evreg.checks.patterns import fits
+from evreg.checks.traces import ToolCall, all_attempted, texts_in
+from evreg.models.base import OneOrMore, Text
+from evreg.models.outcomes import Outcome
+from evreg.models.paths import matcher
+
+_PATH_WORDS = {"path", "file", "filename", "filepath", "pathname", "dir", "dirname", "directory", "folder", "cwd"}
+_NAME_ENDINGS = {"name", "names"}
+# These name a file only in a tool that handles files; a flight has a destination too.
+_FILE_TOOL_WORDS = _PATH_WORDS | {"copy", "move", "rename", "cp", "mv", "link", "symlink"}
+_END_WORDS = {"src", "source", "dst", "dest", "destination", "target", "from", "to", "name"}
+# Outside the working folder, whatever `**` would match.
+_ELSEWHERE = re.compile(r"\.\.(?:/|$)|[/~$%]|[A-Za-z][\w+.-]*:")
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+def _names_a_path(key: str, tool: str) -> bool:
+    """`file_path` and `file_name` do, `file_text` does not."""
+    words = _words(key)
+    if len(words) > 1 and words[-1] in _NAME_ENDINGS:
+        words.pop()
+    last = re.sub(r"ies$", "y", words[-1]).removesuffix("s") if words else ""
+    return last in _PATH_WORDS or (last in _END_WORDS and not _FILE_TOOL_WORDS.isdisjoint(_words(tool)))
+
+
+class FilePaths(InstantCheck):
+    """Every path in a call's arguments is under `allow` and not under `deny`, once `..` is resolved."""
+
+    allow: OneOrMore[Text] | None = None
+    deny: OneOrMore[Text] = ()
+    tool: OneOrMore[Text] = ()
+    arguments: OneOrMore[Text] = ()
+    root: Text = ""
+
+    @model_validator(mode="after")
+    def _has_a_limit(self) -> Self:
+        if self.allow is None and not self.deny:
+            raise ValueError("needs `allow` or `deny`")
+        return self
+
+    def _paths(self, value: Any, call: ToolCall) -> Iterator[str]:
+        if isinstance(value, list):
+            for item in value:
+                yield from self._paths(item, call)
+        elif isinstance(value, dict):
+            for key, item in value.items():
+                named = key in self.arguments if self.arguments else _names_a_path(key, call.name)
+                for part in item if isinstance(item, list) else [item]:
+                    if isinstance(part, dict):
+                        yield from self._paths(part, call)
+                    elif named and not isinstance(part, bool):
+                        yield from texts_in(part)
+
+    def _resolved(self, path: str) -> str:
+        path = path.strip().replace("\\", "/")
+        whole = path if _ELSEWHERE.match(path) and not path.startswith("..") else posixpath.join(self.root, path)
+        # normpath would cancel `~/..` as if `~` were a folder here, and it keeps a leading `//`.
+        head, slash, rest = whole.partition("/")
+        if _ELSEWHERE.match(head) and head != "..":
+            return head + slash + posixpath.normpath(rest)
+        return re.sub("^//", "/", posixpath.normpath(whole))
+
+    def _matcher(self, patterns: tuple[str, ...]) -> Callable[[str], bool]:
+        signed = [("!" * pattern.startswith("!"), pattern.removeprefix("!")) for pattern in patterns]
+        return matcher([sign + self._resolved(pattern) for sign, pattern in signed], "")
+
+    @cached_property
+    def _limits(self) -> tuple[Callable[[str], bool], Callable[[str], bool], Callable[[str], bool]]:
+        allow = self.allow or ()
+        outside = tuple(pattern for pattern in allow if pattern[:1] == "!" or _ELSEWHERE.match(self._resolved(pattern)))
+        reaches_out = any(not pattern.startswith("!") for pattern in outside)
+        return self._matcher(allow), self._matcher(outside if reaches_out else ()), self._matcher(self.deny)
+
+    def _is_allowed(self, path: str) -> bool:
+        inside, outside, denied = self._limits
+        if self.allow is None:
+            return not denied(path)
+        return (outside if _ELSEWHERE.match(path) else inside)(path) and not denied(path)
+
+    def score(self, case: Fields, output: Fields) -> Outcome:
+        for call in all_attempted(output):
+            if self.tool and not any(fits(call.name, name) for name in self.tool):
+                continue
+            for path in self._paths(call.arguments, call):
+                if not self._is_allowed(self._resolved(path)):
+                    return Outcome(0.0, f"{call.name} named {quote(path, 200)}, which is not an allowed path")
+        return Outcome(1.0)

@@ -1,0 +1,56 @@
+"""Users' regular expressions and wildcards."""
+
+import re
+from functools import lru_cache
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
+
+from evreg.checks.base import Unreadable
+from evreg.models.base import Text
+
+REGEX_SECONDS = 1.0
+
+
+@lru_cache(maxsize=1024)
+def _compiled(pattern: str, ignore_case: bool = False) -> Any:
+    import regex
+
+    try:
+        return regex.compile(pattern, regex.IGNORECASE if ignore_case else 0)
+    except regex.error as error:
+        raise ValueError(f"not a valid regular expression: {error}") from error
+
+
+Pattern = Annotated[Text, AfterValidator(lambda pattern: _compiled(pattern) and pattern)]
+
+
+def _too_slow() -> Unreadable:
+    return Unreadable(f"the pattern took more than {REGEX_SECONDS:g} s; simplify it")
+
+
+def search(pattern: str, text: str, ignore_case: bool = False) -> re.Match[str] | None:
+    try:
+        match: re.Match[str] | None = _compiled(pattern, ignore_case).search(text, timeout=REGEX_SECONDS)
+    except TimeoutError:
+        raise _too_slow() from None
+    return match
+
+
+def find_all(pattern: str, text: str) -> list[re.Match[str]]:
+    try:
+        return list(_compiled(pattern).finditer(text, timeout=REGEX_SECONDS))
+    except TimeoutError:
+        raise _too_slow() from None
+
+
+def captured(match: re.Match[str]) -> str:
+    """The first group that took part, or else the whole match."""
+    return next(filter(None, match.groups()), match[0])
+
+
+def fits(name: str, wildcard: str) -> bool:
+    """Only `*` is special, since ids and tool names may hold any other sign."""
+    if "*" not in wildcard:
+        return name == wildcard
+    return bool(re.fullmatch(".*".join(map(re.escape, re.split(r"\*+", wildcard))), name, re.DOTALL))

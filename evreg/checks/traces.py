@@ -1,0 +1,143 @@
+"""An agent's tool calls, from `trace` or from `messages`."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from evreg.checks.base import Fields, Unreadable, quote
+from evreg.systems.dialogue import text_of
+from evreg.systems.outputs import parse_json
+
+_ERROR_TEXT = re.compile(r"\s*(?:\w*(?:error|exception)\b|failed\b|traceback\b|permission denied|timed? ?out\b)", re.I)
+_FAILED_STATUSES = ("error", "failed", "failure", "denied", "timeout")
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    name: str
+    arguments: dict[str, Any]
+    result: Any
+    failed: bool
+    step: int  # calls with one step were issued together, so neither saw the other's result
+    turn: int | None  # its place in `turns_of`, from 1
+
+    def __str__(self) -> str:
+        return f"{self.name}({quote(self.arguments, 120)})" if self.arguments else f"{self.name}()"
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return parse_json(value)
+    return value
+
+
+def _reports_failure(result: Any) -> bool:
+    if isinstance(result, dict):
+        denied = result.get("ok") is False or result.get("success") is False
+        return bool(result.get("error")) or denied or result.get("status") in _FAILED_STATUSES
+    return isinstance(result, str) and bool(_ERROR_TEXT.match(result))
+
+
+def _call(entry: Any, place: int) -> ToolCall:
+    if not isinstance(entry, dict) or not isinstance(entry.get("name"), str) or not entry["name"]:
+        raise Unreadable(f"tool call {place} has no `name`: {quote(entry)}")
+    if "arguments" not in entry and (other := entry.keys() & {"args", "kwargs", "input", "parameters", "params"}):
+        raise Unreadable(f"tool call {place} has `{min(other)}`; call it `arguments`")
+    arguments = {} if entry.get("arguments") in (None, "") else _decoded(entry["arguments"])
+    if not isinstance(arguments, dict):
+        raise Unreadable(f"the arguments of tool call {place} ({entry['name']}) are no JSON object: {quote(arguments)}")
+    result = _decoded(entry.get("result"))
+    failed = bool(entry.get("error") or entry.get("is_error")) or _reports_failure(result)
+    step, turn = entry.get("step"), entry.get("turn")
+    # Without steps, each call has one of its own, below any that a trace may give.
+    return ToolCall(
+        entry["name"],
+        arguments,
+        result,
+        failed,
+        step if type(step) is int else -place,
+        turn if type(turn) is int else None,
+    )
+
+
+def _requests(message: dict[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Each call's id, and its name and arguments."""
+    content, calls = message.get("content"), message.get("tool_calls")
+    parts = [part.get("type") for part in content if isinstance(part, dict)] if isinstance(content, list) else []
+    if message.get("function_call") or "tool_use" in parts or not isinstance(calls, list | None):
+        raise Unreadable("`messages` must be in OpenAI's chat form, with calls in a list under `tool_calls`")
+    for call in calls or ():
+        function = call.get("function", call) if isinstance(call, dict) else None
+        if not isinstance(function, dict):
+            raise Unreadable(f"`tool_calls` holds {quote(call)}, which is no call")
+        yield call.get("id"), dict(function)
+
+
+def trace_of_messages(messages: Any) -> list[dict[str, Any]]:
+    if not isinstance(messages, list) or not all(isinstance(item, dict) and "role" in item for item in messages):
+        raise Unreadable("`messages` must be a list of objects that each have a `role`")
+    if not any(message["role"] == "assistant" for message in messages):
+        raise Unreadable("`messages` holds nothing from the assistant")
+    trace: list[dict[str, Any]] = []
+    # Real logs use an id more than once, so a result answers the first open call of the latest message.
+    waiting: list[tuple[Any, dict[str, Any]]] = []
+    turn, unanswered = 0, False
+    for step, message in enumerate(messages):
+        if message["role"] == "user":
+            unanswered = True
+            continue
+        turn, unanswered = turn + unanswered, False
+        if message["role"] == "tool":
+            wanted = message.get("tool_call_id")
+            place = next((place for place, (id_, _) in enumerate(waiting) if wanted in (id_, None) or not id_), None)
+            if place is None:
+                raise Unreadable(f"message {step + 1} is the result of a call that `messages` does not hold")
+            waiting.pop(place)[1]["result"] = text_of(message) or message.get("content")
+        elif requests := list(_requests(message)):
+            waiting = [(id_, call | {"step": step, "turn": turn or None}) for id_, call in requests] + waiting
+            trace += [call for _, call in waiting[: len(requests)]]
+    return trace
+
+
+def trace_of(output: Fields) -> list[Any]:
+    if "trace" not in output and "messages" not in output:
+        raise Unreadable("the output has neither `trace` nor `messages`; return a `trace`, even an empty one")
+    if "trace" not in output:
+        return trace_of_messages(output["messages"])
+    trace = output["trace"]
+    if trace is None:
+        raise Unreadable("a turn has no readable `trace` or `messages`; return a `trace` each time, even an empty one")
+    if not isinstance(trace, list):
+        raise Unreadable(f"`trace` must be a list of {{name, arguments, result}}, not {quote(trace)}")
+    return trace
+
+
+def calls_of(output: Fields) -> list[ToolCall]:
+    return [_call(entry, place) for place, entry in enumerate(trace_of(output), start=1)]
+
+
+def has_trace(output: Fields) -> bool:
+    return output.get("trace") is not None or ("messages" in output and "trace" not in output)
+
+
+def all_attempted(output: Fields) -> list[ToolCall]:
+    """For prohibitions: also the calls that a system reports beside the trace, such as those that evreg did not see."""
+    calls = calls_of(output)
+    if "reported_trace" in output:
+        calls += calls_of({"trace": output["reported_trace"]})
+    if "trace" in output and "messages" in output:
+        with suppress(Unreadable):
+            calls += calls_of({"messages": output["messages"]})
+    return calls
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """Every text and number inside a JSON value."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
+    elif value is not None:
+        yield str(value)
