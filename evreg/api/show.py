@@ -7,13 +7,12 @@ from evreg.api.log import Overrides
 from evreg.api.session import Folder, Session
 from evreg.api.sides import find_run, open_side
 from evreg.errors import EvidenceMissing, UsageError, suggest
-from evreg.models.metrics import EPSILON
 from evreg.models.outcomes import Results, Score
 from evreg.models.records import Filed, Metric, Run
 from evreg.models.suite import Suite
 from evreg.models.summaries import FailedCase, RunDetail
 from evreg.registry.contents import read_results, read_suite
-from evreg.stats.columns import column
+from evreg.stats.columns import clears, column
 from evreg.stats.summary import reported_slices, summarise_column
 
 HELD_OUT = "Held-out cases show scores only; --reveal shows their text."
@@ -33,7 +32,7 @@ def run_named(session: Session, name: str, suite: str | None = None, holdout: bo
 
 
 def _fails(suite: Suite, check: str, score: Score) -> bool:
-    return isinstance(score, str) or score < suite.instruments[check].pass_at - EPSILON
+    return isinstance(score, str) or not clears(score, suite.instruments[check].pass_at)
 
 
 def _failed_cases(suite: Suite, results: Results, rows: Iterator[Any]) -> list[FailedCase]:

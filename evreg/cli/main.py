@@ -1,5 +1,6 @@
 """The entry point, and the one place where errors are presented."""
 
+import gc
 import os
 import pkgutil
 import sys
@@ -57,6 +58,8 @@ def build_app(only: str | None = None) -> typer.Typer:
 
 def main() -> None:
     os.environ.setdefault("DVC_NO_ANALYTICS", "1")
+    # Cases and results are many small objects without cycles; the default would scan them over and over.
+    gc.set_threshold(200_000, 50, 100)
     try:
         build_app(next(iter(sys.argv[1:]), None))(prog_name="evreg")
     except EvregError as error:

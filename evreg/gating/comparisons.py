@@ -147,7 +147,7 @@ class Contest:
         paired, allowed = self.paired(), self.rule.allowed(self.paired().baseline)
         if self._deterministic or self.rule.metric in AMOUNTS or self.rule.by or allowed <= 0:
             return None
-        changes = [pair.change for pair in paired.pairs]
+        changes = paired.changes
         detectable = detectable_drop(changes)
         if detectable <= allowed:
             return None

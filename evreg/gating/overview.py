@@ -8,7 +8,7 @@ from evreg.gating.trial import Trial
 from evreg.models.metrics import EPSILON, LATENCY
 from evreg.models.suite import Case
 from evreg.models.verdict import CaseChange, Movement, SuiteResult
-from evreg.stats.columns import metric_names
+from evreg.stats.columns import clears, metric_names
 from evreg.stats.summary import reported_slices, summarise_column
 
 _OVERVIEW_RESAMPLES = 200
@@ -51,7 +51,7 @@ def _new_failures(trial: Trial) -> Iterator[CaseChange]:
     for case in new:
         for check in case.metrics:
             cell = trial.readings.column(check)[case.id]
-            if min(cell.points) < trial.suite.instruments[check].pass_at - EPSILON:
+            if not clears(min(cell.points), trial.suite.instruments[check].pass_at):
                 yield _case_change(case, check, None, cell.value)
 
 

@@ -52,14 +52,18 @@ class Paired:
         return (self.candidate - self.baseline) * self.worse
 
     @cached_property
+    def changes(self) -> list[float]:
+        return [pair.change for pair in self.pairs]
+
+    @cached_property
     def _inference(self) -> tuple[Interval | None, float]:
         if self.metric in LATENCY:
             before = clustered((pair.cluster, point) for pair in self.pairs for point in pair.before.points)
             after = clustered((pair.cluster, point) for pair in self.pairs for point in pair.after.points)
             return bootstrap_shift(before, after, LATENCY[self.metric], self.resamples)
-        changes = clustered((pair.cluster, pair.change) for pair in self.pairs)
-        losses = changes if self.worse > 0 else [[-change for change in cluster] for cluster in changes]
-        return amount_interval(changes) if self.metric in AMOUNTS else change_interval(changes), p_positive(losses)
+        changes = clustered(zip((pair.cluster for pair in self.pairs), self.changes, strict=True))
+        interval = amount_interval(changes) if self.metric in AMOUNTS else change_interval(changes)
+        return interval, p_positive(changes, self.worse)
 
     @property
     def p_worse(self) -> float:
@@ -68,7 +72,7 @@ class Paired:
     def movement(self) -> Movement:
         if not self.pairs:
             return Movement(left_out=self.left_out)
-        losses = [pair.change * self.worse for pair in self.pairs]
+        losses = [change * self.worse for change in self.changes if change]
         return Movement(
             baseline=self.baseline,
             candidate=self.candidate,
@@ -110,6 +114,8 @@ class Pairing:
             for name, case in candidate.suite.cases.items()
             if name in baseline.results and case.pairs_with(earlier[name])
         }
+        # The baseline's clusters: merging cases into few clusters would make any drop look like noise.
+        self._clusters = {name: baseline.suite.cluster_of(earlier[name]) for name in self.cases}
         # A check that now reaches more cases must not read as those cases getting worse.
         shared = set(self.checks)
         self._same_checks = {
@@ -117,11 +123,6 @@ class Pairing:
             for name, case in self.cases.items()
             if case.metrics == earlier[name].metrics or shared.isdisjoint({*case.metrics} ^ {*earlier[name].metrics})
         }
-
-    def _cluster(self, case: str) -> str:
-        # The baseline's clusters: merging cases into few clusters would make any drop look like noise.
-        suite = self.baseline.suite
-        return suite.cluster_of(suite.cases[case])
 
     def paired(
         self,
@@ -149,7 +150,7 @@ class Pairing:
             if before.value is None or after.value is None:
                 unknown += not after.errored
             else:
-                pairs.append(Pair(case, self._cluster(case), before, after))
+                pairs.append(Pair(case, self._clusters[case], before, after))
         return Paired(metric, worse, pairs, left_out, unknown, resamples)
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from evreg.gating.trial import Ruling, Trial, listed
 from evreg.hashing import short
 from evreg.models.facts import Measured
-from evreg.models.metrics import EPSILON
 from evreg.models.outcomes import Score, Unscored
 from evreg.models.verdict import Reason, RuleResult, worst
+from evreg.stats.columns import clears
 
 
 def _scores(measured: Measured, case: str) -> Iterator[tuple[str, Score]]:
@@ -21,7 +21,7 @@ def _scored_failures(trial: Trial, case: str) -> dict[str, Measured]:
     for measured in (trial.candidate, *trial.suite_facts.other_runs):
         instruments = measured.suite.instruments
         for check, score in _scores(measured, case):
-            if not isinstance(score, Unscored) and score < instruments[check].pass_at - EPSILON:
+            if not isinstance(score, Unscored) and not clears(score, instruments[check].pass_at):
                 failures.setdefault(check, measured)
     return failures
 

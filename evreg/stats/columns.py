@@ -1,13 +1,16 @@
 """From samples to one value per case: the single definition of every metric."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from evreg.models.metrics import AMOUNTS, BUILT_IN, EPSILON, LATENCY, OVER_ALL_CHECKS, OVER_REPEATS
-from evreg.models.outcomes import Results, Sample, Unscored
+from evreg.models.outcomes import Results, Sample, Score, Unscored
 
 Marks = Mapping[str, float]  # check -> the score at which it passes
-Forgiven = Collection[Unscored]
+Forgiven = tuple[Unscored, ...]
+Scores = tuple[Score | None, ...]  # None where a check does not apply
 
 
 class Cell(NamedTuple):
@@ -29,52 +32,74 @@ _OVER_PASSES: dict[str, Callable[[list[bool]], float]] = {
     "pass_any": lambda passes: float(any(passes)),
     "flip_rate": lambda passes: float(any(passes) and not all(passes)),
 }
+_UNKNOWN = Cell(None)
+# Most cases of a large suite have one of a few patterns of scores, so their cells are shared.
+_shared = lru_cache(maxsize=4096)
 
 
 def metric_names(checks: Iterable[str], results: Results) -> list[str]:
-    repeated = any(len(samples) > 1 for samples in results.values())
+    repeated = max(map(len, results.values()), default=1) > 1
     return [*checks, *(name for name in BUILT_IN if repeated or name not in OVER_REPEATS)]
 
 
-def passes(sample: Sample, marks: Marks, forgiven: Forgiven = ()) -> bool:
-    for name, score in sample.scores.items():
-        if name in marks and (score not in forgiven if isinstance(score, Unscored) else score < marks[name] - EPSILON):
-            return False
-    return True
+def clears(score: Score, mark: float, forgiven: Forgiven = ()) -> bool:
+    return score in forgiven if isinstance(score, Unscored) else score >= mark - EPSILON
 
 
-def _check_cell(metric: str, samples: Sequence[Sample], forgiven: Forgiven) -> Cell | None:
-    scores = [sample.scores[metric] for sample in samples if metric in sample.scores]
-    if not scores:
-        return None
-    points = tuple(float(score in forgiven) if isinstance(score, Unscored) else score for score in scores)
-    return Cell(sum(points) / len(points), points, *_flags(scores))
+def passes(sample: Sample, marks: Marks) -> bool:
+    return all(clears(score, marks[check]) for check, score in sample.scores.items() if check in marks)
 
 
-def _flags(scores: Collection[object]) -> tuple[bool, bool, bool]:
+def _flags(scores: Scores) -> tuple[bool, bool, bool]:
     return Unscored.ERROR in scores, Unscored.UNCERTAIN in scores, Unscored.SKIPPED in scores
 
 
-def _passing_cell(metric: str, samples: Sequence[Sample], marks: Marks, forgiven: Forgiven) -> Cell | None:
-    scores = {score for sample in samples for name, score in sample.scores.items() if name in marks}
-    if not scores:
-        return None
-    value = _OVER_PASSES[metric]([passes(sample, marks, forgiven) for sample in samples])
-    return Cell(value, (value,), *_flags(scores))
+@_shared
+def _check_cell(repeats: Scores, forgiven: Forgiven) -> Cell | None:
+    scores = [score for score in repeats if score is not None]
+    points = tuple(float(score in forgiven) if isinstance(score, Unscored) else score for score in scores)
+    return Cell(sum(points) / len(points), points, *_flags(repeats)) if points else None
 
 
-def _error_cell(samples: Sequence[Sample], forgiven: Forgiven) -> Cell:
-    errored = [sample.errored for sample in samples]
+@_shared
+def _passing_cell(
+    metric: str, repeats: tuple[Scores, ...], marks: tuple[float, ...], forgiven: Forgiven
+) -> Cell | None:
+    scores = tuple(score for repeat in repeats for score in repeat if score is not None)
+    passed = [
+        all(score is None or clears(score, mark, forgiven) for score, mark in zip(repeat, marks, strict=True))
+        for repeat in repeats
+    ]
+    value = _OVER_PASSES[metric](passed)
+    return Cell(value, (value,), *_flags(scores)) if scores else None
+
+
+@_shared
+def _error_cell(errored: tuple[bool, ...], forgiven: Forgiven) -> Cell:
     value = 0.0 if Unscored.ERROR in forgiven else sum(errored) / len(errored)
     return Cell(value, (value,), any(errored))
 
 
-def _amount_cell(field: str, samples: Sequence[Sample], error_as: float | None) -> Cell:
-    amounts = [getattr(sample, field) if sample.error is None or error_as is None else error_as for sample in samples]
-    errored = any(sample.error for sample in samples)
-    unknown = any(amount is None and not sample.error for amount, sample in zip(amounts, samples, strict=True))
-    points = tuple(float(amount) for amount in amounts if amount is not None)
-    return Cell(None, (), errored) if unknown or not points else Cell(sum(points) / len(points), points, errored)
+def _amount_cell(read: Callable[[Sample], float | None], samples: Sequence[Sample], error_as: float | None) -> Cell:
+    points, errored = [], False
+    for sample in samples:
+        amount = read(sample)
+        if sample.error:
+            errored, amount = True, amount if error_as is None else error_as
+        elif amount is None:
+            return _UNKNOWN
+        if amount is not None:
+            points.append(float(amount))
+    return Cell(sum(points) / len(points) if points else None, tuple(points), errored)
+
+
+def _amounts(metric: str, results: Results, errors_cost_most: bool) -> Column:
+    read = attrgetter(_AMOUNT_FIELDS[metric])
+    highest = None
+    if errors_cost_most:
+        amounts = (read(sample) for samples in results.values() for sample in samples)
+        highest = max((amount for amount in amounts if amount is not None), default=None)
+    return {case: _amount_cell(read, samples, highest) for case, samples in results.items()}
 
 
 def column(
@@ -86,16 +111,15 @@ def column(
     given the run's highest latency or cost, so that failing fast never looks good.
     """
     if metric in AMOUNTS:
-        field = _AMOUNT_FIELDS[metric]
-        highest = None
-        if errors_cost_most:
-            amounts = (getattr(sample, field) for samples in results.values() for sample in samples)
-            highest = max((amount for amount in amounts if amount is not None), default=None)
-        return {case: _amount_cell(field, samples, highest) for case, samples in results.items()}
+        return _amounts(metric, results, errors_cost_most)
+    repeats = results.values()
+    cells: list[Cell | None]
     if metric == "error_rate":
-        return {case: _error_cell(samples, forgiven) for case, samples in results.items()}
-    if metric in OVER_ALL_CHECKS:
-        cells = ((case, _passing_cell(metric, samples, marks, forgiven)) for case, samples in results.items())
+        cells = [_error_cell(tuple([sample.errored for sample in samples]), forgiven) for samples in repeats]
+    elif metric in OVER_ALL_CHECKS:
+        patterns = (tuple([tuple(map(sample.scores.get, marks)) for sample in samples]) for samples in repeats)
+        pass_marks = tuple(marks.values())
+        cells = [_passing_cell(metric, pattern, pass_marks, forgiven) for pattern in patterns]
     else:
-        cells = ((case, _check_cell(metric, samples, forgiven)) for case, samples in results.items())
-    return {case: cell for case, cell in cells if cell is not None}
+        cells = [_check_cell(tuple([sample.scores.get(metric) for sample in samples]), forgiven) for samples in repeats]
+    return {case: cell for case, cell in zip(results, cells, strict=True) if cell is not None}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from evreg.models.metrics import EPSILON
 from evreg.stats.distributions import NORMAL, Z, sign_test, t_critical, t_tail
@@ -18,11 +19,11 @@ def clustered(keyed_values: Iterable[tuple[str, float]]) -> list[list[float]]:
 
 
 def mean(clusters: Clusters) -> float:
-    return math.fsum(map(math.fsum, clusters)) / sum(map(len, clusters))
+    return math.fsum(chain.from_iterable(clusters)) / sum(map(len, clusters))
 
 
 def _spread(clusters: Clusters, centre: float) -> float:
-    return math.fsum((math.fsum(cluster) - centre * len(cluster)) ** 2 for cluster in clusters)
+    return math.dist(list(map(math.fsum, clusters)), [centre * size for size in map(len, clusters)]) ** 2
 
 
 def _adjusted_interval(clusters: Clusters, low: float, high: float, weight: float) -> Interval:
@@ -65,19 +66,19 @@ def amount_interval(clusters: Clusters) -> Interval | None:
     return centre - margin, centre + margin
 
 
-def p_positive(differences: Clusters) -> float:
-    """One-sided p-value that paired differences lie above zero.
+def p_positive(differences: Clusters, sign: int = 1) -> float:
+    """One-sided p-value that paired differences, times `sign`, lie above zero.
 
     Exact (McNemar) when every change has one size; otherwise a paired t-test, held to the least
     that flipping the signs of so few changes could give.
     """
-    changes = [total for total in map(math.fsum, differences) if abs(total) > EPSILON]
+    changes = [total * sign for total in map(math.fsum, differences) if abs(total) > EPSILON]
     sizes = [abs(change) for change in changes]
     if not changes or max(sizes) - min(sizes) <= EPSILON:
         ups = sum(change > 0 for change in changes)
         return sign_test(ups, len(changes) - ups)
     error = _standard_error(differences)
-    centre = mean(differences)
+    centre = mean(differences) * sign
     p = t_tail(centre / error, len(differences) - 1) if error else float(centre <= 0)
     return max(p, 0.5 ** len(changes))
 

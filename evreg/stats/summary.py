@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from datetime import date
+from operator import attrgetter
 
 from evreg.models.metrics import AMOUNTS, LATENCY
 from evreg.models.outcomes import Results
 from evreg.models.records import Metric
 from evreg.models.suite import ALWAYS_SLICED, Case, Suite
 from evreg.stats.columns import Cell, Column, column, metric_names
-from evreg.stats.means import amount_interval, clustered, mean, score_interval
+from evreg.stats.means import Clusters, amount_interval, clustered, mean, score_interval
 from evreg.stats.quantiles import quantile, quantile_interval
 
 
@@ -21,9 +22,15 @@ def value_of(metric: str, cells: Collection[Cell]) -> float | None:
     return mean([values])
 
 
+def by_cluster(suite: Suite, cases: Iterable[str], values: Iterable[float]) -> Clusters:
+    if suite.cluster is None:
+        return list(zip(values, strict=True))
+    return clustered((suite.cluster_of(suite.cases[case]), value) for case, value in zip(cases, values, strict=True))
+
+
 def summarise_column(metric: str, cells: Column, suite: Suite) -> Metric:
     known = {case: cell.value for case, cell in cells.items() if cell.value is not None}
-    clusters = clustered((suite.cluster_of(suite.cases[case]), value) for case, value in known.items())
+    clusters = by_cluster(suite, known, known.values())
     if not known:
         interval = None
     elif metric in LATENCY:
@@ -31,14 +38,11 @@ def summarise_column(metric: str, cells: Column, suite: Suite) -> Metric:
         interval = quantile_interval(points, LATENCY[metric], len(clusters))
     else:
         interval = amount_interval(clusters) if metric in AMOUNTS else score_interval(clusters)
-    return Metric(
-        value=value_of(metric, cells.values()),
-        n=len(known),
-        errors=sum(cell.errored for cell in cells.values()),
-        uncertain=sum(cell.uncertain for cell in cells.values()),
-        skipped=sum(cell.skipped for cell in cells.values()),
-        interval=interval,
+    errors, uncertain, skipped = (
+        sum(map(attrgetter(flag), cells.values())) for flag in ("errored", "uncertain", "skipped")
     )
+    value = value_of(metric, cells.values())
+    return Metric(value=value, n=len(known), errors=errors, uncertain=uncertain, skipped=skipped, interval=interval)
 
 
 def summarise(suite: Suite, results: Results) -> dict[str, Metric]:
