@@ -20,7 +20,7 @@ MOST_CHARACTERS = 20_000  # of one field
 MOST_TEXT = 60_000_000  # characters in one suite's table
 # The table's order, and the filter's.
 STATUSES = ("regressed", "errored", "failed", "improved", "passed")
-_SHOWN_APART = ("text", "trace", "cost", "usage")
+_SHOWN_APART = ("text", "trace", "cost", "usage", "latency_ms")
 
 
 def _text(value: Any) -> str:
@@ -108,7 +108,7 @@ def _fill(rows: Mapping[str, dict[str, Any]], side: Shown, answers: Answers | No
             found["sides"][-1][item["repeat"]] |= _said(item)
             if answers:
                 own = (field for field in item["case"].items() if field[0] not in ("id", *ALWAYS_SLICED))
-                found["case"] = [[name, _text(value)] for name, value in own]
+                found["case"] = [[name, _text(value)] for name, value in sorted(own, key=lambda field: field[0] != "input")]
 
 
 def _within_budget(rows: list[dict[str, Any]]) -> Iterator[str]:
