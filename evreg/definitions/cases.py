@@ -82,6 +82,11 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
 _EMPTY_MEANS_ABSENT = {"id", "must_contain", "must_not_contain", "checks", "tags", "holdout", "high_impact"}
 
 
+def converted(name: str, value: Any) -> Any:
+    """A field's value in its one canonical form. Raises ValueError."""
+    return _CONVERSIONS[name](value) if name in _CONVERSIONS else value
+
+
 def _spelt(value: Any) -> Any:
     return [as_text(item) for item in value] if isinstance(value, list) else as_text(value)
 
@@ -129,8 +134,8 @@ class CaseReader:
                 value = list_value(value, target.separator)
             elif table:
                 value = self._from_cell(target, value, table)
-        if name in _CONVERSIONS and not (name in self.suite.vars and name != "input"):
-            value = _CONVERSIONS[name](value)
+        if name == "input" or name not in self.suite.vars:
+            value = converted(name, value)
         return None if name in _EMPTY_MEANS_ABSENT and not value else value
 
     def _fill(
