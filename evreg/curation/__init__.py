@@ -1,0 +1,1 @@
+"""Keeping suites alive: lint, coverage, and cases made from production records."""
