@@ -1,0 +1,110 @@
+"""A production log's records, under the names that cases and checks use."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeGuard
+
+from evreg.definitions.documents import decode, parse_json, parse_json_lines
+from evreg.errors import DefinitionError, UsageError, suggest
+from evreg.models.base import as_text
+
+# Our name -> where logs commonly put it, best first. A dot leads into an object or list.
+SPELLINGS = {
+    "id": ("id", "request_id", "trace_id"),
+    "input": ("input", "prompt", "question", "query", "user_input", "messages", "request.messages", "request"),
+    "text": (
+        *("text", "output", "response", "answer", "completion", "output.text", "response.text"),
+        *("choices.0.message.content", "response.choices.0.message.content"),
+    ),
+    "model": ("model", "response.model"),
+    "tags": ("tags", "risk_tags"),
+}
+_OTHER_NAMES = {"output": "text", "prompt": "input"}
+
+
+@dataclass(frozen=True)
+class LogRecord:
+    line: int
+    where: str
+    fields: dict[str, Any]
+
+    @property
+    def id(self) -> str | None:
+        return None if self.fields.get("id") is None else str(as_text(self.fields["id"]))
+
+    def lacks(self, name: str) -> DefinitionError:
+        return DefinitionError(
+            f"this record has no `{name}` (its fields: {', '.join(self.fields)})",
+            where=self.where,
+            fix=f"Say where it is, such as: --field {name}=payload.{name}",
+        )
+
+
+def _dig(row: Mapping[str, Any], path: str) -> Any:
+    if path in row:
+        return row[path]
+    value: Any = row
+    for step in path.split("."):
+        if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+            value = value[int(step)]
+        else:
+            value = value.get(step) if isinstance(value, dict) else None
+    return value
+
+
+def _is_chat(value: Any) -> TypeGuard[list[dict[str, Any]]]:
+    return isinstance(value, list) and all(isinstance(item, dict) and "role" in item for item in value)
+
+
+def _fits(name: str, value: Any) -> bool:
+    if name == "input":
+        return isinstance(value, str) or bool(value and _is_chat(value))
+    return isinstance(value, str) if name in ("text", "model") else value is not None
+
+
+def _renamed(row: dict[str, Any], defaults: Mapping[str, str], chosen: Mapping[str, str]) -> dict[str, Any]:
+    # A system's whole reply is often logged as one object.
+    reply: dict[str, Any] = next((row[name] for name in ("output", "response") if isinstance(row.get(name), dict)), {})
+    fields = {name: value for name, value in (reply | row).items() if value is not None and name not in SPELLINGS}
+    for name in dict.fromkeys((*SPELLINGS, *defaults)):
+        paths = (*filter(None, [defaults.get(name)]), *SPELLINGS.get(name, ()))
+        fields |= next(({name: value} for path in paths if _fits(name, value := _dig(row, path))), {})
+    for name, path in chosen.items():
+        fields.pop(name, None)
+        fields |= {} if (value := _dig(row, path)) is None else {name: value}
+    if _is_chat(messages := fields.get("input")):
+        # What follows the user's last words is the answer, which must not become part of the question.
+        asked = max((place for place, item in enumerate(messages) if item["role"] == "user"), default=len(messages))
+        fields["input"] = messages[: asked + 1]
+        replies = [item.get("content") for item in messages[asked + 1 :] if item["role"] == "assistant"]
+        if replies and "text" not in fields:
+            fields["text"] = replies[-1] or ""
+    return fields
+
+
+def _rows(text: str, name: str) -> Iterator[tuple[Any, int]]:
+    """JSON lines, or one JSON document that is a record or a list of them."""
+    opening = text.lstrip().partition("\n")[0].strip()
+    if opening.startswith("[") or opening == "{" or (name.lower().endswith(".json") and not opening.endswith("}")):
+        document = parse_json(text, name)
+        yield from ((row, place) for place, row in enumerate(document if isinstance(document, list) else [document], 1))
+    else:
+        yield from parse_json_lines(text, name)
+
+
+def read_log(data: bytes, name: str, defaults: Mapping[str, str], chosen: Mapping[str, str]) -> list[LogRecord]:
+    """`chosen` says where fields are, and `defaults` where they may be: a suite's own column names."""
+    chosen = {_OTHER_NAMES.get(ours, ours): path for ours, path in chosen.items()}
+    records: list[LogRecord] = []
+    seen: set[str] = set()
+    for row, line in _rows(decode(data, name), name):
+        if not isinstance(row, dict):
+            raise DefinitionError("expected an object", where=f"{name}:{line}", fix="Write one JSON object per line.")
+        seen.update(row)
+        records.append(LogRecord(line, f"{name}:{line}", _renamed(row, defaults, chosen)))
+    if not records:
+        raise UsageError("there is no record in this file", where=name, fix="Write one JSON object per line.")
+    for ours, path in chosen.items():
+        if not any(ours in record.fields for record in records):
+            raise UsageError(f"no record has '{path}'", where=name, fix=suggest(path, seen))
+    return records
