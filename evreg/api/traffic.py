@@ -1,0 +1,200 @@
+"""Putting a log of live traffic to a suite's checks, in memory only."""
+
+import asyncio
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from evreg.api.sides import Side
+from evreg.checks.base import Fields, SlowCheck
+from evreg.curation.keyless import reads_key
+from evreg.curation.logs import LogRecord, read_log
+from evreg.curation.suite_sources import written_suite
+from evreg.definitions.columns import STIMULUS
+from evreg.definitions.instruments import LoadedCheck
+from evreg.definitions.suites import LoadedSuite
+from evreg.errors import DefinitionError, EvidenceMissing, UsageError, suggest
+from evreg.gating.drift_traffic import ScoredTraffic
+from evreg.models.facts import Measured
+from evreg.models.outcomes import CheckEvidence, Sample, Unscored
+from evreg.models.records import Filed
+from evreg.models.suite import Case
+from evreg.runner.engine import SCORING_CONCURRENCY, run_async
+from evreg.runner.places import place_of
+from evreg.runner.scoring import score
+from evreg.systems.base import CallFailed
+from evreg.systems.bench import Bench
+from evreg.systems.caller import Budget
+from evreg.systems.outputs import to_output
+from evreg.systems.secrets import Redactor
+
+NEEDS_KEY = "it needs an answer key"
+_PROBES = 100
+
+
+def _output(record: LogRecord) -> dict[str, Any] | None:
+    """None for a request that failed."""
+    if record.fields.get("error"):
+        return None
+    if "text" not in record.fields:
+        raise record.lacks("text")
+    try:
+        return to_output(record.fields)
+    except CallFailed as failure:
+        raise DefinitionError(str(failure), where=record.where, fix="Correct this record.") from failure
+
+
+def _applies(loaded: LoadedCheck, case: Case) -> bool:
+    with suppress(DefinitionError):
+        return case.matches(loaded.check.where) and loaded.check.applies({"id": case.id, **case.stimulus})
+    return False
+
+
+@dataclass
+class TrafficScorer:
+    side: Side
+    log: Path
+    fields: Mapping[str, str]
+    only: Collection[str]
+    budget: float | None
+    records: int = 0
+    _purse: Budget = field(init=False)
+
+    def __post_init__(self) -> None:
+        if self.side.project is None:
+            raise UsageError("the commit of this run no longer exists", fix="Name a revision, such as main.")
+        self.project, self._purse = self.side.project, Budget(self.budget)
+        self.data = (self.side.session.cwd / self.log).read_bytes()
+
+    def require_one_system(self, names: Sequence[str]) -> None:
+        suites = [loaded for name in names if (loaded := self.project.suite(name))]
+        if len({loaded.system for loaded in suites}) > 1:
+            raise UsageError("these suites measure different systems", fix=f"Add --suite. {suggest('', names)}")
+        known = {check for loaded in suites for check in loaded.shared_checks}
+        for check in sorted({*self.only} - known):
+            raise UsageError(f"there is no check '{check}'", fix=suggest(check, known))
+
+    def _context(self, case: Case) -> dict[str, Any]:
+        if "context_ref" in case.stimulus and "context" not in case.stimulus:
+            with suppress(DefinitionError):
+                return {"context": self.project.text(self.project.path(case.stimulus["context_ref"]))}
+        return {}
+
+    async def _depends_on_key(self, loaded: LoadedCheck, baseline: Measured, bench: Bench) -> bool:
+        """Code may read any field, so grade stored outputs with their own key, another's and none."""
+        keyed = {name: case for name, case in baseline.suite.cases.items() if case.key and loaded.name in case.metrics}
+        stored = self.side.session.evidence.rows(Filed(baseline.id, 0, baseline.run)) if keyed else iter(())
+        rows = list(islice((row for row in stored if row["id"] in keyed and row["output"]), _PROBES))
+        for place, row in enumerate(rows):
+            case, output = keyed[row["id"]], row["output"] | {"latency_ms": row["latency_ms"]}
+            asked, scores = {"id": case.id, **case.stimulus, **self._context(case)}, set()
+            for key in (case.key, keyed[rows[place - 1]["id"]].key, {}):
+                scores.add((await score([loaded], {**asked, **key}, output, bench, {}))[loaded.name]["score"])
+            if len(scores) > 1:
+                return True
+        return False
+
+    async def _unfit(self, loaded: LoadedCheck, suite: LoadedSuite, baseline: Measured, bench: Bench) -> str | None:
+        """Why traffic cannot be put to a check."""
+        check = loaded.check
+        if reads_key(loaded, suite):
+            return NEEDS_KEY
+        if isinstance(check, SlowCheck):
+            await check.start(bench)
+            if check.costly:
+                return None
+        try:
+            return NEEDS_KEY if await self._depends_on_key(loaded, baseline, bench) else None
+        except EvidenceMissing:
+            if isinstance(check, SlowCheck):
+                return "the baseline's outputs, which show whether it needs a key, are missing; --check vouches for it"
+            return None
+
+    async def _graded(
+        self, work: Iterator[tuple[Case, Sequence[LoadedCheck], Fields]], bench: Bench
+    ) -> dict[str, dict[str, CheckEvidence]]:
+        graded = {}
+
+        async def worker() -> None:
+            for case, checks, output in work:
+                graded[case.id] = await score(checks, {"id": case.id, **case.stimulus}, output, bench, {})
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(SCORING_CONCURRENCY):
+                    group.create_task(worker())
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+        return graded
+
+    async def _usable(
+        self, suite: LoadedSuite, baseline: Measured, bench: Bench
+    ) -> tuple[dict[str, LoadedCheck], dict[str, str]]:
+        usable, unfit = {}, dict.fromkeys(suite.suite.instruments.keys() - suite.shared_checks.keys(), NEEDS_KEY)
+        for name, loaded in suite.shared_checks.items():
+            why = await self._unfit(loaded, suite, baseline, bench) if name in (self.only or [name]) else "not chosen"
+            if why is None or (name in self.only and why != NEEDS_KEY):
+                usable[name] = loaded
+            else:
+                unfit[name] = why
+        return usable, unfit
+
+    async def _score(self, suite: LoadedSuite, baseline: Measured, bench: Bench) -> ScoredTraffic:
+        written = written_suite(self.project, suite.suite.name)
+        records = read_log(self.data, str(self.log), written.fields, self.fields)
+        outputs = {str(record.line): _output(record) for record in records}
+        self.records = len(records)
+        usable, unfit = await self._usable(suite, baseline, bench)
+        cases = {}
+        for record in records:
+            if "input" not in record.fields and any(loaded.instrument.judge for loaded in usable.values()):
+                raise record.lacks("input")
+            stimulus = {name: record.fields[name] for name in (*STIMULUS, *written.vars) if name in record.fields}
+            labels = {name: value for name, value in record.fields.items() if name not in ("group", "known_failure")}
+            case = Case(str(record.line), "", "", labels, (), stimulus)
+            cases[case.id] = replace(case, metrics=tuple(name for name in usable if _applies(usable[name], case)))
+        work = (
+            (case, [usable[name] for name in case.metrics], output)
+            for case in cases.values()
+            if (output := outputs[case.id])
+        )
+        graded = await self._graded(work, bench)
+        judges: dict[str, set[str]] = {}
+        for name, outcome in (item for checks in graded.values() for item in checks.items()):
+            if served := outcome.get("details", {}).get("model"):
+                judges.setdefault(name, set()).add(served)
+        results = {
+            name: (
+                Sample({check: outcome["score"] for check, outcome in graded[name].items()})
+                if name in graded
+                else Sample(dict.fromkeys(case.metrics, Unscored.ERROR), "reported"),
+            )
+            for name, case in cases.items()
+        }
+        return ScoredTraffic(
+            replace(suite.suite, cases=cases, instruments={name: check.instrument for name, check in usable.items()}),
+            results,
+            served_models={output["model"] for output in outputs.values() if output and output.get("model")},
+            served_judges=judges,
+            not_scored=unfit,
+            unverified=[name for name, why in unfit.items() if not self.only and why != NEEDS_KEY],
+        )
+
+    def score(self, baseline: Measured) -> ScoredTraffic:
+        suite = self.project.suite(baseline.run.suite)
+        if suite is None:
+            why = dict.fromkeys(baseline.suite.instruments, "the suite was imported, so evreg does not have its checks")
+            return ScoredTraffic(replace(baseline.suite, cases={}, instruments={}), {}, (), {}, why)
+        redactor = Redactor(self.project.config.judges.values(), os.environ)
+
+        async def scored() -> ScoredTraffic:
+            async with AsyncExitStack() as stack:
+                # No cache: a judge's cached verdict may quote the traffic.
+                return await self._score(suite, baseline, Bench(place, stack, self._purse, redactor, None))
+
+        with place_of(self.project, self.side.session.top) as place:
+            return run_async(scored())
