@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from evreg.models.config import SystemSpec
-from evreg.systems.base import Place
-from evreg.systems.caller import Budget, Caller
+from evreg.systems.base import Place, System
+from evreg.systems.budget import Budget
+from evreg.systems.caller import Caller
 from evreg.systems.python import PythonFunction
 from evreg.systems.secrets import Redactor
 
@@ -23,7 +24,8 @@ class Bench:
     stack: AsyncExitStack
     budget: Budget
     redactor: Redactor
-    cache: Path | None  # None bypasses the verdict cache
+    cache: Path | None  # the folder of the verdict cache
+    fresh: bool = False  # ask judges again, whatever the cache holds
     _open: dict[Hashable, Any] = field(default_factory=dict)
 
     async def once(self, key: Hashable, create: Callable[[], Awaitable[T]]) -> T:
@@ -32,9 +34,9 @@ class Bench:
         opened: T = self._open[key]
         return opened
 
-    async def caller(self, spec: SystemSpec, place: Place | None = None) -> Caller:
+    async def caller(self, spec: SystemSpec, place: Place | None = None, system: System | None = None) -> Caller:
         async def create() -> Caller:
-            caller = Caller(spec, place or self.place, self.budget, self.redactor)
+            caller = Caller(spec, place or self.place, self.budget, self.redactor, system)
             self.stack.push_async_callback(caller.system.close)
             await caller.system.start()
             return caller

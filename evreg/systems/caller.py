@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from evreg.errors import BudgetSpent, RunStopped, UsageError
+from evreg.errors import RunStopped
 from evreg.models.config import SystemSpec
 from evreg.models.outcomes import Attempt, Failure, one_line
 from evreg.systems.base import CallFailed, Place, System
-from evreg.systems.outputs import to_output
+from evreg.systems.budget import Budget as Budget
+from evreg.systems.outputs import _is_amount, to_output
+from evreg.systems.prices import cost_of
 from evreg.systems.secrets import Redactor
 
 # Imported on use: the HTTP client and the SDKs are slow to load.
@@ -20,6 +22,7 @@ KINDS = {
     "python": "evreg.systems.python:PythonSystem",
     "command": "evreg.systems.command:CommandSystem",
     "http": "evreg.systems.http:HttpSystem",
+    "chat": "evreg.systems.chat:ChatSystem",
     "replay": "evreg.systems.replay:ReplaySystem",
 }
 FIRST_BACKOFF_SECONDS = 0.5
@@ -36,37 +39,19 @@ class Call:
     attempts: list[Attempt]
 
 
-class Budget:
-    """Dollars spent by a command's systems and judges together."""
-
-    def __init__(self, limit: float | None = None) -> None:
-        self.limit = limit
-        self.spent = 0.0
-        self.blind = False
-
-    def spend(self, cost: float | None) -> None:
-        self.spent += cost or 0.0
-        self.blind |= cost is None
-
-    def require_funds(self) -> None:
-        if self.limit is not None and self.blind:
-            raise RunStopped("a call's cost is unknown, so the budget cannot be kept", fix="Set `price` in the config.")
-        if self.limit is not None and self.spent >= self.limit:
-            raise BudgetSpent(f"the budget of ${self.limit:g} is spent (${self.spent:.4g})")
-
-
-def _create(spec: SystemSpec, place: Place) -> System:
-    if spec.kind not in KINDS:
-        raise UsageError(f"systems of kind '{spec.kind}' cannot be called", fix=f"Use one of: {', '.join(KINDS)}.")
+def create_system(spec: SystemSpec, place: Place) -> System:
     module, _, name = KINDS[spec.kind].partition(":")
     system: System = getattr(import_module(module), name)(spec, place)
     return system
 
 
 class Caller:
-    def __init__(self, spec: SystemSpec, place: Place, budget: Budget, redactor: Redactor) -> None:
+    def __init__(
+        self, spec: SystemSpec, place: Place, budget: Budget, redactor: Redactor, system: System | None = None
+    ) -> None:
         self.spec, self.budget, self.redactor = spec, budget, redactor
-        self.system = _create(spec, place)
+        self.system = system or create_system(spec, place)
+        self._address = place.expand(spec.endpoint) if spec.chat else ""
         self._slots = asyncio.Semaphore(spec.concurrency)
         self._next_start = 0.0
 
@@ -76,17 +61,21 @@ class Caller:
         if self.spec.requests_per_minute:
             self._next_start = time.monotonic() + 60 / self.spec.requests_per_minute
 
-    def _priced(self, output: dict[str, Any]) -> dict[str, Any]:
-        usage, price = output.get("usage", {}), self.spec.price
-        if price and "cost" not in output and None not in (usage.get("input_tokens"), usage.get("output_tokens")):
-            output["cost"] = (usage["input_tokens"] * price.input + usage["output_tokens"] * price.output) / 1e6
-        return output
+    def _pay(self, value: Any) -> float | None:
+        """A reply is paid for even if it then proves unusable."""
+        reported = value if isinstance(value, dict) else {}
+        cost, usage = reported.get("cost"), reported.get("usage")
+        if not _is_amount(cost):
+            counts = {name: n for name, n in usage.items() if _is_amount(n)} if isinstance(usage, dict) else {}
+            cost = cost_of(self.spec, counts, str(reported.get("model") or ""), self._address)
+        self.budget.spend(self, 0.0 if self.spec.replay else cost)
+        return cost
 
     async def _back_off(self, failure: CallFailed, attempt: int) -> None:
         if failure.retry_after is None:
             await asyncio.sleep(min(FIRST_BACKOFF_SECONDS * 2**attempt, 30) * random.uniform(0.5, 1))
         elif failure.retry_after > MAX_WAIT_SECONDS:
-            raise RunStopped(f"the server asks for a pause of {failure.retry_after:.0f} s")
+            raise RunStopped(f"the server asks for a pause of {failure.retry_after:.0f} s", fix="Use --resume then.")
         else:
             # The server speaks to all of our calls, not only this one.
             self._next_start = max(self._next_start, time.monotonic() + failure.retry_after)
@@ -98,12 +87,13 @@ class Caller:
         attempts: list[Attempt] = []
         async with self._slots:
             while True:
-                await self._pace()
-                self.budget.require_funds()
-                started = time.perf_counter()
                 try:
-                    reply = await self.system.call(request, repeat)
-                    output = self._priced(read(reply.value))
+                    async with self.budget.set_aside(self):
+                        await self._pace()
+                        started = time.perf_counter()
+                        reply = await self.system.call(request, repeat)
+                        cost = self._pay(reply.value)
+                    output = read(reply.value) | ({} if cost is None else {"cost": cost})
                 except CallFailed as failure:
                     error = Failure(kind=failure.kind, message=one_line(self.redactor.text(str(failure))))
                     attempts.append(Attempt(latency_ms=round((time.perf_counter() - started) * 1000, 3), error=error))
@@ -111,6 +101,5 @@ class Caller:
                         return Call(None, error, failure.latency_ms, attempts)
                     await self._back_off(failure, len(attempts) - 1)
                 else:
-                    self.budget.spend(0.0 if self.spec.replay else output.get("cost"))
                     latency_ms = None if reply.latency_ms is None else round(reply.latency_ms, 3)
                     return Call(output, None, latency_ms, [*attempts, Attempt(latency_ms=latency_ms or 0.0)])

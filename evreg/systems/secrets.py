@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, quote, urlsplit
 
 from evreg.models.config import SystemSpec
 
@@ -22,7 +22,7 @@ def _configured(spec: SystemSpec, environ: Mapping[str, str]) -> Iterable[str]:
 
     if spec.chat and spec.chat.api_key_env:
         yield environ.get(spec.chat.api_key_env, "")
-    for name, value in (spec.http.headers if spec.http else {}).items():
+    for name, value in (spec.http.headers if spec.http else spec.chat.headers if spec.chat else {}).items():
         yield from (environ.get(variable, "") for variable in _VARIABLE.findall(value))
         if _SECRET_NAME.search(name):
             yield from expand(value).split()[-1:]
@@ -31,11 +31,18 @@ def _configured(spec: SystemSpec, environ: Mapping[str, str]) -> Iterable[str]:
     yield from (value for name, value in parse_qsl(address.query) if _SECRET_NAME.search(name))
 
 
+def _forms(secret: str) -> tuple[str, ...]:
+    """How a server may echo it: as it is, inside JSON, or inside a URL."""
+    escaped = json.dumps(secret)[1:-1]
+    return secret, escaped, escaped.replace("/", "\\/"), quote(secret, safe="", errors="replace")
+
+
 class Redactor:
     def __init__(self, specs: Iterable[SystemSpec], environ: Mapping[str, str]) -> None:
         values = {value for name, value in environ.items() if _SECRET_NAME.search(name)}
         values.update(value for spec in specs for value in _configured(spec, environ))
-        self._secrets = sorted({v.strip() for v in values if len(v.strip()) >= _SHORTEST}, key=len, reverse=True)
+        secrets = {value.strip() for value in values if len(value.strip()) >= _SHORTEST}
+        self._secrets = sorted({form for secret in secrets for form in _forms(secret)}, key=len, reverse=True)
         self._escaped = [json.dumps(secret)[1:-1].encode() for secret in self._secrets]
 
     def found_in(self, canonical_json: bytes) -> bool:
@@ -48,7 +55,7 @@ class Redactor:
 
     def value(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {name: self.value(item) for name, item in value.items()}
+            return {self.value(name): self.value(item) for name, item in value.items()}
         if isinstance(value, list | tuple):
             return [self.value(item) for item in value]
         return self.text(value) if type(value) is str else value
