@@ -108,7 +108,9 @@ def _fill(rows: Mapping[str, dict[str, Any]], side: Shown, answers: Answers | No
             found["sides"][-1][item["repeat"]] |= _said(item)
             if answers:
                 own = (field for field in item["case"].items() if field[0] not in ("id", *ALWAYS_SLICED))
-                found["case"] = [[name, _text(value)] for name, value in sorted(own, key=lambda field: field[0] != "input")]
+                found["case"] = [
+                    [name, _text(value)] for name, value in sorted(own, key=lambda field: field[0] != "input")
+                ]
 
 
 def _within_budget(rows: list[dict[str, Any]]) -> Iterator[str]:
