@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from evreg.api.session import Session
 from evreg.definitions import documents
 from tests.loading import WRITERS, json_lines, load, load_files, only_case, refusal
 from tests.repos import CASES, CONFIG, POLICY, SUITE
@@ -176,3 +177,39 @@ def test_comments_layout_and_prose_in_the_suite_file_change_no_hash():
 def test_an_escaped_line_end_inside_a_value_changes_the_hash():
     hashes = {load("cases.jsonl", json_lines([{"input": text, "expected": "x"}])).hash for text in ("a\nb", "a\r\nb")}
     assert len(hashes) == 2
+
+
+def test_a_check_on_a_later_turn_leaves_shorter_conversations_alone():
+    rows = [{"id": "short", "turns": ["a"]}, {"id": "long", "turns": ["a", "b"]}]
+    checks = [{"type": "contains", "value": "x", "turn": 2}, {"type": "not_contains", "value": "y"}]
+    cases = load("cases.jsonl", json_lines(rows), checks=checks).cases
+    assert (cases["short"].metrics, cases["long"].metrics) == (("not_contains",), ("contains", "not_contains"))
+
+
+def test_labels_that_differ_only_in_spelling_are_not_shared():
+    content = "- {id: a, input: q, expected: x, release: 1.10}\n- {id: b, input: q, expected: x, release: 1.1}"
+    assert [case.values("release") for case in load("cases.yaml", content).cases.values()] == [("1.10",), ("1.1",)]
+
+
+@pytest.mark.parametrize(
+    ("edit", "shared"),
+    [
+        ({"notes.md": "new"}, True),
+        ({CASES: [{"input": "q", "expected": "no"}]}, False),
+        ({"suites/qa/schema.json": {"type": "array"}}, False),
+        ({SUITE: {"cases": "cases.jsonl", "checks": [{"type": "equals"}]}}, False),
+    ],
+)
+def test_revisions_share_a_suite_in_memory_only_where_it_is_the_same(repo, edit, shared):
+    repo.project(suite={"checks": [{"type": "json_schema", "schema": "schema.json"}]})
+    commits = repo.commit({"suites/qa/schema.json": {"type": "object"}}), repo.commit(edit)
+    session = Session(repo.path)
+    old, new = (session.project_at(commit).suite("qa") for commit in commits)
+    assert (old.suite is new.suite, old.suite.hash == new.suite.hash) == (shared, shared)
+    assert new.resources.tree.commit == commits[1] and CASES in new.resources.parsed
+
+
+def test_a_mistake_in_another_revision_names_that_revision(repo):
+    repo.project().commit({CASES: GOOD + "{"})
+    repo.branch().project().commit()
+    assert f"main:{CASES}:2: invalid JSON" in repo.evreg("run", "--at", "main").err

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
 from datetime import date
-from typing import Any
+from typing import Any, NamedTuple
 
 from evreg.definitions.cells import cell_value, list_value
 from evreg.definitions.columns import Columns, Origin, Target
@@ -14,22 +13,23 @@ from evreg.definitions.tables import Table, TableRow, squashed
 from evreg.errors import DefinitionError
 from evreg.hashing import canonical, digest
 from evreg.models.base import SpeltNumber, as_list, as_text
-from evreg.models.suite import GROUPS
+from evreg.models.suite import GROUPS, Case, Where
 
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "off", "0", "0.0"), False
 )
 _THOUSANDS_OR_DECIMAL = re.compile(r"-?[1-9]\d{0,2},\d{3}|-?0,\d+")
-LENGTHS = ((200, "short"), (2000, "medium"))
 HASH_LENGTH = 32
 
 
-@dataclass(frozen=True, slots=True)
-class CaseParts:
-    id: str | None
+class CaseParts(NamedTuple):
+    id: str  # empty where the file gives none
     stimulus: dict[str, Any]
     key: dict[str, Any]
     labels: dict[str, Any]
+
+    def matches(self, where: Where) -> bool:
+        return Case(self.id, "", "", self.labels, (), self.stimulus).matches(where)
 
 
 def _text(value: Any) -> str:
@@ -105,7 +105,7 @@ def labels_hash(labels: Mapping[str, Any]) -> str:
 def _length(stimulus: dict[str, Any]) -> str:
     text = stimulus.get("input", stimulus.get("turns", ""))
     size = len(text if isinstance(text, str) else canonical(text))
-    return next((name for limit, name in LENGTHS if size < limit), "long")
+    return "short" if size < 200 else "medium" if size < 2000 else "long"
 
 
 class CaseReader:
@@ -175,4 +175,4 @@ class CaseReader:
                 labels[name] = value
         labels.setdefault("group", self.suite.group)
         labels.setdefault("input_length", _length(stimulus))
-        return CaseParts(parts["id"].get("id"), stimulus, key, labels)
+        return CaseParts(parts["id"].get("id", ""), stimulus, key, labels)

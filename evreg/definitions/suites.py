@@ -1,19 +1,21 @@
 """A suite's files into its cases, instruments and hash."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+import pickle
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from evreg.checks.table import IMPLIED_BY_FIELD
 from evreg.definitions.case_files import Row, checked_row, open_cases, without_sheet
 from evreg.definitions.cases import CaseParts, CaseReader, labels_hash, part_hash
-from evreg.definitions.documents import position, validate
+from evreg.definitions.documents import decode, parse_yaml, position, validate
 from evreg.definitions.instruments import LoadedCheck, load_check, per_case_instrument
 from evreg.definitions.resources import TreeResources, located_at
 from evreg.definitions.suite_file import SuiteFile
 from evreg.errors import DefinitionError, suggest
-from evreg.hashing import canonical, digest
+from evreg.hashing import canonical, digest, digest_bytes, short
 from evreg.models.paths import is_glob
 from evreg.models.suite import Case, Instrument, Suite, describe_where
 
@@ -37,63 +39,100 @@ class LoadedSuite:
         return [*self.shared_checks.values(), *own.values()]
 
 
+class _Splits(dict[bool, LoadedSuite]):
+    """Keyed by `holdout`. Unlike a plain dict, it can be referred to weakly."""
+
+
+# A gate loads each suite from several trees, in which it is mostly the same. The key covers all that decides it.
+_IN_MEMORY: WeakValueDictionary[str, _Splits] = WeakValueDictionary()
+
+
+class _CaseFile(NamedTuple):
+    path: str
+    sheet: str
+    data: bytes
+    resources: TreeResources  # for the files that its cases name
+
+
 def seen_by_checks(case: Case) -> dict[str, Any]:
     return {"id": case.id, **case.stimulus, **case.key}
 
 
 def suite_hash(suite: Suite) -> str:
+    distinct = {id(case.labels): case.labels for case in suite.cases.values()}
+    labels = {identity: labels_hash(shared) for identity, shared in distinct.items()}
     cases = [
-        (case.id, case.stimulus_hash, case.key_hash, labels_hash(case.labels), case.metrics, suite.repeats_of(case))
+        (case.id, case.stimulus_hash, case.key_hash, labels[id(case.labels)], case.metrics, suite.repeats_of(case))
         for case in suite.cases.values()
     ]
+    cases.sort()
     instruments = {name: (instrument.hash, instrument.required) for name, instrument in suite.instruments.items()}
-    return digest({"instruments": instruments, "cases": sorted(cases), "cluster": suite.cluster})
+    return digest({"instruments": instruments, "cases": cases, "cluster": suite.cluster})
 
 
-def _matching_files(pattern: str, resources: TreeResources, file: str) -> list[str]:
-    """A glob may well match the suite file beside the cases, or the lock file of an open workbook."""
-    found = sorted(resources.tree.content_ids(resources.locate(pattern)))
-    return [
-        path for path in found if resources.tree.name(path) != file and not path.rpartition("/")[2].startswith("~$")
-    ]
+def _case_files(entry: str, resources: TreeResources, suite_path: str) -> Iterator[_CaseFile]:
+    named, sheet = without_sheet(entry.removeprefix("file://"))
+    paths = [named]
+    if is_glob(named):
+        # A glob may well match the suite file beside the cases, or the lock file of an open workbook.
+        found = resources.tree.content_ids(resources.locate(named)).keys() - {suite_path}
+        paths = sorted(path for path in found if not path.rpartition("/")[2].startswith("~$"))
+        resources = replace(resources, folder="")
+    for path in paths:
+        yield _CaseFile(resources.locate(path), sheet, resources.read(path), resources.beside(path))
+
+
+def _shared_checks(written: SuiteFile, resources: TreeResources, file: str) -> dict[str, LoadedCheck]:
+    """Those that the suite declares, then those that a case's field implies."""
+    checks: dict[str, LoadedCheck] = {}
+    for entry in written.checks:
+        loaded = load_check(entry, resources, file)
+        if checks.setdefault(loaded.name, loaded) is not loaded:
+            raise DefinitionError(f"two checks are named '{loaded.name}'", where=loaded.where, fix="Rename one.")
+    for field, implied in IMPLIED_BY_FIELD.items():
+        loaded = checks.setdefault(field, load_check({"name": field, "type": implied}, resources, file))
+        if loaded.check.type != implied:
+            what = f"'{field}' is the metric of the case field of that name"
+            raise DefinitionError(what, where=loaded.where, fix="Rename it.")
+    return checks
+
+
+def _reaches(loaded: LoadedCheck, parts: CaseParts, seen: Mapping[str, Any]) -> bool:
+    # Selection comes first: a check must not object to the key of a case that it leaves alone.
+    return (not loaded.check.where or parts.matches(loaded.check.where)) and loaded.check.covers(seen)
 
 
 class _SuiteBuilder:
-    def __init__(self, written: SuiteFile, resources: TreeResources, file: str) -> None:
-        self.written, self.resources, self.file = written, resources, file
+    def __init__(self, written: SuiteFile, resources: TreeResources, path: str) -> None:
+        self.written, self.resources, self.path = written, resources, path
+        self.shared = _shared_checks(written, resources, resources.tree.name(path))
+        self.declared = list(self.shared.values())[: len(written.checks)]
+        self.implied = list(self.shared.values())[len(written.checks) :]
+        self.reader = CaseReader(written, [name for loaded in self.declared for name in loaded.check.where])
+        self.files = [
+            file for entry in written.cases if isinstance(entry, str) for file in _case_files(entry, resources, path)
+        ]
         self.file_versions: set[str] = set()
-        self.shared: dict[str, LoadedCheck] = {}
         self.own_instruments: dict[str, Instrument] = {}
         self._own_cache: dict[tuple[str, bytes], LoadedCheck] = {}
-        self._metric_sets: dict[tuple[str, ...], tuple[str, ...]] = {}  # shared between cases, to save memory
-        for entry in written.checks:
-            loaded = load_check(entry, resources, file)
-            if self.shared.setdefault(loaded.name, loaded) is not loaded:
-                raise DefinitionError(f"two checks are named '{loaded.name}'", where=loaded.where, fix="Rename one.")
-        self.declared = dict(self.shared)
-        self.reader = CaseReader(written, [name for loaded in self.shared.values() for name in loaded.check.where])
-        self.implied = [name for name in IMPLIED_BY_FIELD if name not in self.declared]
-        for field, implied in IMPLIED_BY_FIELD.items():
-            loaded = self.shared.setdefault(field, load_check({"name": field, "type": implied}, resources, file))
-            if loaded.check.type != implied:
-                raise DefinitionError(
-                    f"'{field}' is the metric of the case field of that name", where=loaded.where, fix="Rename it."
-                )
+        # Cases share these where they are equal, which saves memory and hashing.
+        self._metric_sets: dict[tuple[str, ...], tuple[str, ...]] = {}
+        self._label_sets: dict[bytes, dict[str, Any]] = {}
 
-    def rows(self) -> Iterator[tuple[Row, TreeResources]]:
+    def ingredients(self) -> list[Any]:
+        """All that decides the suite beside its own file, unless cases have checks of their own."""
+        files = [(file.path, file.sheet, digest_bytes(file.data)) for file in self.files]
+        instruments = [loaded.instrument.model_dump(mode="json") for loaded in self.shared.values()]
+        return [self.path, files, instruments]
+
+    def _rows(self) -> Iterator[tuple[Row, TreeResources]]:
         for entry in self.written.cases:
             if not isinstance(entry, str):
-                yield checked_row(entry, position(self.file, entry)), self.resources
-                continue
-            named, sheet = without_sheet(entry.removeprefix("file://"))
-            base = replace(self.resources, folder="") if is_glob(named) else self.resources
-            for path in _matching_files(named, self.resources, self.file) if is_glob(named) else [named]:
-                opened, beside = (
-                    open_cases(base.read(path), base.name(path), self.reader.columns.marks, sheet),
-                    base.beside(path),
-                )
-                self.file_versions.add(opened.version)
-                yield from ((row, beside) for row in opened.rows)
+                yield checked_row(entry, position(self.path, entry)), self.resources
+        for file in self.files:
+            opened = open_cases(file.data, file.path, self.reader.columns.marks, file.sheet)
+            self.file_versions.add(opened.version)
+            yield from ((row, file.resources) for row in opened.rows)
 
     def _own_checks(self, parts: CaseParts, resources: TreeResources, where: str) -> dict[str, LoadedCheck]:
         own: dict[str, LoadedCheck] = {}
@@ -113,56 +152,120 @@ class _SuiteBuilder:
             own[loaded.name] = loaded
         return own
 
-    def case(self, row: Row, resources: TreeResources) -> tuple[Case, dict[str, LoadedCheck]] | None:
+    def _case(self, row: Row, resources: TreeResources) -> tuple[Case, dict[str, LoadedCheck]] | None:
         parts = self.reader.split(row[0])
-        own = self._own_checks(parts, resources, row[1])
-        # Enough of a case to select by; it is hashed only once it is known to belong to the suite.
-        draft = Case(parts.id or "", "", "", parts.labels, (), parts.stimulus, parts.key)
-        if self.written.where and not draft.matches(self.written.where):
+        own = self._own_checks(parts, resources, row[1]) if "checks" in parts.key else {}
+        if self.written.where and not parts.matches(self.written.where):
             return None
-        seen = seen_by_checks(draft)
-        metrics = [name for name, loaded in self.declared.items() if _reaches(loaded, draft, seen)]
-        metrics += [name for name in self.implied if name in seen and _reaches(self.shared[name], draft, seen)]
-        if idle := [name for name, loaded in own.items() if not _reaches(loaded, draft, seen)]:
+        seen = {"id": parts.id, **parts.stimulus, **parts.key}
+        checks = [*self.declared, *(loaded for loaded in self.implied if loaded.name in seen), *own.values()]
+        metrics = tuple(sorted([loaded.name for loaded in checks if _reaches(loaded, parts, seen)]))
+        if own and (idle := own.keys() - metrics):
             raise DefinitionError(
-                f"its own check '{idle[0]}' does not apply to this case",
+                f"its own check '{min(idle)}' does not apply to this case",
                 fix="Give the check a `value`, or the case the field that it reads.",
             )
-        if not metrics and not own:
+        if not metrics:
             raise DefinitionError(
                 f"no check applies to this case (its fields: {', '.join(row[0])})",
                 fix="Give it the field that a check reads, such as `expected` or `must_contain`, or add a check "
                 "to the suite. Name a column for a field with: fields: {expected: COLUMN}",
             )
         own_hashes = {"checks": {name: check.instrument.hash for name, check in own.items()}} if own else {}
-        names = tuple(sorted((*metrics, *own)))
         case = Case(
-            id=draft.id,
+            id=parts.id,
             stimulus_hash=part_hash(parts.stimulus),
             key_hash=part_hash(parts.key | own_hashes),
-            labels=parts.labels,
-            metrics=self._metric_sets.setdefault(names, names),
+            labels=self._label_sets.setdefault(pickle.dumps(parts.labels), parts.labels),
+            metrics=self._metric_sets.setdefault(metrics, metrics),
             stimulus=parts.stimulus,
             key=parts.key,
             where=row[1],
         )
         return case, own
 
+    def _selected(self) -> Iterator[tuple[Case, dict[str, LoadedCheck]]]:
+        for row, resources in self._rows():
+            try:
+                if entry := self._case(row, resources):
+                    yield entry
+            except DefinitionError as error:
+                error.where = error.where or row[1]
+                raise
 
-def _reaches(loaded: LoadedCheck, case: Case, seen: Mapping[str, Any]) -> bool:
-    # Selection comes first: a check must not object to the key of a case that it leaves alone.
-    return (not loaded.check.where or case.matches(loaded.check.where)) and loaded.check.applies(seen)
+    def _read_cases(self) -> tuple[dict[str, Case], dict[str, dict[str, LoadedCheck]]]:
+        cases: dict[str, Case] = {}
+        own_checks = {}
+        for case, own in _with_ids(self._selected()):
+            if cases.setdefault(case.id, case) is not case:
+                what = f"the id '{case.id}' is also used at {cases[case.id].where}"
+                raise DefinitionError(what, where=case.where, fix="Give each case its own id.")
+            if own:
+                own_checks[case.id] = own
+        if not cases:
+            selection = f" with {describe_where(self.written.where)}" if self.written.where else ""
+            raise DefinitionError(f"the suite has no cases{selection}", fix="Add at least one case.")
+        self.reader.columns.refuse_unseen()
+        return cases, own_checks
+
+    def _refuse_idle_checks(self, cases: Iterable[Case]) -> None:
+        used = set().union(*{case.metrics for case in cases})
+        # A selection from shared cases may rightly leave a check idle.
+        if not self.written.where and (idle := [check for check in self.declared if check.name not in used]):
+            raise DefinitionError(
+                f"the check '{idle[0].name}' applies to no case",
+                where=idle[0].where,
+                fix="Correct its `where`, give it a `value`, or give cases the field that it reads.",
+            )
+
+    def splits(self, name: str, system: str) -> Iterator[LoadedSuite]:
+        written, tree = self.written, self.resources.tree
+        try:
+            cases, own_checks = self._read_cases()
+        except DefinitionError as error:
+            # Trees share cases, so only an error says which tree it is in.
+            error.where = error.where and tree.name(error.where.removeprefix(tree.prefix))
+            raise
+        self._refuse_idle_checks(cases.values())
+        instruments = {metric: check.instrument for metric, check in self.shared.items()} | self.own_instruments
+        for holdout in (False, True):
+            if chosen := {case.id: case for case in cases.values() if case.holdout == holdout}:
+                metrics = set().union(*{case.metrics for case in chosen.values()})
+                suite = Suite(
+                    name=name,
+                    hash="",
+                    instruments={metric: item for metric, item in instruments.items() if metric in metrics},
+                    cases=chosen,
+                    version=written.version or "+".join(sorted(self.file_versions - {""})),
+                    owners=written.owner,
+                    repeats=written.repeats,
+                    repeat_where=written.repeat_where,
+                    cluster=written.cluster,
+                    slices=written.slices,
+                    holdout=holdout,
+                    settings={metric: check.check.settings() for metric, check in self.shared.items()},
+                )
+                own = {case: checks for case, checks in own_checks.items() if case in chosen}
+                yield self.loaded(replace(suite, hash=suite_hash(suite)), system, own)
+
+    def loaded(self, suite: Suite, system: str, own: Mapping[str, Mapping[str, LoadedCheck]]) -> LoadedSuite:
+        shared = {metric: check for metric, check in self.shared.items() if metric in suite.instruments}
+        return LoadedSuite(suite, system, shared, own, self.resources)
 
 
-def _with_ids(cases: list[tuple[Case, dict[str, LoadedCheck]]]) -> Iterator[tuple[Case, dict[str, LoadedCheck]]]:
+def _with_ids(cases: Iterable[tuple[Case, dict[str, LoadedCheck]]]) -> Iterator[tuple[Case, dict[str, LoadedCheck]]]:
     """Derive missing ids from the stimulus, numbering twins in an order that the file's own does not affect."""
-    yield from (entry for entry in cases if entry[0].id)
-    twins: Counter[str] = Counter()
-    unnamed = (entry for entry in cases if not entry[0].id)
-    for case, own in sorted(unnamed, key=lambda entry: (entry[0].key_hash, labels_hash(entry[0].labels))):
-        derived = case.stimulus_hash[:12]
-        twins[derived] += 1
-        yield replace(case, id=derived if twins[derived] == 1 else f"{derived}-{twins[derived]}"), own
+    unnamed = defaultdict(list)
+    for entry in cases:
+        if entry[0].id:
+            yield entry
+        else:
+            unnamed[short(entry[0].stimulus_hash)].append(entry)
+    for derived, twins in unnamed.items():
+        if len(twins) > 1:
+            twins.sort(key=lambda entry: (entry[0].key_hash, labels_hash(entry[0].labels)))
+        for number, (case, own) in enumerate(twins, start=1):
+            yield replace(case, id=derived if number == 1 else f"{derived}-{number}"), own
 
 
 def _system_name(written: SuiteFile, resources: TreeResources) -> str:
@@ -174,72 +277,19 @@ def _system_name(written: SuiteFile, resources: TreeResources) -> str:
     return name
 
 
-def _read_cases(builder: _SuiteBuilder) -> tuple[dict[str, Case], dict[str, dict[str, LoadedCheck]]]:
-    read = []
-    for row, resources in builder.rows():
-        try:
-            if entry := builder.case(row, resources):
-                read.append(entry)
-        except DefinitionError as error:
-            error.where = error.where or row[1]
-            raise
-    if not read:
-        selection = f" with {describe_where(builder.written.where)}" if builder.written.where else ""
-        raise DefinitionError(f"the suite has no cases{selection}", fix="Add at least one case.")
-    builder.reader.columns.refuse_unseen()
-    cases: dict[str, Case] = {}
-    own_checks = {}
-    for case, own in _with_ids(read):
-        if cases.setdefault(case.id, case) is not case:
-            raise DefinitionError(
-                f"the id '{case.id}' is also used at {cases[case.id].where}",
-                where=case.where,
-                fix="Give each case its own id.",
-            )
-        if own:
-            own_checks[case.id] = own
-    return cases, own_checks
-
-
 def load_suite(name: str, path: str, resources: TreeResources) -> dict[bool, LoadedSuite]:
     """The ordinary cases and the held-out ones as a suite each, keyed by `holdout`. An empty split is left out."""
-    file = resources.name(path)
-    document = resources.document(path)
+    file, text = resources.name(path), resources.read(path)
+    document = parse_yaml(decode(text, file), file)
     written = validate(SuiteFile, document, file)
     with located_at(position(file, document, ["system"])):
         system = _system_name(written, resources)
     with located_at(position(file, document, ["cases"])):
-        builder = _SuiteBuilder(written, resources, file)
-        cases, own_checks = _read_cases(builder)
-    used = {metric for case in cases.values() for metric in case.metrics}
-    for check in builder.declared.values():
-        # A selection from shared cases may rightly leave a check idle.
-        if check.name not in used and not written.where:
-            raise DefinitionError(
-                f"the check '{check.name}' applies to no case",
-                where=check.where,
-                fix="Correct its `where`, give it a `value`, or give cases the field that it reads.",
-            )
-    instruments = {name: check.instrument for name, check in builder.shared.items()} | builder.own_instruments
-    splits = {}
-    for holdout in (False, True):
-        if chosen := {case.id: case for case in cases.values() if case.holdout == holdout}:
-            metrics = {metric for case in chosen.values() for metric in case.metrics}
-            suite = Suite(
-                name=name,
-                hash="",
-                instruments={metric: instrument for metric, instrument in instruments.items() if metric in metrics},
-                cases=chosen,
-                version=written.version or "+".join(sorted(builder.file_versions - {""})),
-                owners=written.owner,
-                repeats=written.repeats,
-                repeat_where=written.repeat_where,
-                cluster=written.cluster,
-                slices=written.slices,
-                holdout=holdout,
-                settings={metric: check.check.settings() for metric, check in builder.shared.items()},
-            )
-            shared = {metric: check for metric, check in builder.shared.items() if metric in metrics}
-            own = {case: checks for case, checks in own_checks.items() if case in chosen}
-            splits[holdout] = LoadedSuite(replace(suite, hash=suite_hash(suite)), system, shared, own, resources)
+        builder = _SuiteBuilder(written, resources, resources.locate(path))
+        key = digest([digest_bytes(text), builder.ingredients()])
+        if known := _IN_MEMORY.get(key):
+            return {holdout: builder.loaded(split.suite, system, {}) for holdout, split in known.items()}
+        splits = _Splits((split.suite.holdout, split) for split in builder.splits(name, system))
+    if not builder.own_instruments:
+        _IN_MEMORY[key] = splits
     return splits
