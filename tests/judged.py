@@ -39,6 +39,7 @@ def replies(count, **words):
 
 
 def judged_project(repo, judge=None, count=10, rubric=None, outputs=None, **more):
+    repo.commit()
     repo.project(cases(count), outputs or replies(count), **more).update(SUITE, checks=[CHECK])
     repo.update(CONFIG, judges={"default": judge or {"python": "judge:judge", "model": {"id": "keywords-1"}}})
     return repo.write({RUBRIC: rubric or POLITE, LABELS: labels(), "judge.py": KEYWORD_JUDGE, ".gitignore": "*.log\n"})
@@ -50,3 +51,12 @@ def evidence(repo, run):
 
     session = Session(repo.path)
     return list(session.evidence.rows(find_run(session, run["id"])))
+
+
+def calibrate(repo, *args):
+    return repo.evreg("calibrate", RUBRIC, "--json", *args)
+
+
+def ledger_text(repo):
+    ledger = next((repo.path / ".git/evreg").glob("**/HEAD")).parent
+    return repo.git(f"--git-dir={ledger}", "log", "--all", "-p")

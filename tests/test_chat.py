@@ -8,7 +8,7 @@ from evreg.models.config import SystemSpec
 from evreg.systems import chat_anthropic, chat_openai
 from evreg.systems.prices import cost_of
 from tests.chat_server import DROP, HALF, Fails, Says, server  # noqa: F401
-from tests.judged import evidence
+from tests.judged import evidence, judged_project, ledger_text, verdict
 from tests.repos import CONFIG, cases
 
 # ruff: noqa: F811
@@ -109,8 +109,6 @@ def test_an_exhausted_quota_stops_the_run_and_it_resumes(repo, server):
 
 
 def test_an_echoed_key_is_stored_and_printed_nowhere(repo, server, monkeypatch):
-    from tests.judged import judged_project, verdict
-
     monkeypatch.setenv("MINE", KEY)
     echoed = json.dumps({"error": f"got {KEY}"}).replace("/", "\\/")
     server.script = [Fails(400, echoed), f"it is {KEY}", verdict("pass", reason=KEY), "fine", Fails(400, KEY)]
@@ -120,8 +118,7 @@ def test_an_echoed_key_is_stored_and_printed_nowhere(repo, server, monkeypatch):
     assert len(server.requests) == 5 and "[secret]" in printed[1].out
     home = repo.path / ".git/evreg"
     stored = [path.read_text(errors="replace") for path in home.rglob("*") if path.is_file()]
-    ledger = next(home.glob("**/HEAD")).parent
-    stored.append(repo.git(f"--git-dir={ledger}", "log", "--all", "-p"))
+    stored.append(ledger_text(repo))
     assert not any(KEY[8:] in text for text in [*stored, *(done.out + done.err for done in printed)])
 
 

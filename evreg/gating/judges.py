@@ -1,5 +1,6 @@
 """Whether a judge has earned the right to gate."""
 
+import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -22,10 +23,16 @@ def shortfalls(calibration: Calibration, bar: CalibrationBar, now: datetime) -> 
         kappa = "undefined" if calibration.kappa is None else f"{calibration.kappa:.2f}"
         found.append(f"kappa is {kappa}, and {bar.min_kappa:g} is needed")
     if calibration.false_pass is not None and calibration.false_pass > bar.max_false_pass + EPSILON:
-        found.append(f"it passes {calibration.false_pass:.1%} of bad outputs, over {bar.max_false_pass:.0%}")
+        passes = "passes, or gives no verdict on," if calibration.errors else "passes"
+        found.append(f"it {passes} {calibration.false_pass:.1%} of bad outputs, over {bar.max_false_pass:.0%}")
     if now - datetime.fromisoformat(calibration.created) > timedelta(days=bar.max_age_days):
         found.append(f"its calibration is more than {bar.max_age_days:g} days old")
     return found
+
+
+def shortfalls_under(policies: Sequence[Policy], calibration: Calibration, now: datetime) -> list[str]:
+    bars = [policy.calibration for policy in policies] or [CalibrationBar()]
+    return list(dict.fromkeys(problem for bar in bars for problem in shortfalls(calibration, bar, now)))
 
 
 def agreement(calibration: Calibration | None) -> str:
@@ -39,23 +46,25 @@ def agreement(calibration: Calibration | None) -> str:
 class Standing:
     agreement: str
     problem: str | None
-    command: str
+    command: str | None
 
 
 def standing(
     facts: Facts, judge: Judged, served: Sequence[str], policies: Sequence[Policy], labels: Collection[str | None]
 ) -> Standing:
-    """`labels` are the hashes of either side's labels; a calibration on any others says nothing."""
+    """`labels` are the hashes of either side's labels. Any others can disqualify a judge, but never qualify one."""
     calibrations = facts.calibrations.get(judge.hash, ())
-    newest = calibrations[-1] if calibrations else None
-    if newest is None:
-        problems = ["it has no calibration"]
-    elif newest.labels_hash not in labels:
-        problems = ["its newest calibration used other labels"]
-    elif served and newest.served_models and not set(served) <= set(newest.served_models):
-        problems = [f"it was calibrated as {'+'.join(newest.served_models)} but served as {'+'.join(served)}"]
-    else:
-        bars = [policy.calibration for policy in policies] or [CalibrationBar()]
-        problems = list(dict.fromkeys(problem for bar in bars for problem in shortfalls(newest, bar, facts.now)))
-    rubric = judge.rubric.removeprefix(f"{facts.candidate.root}/")
-    return Standing(agreement(newest), "; ".join(problems) or None, f"evreg calibrate {rubric}")
+    own = next((item for item in reversed(calibrations) if item.labels_hash in labels), None)
+    shown = own
+    if own is None:
+        problems = ["it was calibrated only on other labels" if calibrations else "it has no calibration"]
+    elif served and own.served_models and not set(served) <= set(own.served_models):
+        problems = [f"it was calibrated as {'+'.join(own.served_models)} but served as {'+'.join(served)}"]
+    elif not (problems := shortfalls_under(policies, own, facts.now)):
+        if later := shortfalls_under(policies, calibrations[-1], facts.now):
+            shown, problems = calibrations[-1], [f"in a later calibration on other labels, {'; '.join(later)}"]
+    if problems and not judge.rubric:
+        problems.append("to calibrate it, move its rubric from the check into a file")
+    rubric = shlex.quote(judge.rubric.removeprefix(f"{facts.candidate.root}/"))
+    command = f"evreg calibrate {rubric}" if judge.rubric else None
+    return Standing(agreement(shown), "; ".join(problems) or None, command)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 from evreg.errors import DefinitionError
@@ -69,6 +70,10 @@ class Examiner:
         rows = resources.rows(rubric.labels) if rubric.labels and resources.exists(rubric.labels) else []
         model = JudgeModel.load(resources, judge or rubric.judge or DEFAULT_JUDGE)
         return cls(rubric, path, prompt, model, read_labels(rows, rubric))
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.path).stem
 
     def require_kind(self, *, pairwise: bool) -> None:
         if pairwise and self.rubric.kind != "pairwise":

@@ -1,0 +1,171 @@
+"""What `calibrate` and `prefer` share: finding a rubric, putting it to its judge, and keeping what was said."""
+
+import asyncio
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+from typing import Any, TypeVar
+
+from evreg import signing
+from evreg.api.measuring import Conditions
+from evreg.api.recording import total
+from evreg.api.session import Session
+from evreg.definitions.resources import located_at
+from evreg.errors import Interrupted, RunStopped, UsageError, suggest
+from evreg.hashing import canonical
+from evreg.judges.calibration import family
+from evreg.judges.examiner import DEFAULT_JUDGE, Examiner
+from evreg.judges.model import Heard
+from evreg.judges.pairs import swapped, unswapped
+from evreg.judges.replies import Reading
+from evreg.models.judging import Calibration, Preference
+from evreg.models.records import Filed
+from evreg.models.rubric import ERROR, RUBRICS, Answer, Rubric
+from evreg.registry.contents import Objects
+from evreg.runner.engine import run_async
+from evreg.runner.places import place_of
+from evreg.systems.base import Place
+from evreg.systems.bench import Bench
+from evreg.systems.secrets import Redactor
+
+R = TypeVar("R", Calibration, Preference)
+Item = tuple[str, Mapping[str, Any]]  # an id, and what the judge is shown
+
+
+def rubric_files(session: Session) -> dict[str, str]:
+    """Name -> repository path, for the rubrics in their usual folder."""
+    folder = PurePosixPath(session.workspace.path(RUBRICS))
+    paths = map(PurePosixPath, sorted(session.workspace.tree.files))
+    return {path.stem: str(path) for path in paths if path.parent == folder and path.suffix in (".yaml", ".yml")}
+
+
+def find_rubric(session: Session, written: str) -> str:
+    """The repository path of a rubric that is given by its file or its name."""
+    session.workspace.require_initialised()
+    for file in (session.cwd / written, session.top / session.root / written):
+        if file.is_file():
+            if not (path := file.resolve()).is_relative_to(session.top):
+                raise UsageError("this rubric is outside the repository", where=written, fix=f"Copy it to {RUBRICS}/.")
+            return path.relative_to(session.top).as_posix()
+    known = rubric_files(session)
+    if written not in known:
+        fix = suggest(PurePosixPath(written).stem, known) if known else "Copy a starter with: evreg rubric"
+        raise UsageError(f"there is no rubric '{written}'", fix=fix)
+    return known[written]
+
+
+@dataclass(frozen=True)
+class Answered:
+    """What the judge said about one item: once, or for a pair once in each order."""
+
+    id: str
+    heard: Sequence[Heard[Reading]]
+
+    @property
+    def answers(self) -> tuple[Answer, ...]:
+        first, *second = (said.value.answer if said.value else ERROR for said in self.heard)
+        return first, *map(unswapped, second)
+
+    def reason(self, order: int) -> str:
+        said = self.heard[order]
+        return said.value.reason if said.value else said.error
+
+
+@dataclass(frozen=True)
+class Sitting:
+    """One rubric before one judge, outside any run. Definitions and code are the work tree's."""
+
+    session: Session
+    examiner: Examiner
+    texts: Mapping[str, str]
+    conditions: Conditions
+    redactor: Redactor
+
+    @classmethod
+    def open(cls, session: Session, path: str, judge: str | None, conditions: Conditions) -> "Sitting":
+        config, resources = session.workspace.config, session.workspace.resources("")
+        with located_at(path):
+            only = next(iter(config.judges)) if len(config.judges) == 1 else DEFAULT_JUDGE
+            examiner = Examiner.load(resources, path, judge or resources.settings(path, Rubric).judge or only)
+        if conditions.concurrency:
+            spec = examiner.judge.spec.model_copy(update={"concurrency": conditions.concurrency})
+            examiner = replace(examiner, judge=replace(examiner.judge, spec=spec))
+        redactor = Redactor([*config.systems.values(), *config.judges.values()], os.environ)
+        return cls(session, examiner, resources.quoted, conditions, redactor)
+
+    async def _ask(self, place: Place, items: Sequence[Item]) -> list[Answered]:
+        examiner, conditions = self.examiner, self.conditions
+        orders = (dict, swapped) if examiner.rubric.kind == "pairwise" else (dict,)
+        waiting, answered, stops = enumerate(items), {}, list[RunStopped]()
+
+        async def work(bench: Bench) -> None:
+            """After a stop, calls in flight still finish: they are paid for."""
+            for number, (name, data) in waiting:
+                if stops:
+                    return
+                try:
+                    answered[number] = Answered(name, [await examiner.ask(bench, turn(data), name) for turn in orders])
+                except RunStopped as stop:
+                    stops.append(stop)
+                if conditions.progress:
+                    conditions.progress(examiner.name, len(answered), len(items))
+
+        async with AsyncExitStack() as stack:
+            bench = Bench(
+                place, stack, conditions.purse, self.redactor, self.session.home / "cache", conditions.no_cache
+            )
+            try:
+                with located_at(self.session.workspace.config_position("judges", examiner.judge.name)):
+                    await examiner.start(bench)
+                async with asyncio.TaskGroup() as group:
+                    for _ in range(examiner.judge.spec.concurrency):
+                        group.create_task(work(bench))
+            except ExceptionGroup as failures:
+                raise failures.exceptions[0] from None
+            except asyncio.CancelledError:
+                stops.append(Interrupted("it was interrupted"))
+        if stops:
+            fix = "" if "--resume" in stops[0].fix else stops[0].fix
+            raise type(stops[0])(f"{stops[0].what}, so nothing was recorded", fix=fix)
+        return [answered[number] for number in range(len(items))]
+
+    def ask(self, items: Sequence[Item]) -> list[Answered]:
+        """All or nothing: a result on some of the items could flatter."""
+        if key := self.session.signing_key(self.conditions.key):
+            signing.sign(b"", key)  # a bad key must not cost every call
+        with place_of(self.session.workspace, self.session.top) as place:
+            return run_async(self._ask(place, items))
+
+    def _evidence(self, answered: Iterable[Answered]) -> Iterator[bytes]:
+        for item in answered:
+            for order, said in enumerate(item.heard):
+                row = {"id": item.id, "swapped": bool(order), "error": said.error or None, **said.details}
+                yield canonical(self.redactor.value(row)) + b"\n"
+
+    def record(
+        self, kind: type[R], answered: Sequence[Answered], rows: Iterable[Mapping[str, Any]], **fields: Any
+    ) -> Filed[R]:
+        """`rows` go to the ledger, so they hold ids and verdicts only."""
+        session, objects = self.session, Objects()
+        details = [said.details for item in answered for said in item.heard]
+        record = kind(
+            **session.stamp(),
+            **fields,
+            served_models=tuple(sorted({said["model"] for said in details if said.get("model")})),
+            judge_cost=total(said["cost"] for said in details if "cost" in said),
+            definitions=objects.add_definitions(self.redactor.value(dict(self.texts))),
+            results=objects.add_rows(rows),
+            evidence=session.evidence.write(self._evidence(answered)),
+        )
+        return session.ledger.append(record, objects.by_hash, session.signing_key(self.conditions.key))
+
+    def kinship_warnings(self, served: Iterable[str], systems: Iterable[str]) -> list[str]:
+        judges = {family(name): name for name in (*served, self.examiner.judge.spec.model.id) if name}
+        return [
+            f"the judge ({judges[family(name)]}) and the system ({name}) are of one model family, "
+            "and models tend to favour their own writing"
+            for name in sorted(set(systems))
+            if name and family(name) in judges
+        ]
