@@ -9,13 +9,18 @@ from typing import Any
 
 from evreg import __version__
 from evreg.api.history import History
+from evreg.api.storage import Storage
+from evreg.definitions.data import DataStore
 from evreg.definitions.project import Project
 from evreg.definitions.tree import RevisionTree, WorkTree
 from evreg.errors import UsageError
 from evreg.git import Git, complaint
+from evreg.registry.code import FetchedCode
 from evreg.registry.evidence import EvidenceStore
 from evreg.registry.ledger import Ledger
+from evreg.registry.remotes import Remotes
 from evreg.registry.store import Store
+from evreg.registry.sync import Sync
 from evreg.registry.written import WrittenFiles
 
 WORKSPACE = "workspace"
@@ -23,9 +28,14 @@ Folder = str | os.PathLike[str] | None
 
 
 class Session:
-    """`fetch` allows the command to get what it lacks from the user's remotes."""
+    """`fetch` says when the user's remotes are asked.
 
-    def __init__(self, cwd: Folder = None, *, fetch: bool = False) -> None:
+    True: the ledger is brought up to date before it is first read, and whatever else is lacking is fetched.
+    None: only for something that is known to exist and is not here, such as a case file that DVC tracks.
+    False: never.
+    """
+
+    def __init__(self, cwd: Folder = None, *, fetch: bool | None = None) -> None:
         self.cwd = Path(cwd or ".").resolve()
         self.fetch = fetch
         found = Git(self.cwd).attempt(
@@ -41,12 +51,25 @@ class Session:
         self.top = Path(top).resolve()
         self.home = Path(common, "evreg")
         self.git = Git(self.top)
-        self.history = History(self.git)
+        online, remotes = fetch is not False, Remotes(self.git)
+        self.storage = Storage(self.top, self.root, remotes, object_format)
+        self.history = History(self.git, remotes, FetchedCode(self.home, object_format), fetch=online)
+        self.data = DataStore(self.top, self.home, fetch=online)
         self.ledger = Ledger(Store(self.home, object_format))
-        self.evidence = EvidenceStore(self.home)
+        self.evidence = EvidenceStore(self.home, self.ledger)
+        if online:
+            self.ledger.store.blob_source = lambda: self.storage.ledger_remote
+            self.evidence.vaults = lambda record: self.storage.of(record).vaults()
+        if fetch:
+            self.ledger.store.before_first_read = self._refresh
         self.written = WrittenFiles(self.home)
         self.now = datetime.now(UTC)
         self._projects: dict[str, Project] = {}
+
+    def _refresh(self) -> None:
+        if remote := self.storage.ledger_remote:
+            Sync(self.ledger, remote).fetch()
+        self.ledger.store.before_first_read = None
 
     @cached_property
     def root(self) -> str:
@@ -56,7 +79,7 @@ class Session:
         return "" if nearest == self.top else nearest.relative_to(self.top).as_posix()
 
     def snapshot(self) -> WorkTree:
-        return WorkTree(self.git, self.history.head(), lambda path: self.written.is_ours(self.top / path))
+        return WorkTree(self.git, self.history.head(), lambda path: self.written.is_ours(self.top / path), self.data)
 
     @cached_property
     def workspace(self) -> Project:
@@ -65,7 +88,7 @@ class Session:
     def project_at(self, commit: str, name: str = "") -> Project:
         """`name` is how errors refer to the revision."""
         if commit not in self._projects:
-            tree = RevisionTree(self.history.git, commit, f"{name or commit[:12]}:")
+            tree = RevisionTree(self.history.git, commit, f"{name or commit[:12]}:", self.data)
             self._projects[commit] = Project(tree, self.root)
         return self._projects[commit]
 

@@ -1,4 +1,4 @@
-"""Records that sharing adds to the ledger, and what `verify` returns."""
+"""Records that sharing adds to the ledger, and what its commands return."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -31,10 +31,33 @@ class Purge(Record):
     reason: str
     records: tuple[str, ...]
     removed: tuple[str, ...]  # evidence hashes; those that other records cite are spared
+    shared: bool = True  # false for drafts and partial runs, which nobody else knows of
+
+    @property
+    def shareable(self) -> bool:
+        return self.shared
 
     def index_keys(self) -> Iterator[IndexKey]:
         for record in self.records:
             yield "about", record
+
+
+class Exchange(Result):
+    """What a push sent, or a pull brought."""
+
+    remote: str
+    records: list[str]
+    kinds: dict[str, int]
+    evidence: str = ""  # where it went or came from
+    checkpoint: str | None
+
+
+class Purged(Result):
+    records: list[str]
+    removed: list[str]
+    spared: list[str]
+    copies: list[str]  # retries and re-scorings, whose own evidence holds the same outputs
+    dry_run: bool
 
 
 class Problem(Result):
@@ -47,3 +70,4 @@ class Verification(Result):
     checked: dict[str, int]  # how many of each kind of thing
     problems: list[Problem]
     notes: list[str] = []
+    checkpoint: str | None = None

@@ -1,5 +1,6 @@
 """Appending records, and finding them again. Everything read is checked against its hash."""
 
+import heapq
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -7,14 +8,16 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from evreg import signing
-from evreg.errors import DamagedRecord, UsageError
+from evreg.errors import DamagedRecord, GitError, UsageError
 from evreg.hashing import canonical, digest_bytes, short
 from evreg.models.records import FORMAT, KEY_LENGTH, Filed, IndexKey, R, Record
 from evreg.registry import layout
+from evreg.registry.kinds import KINDS
 from evreg.registry.layout import LOCAL, SHARED, Entry
 from evreg.registry.store import Store
 
 _INSPECT = "Inspect the ledger with: evreg verify"
+_TIDY_EVERY = 500
 
 
 def encode_record(record: Record) -> bytes:
@@ -60,24 +63,45 @@ class Ledger:
         if signature := signing.sign(data, key) if key else signature:
             files[layout.signature_path(identifier)] = canonical({"format": FORMAT, "signature": signature}) + b"\n"
         with self.store.locked():
-            entry = Entry(max(map(self.last_position, (SHARED, LOCAL))) + 1, record.kind, identifier)
-            paths = (entry.log_path, *map(entry.index_path, record.index_keys()))
-            files |= dict.fromkeys(paths, layout.ENTRY_CONTENT)
-            self.store.commit(SHARED if record.shareable else LOCAL, f"{record.kind} {identifier}", files)
+            try:
+                entry = self._file(record, identifier, files)
+            except GitError:
+                # The Git process of a writer that was killed can outlive the lock, and move the branch.
+                entry = self._file(record, identifier, files)
+        if (entry.serial or entry.position) % _TIDY_EVERY == 0:
+            self.store.tidy()
         return Filed(identifier, entry.position, record)
+
+    def _file(self, record: Record, identifier: str, files: Mapping[str, bytes]) -> Entry:
+        branch = SHARED if record.shareable else LOCAL
+        if self.store.names(branch, layout.record_path(record.kind, identifier)):
+            return next(entry for entry in self._backwards(branch) if entry.id == identifier)
+        position = self.last_position(SHARED)
+        if record.shareable:
+            entry = Entry(position + 1, record.kind, identifier)
+        else:
+            serial = next((entry.serial for entry in self._backwards(LOCAL)), 0)
+            entry = Entry(position, record.kind, identifier, serial=serial + 1)
+        paths = (entry.log_path, *map(entry.index_path, record.index_keys()))
+        self.store.commit(
+            branch, f"{record.kind} {identifier}", {**files, **dict.fromkeys(paths, layout.ENTRY_CONTENT)}
+        )
+        return entry
 
     def _entries(self, branch: str, folder: str, *, recursive: bool = False) -> list[Entry]:
         return list(filter(None, map(layout.parse_entry, self.store.names(branch, folder, recursive=recursive))))
 
-    def last_position(self, branch: str) -> int:
-        folders = self.store.names(branch, "log/")
-        return max((entry.position for entry in self._entries(branch, f"{folders[-1]}/")), default=0) if folders else 0
+    def _backwards(self, branch: str) -> Iterator[Entry]:
+        for folder in reversed(self.store.names(branch, "log/")):
+            entries = self._entries(branch, f"{folder}/")
+            yield from sorted(entries, key=lambda entry: entry.serial or entry.position, reverse=True)
 
-    def newest_first(self, kind: str) -> Iterator[Entry]:
-        folders = {folder for branch in (SHARED, LOCAL) for folder in self.store.names(branch, "log/")}
-        for folder in sorted(folders, reverse=True):
-            entries = (entry for branch in (SHARED, LOCAL) for entry in self._entries(branch, f"{folder}/"))
-            yield from sorted((entry for entry in entries if entry.kind == kind), reverse=True)
+    def last_position(self, branch: str) -> int:
+        return next((entry.position for entry in self._backwards(branch)), 0)
+
+    def newest_first(self, kind: str | None = None) -> Iterator[Entry]:
+        entries = heapq.merge(self._backwards(SHARED), self._backwards(LOCAL), reverse=True)
+        return (entry for entry in entries if kind in (None, entry.kind))
 
     def index(self, name: str) -> list[Entry]:
         """Every shared entry of one index."""
@@ -97,11 +121,22 @@ class Ledger:
 
     def load(self, model: type[R], entries: Sequence[Entry]) -> list[Filed[R]]:
         paths = [layout.record_path(entry.kind, entry.id) for entry in entries]
-        contents = self._verified(paths, [entry.id for entry in entries])
+        signatures = [layout.signature_path(entry.id) for entry in entries]
+        contents = self._verified(paths, [entry.id for entry in entries], signatures)
         return [
             Filed(entry.id, entry.position, decode_record(data, model, f"{layout.BRANCH}:{path}"))
             for entry, path, data in zip(entries, paths, contents, strict=True)
         ]
+
+    def load_any(self, entries: Sequence[Entry]) -> list[Filed[Record]]:
+        """Records of mixed kinds, in ledger order."""
+        kinds = {entry.kind for entry in entries}
+        loaded = {
+            filed.id: filed
+            for kind in kinds
+            for filed in self.load(KINDS.get(kind, Record), [entry for entry in entries if entry.kind == kind])
+        }
+        return [loaded[entry.id] for entry in sorted(entries)]
 
     def by_prefix(self, model: type[R], prefix: str) -> Filed[R] | None:
         kind = kind_of(model)
@@ -132,14 +167,14 @@ class Ledger:
     def signers(self, filed: Filed[R], allowed_signers: str) -> tuple[str, ...]:
         return signing.signers_of(self.raw(filed), self.signature(filed.id), allowed_signers)
 
-    def _read(self, paths: Sequence[str]) -> list[bytes | None]:
-        shared = self.store.read(SHARED, paths)
+    def _read(self, paths: Sequence[str], along: Sequence[str] = ()) -> list[bytes | None]:
+        shared = self.store.read(SHARED, paths, along)
         local = iter(self.store.read(LOCAL, [path for path, data in zip(paths, shared, strict=True) if data is None]))
         return [next(local) if data is None else data for data in shared]
 
-    def _verified(self, paths: Sequence[str], digests: Sequence[str]) -> list[bytes]:
+    def _verified(self, paths: Sequence[str], digests: Sequence[str], along: Sequence[str] = ()) -> list[bytes]:
         contents = []
-        for path, digest, data in zip(paths, digests, self._read(paths), strict=True):
+        for path, digest, data in zip(paths, digests, self._read(paths, along), strict=True):
             if data is None or digest_bytes(data) != digest:
                 what = "is missing" if data is None else "does not match its hash"
                 raise DamagedRecord(f"damaged ledger: {path} {what}", fix=_INSPECT)

@@ -26,12 +26,21 @@ def check_out(tree: Tree, folder: Path) -> None:
     source = Path(tree.git.text("rev-parse", "--path-format=absolute", "--git-common-dir"))
     git = Git(folder)
     git.raw("init", "--template=", f"--object-format={tree.git.text('rev-parse', '--show-object-format')}")
-    (folder / ".git/objects/info/alternates").write_text(f"{source / 'objects'}\n")
-    if (source / "shallow").exists():
-        shutil.copy(source / "shallow", folder / ".git")
+    fetched = tree.git.env.get("GIT_ALTERNATE_OBJECT_DIRECTORIES", "")
+    (folder / ".git/objects/info/alternates").write_text(f"{source / 'objects'}\n{fetched}\n")
+    if (shallow := Path(tree.git.env.get("GIT_SHALLOW_FILE", source / "shallow"))).exists() and shallow.stat().st_size:
+        shutil.copy(shallow, folder / ".git/shallow")
+    if any(source.glob("objects/pack/*.promisor")):
+        # Only a partial clone itself can fetch the files that it lacks, and a diff makes it do so in one trip.
+        empty = tree.git.text("hash-object", "-t", "tree", "--stdin")
+        tree.git.raw("diff-tree", "-r", "--shortstat", empty, tree.commit)
     if (source / "lfs").exists():
         git.raw("config", "lfs.storage", str(source / "lfs"))
     git.raw("-c", "core.hooksPath=no-hooks", "checkout", "--quiet", "--detach", tree.commit)
+    outermost = (
+        out for path, out in tree.needed.items() if (top := tree.tracked_around(path)) == path or top not in tree.needed
+    )
+    tree.data.check_out(outermost, folder)
 
 
 def _guarded(project: Project, top: Path, origin: Path | None, alarm: Path) -> Place:
