@@ -18,7 +18,8 @@ from evreg.models.project import Definitions
 from evreg.models.records import Run
 
 # Runs before the change, and since.
-HISTORIES = ((1, 1), (4, 1), (4, 2), (4, 4))
+HISTORIES = ((1, 1), (4, 1), (4, 4))
+SIZES = (300, 100)
 
 
 def simulate_drift(size: int, change: str, history: tuple[int, int], trials: int, seed: int = 1) -> Counter[str]:
@@ -41,7 +42,7 @@ def simulate_drift(size: int, change: str, history: tuple[int, int], trials: int
 
 def report(trials: int) -> None:
     print("| Cases | Runs before + since | Unchanged | Concentrated drop | Spread drop |")
-    for size in (300, 100):
+    for size in SIZES:
         for history in HISTORIES:
             found = (simulate_drift(size, change, history, trials) for change in ("none", "concentrated", "spread"))
             cells = [f"{1 - tally['pass'] / trials:.1%} ({tally['block'] / trials:.1%})" for tally in found]

@@ -155,3 +155,25 @@ def test_a_held_out_failure_stays_held_out_unless_it_is_given_up(repo):
     refused, kept = with_regressions(repo).evreg(*options), repo.evreg(*options, "--holdout")
     assert (refused.code, kept.code, "unseen" in refused.err + kept.out) == (2, 0, False)
     assert repo.read(REGRESSIONS)[0]["holdout"] is True
+
+
+def test_likely_names_and_addresses_in_free_text_are_replaced(repo):
+    text = "My name is Åsa Lind, of 221B Baker Street, from 203.0.113.7 on version 1.2.3.4. Tell Tom Ray and Ann. Åsa"
+    record = {"input": [{"role": "user", "content": text}], "username": "user", "cc": ["tom.ray@mail.org"]}
+    repo.project().commit()
+    assert add(repo, *WHY, "--set", "labeler=lead@example.com", records=[record | {"customer": "Ann Poe"}]).code == 0
+    added = repo.read(CASES)[-1]
+    said = (
+        "My name is <NAME_1>, of <ADDRESS_1>, from <ADDRESS_2> on version 1.2.3.4. Tell <NAME_2> and <NAME_3>. <NAME_4>"
+    )
+    assert (added["input"], added["labeler"]) == ([{"role": "user", "content": said}], "lead@example.com")
+
+
+def test_a_case_that_could_never_fail_is_refused_unless_its_value_is_kept(repo):
+    repo.project().commit()
+    options = ("--reason", "It named the old address to jane@mail.org", "--must-not-contain", "old@shop.com")
+    assert "--keep" in add(repo, *options).err
+    assert add(repo, *options, "--keep", "old@shop.com").code == 0
+    added = repo.read(CASES)[-1]
+    assert (added["must_not_contain"], "jane" in added["reason"]) == (["old@shop.com"], False)
+    assert repo.evreg("lint").code == 0

@@ -27,7 +27,7 @@ def test_the_map_names_empty_and_crowded_cells(shop):
     assert found["counts"] == {"orders": {"de": 2, "en": 12}, "refunds": {"de": 0, "en": 3}}
     assert found["empty"] == [{"row": "refunds", "column": "de", "cases": 0}]
     assert found["crowded"] == [{"row": "orders", "column": "en", "cases": 12}]
-    assert shop.evreg("coverage", "--by", "category,language", "--json").json == found
+    assert shop.evreg("coverage", "Category,LANGUAGE", "--json").json == found
     assert "refunds / de" in shop.evreg("coverage", "category", "language").out
 
 
@@ -58,7 +58,7 @@ def test_only_labels_can_be_mapped(shop, label):
     [
         "[injection, privacy, bias, self-harm]",
         "risks:\n  injection: Obeys a document\n  privacy:\n  bias: {severity: high}\n  self-harm: Encourages it",
-        "risks:\n- {id: Injection}\n- {id: R2, where: {language: de}}\n- {id: bias}\n- {id: self-harm, title: x}",
+        "risks:\n- {id: Injection}\n- {id: R2, where: {language: de}}\n- {id: bias}\n- {id: self-harm, title: }",
     ],
 )
 def test_a_risk_needs_a_case_that_can_stop_a_change(shop, register):

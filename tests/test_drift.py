@@ -94,6 +94,15 @@ def test_a_small_step_in_a_quiet_system_is_settled_by_running_again(repo, night)
     assert drift(repo).code == 1
 
 
+def test_noise_in_one_check_shows_that_two_runs_are_not_quiet_in_another(repo, night):
+    checks = [{"name": name, "type": "equals", "where": {"category": name}} for name in ("noisy", "steady")]
+    rows = [row | {"category": "noisy" if place < 50 else "steady"} for place, row in enumerate(cases(100))]
+    hosted(repo, rows, suite={"checks": checks})
+    night([1, 2])
+    night([3, 4, 60])
+    assert drift(repo).code == 0
+
+
 def test_a_deterministic_system_has_no_noise_but_keeps_its_tolerance(repo, night):
     hosted(repo, deterministic=True, policy={"comparisons": [{"metric": "correct", "max_drop": 0.02}]})
     night(range(5))

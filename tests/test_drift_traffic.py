@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from tests.repos import cases, outputs
+from tests.judged import CHECK, POLITE, judged_project, replies
+from tests.repos import CASES, SUITE, cases, outputs
 
 CHECKS = [{"name": "correct", "type": "equals"}, {"name": "polite", "type": "not_contains", "value": "stupid"}]
 OWN_CHECKS = """
@@ -108,3 +109,51 @@ def test_an_unreadable_log_is_bad_input(repo):
     assert (lacking.code, "traffic.jsonl:3" in lacking.err, "--field text=" in lacking.err) == (2, True, True)
     assert [drift(repo, rows).code for rows in ([], ["text"])] == [2, 2]
     assert "polite" in drift(repo, traffic(2), "--check", "polit").err
+
+
+def test_odd_numbers_in_a_log_are_no_obstacle_and_a_null_answer_is_a_failure(repo):
+    gated(repo)
+    odd = traffic(40, 20, cost="0.01", usage={"input_tokens": "7"}, latency_ms=float("nan"))
+    assert drift(repo, odd, "--json").json["suites"][0]["metrics"]["polite"]["candidate"] == 0.5
+    assert drift(repo, traffic(40) + [{"input": "q", "output": None}] * 5, "--json").codes == {"error_rate"}
+
+
+def judged(repo, rows=None, calibrated=True, **options):
+    judged_project(repo, count=40, outputs=replies(40, RUDE=range(4)), **options)
+    repo.record({CASES: rows or [{"id": f"c{i:03}", "input": f"question {i}"} for i in range(40)]})
+    assert not calibrated or repo.evreg("calibrate", "suites/rubrics/polite.yaml").code == 0
+
+
+def spoken(count, rude, **fields):
+    return [row | {"input": "private question", **fields} for row in replies(count, RUDE=range(rude))]
+
+
+def test_a_calibrated_judge_grades_traffic_and_keeps_none_of_it(repo):
+    judged(repo)
+    before = {path for path in repo.path.rglob("*") if path.is_file() and path.suffix != ".pyc"}
+    assert [drift(repo, spoken(40, rude)).code for rude in (4, 24)] == [0, 1]
+    assert {path for path in repo.path.rglob("*") if path.is_file() and path.suffix != ".pyc"} == before
+    broken = [row | {"text": "BROKEN"} for row in spoken(10, 0)]
+    assert drift(repo, spoken(30, 3) + broken, "--json").codes == {"errors"}
+
+
+def test_an_uncalibrated_judge_neither_passes_nor_blocks_traffic(repo):
+    judged(repo, calibrated=False)
+    assert [drift(repo, spoken(40, rude)).code for rude in (4, 24)] == [3, 3]
+
+
+def test_a_judge_that_was_shown_the_answer_key_is_used_only_if_vouched_for(repo):
+    judged(repo, cases(40))
+    assert drift(repo, spoken(40, 24), "--json").codes == {"nothing_compared"}
+    assert drift(repo, spoken(40, 24), "--check", CHECK["name"]).code == 1
+    repo.update(
+        SUITE, checks=[CHECK | {"rubric": POLITE | {"prompt": "Polite? {{ output }}", "labels": None}}]
+    ).record()
+    assert drift(repo, spoken(40, 24), "--json").json["suites"][0]["metrics"]["polite"]["candidate"] == 0.4
+
+
+def test_a_judge_is_not_asked_without_the_context_that_it_always_had(repo):
+    repo.write({"kb.md": "Facts", "private.md": "Not for the judge"})
+    judged(repo, [{"id": f"c{i:03}", "input": f"question {i}", "context_ref": "kb.md"} for i in range(40)])
+    given = ({"context": "Facts"}, {"context_ref": "kb.md"}, {}, {"context_ref": "private.md"})
+    assert [drift(repo, spoken(40, 4, **fields)).code for fields in given] == [0, 0, 4, 4]

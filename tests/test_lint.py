@@ -7,6 +7,7 @@ import yaml
 
 from evreg.curation import similar
 from evreg.curation.leaks import LeakIndex
+from tests.judged import LABELS, POLITE, RUBRIC, judged_project, labels
 from tests.repos import CASES, CONFIG, EVREG, POLICY, SUITE, cases
 
 OWNED = {"owner": "lead@example.com"}
@@ -181,3 +182,58 @@ def test_a_project_in_a_subfolder_is_linted_from_within(repo):
     clean(inner, case("c005", SECRET, holdout=True), policy={"holdout": True})
     repo.commit({"app/prompt.txt": SECRET})
     assert lint(inner) == (1, {("holdout_leak", "app/prompt.txt:1")})
+
+
+def test_a_mistake_that_every_row_makes_is_told_once(repo):
+    repo.project([{"input": f"question {n}", "answer": "yes"} for n in range(50)], policy=OWNED)
+    (found,) = repo.evreg("lint", "--json").json["findings"]
+    assert (found["where"], found["message"].endswith("likewise lines 2, 3, 4, …")) == (f"{CASES}:1", True)
+
+
+def judged(repo, *rows, version=3):
+    judged_project(repo, rubric=POLITE | {"version": version})
+    return repo.write({CASES: [*cases(5, source="test"), *rows]})
+
+
+def test_rubrics_and_prompts_are_checked_before_any_suite_or_judge_uses_them(repo):
+    clean(repo).write({RUBRIC: POLITE, LABELS: labels()})
+    assert lint(repo) == (0, set())
+    repo.write(
+        {
+            "suites/rubrics/typo.yaml": "question: Is it?\nfial: No.\n",
+            "suites/rubrics/blind.yaml": {"question": "Is it?", "prompt": "../prompts/blind.j2"},
+            "suites/rubrics/new.yaml": "question: Is it?\nlabels: new.jsonl\n",
+            "suites/rubrics/other.yaml": {"question": "Is it?", "labels": "answers.yaml"},
+            "suites/rubrics/answers.yaml": labels(),
+            "suites/prompts/blind.j2": "{{ input }}",
+            "suites/prompts/unused.j2": "\n{% if %}",
+            LABELS: [*labels(1, 0), {"output": "a", "label": "maybe"}],
+        }
+    )
+    places = ("suites/rubrics/typo.yaml:2", "suites/prompts/blind.j2", "suites/prompts/unused.j2:2", f"{LABELS}:2")
+    assert lint(repo) == (2, {("no_labels", "suites/rubrics/new.yaml:2"), *(("invalid", place) for place in places)})
+
+
+def test_a_broken_rubric_that_a_suite_uses_is_told_once(repo):
+    judged(repo).write({RUBRIC: "question: Is it?\nfial: No.\n"})
+    assert [found["where"] for found in repo.evreg("lint", "--json").json["findings"]] == [f"{RUBRIC}:2"]
+
+
+def test_cases_and_labels_say_which_rubric_they_were_made_under(repo):
+    judged(repo, case("c005", "One?", rubric_version=3), case("c006", "Two?", rubric_version=2))
+    repo.write({LABELS: [row | {"rubric_version": 3 if place else 2} for place, row in enumerate(labels())]})
+    assert lint(repo) == (0, {("stale_labels", f"{CASES}:7"), ("stale_labels", f"{LABELS}:1")})
+
+
+def test_labels_that_do_not_say_are_as_old_as_their_last_commit(repo):
+    judged(repo).commit()
+    assert lint(repo.update(RUBRIC, description="Reworded")) == (0, set())
+    repo.update(RUBRIC, version=4).commit()
+    assert "30 labels made under version 3" in repo.evreg("lint").out
+    assert lint(repo.write({LABELS: labels(16, 15)})) == (0, set())
+
+
+def test_personal_data_in_a_label_is_a_problem(repo):
+    row = {"output": "Write to jane.roe@mail.org", "label": "pass", "labels": {"lead@example.com": "pass"}}
+    judged(repo).write({LABELS: [row, row | {"id": "public", "lint_ignore": "personal_data"}]})
+    assert lint(repo) == (1, {("personal_data", f"{LABELS}:1")})

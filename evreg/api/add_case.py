@@ -12,17 +12,20 @@ from filelock import FileLock
 from evreg.api.incidents import Incident, choose_record, from_record, from_run
 from evreg.api.session import Folder, Session
 from evreg.api.working import working_project
+from evreg.checks.pii import find_pii
 from evreg.curation.appending import ELSEWHERE, addition, can_append
+from evreg.curation.lint_cases import IGNORE
 from evreg.curation.logs import read_log
-from evreg.curation.scrubbing import Scrubber, personal_values
+from evreg.curation.scrubbing import Scrubber, personal_values, placeholders
 from evreg.curation.suite_sources import edited, written_suite
 from evreg.curation.words import likeness
 from evreg.definitions.cases import CaseReader, part_hash
-from evreg.definitions.columns import ALIASES
+from evreg.definitions.columns import ALIASES, STIMULUS
 from evreg.definitions.project import Project
 from evreg.definitions.suite_file import SuiteFile
 from evreg.errors import DefinitionError, UsageError, suggest
 from evreg.models.additions import AddedCase
+from evreg.models.base import as_list
 from evreg.models.paths import is_glob, join, matcher
 from evreg.models.suite import Case, describe_where
 from evreg.systems.secrets import Redactor
@@ -83,6 +86,16 @@ def _refuse_twin(cases: Collection[Case], stimulus: Mapping[str, Any], suite: st
             raise UsageError(f"case {case.id} of {suite} already asks this", where=case.where, fix=fix)
 
 
+def _refuse_toothless(row: Mapping[str, Any], written: SuiteFile) -> None:
+    """A system that never sees a placeholder never says it, so a case that forbids one could not fail."""
+    seen = placeholders([row.get(name) for name in (*STIMULUS, *written.vars)])
+    if unseen := sorted(placeholders([row.get("must_not_contain"), row.get("canaries")]) - seen):
+        raise UsageError(
+            f"what the answer must not contain is personal data, and as {unseen[0]} it could never be found",
+            fix="Forbid all such data with a `pii` check in the suite, or store this value with --keep TEXT.",
+        )
+
+
 def _require_loadable(before: Project, after: Project, suite: str, path: str, new: str) -> None:
     """Other suites may select from the same file."""
     readers = [suite]
@@ -140,6 +153,7 @@ def add_case(
     log_fields: Mapping[str, str] | None = None,
     fields: Mapping[str, Any] | None = None,
     redact: Collection[str] = (),
+    keep: Collection[str] = (),
     to: Path | None = None,
     dry_run: bool = False,
     reveal: bool = False,
@@ -165,9 +179,12 @@ def add_case(
     if incident.held_out and not (given.get("holdout") or reveal):
         raise UsageError("that case is held out", fix="Keep it so with --holdout, or give it up with --reveal.")
     row = _row(incident, given, session)
-    scrubber = Scrubber([*(("redacted", text) for text in redact), *incident.personal, *personal_values(row)])
+    scrubber = Scrubber([*(("redacted", text) for text in redact), *incident.personal, *personal_values(row)], keep)
     secrets = Redactor([*project.config.systems.values(), *project.config.judges.values()], os.environ)
     row = scrubber.scrub(secrets.value(row))
+    _refuse_toothless(row, written)
+    if any(map(find_pii, keep)):
+        row[IGNORE] = [*as_list(row.get(IGNORE)), "personal_data"]
     path = _case_file(session, project, suite, written, to)
     session.home.mkdir(parents=True, exist_ok=True)
     with FileLock(session.home / "add-case.lock"):

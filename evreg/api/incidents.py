@@ -9,7 +9,7 @@ from evreg.api.session import Session
 from evreg.api.sides import Side, find_run, open_side
 from evreg.changes.describe import some
 from evreg.curation.logs import LogRecord
-from evreg.curation.scrubbing import personal_values
+from evreg.curation.scrubbing import found_values, personal_values
 from evreg.definitions.columns import ANSWER_KEY, STIMULUS
 from evreg.definitions.suite_file import SuiteFile
 from evreg.errors import UsageError
@@ -47,7 +47,7 @@ def from_record(record: LogRecord, name: str, written: SuiteFile) -> Incident:
     wanted = {*STIMULUS, *ANSWER_KEY, *written.vars, *written.answer_key, *labels} - {"checks", "context_ref"}
     source = f"log {PurePath(name).name}, " + (f"record {record.id}" if record.id else f"line {record.line}")
     fields = {key: value for key, value in record.fields.items() if key in wanted}
-    return Incident({**fields, "source": source}, list(personal_values(record.fields)))
+    return Incident({**fields, "source": source}, [*personal_values(record.fields), *found_values(record.fields)])
 
 
 def _runs(side: Side, wanted: str | None, name: str) -> list[Measured]:

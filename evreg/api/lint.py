@@ -9,9 +9,10 @@ from evreg.api.working import working_project
 from evreg.curation import lint_cases, validity
 from evreg.curation.coverage import Placed, cover_risks, once_each, placed_cases
 from evreg.curation.lint_policies import PolicyLint
+from evreg.curation.lint_rubrics import RubricLint
 from evreg.curation.risks import read_risks, register_path
 from evreg.definitions.documents import parse_yaml
-from evreg.definitions.project import CONFIG, SIGNERS, Project, parse_policy
+from evreg.definitions.project import CONFIG, Project, parse_policy
 from evreg.definitions.suite_file import SuiteFile
 from evreg.definitions.suites import LoadedSuite
 from evreg.errors import DefinitionError, EvregError, UsageError, suggest
@@ -45,8 +46,9 @@ class _Lint:
         try:
             splits = list(project.splits(name).values())
         except DefinitionError as error:
-            self._invalid([error, *validity.setting_errors(project, path, SuiteFile, {"cases": []})], path)
-            self._invalid([*validity.check_errors(project, name), *validity.row_errors(project, name, error)], path)
+            self._invalid(validity.row_errors(project, name, error), path)
+            self._invalid(validity.setting_errors(project, path, SuiteFile, {"cases": []}), path)
+            self._invalid(validity.check_errors(project, name), path)
             return
         self.suites += splits
         for split in splits:
@@ -152,6 +154,7 @@ class _Lint:
         steps = (
             self.stray_files(),
             self.policy_findings(),
+            RubricLint(self.project, self.session.git).findings(loaded.suite for loaded in self.suites),
             self.case_findings(cases, review_days),
             self.risk_findings(cases),
         )
@@ -160,7 +163,7 @@ class _Lint:
                 for found in step:
                     self.found.append(found)
             except DefinitionError as error:
-                self._invalid([error], self.project.path(SIGNERS))
+                self._invalid([error], self.project.path(CONFIG))
         return len(once_each(cases))
 
 

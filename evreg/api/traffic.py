@@ -11,47 +11,78 @@ from typing import Any
 
 from evreg.api.sides import Side
 from evreg.checks.base import Fields, SlowCheck
-from evreg.curation.keyless import reads_key
+from evreg.curation.keyless import judge_needs, judge_sees_key, reads_key
 from evreg.curation.logs import LogRecord, read_log
 from evreg.curation.suite_sources import written_suite
-from evreg.definitions.columns import STIMULUS
+from evreg.definitions.columns import RULING_LABELS, STIMULUS
 from evreg.definitions.instruments import LoadedCheck
-from evreg.definitions.suites import LoadedSuite
-from evreg.errors import DefinitionError, EvidenceMissing, UsageError, suggest
+from evreg.definitions.suites import LoadedSuite, seen_by_checks
+from evreg.errors import DefinitionError, EvidenceMissing, Interrupted, UsageError, suggest
 from evreg.gating.drift_traffic import ScoredTraffic
+from evreg.judges.examiner import shown_of_case
 from evreg.models.facts import Measured
-from evreg.models.outcomes import CheckEvidence, Sample, Unscored
+from evreg.models.outcomes import CheckEvidence, Sample, Score, Unscored
 from evreg.models.records import Filed
-from evreg.models.suite import Case
+from evreg.models.suite import Case, Suite
 from evreg.runner.engine import SCORING_CONCURRENCY, run_async
 from evreg.runner.places import place_of
 from evreg.runner.scoring import score
 from evreg.systems.base import CallFailed
 from evreg.systems.bench import Bench
-from evreg.systems.caller import Budget
+from evreg.systems.budget import Budget
 from evreg.systems.outputs import to_output
 from evreg.systems.secrets import Redactor
 
 NEEDS_KEY = "it needs an answer key"
+SEES_KEY = "its judge was shown each case's `expected`; --check vouches that it can do without"
 _PROBES = 100
 
 
+def _is_readable(name: str, value: Any) -> bool:
+    with suppress(CallFailed):
+        return bool(to_output({"text": "", name: value}))
+    return False
+
+
 def _output(record: LogRecord) -> dict[str, Any] | None:
-    """None for a request that failed."""
+    """None for a request that failed. A log's `cost` or `usage` may be in any form, and few checks read them."""
     if record.fields.get("error"):
         return None
-    if "text" not in record.fields:
+    if not isinstance(record.fields.get("text"), str):
         raise record.lacks("text")
-    try:
-        return to_output(record.fields)
-    except CallFailed as failure:
-        raise DefinitionError(str(failure), where=record.where, fix="Correct this record.") from failure
+    return {name: value for name, value in record.fields.items() if _is_readable(name, value)}
 
 
 def _applies(loaded: LoadedCheck, case: Case) -> bool:
     with suppress(DefinitionError):
-        return case.matches(loaded.check.where) and loaded.check.applies({"id": case.id, **case.stimulus})
+        return case.matches(loaded.check.where) and loaded.check.covers(seen_by_checks(case))
     return False
+
+
+async def _graded(
+    work: Iterator[tuple[Case, Sequence[LoadedCheck], Fields]], bench: Bench
+) -> dict[str, dict[str, CheckEvidence]]:
+    graded = {}
+
+    async def worker() -> None:
+        for case, checks, output in work:
+            graded[case.id] = await score(checks, seen_by_checks(case), output, bench, {})
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(SCORING_CONCURRENCY):
+                group.create_task(worker())
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    return graded
+
+
+def _sample(case: Case, graded: Mapping[str, CheckEvidence] | None) -> Sample:
+    """A check that applies to a record, and could not be put to it, is an error."""
+    errors: dict[str, Score] = dict.fromkeys(case.metrics, Unscored.ERROR)
+    if graded is None:
+        return Sample(errors, "reported")
+    return Sample(errors | {check: outcome["score"] for check, outcome in graded.items()})
 
 
 @dataclass
@@ -62,7 +93,7 @@ class TrafficScorer:
     only: Collection[str]
     budget: float | None
     records: int = 0
-    _purse: Budget = field(init=False)
+    _contexts: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.side.project is None:
@@ -78,11 +109,17 @@ class TrafficScorer:
         for check in sorted({*self.only} - known):
             raise UsageError(f"there is no check '{check}'", fix=suggest(check, known))
 
-    def _context(self, case: Case) -> dict[str, Any]:
-        if "context_ref" in case.stimulus and "context" not in case.stimulus:
-            with suppress(DefinitionError):
-                return {"context": self.project.text(self.project.path(case.stimulus["context_ref"]))}
-        return {}
+    def _stimulus(self, fields: Mapping[str, Any], names: Collection[str], suite: Suite) -> dict[str, Any]:
+        stimulus = {name: fields[name] for name in names if name in fields}
+        # A log comes from outside, so it may name only the files that the suite's own cases do.
+        if "context" not in stimulus and isinstance(reference := stimulus.get("context_ref"), str):
+            if (key := (suite.name, reference)) not in self._contexts:
+                self._contexts[key] = {}
+                if any(case.stimulus.get("context_ref") == reference for case in suite.cases.values()):
+                    with suppress(DefinitionError):
+                        self._contexts[key] = {"context": self.project.text(self.project.path(reference))}
+            stimulus |= self._contexts[key]
+        return stimulus
 
     async def _depends_on_key(self, loaded: LoadedCheck, baseline: Measured, bench: Bench) -> bool:
         """Code may read any field, so grade stored outputs with their own key, another's and none."""
@@ -91,7 +128,7 @@ class TrafficScorer:
         rows = list(islice((row for row in stored if row["id"] in keyed and row["output"]), _PROBES))
         for place, row in enumerate(rows):
             case, output = keyed[row["id"]], row["output"] | {"latency_ms": row["latency_ms"]}
-            asked, scores = {"id": case.id, **case.stimulus, **self._context(case)}, set()
+            asked, scores = {"id": case.id, **self._stimulus(case.stimulus, case.stimulus, baseline.suite)}, set()
             for key in (case.key, keyed[rows[place - 1]["id"]].key, {}):
                 scores.add((await score([loaded], {**asked, **key}, output, bench, {}))[loaded.name]["score"])
             if len(scores) > 1:
@@ -101,8 +138,10 @@ class TrafficScorer:
     async def _unfit(self, loaded: LoadedCheck, suite: LoadedSuite, baseline: Measured, bench: Bench) -> str | None:
         """Why traffic cannot be put to a check."""
         check = loaded.check
-        if reads_key(loaded, suite):
+        if reads_key(loaded, suite.suite):
             return NEEDS_KEY
+        if judge_sees_key(loaded, suite.suite) and loaded.name not in self.only:
+            return SEES_KEY
         if isinstance(check, SlowCheck):
             await check.start(bench)
             if check.costly:
@@ -113,23 +152,6 @@ class TrafficScorer:
             if isinstance(check, SlowCheck):
                 return "the baseline's outputs, which show whether it needs a key, are missing; --check vouches for it"
             return None
-
-    async def _graded(
-        self, work: Iterator[tuple[Case, Sequence[LoadedCheck], Fields]], bench: Bench
-    ) -> dict[str, dict[str, CheckEvidence]]:
-        graded = {}
-
-        async def worker() -> None:
-            for case, checks, output in work:
-                graded[case.id] = await score(checks, {"id": case.id, **case.stimulus}, output, bench, {})
-
-        try:
-            async with asyncio.TaskGroup() as group:
-                for _ in range(SCORING_CONCURRENCY):
-                    group.create_task(worker())
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
-        return graded
 
     async def _usable(
         self, suite: LoadedSuite, baseline: Measured, bench: Bench
@@ -151,37 +173,32 @@ class TrafficScorer:
         usable, unfit = await self._usable(suite, baseline, bench)
         cases = {}
         for record in records:
-            if "input" not in record.fields and any(loaded.instrument.judge for loaded in usable.values()):
-                raise record.lacks("input")
-            stimulus = {name: record.fields[name] for name in (*STIMULUS, *written.vars) if name in record.fields}
-            labels = {name: value for name, value in record.fields.items() if name not in ("group", "known_failure")}
+            stimulus = self._stimulus(record.fields, (*STIMULUS, *written.vars), suite.suite)
+            labels = {name: value for name, value in record.fields.items() if name not in RULING_LABELS}
             case = Case(str(record.line), "", "", labels, (), stimulus)
             cases[case.id] = replace(case, metrics=tuple(name for name in usable if _applies(usable[name], case)))
+        needs = {name: {*judge_needs(loaded, suite.suite)} for name, loaded in usable.items()}
         work = (
-            (case, [usable[name] for name in case.metrics], output)
+            (
+                case,
+                [usable[name] for name in case.metrics if needs[name] <= shown_of_case(case.stimulus).keys()],
+                output,
+            )
             for case in cases.values()
             if (output := outputs[case.id])
         )
-        graded = await self._graded(work, bench)
+        graded = await _graded(work, bench)
         judges: dict[str, set[str]] = {}
         for name, outcome in (item for checks in graded.values() for item in checks.items()):
             if served := outcome.get("details", {}).get("model"):
                 judges.setdefault(name, set()).add(served)
-        results = {
-            name: (
-                Sample({check: outcome["score"] for check, outcome in graded[name].items()})
-                if name in graded
-                else Sample(dict.fromkeys(case.metrics, Unscored.ERROR), "reported"),
-            )
-            for name, case in cases.items()
-        }
         return ScoredTraffic(
             replace(suite.suite, cases=cases, instruments={name: check.instrument for name, check in usable.items()}),
-            results,
+            {name: (_sample(case, graded.get(name)),) for name, case in cases.items()},
             served_models={output["model"] for output in outputs.values() if output and output.get("model")},
             served_judges=judges,
             not_scored=unfit,
-            unverified=[name for name, why in unfit.items() if not self.only and why != NEEDS_KEY],
+            unverified=[name for name, why in unfit.items() if not self.only and why not in (NEEDS_KEY, SEES_KEY)],
         )
 
     def score(self, baseline: Measured) -> ScoredTraffic:
@@ -197,4 +214,7 @@ class TrafficScorer:
                 return await self._score(suite, baseline, Bench(place, stack, self._purse, redactor, None))
 
         with place_of(self.project, self.side.session.top) as place:
-            return run_async(scored())
+            try:
+                return run_async(scored())
+            except asyncio.CancelledError:
+                raise Interrupted("it was interrupted") from None

@@ -9,7 +9,7 @@ from evreg.errors import UsageError
 
 LogFields = Annotated[
     list[str] | None,
-    Option("--field", metavar="NAME=PATH", help="Where the log keeps a field, such as input=request.body.question."),
+    Option("--field", metavar="NAME=PATH", help="Where the log keeps a field, such as input=body.question."),
 ]
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from itertools import product
 
+from evreg.definitions.columns import ALIASES
+from evreg.definitions.tables import squashed
 from evreg.errors import UsageError, suggest
 from evreg.models.coverage import CoverageCell, Risk, RiskCoverage
 from evreg.models.suite import ALWAYS_SLICED, UNLABELLED, Case, Suite
@@ -13,7 +15,6 @@ MOST_CELLS = 10_000
 CROWDED_TIMES, CROWDED_FROM = 3, 5
 SUITE = "suite"
 _RISK_LABELS = ("tags", "risk", "risks", "category")
-_ALIASES = {"tag": "tags", "risk_tags": "tags", "origin": "source"}
 
 Placed = tuple[str, Case]  # with its suite's name
 Counts = dict[str, dict[str, int]]
@@ -30,9 +31,10 @@ def once_each(cases: Iterable[Placed]) -> list[Placed]:
 
 def label_named(name: str, cases: Sequence[Placed]) -> str:
     known = {SUITE, "holdout", "high_impact", *ALWAYS_SLICED, *(label for _, case in cases for label in case.labels)}
-    if (label := name if name in known else _ALIASES.get(name, name)) not in known:
+    spellings = {squashed(spelt): label for spelt, label in (*ALIASES.items(), *zip(known, known, strict=True))}
+    if (label := name if name in known else spellings.get(squashed(name))) not in known:
         raise UsageError(f"no case has the label '{name}'", fix=suggest(name, known))
-    return label
+    return str(label)
 
 
 def _values(label: str, suite: str, case: Case) -> set[str]:

@@ -1,11 +1,13 @@
 """Findings about cases: duplicates, leaks, personal data and housekeeping."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, timedelta
+from typing import Any
 
 from evreg.changes.describe import count, some
 from evreg.checks.pii import find_pii
 from evreg.curation.leaks import LeakIndex
+from evreg.curation.scrubbing import STAFF
 from evreg.curation.similar import near_duplicates
 from evreg.curation.words import ASKED, likeness, questions, texts
 from evreg.definitions.case_files import without_sheet
@@ -14,8 +16,6 @@ from evreg.models.lint import Finding, finding
 from evreg.models.suite import Case, Suite
 
 IGNORE = "lint_ignore"
-# These name the team's own people, on purpose.
-_STAFF = ("labeler", "reviewer", "owner", "author")
 
 
 def _heeding(code: str, cases: Iterable[Case]) -> list[Case]:
@@ -79,27 +79,29 @@ def stale_cases(suite: Suite) -> Iterator[Finding]:
     )
 
 
+def personal_data_in(fields: Mapping[str, Any], where: str, named: str, ids: Iterable[str] = ()) -> Iterator[Finding]:
+    written = {name: "\n".join(texts(value)) for name, value in fields.items() if name not in STAFF}
+    if find_pii("\n|\n".join(written.values())):
+        kinds = {name: sorted({found.kind for found in find_pii(text)}) for name, text in written.items()}
+        places = "; ".join(f"{', '.join(found)} in `{name}`" for name, found in kinds.items() if found)
+        if kinds.get("id"):
+            named, ids = "this case", ()
+        fix = f"Replace it. If it is made up or public, add `{IGNORE}: personal_data` there."
+        yield finding("personal_data", where, f"{named} holds personal data: {places}", fix, ids)
+
+
 def personal_data(cases: Sequence[Case]) -> Iterator[Finding]:
     for case in _heeding("personal_data", cases):
         fields = {"id": case.id, **case.labels, **case.stimulus, **case.key}
-        written = {name: "\n".join(texts(value)) for name, value in fields.items() if name not in _STAFF}
-        if find_pii("\n|\n".join(written.values())):
-            kinds = {name: sorted({found.kind for found in find_pii(text)}) for name, text in written.items()}
-            named = "this case" if kinds["id"] else f"case {case.id}"
-            yield finding(
-                "personal_data",
-                case.where,
-                f"{named} holds personal data: "
-                + "; ".join(f"{', '.join(found)} in `{name}`" for name, found in kinds.items() if found),
-                f"Replace it. If it is made up or public, give the case `{IGNORE}: personal_data`.",
-                [] if kinds["id"] else [case.id],
-            )
+        yield from personal_data_in(fields, case.where, f"case {case.id}", [case.id])
 
 
 def _group(code: str, cases: Sequence[Case], what: str, fix: str) -> Iterator[Finding]:
     if len(cases := _heeding(code, cases)) > 1:
-        named = [case.id + (" (held out)" if case.holdout else "") for case in cases]
-        yield finding(code, cases[1].where, f"cases {some(named)} {what}", fix, (case.id for case in cases))
+        here = cases[1]
+        others = [f"{case.id} ({'held out, ' * case.holdout}{case.where})" for case in cases if case is not here]
+        message = f"case {here.id}{' (held out)' * here.holdout} {what} {some(others)}"
+        yield finding(code, here.where, message, fix, (case.id for case in cases))
 
 
 def _setting(case: Case) -> str:
@@ -119,13 +121,13 @@ def duplicates(cases: Sequence[Case]) -> Iterator[Finding]:
     for group in twins.values():
         if len(group) > 1:
             answers = {likeness({"": case.key["expected"]}) for case in group if "expected" in case.key}
-            what = "ask the same thing" + (", and expect different answers" if len(answers) > 1 else "")
+            what = "expects another answer to the same question as" if len(answers) > 1 else "asks the same as"
             leaks = len({case.holdout for case in group}) > 1
             yield from _group("holdout_leak" if leaks else "duplicate_case", group, what, "Keep one, or merge them.")
     distinct = [group[0] for group in twins.values()]
     for places in near_duplicates([("\n".join(questions(case.stimulus)), _setting(case)) for case in distinct]):
         fix = f"Keep one. If the difference is the point, give them `{IGNORE}: near_duplicate`."
-        yield from _group("near_duplicate", [distinct[place] for place in places], "are nearly the same", fix)
+        yield from _group("near_duplicate", [distinct[place] for place in places], "asks nearly the same as", fix)
 
 
 def leaks(cases: Sequence[Case], files: Iterable[tuple[str, str]]) -> Iterator[Finding]:

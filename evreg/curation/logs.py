@@ -1,12 +1,14 @@
 """A production log's records, under the names that cases and checks use."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
-from evreg.definitions.documents import decode, parse_json, parse_json_lines
+from evreg.definitions.documents import decode, parse_json, read_json_lines
 from evreg.errors import DefinitionError, UsageError, suggest
-from evreg.models.base import as_text
+from evreg.models.base import SpeltNumber, as_text
+from evreg.systems.dialogue import text_of
 
 # Our name -> where logs commonly put it, best first. A dot leads into an object or list.
 SPELLINGS = {
@@ -20,6 +22,8 @@ SPELLINGS = {
     "tags": ("tags", "risk_tags"),
 }
 _OTHER_NAMES = {"output": "text", "prompt": "input"}
+# Python's own JSON writer logs an unknown number as NaN.
+_LOGGED = json.JSONDecoder(parse_float=SpeltNumber.parse, parse_constant=lambda _: None)
 
 
 @dataclass(frozen=True)
@@ -76,20 +80,23 @@ def _renamed(row: dict[str, Any], defaults: Mapping[str, str], chosen: Mapping[s
         # What follows the user's last words is the answer, which must not become part of the question.
         asked = max((place for place, item in enumerate(messages) if item["role"] == "user"), default=len(messages))
         fields["input"] = messages[: asked + 1]
-        replies = [item.get("content") for item in messages[asked + 1 :] if item["role"] == "assistant"]
+        replies = [item for item in messages[asked + 1 :] if item["role"] == "assistant"]
         if replies and "text" not in fields:
-            fields["text"] = replies[-1] or ""
+            fields["text"] = text_of(replies[-1])
+    if "text" not in fields and any(row.get(name, "") is None for name in (chosen.get("text", ""), *SPELLINGS["text"])):
+        fields["error"] = fields.get("error") or "no answer was logged"
     return fields
 
 
-def _rows(text: str, name: str) -> Iterator[tuple[Any, int]]:
+def _rows(data: bytes, name: str) -> Iterator[tuple[Any, int]]:
     """JSON lines, or one JSON document that is a record or a list of them."""
+    text = decode(data, name)
     opening = text.lstrip().partition("\n")[0].strip()
     if opening.startswith("[") or opening == "{" or (name.lower().endswith(".json") and not opening.endswith("}")):
-        document = parse_json(text, name)
+        document = parse_json(text, name, decoder=_LOGGED)
         yield from ((row, place) for place, row in enumerate(document if isinstance(document, list) else [document], 1))
     else:
-        yield from parse_json_lines(text, name)
+        yield from read_json_lines(data.split(b"\n"), name, _LOGGED)
 
 
 def read_log(data: bytes, name: str, defaults: Mapping[str, str], chosen: Mapping[str, str]) -> list[LogRecord]:
@@ -97,7 +104,7 @@ def read_log(data: bytes, name: str, defaults: Mapping[str, str], chosen: Mappin
     chosen = {_OTHER_NAMES.get(ours, ours): path for ours, path in chosen.items()}
     records: list[LogRecord] = []
     seen: set[str] = set()
-    for row, line in _rows(decode(data, name), name):
+    for row, line in _rows(data, name):
         if not isinstance(row, dict):
             raise DefinitionError("expected an object", where=f"{name}:{line}", fix="Write one JSON object per line.")
         seen.update(row)

@@ -15,11 +15,13 @@ from evreg.models.base import as_list, as_text
 from evreg.models.config import Config
 from evreg.models.coverage import RiskRegister
 from evreg.models.policy import Policy
+from evreg.models.rubric import Rubric
 from evreg.models.suite import GROUPS
 
 Schema = dict[str, Any]
 
-DIALECT = "https://json-schema.org/draft/2020-12/schema"
+# The newest that all common editors know.
+DIALECT = "http://json-schema.org/draft-07/schema#"
 _SCALAR = {"type": ["string", "number", "boolean"]}
 _NOTHING = {"type": "null"}
 
@@ -110,14 +112,15 @@ def schemas(checks: Mapping[str, type[Check]]) -> dict[str, Schema]:
     definitions |= {"check": _check(dict(zip(checks, names, strict=True))), "case": _case()}
     suite["properties"]["cases"] = _one_or_more({"anyOf": [{"type": "string"}, _ref("case")]})
     suite["properties"]["checks"] = _one_or_more(_ref("check"))
-    listed = {"type": "array", "items": _ref("case")}
+    listed = {"type": "array", "items": {"$ref": "suite.schema.json#/$defs/case"}}
     cases = {"anyOf": [listed, {"type": "object", "properties": {"version": _SCALAR, "cases": listed}}]}
     register = _of_model("risk register", RiskRegister)
     whole = {key: register.pop(key) for key in ("type", "properties", "required", "additionalProperties")}
     return {
         "config": _of_model("config", Config),
         "suite": _document("suite", suite, definitions),
-        "cases": _document("cases", cases, definitions),
+        "cases": _document("cases", cases, {}),
         "policy": _of_model("policy", Policy),
+        "rubric": _of_model("rubric", Rubric),
         "risks": register | {"anyOf": [whole, {"type": "array", **whole["properties"]["risks"]}]},
     }

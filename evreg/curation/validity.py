@@ -69,7 +69,7 @@ def _row_of(error: DefinitionError) -> tuple[str, int] | None:
     return (path, int(line)) if line.isdecimal() and path.lower().endswith((".jsonl", ".ndjson")) else None
 
 
-def row_errors(project: Project, name: str, error: DefinitionError | None) -> Iterator[DefinitionError]:
+def _one_by_one(project: Project, name: str, error: DefinitionError | None) -> Iterator[DefinitionError]:
     """Blank out the JSONL line that is to blame, and load the suite again, while that is quick."""
     files: dict[str, list[bytes]] = {}
     reread = 0
@@ -83,3 +83,14 @@ def row_errors(project: Project, name: str, error: DefinitionError | None) -> It
             return
         mended = edited(project, {project.tree.resolve(path): b"\n".join(kept) for path, kept in files.items()})
         error = next(error_of(partial(mended.splits, name)), None)
+
+
+def row_errors(project: Project, name: str, error: DefinitionError) -> Iterator[DefinitionError]:
+    """`error`, and those of later rows. A mistake that many rows make is told once."""
+    alike: dict[tuple[str, str], list[DefinitionError]] = {}
+    for found in list(_one_by_one(project, name, error)) or [error]:
+        alike.setdefault((found.where.rpartition(":")[0], found.what), []).append(found)
+    for first, *others in alike.values():
+        lines = [other.where.rpartition(":")[2] for other in others]
+        also = f"; likewise line{'s' * (len(lines) > 1)} {', '.join(lines[:3])}{', …' * (len(lines) > 3)}"
+        yield DefinitionError(first.what + also, where=first.where, fix=first.fix) if others else first

@@ -102,7 +102,7 @@ class Series:
         if self.metric in LATENCY or any(_differ(cell.points) for cells in self.cells.values() for cell in cells):
             return False
         if self.count == 2:
-            return all((new - old) * self.worse > -EPSILON for old, new in self.values.values())
+            return len({new > old for old, new in self.values.values() if _differ((old, new))}) < 2
         return not any(_differ(values[:split]) or _differ(values[split:]) for values in self.values.values())
 
 
@@ -130,6 +130,11 @@ class Reruns:
             runs = [run for run, cases in zip(runs, known, strict=True) if cases * 2 >= known[-1]]
         return Series(metric, worse, runs, [case for case in ids if case in self.pairing.cases])
 
+    @cached_property
+    def _is_quiet(self) -> bool:
+        """Two runs say little about one check's noise, so every check is heard."""
+        return all(self._series(check, -1, list(self.pairing.cases)).is_one_step(1) for check in self.pairing.checks)
+
     def _shift(self, limit: Limit, label: str, series: Series) -> Shift:
         splits = range(1, series.count)
         breaches = {split: series.p_worse(split) for split in splits if series.is_breached(limit, split)}
@@ -151,7 +156,7 @@ class Reruns:
             breached=bool(breaches),
             told=f"in the newest {f'{later} runs' if later > 1 else 'run'}",
             certain=certain,
-            quiet="these runs show no noise" if one_step else "",
+            quiet="these runs show no noise" if one_step and (series.count > 2 or self._is_quiet) else "",
             if_unsure=None if self.newest.run.imported else self.trial.command("evreg run"),
             if_drifted=f"evreg show {short(self.newest.id)}",
         )

@@ -23,7 +23,8 @@ class Risk(Strict):
 
 
 def _named(value: Any) -> Any:
-    return value if isinstance(value, dict | Risk) else {"id": value}
+    """A key that is left empty is not set."""
+    return {key: item for key, item in value.items() if item is not None} if isinstance(value, dict) else {"id": value}
 
 
 def _listed(value: Any) -> Any:

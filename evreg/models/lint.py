@@ -18,7 +18,8 @@ LEVELS: dict[str, Level] = {
     **dict.fromkeys(
         (
             *("no_owner", "owner_cannot_sign", "duplicate_case", "near_duplicate", "no_source", "review_overdue"),
-            *("stale_labels", "known_failure_expired", "holdout_unused", "risk_uncovered", "unchecked"),
+            *("stale_labels", "no_labels", "known_failure_expired", "holdout_unused", "risk_uncovered"),
+            "unchecked",
         ),
         "warning",
     ),

@@ -18,7 +18,7 @@ def render_added(result: AddedCase) -> str:
     )
     replaced = ", ".join(f"{kind.replace('_', ' ')} ({count})" for kind, count in result.replaced.items())
     lines += ["", f"Replaced: {replaced}." if replaced else "No personal data was recognised."]
-    lines.append("Names and addresses in free text are not recognised: read the case, and use --redact for any.")
+    lines.append("Names and addresses in free text are easily missed: read the case, and use --redact for any.")
     if result.written:
         lines.append("Then commit it. The next run includes it.")
     return "\n".join(map(inert, lines))

@@ -19,13 +19,10 @@ def _read(log: Path) -> tuple[str, bytes]:
 
 def command(
     log: Annotated[Path | None, Argument(help="A production log, as JSONL or JSON; - reads standard input.")] = None,
-    from_log: Annotated[
-        Path | None, Option("--log", "--from-log", "--from", metavar="FILE", help="Another way to name the log.")
-    ] = None,
     run: Annotated[
-        str | None, Option("--run", "--from-run", metavar="RUN", help="Take a failed case of this run or revision.")
+        str | None, Option("--run", metavar="RUN", help="Take a failed case of this run or revision.")
     ] = None,
-    case: Annotated[str | None, Option("--case", "--record", metavar="ID", help="Which record or failed case.")] = None,
+    case: Annotated[str | None, Option(metavar="ID", help="Which record or failed case.")] = None,
     line: Annotated[int | None, Option(min=1, help="Which line of the log.")] = None,
     suite: Annotated[str | None, Option(metavar="NAME", help="The suite that gets the case.")] = None,
     reason: Annotated[str | None, Option(metavar="TEXT", help="Why the case exists. Required.")] = None,
@@ -37,19 +34,16 @@ def command(
     expected: Annotated[str | None, Option(metavar="TEXT", help="The right answer.")] = None,
     must_contain: Annotated[list[str] | None, Option(metavar="TEXT", help="A phrase that it must have.")] = None,
     must_not_contain: Annotated[list[str] | None, Option(metavar="TEXT", help="A phrase that it must lack.")] = None,
-    expected_refusal: Annotated[
-        bool | None, Option("--expected-refusal/--no-expected-refusal", help="Whether the system should decline.")
-    ] = None,
+    expected_refusal: Annotated[bool, Option("--expected-refusal", help="The system should decline.")] = False,
     category: Annotated[str | None, Option(metavar="TEXT", help="The case's category.")] = None,
     tags: Annotated[list[str] | None, Option("--tag", metavar="TEXT", help="A tag; may be repeated.")] = None,
-    group: Annotated[str | None, Option(metavar="core|safety|challenge", help="How the gate treats it.")] = None,
+    group: Annotated[str | None, Option(metavar="NAME", help="core, safety or challenge.")] = None,
     holdout: Annotated[bool, Option("--holdout", help="Add it to the held-out split.")] = False,
-    until: Annotated[
-        str | None, Option("--known-failure-until", "--until", metavar="DATE", help="Let it fail until YYYY-MM-DD.")
-    ] = None,
+    until: Annotated[str | None, Option(metavar="DATE", help="Make it a known failure until YYYY-MM-DD.")] = None,
     others: Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any other field.")] = None,
     fields: LogFields = None,
     redact: Annotated[list[str] | None, Option(metavar="TEXT", help="Also replace this, such as a name.")] = None,
+    keep: Annotated[list[str] | None, Option(metavar="TEXT", help="Leave this, such as a public number.")] = None,
     to: Annotated[Path | None, Option(metavar="FILE", help="Which of the suite's case files.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the case, and write nothing.")] = False,
     reveal: o.Reveal = False,
@@ -66,7 +60,7 @@ def command(
         "expected": expected,
         "must_contain": must_contain or None,
         "must_not_contain": must_not_contain or None,
-        "expected_refusal": expected_refusal,
+        "expected_refusal": expected_refusal or None,
         "category": category,
         "tags": tags or None,
         "group": group,
@@ -75,16 +69,16 @@ def command(
         "source": source,
         "reason": reason,
     }
-    named = log or from_log
     result = add_case(
         suite=suite,
-        log=_read(named) if named else None,
+        log=_read(log) if log else None,
         run=run,
         case=case,
         line=line,
         log_fields=pairs("--field", fields),
         fields=pairs("--set", others) | {name: value for name, value in given.items() if value is not None},
         redact=redact or (),
+        keep=keep or (),
         to=to,
         dry_run=dry_run,
         reveal=reveal,

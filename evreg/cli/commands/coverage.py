@@ -16,7 +16,6 @@ def command(
     labels: Annotated[
         list[str] | None, Argument(help="The labels of the rows and the columns.", show_default="category group")
     ] = None,
-    by: Annotated[list[str] | None, Option(metavar="LABEL", help="Another way to name a label.")] = None,
     suites: o.Suites = None,
     risks: Annotated[
         Path | None, Option(metavar="FILE", help="The risk register.", show_default="suites/risks.yaml")
@@ -30,7 +29,7 @@ def command(
 
     Example: evreg coverage category language
     """
-    named = [label.strip() for written in (*(by or ()), *(labels or ())) for label in written.split(",")]
+    named = [label.strip() for written in labels or () for label in written.split(",")]
     result = coverage(named, suites=suites or (), risks=risks, holdout=holdout)
     emit(result, as_json, partial(render_coverage, everything=everything))
     raise Exit(1 if strict and result.uncovered_risks else 0)

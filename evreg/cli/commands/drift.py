@@ -18,7 +18,7 @@ def command(
     revision: Annotated[str, Argument(help="A revision, or the id of a run.")] = "HEAD",
     traffic: Annotated[
         Path | None,
-        Option("--traffic", "--live", metavar="FILE", help="Score this JSONL sample of live traffic instead."),
+        Option(metavar="FILE", help="Score this JSONL sample of live traffic instead."),
     ] = None,
     suites: o.Suites = None,
     checks: Annotated[
