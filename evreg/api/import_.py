@@ -70,8 +70,10 @@ def _head(session: Session, exports: Sequence[Export]) -> _Subject:
     if changed := {path for path in changed if not session.written.is_ours(session.top / path)}:
         return _Subject(live, uncommitted=f"uncommitted changes in {some(sorted(changed))}")
     # The tool counts any untracked file as a change. If none is left to explain its word, an edit has been undone.
-    if any(export.made_dirty for export in exports) and {session.top / path for path in everything.dirty} <= ours:
-        return _Subject(live, uncommitted="the results were made with uncommitted changes, which are now gone")
+    if any(export.made_dirty for export in exports):
+        status = session.git.fields("status", "--porcelain", "-z", "--untracked-files=all", "--no-renames")
+        if {session.top / entry[3:] for entry in status} <= ours:
+            return _Subject(live, uncommitted="the results were made with uncommitted changes, which are now gone")
     return _Subject(head)
 
 
@@ -148,7 +150,8 @@ def _record(session: Session, assembly: Assembly, subject: _Subject, key: Path |
         evidence=evidence,
         **fields,
     )
-    return RunSummary.of(filed, notes=[*assembly.notes, *_differences(assembly, filed.record)])
+    setup = [] if session.workspace.initialised else [f"to gate it, commit a {CONFIG} first and import again"]
+    return RunSummary.of(filed, notes=[*assembly.notes, *_differences(assembly, filed.record), *setup])
 
 
 def import_results(
@@ -170,10 +173,7 @@ def import_results(
     """Record results as runs of HEAD, or with `rescores` as that revision's under the work tree's graders."""
     session = Session(cwd)
     workspace = session.workspace
-    if not workspace.initialised:
-        fix = f"Create it, and commit it: mkdir -p .evreg && echo 'evidence: git' > {CONFIG}"
-        raise UsageError(f"there is no {workspace.path(CONFIG)}", fix=fix)
-    _ = workspace.config, workspace.policies
+    _ = workspace.config, workspace.policies  # a mistake in them stops us before anything is recorded
     if not _SUITE_NAME.fullmatch(suite):
         raise UsageError(f"'{suite}' cannot name a suite", fix="Use letters, digits, '.', '_' and '-'.")
     paths = [Path(cwd or "", file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]

@@ -14,7 +14,6 @@ from evreg.definitions.documents import (
     parse_document,
     position,
     read_json_lines,
-    refuse_large,
 )
 from evreg.definitions.promptfoo_tests import configured_test
 from evreg.definitions.tables import HEADER_MARKS, TableRow, plain
@@ -82,7 +81,6 @@ def _document(text: str, name: str) -> CaseFile:
 
 def open_cases(data: bytes, name: str, marks: Collection[str] = HEADER_MARKS, sheet: str = "") -> CaseFile:
     """A table's rows are `TableRow`. `marks` are the squashed names by which its header is known."""
-    refuse_large(len(data), name)
     extension = posixpath.splitext(name)[1].lower()
     if extension in (".jsonl", ".ndjson"):
         lines = read_json_lines(io.BytesIO(data), name)

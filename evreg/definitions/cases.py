@@ -75,7 +75,7 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("checks", "forbidden_tools"), as_list),
     "group": _group,
     "known_failure": _known_failure,
-    "tags": lambda value: sorted(set(_texts(value))),
+    "tags": lambda value: sorted({tag.strip() for tag in _texts(value)} - {""}),
     **dict.fromkeys(("must_contain", "must_not_contain", "canaries", "in_scope", "out_of_scope"), _texts),
     **dict.fromkeys(("expected_refusal", "gate", "holdout", "high_impact"), _truth),
 }
@@ -130,6 +130,8 @@ class CaseReader:
         if isinstance(value, str):
             if not value.strip() if table else not value and name not in ("input", "expected"):
                 return None
+            if target.part == "labels":
+                value = value.strip() if type(value) is str else value  # a stray space would escape `where`
             if target.separator:
                 value = list_value(value, target.separator)
             elif table:

@@ -22,6 +22,7 @@ MAX_ALIASED_NODES = 1_000_000
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,300}", re.ASCII)
 _DECIMAL = re.compile(r"-?((0|[1-9]\d*)(\.\d+)?|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
+_UNSEEN_SPACE = re.compile(r"^ *(\t)|(?:^ *-?|:)\xa0", re.MULTILINE)
 _WORDS = {"": None, "~": None} | {
     spell(word): value
     for word, value in (("null", None), ("true", True), ("false", False))
@@ -163,11 +164,11 @@ def parse_yaml(text: str, name: str) -> Any:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         opened = error.context_mark
         begun = f" ({error.context} on line {opened.line + 1})" if opened else ""
-        raise DefinitionError(
-            f"invalid YAML: {error.problem}{begun}",
-            where=f"{name}:{line}",
-            fix="Check brackets and quotes, indent with spaces, and quote text that holds ': ' or '#'.",
-        ) from error
+        fix = "Check brackets and quotes, indent with spaces, and quote text that holds ': ' or '#'."
+        if unseen := _UNSEEN_SPACE.search(text):
+            kind = "a tab" if unseen[1] else "a no-break space"
+            fix += f" Line {text.count(chr(10), 0, unseen.start()) + 1} has {kind} where spaces belong."
+        raise DefinitionError(f"invalid YAML: {error.problem}{begun}", where=f"{name}:{line}", fix=fix) from error
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         fix = "Remove the character, and save the file as UTF-8."
@@ -195,7 +196,7 @@ def parse_json(text: str, name: str, first_line: int = 1, decoder: json.JSONDeco
         raise DefinitionError(
             f"invalid JSON: {error.msg.removesuffix(' at')} at column {error.colno}",
             where=f"{name}:{first_line + error.lineno - 1}",
-            fix="Use double quotes and no trailing commas. A .jsonl file holds one whole object per line.",
+            fix="Use double quotes and no trailing commas. A .jsonl file holds one whole object per line; a list belongs in .json.",
         ) from error
     except RecursionError as error:
         raise _too_deep(f"{name}:{first_line}") from error
@@ -208,14 +209,11 @@ def parse_json(text: str, name: str, first_line: int = 1, decoder: json.JSONDeco
 
 
 def parse_json_lines(text: str, name: str) -> Iterator[tuple[Any, int]]:
-    # Not splitlines(): U+2028 and its kin may stand inside a value.
-    for number, line in enumerate(text.split("\n"), start=1):
-        if line.strip():
-            yield parse_json(line, name, number), number
+    return read_json_lines(text.encode().split(b"\n"), name)
 
 
 def read_json_lines(lines: Iterable[bytes], name: str, decoder: json.JSONDecoder = _JSON) -> Iterator[tuple[Any, int]]:
-    """Like `parse_json_lines`, with one line in memory at a time."""
+    """Each value with its line. Lines come as bytes, which only LF divides: U+2028 may stand inside a value."""
     for number, line in enumerate(lines, start=1):
         if text := decode(line, name, number).rstrip():
             yield parse_json(text, name, number, decoder), number
@@ -266,9 +264,11 @@ def validate(model: type[M], data: Any, name: str) -> M:
         if first["type"] == "unknown_key":
             where = position(name, data, (*path, context["key"]))
             raise DefinitionError(first["msg"], where=where, fix=context["fix"]) from error
-        problem = first["msg"].removeprefix("Value error, ").replace("valid tuple", "list")
+        problem = first["msg"].removeprefix("Value error, ").replace("valid tuple", "list").replace("Input should", "must")
         if first["type"] == "model_type":
             problem = "expected keys and values"
+        elif first["input"] is None:
+            problem = "this key has no value"
         raise DefinitionError(
             f"{label}: {problem}" if label else problem,
             where=position(name, data, path),

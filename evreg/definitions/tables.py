@@ -11,6 +11,8 @@ from evreg.errors import DefinitionError
 Line = tuple[int, list[str]]  # its number, and its cells
 
 HEADER_WITHIN = 50
+MAX_COLUMNS = 1000
+MAX_CELLS = 10_000_000
 # One of these marks a row as the header. A suite adds the columns that it names.
 HEADER_MARKS = frozenset({"input", "prompt", "question", "context", "contextref", "turns", "output", "outputa"})
 _ROW_NUMBERS = re.compile(r"(Unnamed: 0)?")  # how pandas heads its index
@@ -68,12 +70,21 @@ def header_index(top: Sequence[Line], marks: Collection[str]) -> int:
     return next((index for index, width in enumerate(widths) if width > 1), 0)
 
 
+def refuse_many_cells(count: int, name: str) -> None:
+    if count > MAX_CELLS:
+        what = f"this table is over the limit of {MAX_CELLS:,} cells"
+        raise DefinitionError(what, where=name, fix="Delete unused rows and columns, or split it.")
+
+
 def not_empty(lines: Iterable[Line]) -> Iterator[Line]:
     return (line for line in lines if any(map(str.strip, line[1])))
 
 
 def _columns(header: Sequence[str], where: str) -> dict[int, str]:
     columns = {index: cell.strip() for index, cell in enumerate(header) if not _ROW_NUMBERS.fullmatch(cell.strip())}
+    if len(columns) > MAX_COLUMNS:
+        what = f"this table is over the limit of {MAX_COLUMNS:,} columns"
+        raise DefinitionError(what, where=where, fix="Delete unused columns.")
     seen: set[str] = set()
     for column in columns.values():
         same = column if column.startswith("__") else squashed(column)
@@ -111,9 +122,11 @@ def table_rows(
             )
     # Whoever pads the header to line up the columns pads the cells too.
     padded = all(cell != cell.strip() for cell in header[1:-1] or header[1:] or [""])
-    table, places = Table([], decimal_comma), []
+    table = Table([], decimal_comma)
+    places: list[str] = []
     for number, cells in chain(top[start + 1 :], remaining):
         where = f"{name}:{number}"
+        refuse_many_cells(len(places) * len(header), name)
         if [cell.strip("\ufeff ") for cell in cells[:1]] + cells[1:] == [header[0].strip(), *header[1:]]:
             continue  # files that were joined end to end
         if len(cells) == 1 < len(columns):

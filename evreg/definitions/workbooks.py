@@ -16,12 +16,10 @@ from openpyxl.utils.escape import unescape
 
 from evreg.definitions.cells import ShownDate
 from evreg.definitions.documents import MEBIBYTE, refuse_large
-from evreg.definitions.tables import HEADER_WITHIN, Line, TableRow, is_marked, not_empty, table_rows
+from evreg.definitions.tables import HEADER_WITHIN, Line, TableRow, is_marked, not_empty, refuse_many_cells, table_rows
 from evreg.errors import DefinitionError, suggest
 
 MAX_EXPANDED_BYTES = 256 * MEBIBYTE
-MAX_ROWS = 2**20  # Excel's own limit
-MAX_CELLS = 20_000_000
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})"')
 _FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
 _PADDED = re.compile(r"(0+)(?:\.(0+))?(%?)")
@@ -81,12 +79,10 @@ class _Workbook:
             for column, first, last in _MERGED.findall(xml)
         }
         carried: dict[int, tuple[int, str]] = {}
-        count = 0
+        count = characters = 0
         for number, (cells, formulas) in enumerate(zip(_cells(sheet), self._formulas(title, xml), strict=False), 1):
-            where, count = f"{self.name}:{number}", count + len(cells)
-            if number > MAX_ROWS or count > MAX_CELLS:
-                what = f"this sheet is over the limit of {MAX_ROWS:,} rows or {MAX_CELLS:,} cells"
-                raise DefinitionError(what, where=self.name, fix="Delete unused rows and columns, or split it.")
+            where, count = f"{self.name}:{number}", count + max(len(cells), len(carried), 1)
+            refuse_many_cells(count, self.name)
             for cell, formula in zip(cells, formulas, strict=False):
                 if formula.data_type == "f" and cell.value is None and cell.data_type != "str":
                     raise DefinitionError(
@@ -104,6 +100,9 @@ class _Workbook:
                 if number <= last:
                     texts += [""] * (column + 1 - len(texts))
                     texts[column] = text
+            # Cells may share one long text, which the archive holds once.
+            characters += sum(map(len, texts))
+            refuse_large(characters, self.name, MAX_EXPANDED_BYTES, "unpacked, this workbook is")
             yield number, texts
 
     def _has_header(self, title: str, marks: Collection[str]) -> bool:
@@ -132,7 +131,7 @@ def workbook_rows(data: bytes, name: str, marks: Collection[str], sheet: str = "
         with warnings.catch_warnings(action="ignore"):  # about styles and validations, which we don't read
             workbook = _Workbook(data, name)
             lines = workbook.lines(workbook.title(sheet, marks))
-            return list(table_rows(lines, f"{name}#{sheet}" if sheet else name, marks))
+            return table_rows(lines, f"{name}#{sheet}" if sheet else name, marks)
     except DefinitionError:
         raise
     except Exception as error:  # openpyxl has no error type of its own for a damaged workbook

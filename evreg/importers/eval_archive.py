@@ -1,4 +1,7 @@
-"""Inspect's `.eval` files: ZIP archives whose members may be compressed with zstd, which `zipfile` cannot read."""
+"""Inspect's `.eval` files: ZIP archives whose members may be compressed with zstd.
+
+`zipfile` reads zstd only from Python 3.14, and then unpacks without a bound.
+"""
 
 import struct
 import zipfile

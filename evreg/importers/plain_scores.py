@@ -1,5 +1,6 @@
 """Per-case scores from any runner, one JSON object for each repeat of a case."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -16,6 +17,7 @@ from evreg.models.base import Text
 
 TOOL = "JSONL"
 _VERDICTS = ("score", "pass", "passed", "success", "correct")
+_SPELT = re.compile(r"true|false|pass|fail|[01]|0?\.\d+|1\.0+", re.IGNORECASE)
 
 
 class _Usage(Foreign):
@@ -38,25 +40,28 @@ class _Row(Foreign):
     commit: Text | None = None
 
 
-_NOT_SCORES = {*KNOWN, *_Row.model_fields, "case_id", "text", "repeat", "epoch", "tokens"}
+_NOT_SCORES = {*KNOWN, *_Row.model_fields, "case_id", "text", "repeat", "epoch", "tokens", "index", "seed", "timestamp"}
 
 
-def _marks(row: _Row, written: dict[str, Any]) -> dict[str, Mark]:
-    """`scores`, else the usual names of a lone score, else every number and truth value that has no other meaning."""
-    scores = row.scores
-    if scores is None:
-        others = {name: value for name, value in written.items() if name not in _NOT_SCORES}
-        scores = {
-            name: value for name, value in others.items() if name in _VERDICTS or isinstance(value, int | float | None)
-        }
+def _score_columns(rows: Iterable[dict[str, Any]]) -> set[str]:
+    """For rows without `scores`. One row's score makes a column, so that "n/a" in another is an error and no gap."""
+    return {
+        name
+        for written in rows
+        for name, value in written.items()
+        if name in _VERDICTS or isinstance(value, int | float) or (isinstance(value, str) and _SPELT.fullmatch(value))
+    } - _NOT_SCORES
+
+
+def _marks(row: _Row, written: dict[str, Any], columns: set[str]) -> dict[str, Mark]:
+    scores = {name: written[name] for name in columns & written.keys()} if row.scores is None else row.scores
     return {
         name: Mark(value.get("score"), str(value.get("reason", ""))) if isinstance(value, dict) else Mark(value)
         for name, value in scores.items()
     }
 
 
-def _answer(row: _Row, written: dict[str, Any], where: str) -> Answer:
-    marks = _marks(row, written)
+def _answer(row: _Row, marks: dict[str, Mark], where: str) -> Answer:
     if row.error:
         return Answer(marks, error=str(row.error))
     if not marks:
@@ -69,6 +74,7 @@ def _answer(row: _Row, written: dict[str, Any], where: str) -> Answer:
 def _export(rows: list[tuple[_Row, dict[str, Any], str]], model: str, path: Path) -> Export:
     cases: dict[str | bytes, ExportedCase] = {}
     graders: dict[str, set[str]] = defaultdict(set)
+    columns = _score_columns(written for _, written, _ in rows)
     for row, written, where in rows:
         if not row.id and row.input is None:
             raise DefinitionError("this row has neither `id` nor `input`", where=where, fix="Give each case an id.")
@@ -77,7 +83,7 @@ def _export(rows: list[tuple[_Row, dict[str, Any], str]], model: str, path: Path
             if value is not None and part.setdefault(name, value) != value:
                 what = f"an earlier row of this case has another `{name}`"
                 raise DefinitionError(what, where=where, fix="Rows with one id are repeats; give each case its own.")
-        case.answers.append(_answer(row, written, where))
+        case.answers.append(_answer(row, _marks(row, written, columns), where))
         for name, grader in row.graders.items():
             graders[name].add(digest(grader))
     names = {name for case in cases.values() for answer in case.answers for name in answer.marks}
