@@ -18,7 +18,6 @@ from evreg.models.claims import Citation, Stated
 from evreg.models.exports import Contents
 from evreg.models.facts import Measured
 from evreg.models.judging import Calibration
-from evreg.models.outcomes import Sample, sample_of
 from evreg.models.records import Filed, R, Record, Run
 from evreg.models.sharing import Problem, Verification
 from evreg.registry import layout
@@ -91,12 +90,8 @@ class _Bundle:
 
     def _check_evidence(self, measured: Measured) -> None:
         chunks = (self.archive.hashed(evidence_path(digest), digest) for digest in measured.run.evidence)
-        samples: dict[str, dict[int, Sample]] = {}
-        for row in parse_rows(chunks):
-            samples.setdefault(row["id"], {})[row["repeat"]] = sample_of(row)
-        for case, recorded in measured.results.items():
-            if [item.scores for _, item in sorted(samples.get(case, {}).items())] != [item.scores for item in recorded]:
-                raise DamagedRecord(f"the evidence and the results differ on case {case}")
+        if mismatch := consistency.evidence_mismatch(measured.results, parse_rows(chunks)):
+            raise DamagedRecord(mismatch)
 
     def check_run(self, identifier: str) -> None:
         with self.found.of("runs", subject := f"run {short(identifier)}"):

@@ -10,14 +10,13 @@ from pathlib import Path
 
 from evreg.api.expiry import what_changed
 from evreg.api.session import Folder, Session
-from evreg.api.sides import Side, open_side, trusted
+from evreg.api.sides import Side, open_side
 from evreg.api.trace import TEMPLATE_SUFFIX, Tracer, read_text
-from evreg.api.trail import from_ledger
+from evreg.api.trail import calibrations_for, from_ledger
 from evreg.audit import consistency
 from evreg.audit.card_text import read_card, split_sources
 from evreg.audit.figures import why_not_citable
 from evreg.errors import DamagedRecord, DefinitionError, UnknownRevision, UsageError, suggest
-from evreg.gating.rules import active_policies
 from evreg.hashing import short
 from evreg.models.claims import Card, Cards, Source, Sources
 from evreg.models.judging import Calibration
@@ -39,24 +38,6 @@ def _cited_run(side: Side, suite: str, holdout: bool) -> Filed[Run]:
         fix = f"Write holdout={str(not holdout).lower()}." if suite in names else suggest(suite, names)
         raise UsageError(f"{side.name} has no suite '{suite_label(suite, holdout)}'", fix=fix)
     return side.counted((suite, holdout))
-
-
-def calibrations_for(side: Side, run: Run) -> dict[str, Filed[Calibration]]:
-    """For each judged check, the newest calibration that the gate would take as being about that judge."""
-    defined, definitions = side.defined((run.suite, run.holdout)), side.definitions
-    runners = [policy.trusted_runners for policy in active_policies(definitions, "merge", run.suite).values()]
-    chosen = {}
-    for check, instrument in run.instruments.items():
-        if judge := instrument.judge:
-            current = defined and check in defined.instruments and defined.instruments[check].judge
-            labels = (current or judge).labels_hash
-            found = side.session.ledger.find(Calibration, ("instrument", judge.hash))
-            for filed in trusted(side.session, found, runners, definitions.signers):
-                served = filed.record.served_models
-                as_served = not served or set(run.served_judges.get(check, ())) <= set(served)
-                if as_served and labels in (None, filed.record.labels_hash):
-                    chosen[check] = filed
-    return chosen
 
 
 @dataclass

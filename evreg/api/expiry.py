@@ -1,32 +1,18 @@
 """Why a cited run no longer stands for a revision."""
 
+import os
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
+from evreg.api.origin import project_of_run
 from evreg.api.sides import Side
-from evreg.api.trail import commit_with_tree
 from evreg.changes.describe import some
 from evreg.changes.suites import suite_changes
 from evreg.changes.systems import system_changes
 from evreg.definitions.project import Project
-from evreg.errors import EvregError
 from evreg.models.project import Definitions
 from evreg.models.records import Filed, Run
 from evreg.registry.contents import read_suite
-
-
-def _project_of(side: Side, run: Run, card: Path) -> Project | None:
-    """A commit with the run's inputs. Its own may have been squashed into the one that brought the card."""
-    session = side.session
-    brought_card = session.git.maybe("log", "--no-show-signature", "-3", "--format=%H", "--", str(card)) or ""
-    for commit in filter(
-        None, (session.git.commit(run.commit), commit_with_tree(session, run.tree), *brought_card.split())
-    ):
-        with suppress(EvregError):
-            if (project := session.project_at(commit)).source_hash(run.suite, run.holdout) == run.source_hash:
-                return project
-    return None
 
 
 def _only(project: Project, run: Run) -> Definitions:
@@ -63,6 +49,9 @@ def _from_record(side: Side, filed: Filed[Run], now: Definitions) -> Iterator[st
 
 def what_changed(side: Side, filed: Filed[Run], card: Path) -> list[str]:
     assert side.project
-    now, then = _only(side.project, filed.record), _project_of(side, filed.record, card)
+    now, then = _only(side.project, filed.record), project_of_run(side.session, filed, card)
     changes = _between(_only(then, filed.record), now) if then else _from_record(side, filed, now)
-    return list(changes) or ["the system's code or settings changed, and no commit here has the run's to compare with"]
+    found = list(changes) or ["the system's code or settings changed, and no commit here has the run's to compare with"]
+    if (path := Path(os.path.relpath(card, side.session.top)).as_posix()) in now.files:
+        found.append(f"the card is itself an input, so move it to reports/ or add '!{path}' to the system's deps")
+    return found

@@ -9,8 +9,8 @@ from evreg.api.gate import rule_on
 from evreg.api.outputs import default_path, runs_of, shown_path, why_scores_only, writing
 from evreg.api.series import MOST_COMMITS, walk
 from evreg.api.session import WORKSPACE, Folder, Session
-from evreg.api.sides import find_run
-from evreg.api.trail import from_ledger, trail_of
+from evreg.api.sides import Side, find_run, open_side
+from evreg.api.trail import calibrations_for, from_ledger, trail_of
 from evreg.errors import UsageError
 from evreg.hashing import short
 from evreg.models.exports import Written
@@ -43,27 +43,27 @@ def _peers(run: Run, others: Iterable[Filed[Run]]) -> list[Filed[Run]]:
     return list(first.values())[-_MOST_PEERS:]
 
 
-def _calibrations(session: Session, run: Run) -> dict[str, Calibration]:
-    judges = {check: item.judge.hash for check, item in run.instruments.items() if item.judge}
-    found = {check: session.ledger.find(Calibration, ("instrument", judge)) for check, judge in judges.items()}
-    return {check: filed[-1].record for check, filed in found.items() if filed}
+def _calibrations(side: Side, run: Run) -> dict[str, Calibration]:
+    return {check: filed.record for check, filed in calibrations_for(side, run).items()}
 
 
 def _run_page(session: Session, name: str, suite: str | None, reveal: bool) -> Page:
     runs, notes = runs_of(session, name, suite)
     recent = session.ledger.load(Run, list(islice(session.ledger.newest_first("run"), _RECENT_RUNS)))
+    side = open_side(session, name)
     views = [
-        SuiteView(_shown(session, filed, reveal), _calibrations(session, filed.record), _peers(filed.record, recent))
+        SuiteView(_shown(session, filed, reveal), _calibrations(side, filed.record), _peers(filed.record, recent))
         for filed in runs
     ]
     return Page(f"run {short(name)}" if runs[0].id.startswith(name) else name, suites=views, notes=notes)
 
 
-def _compared(session: Session, result: SuiteResult, reveal: bool) -> SuiteView:
+def _compared(side: Side, result: SuiteResult, reveal: bool) -> SuiteView:
+    session = side.session
     ours, theirs = (find_run(session, name) if name else None for name in (result.candidate_run, result.baseline_run))
     assert ours
     baseline = _shown(session, theirs, reveal) if theirs else None
-    return SuiteView(_shown(session, ours, reveal), _calibrations(session, ours.record), (), baseline, result)
+    return SuiteView(_shown(session, ours, reveal), _calibrations(side, ours.record), (), baseline, result)
 
 
 def _history_page(session: Session, name: str, metrics: Sequence[str], suite: str | None, limit: int | None) -> Page:
@@ -124,7 +124,8 @@ def report(
         candidate, baseline = (candidate, baseline) if candidate else _obvious_sides(session, suite)
         if baseline:
             gate = rule_on(open_docket(session, candidate, baseline, stage, [suite] if suite else (), model_hashes))
-            views = [_compared(session, result, reveal) for result in gate.suites if result.candidate_run]
+            side = open_side(session, candidate)
+            views = [_compared(side, result, reveal) for result in gate.suites if result.candidate_run]
             page = Page(f"{gate.candidate} against {gate.baseline}", gate=gate, suites=views)
         else:
             page = _run_page(session, candidate, suite, reveal)

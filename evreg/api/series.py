@@ -10,7 +10,7 @@ from evreg.api.sides import Side, SuiteKey
 from evreg.api.thresholds import Commit, first_parents, project_of, threshold_changes
 from evreg.api.trail import from_ledger
 from evreg.changes.describe import count, some
-from evreg.errors import DefinitionError, UsageError, suggest
+from evreg.errors import DefinitionError, RemoteError, UsageError, suggest
 from evreg.gating.pairing import Pairing
 from evreg.models.facts import Measured
 from evreg.models.metrics import AMOUNTS, BUILT_IN, LATENCY, OVER_ALL_CHECKS, OVER_REPEATS
@@ -151,13 +151,15 @@ class Walk:
 def walk(session: Session, revision: str, suite: str | None, limit: int | None) -> Walk:
     """Over the newest `limit` commits."""
     tip = session.history.resolve(revision)
-    commits = first_parents(session, tip, most=limit and limit + 1)
     found = Walk(session, revision, tip, suite)
+    try:
+        session.history.trees(tip)  # fetches what a shallow clone lacks
+    except RemoteError:
+        found.notes.append("this clone is shallow, so the history is cut short; get it all: git fetch --unshallow")
+    commits = first_parents(session, tip, most=limit and limit + 1)
     if limit and len(commits) > limit:
         commits = commits[-limit:]
         found.notes.append(f"only the newest {count(limit, 'commit')} were searched; --all searches them all")
-    if session.git.maybe("rev-parse", "--is-shallow-repository") == "true":
-        found.notes.append("this clone is shallow, so the history may be cut short; get it all: git fetch --unshallow")
     found.visit(commits)
     if suite and not found.placed and suite not in (names := session.project_at(tip).suite_paths):
         raise UsageError(f"there is no suite '{suite}'", fix=suggest(suite, names))

@@ -26,7 +26,8 @@ def run_named(session: Session, name: str, suite: str | None = None, holdout: bo
     keys = [key for key in side.suite_keys(holdout=True) if suite in (None, key[0]) and key[1] == holdout]
     if len(keys) != 1:
         names = [key[0] for key in side.suite_keys()]
-        what = f"{name} has several suites" if keys else f"{name} has no suite{f' {suite!r}' if suite else ''}"
+        wanted = ("held-out cases" if holdout else "suite") + (f" {'in ' * holdout}{suite!r}" if suite else "")
+        what = f"{name} has several suites" if keys else f"{name} has no {wanted}"
         raise UsageError(what, fix=f"Name one with --suite. {suggest(suite or '', names)}")
     return side.counted(keys[0])
 
@@ -69,12 +70,13 @@ def show(
     *,
     suite: str | None = None,
     case: str | None = None,
+    holdout: bool = False,
     reveal: bool = False,
     cwd: Folder = None,
     offline: bool = False,
 ) -> RunDetail:
     session = Session(cwd, fetch=not offline)
-    filed = run_named(session, name, suite)
+    filed = run_named(session, name, suite, holdout)
     manifest = read_suite(session.ledger, filed)
     results = read_results(session.ledger, filed, manifest)
     if case is not None and case not in results:

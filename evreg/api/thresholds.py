@@ -29,7 +29,7 @@ class Commit(NamedTuple):
 def first_parents(session: Session, tip: str, *paths: str, most: int | None = None) -> list[Commit]:
     """Oldest first. A merge stands for the branch that it brought in."""
     options = ("--first-parent", "--no-show-signature", "--no-patch", "-z", "--format=%H%n%P%n%cI%n%aN <%aE>%n%s")
-    entries = session.git.fields("log", *options, f"--max-count={most or -1}", tip, "--", *paths)
+    entries = session.history.git.fields("log", *options, f"--max-count={most or -1}", tip, "--", *paths)
     return [Commit(*entry.split("\n", 4)) for entry in reversed(entries)]
 
 
@@ -88,7 +88,7 @@ def _authors(session: Session, commit: Commit, policy: str) -> list[str]:
         return [commit.author]
     path = join(session.root, f"policies/{policy}.*")
     options = ("--no-show-signature", "--no-merges", "--format=%aN <%aE>")
-    names = session.git.text("log", *options, f"{first}..{commit.id}", "--", path).splitlines()
+    names = session.history.git.text("log", *options, f"{first}..{commit.id}", "--", path).splitlines()
     return list(dict.fromkeys(reversed(names))) or [commit.author]
 
 

@@ -1,16 +1,18 @@
 """Follow a card's numbers, or one citation, back to the case results."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from evreg.api.origin import commit_note, stands_for_head
 from evreg.api.session import Folder, Session
-from evreg.api.trail import from_ledger, trail_of
+from evreg.api.trail import from_ledger, purge_note, trail_of
 from evreg.audit import consistency
 from evreg.audit.card_text import SOURCES_MARK, read_card, split_sources
 from evreg.audit.figures import figure_of, judges_behind, why_not_citable
 from evreg.definitions.documents import decode
-from evreg.errors import DamagedRecord, UsageError
+from evreg.errors import DamagedRecord, EvidenceMissing, EvregError, UsageError
 from evreg.gating import selection
 from evreg.gating.judges import agreement
 from evreg.hashing import short
@@ -23,6 +25,7 @@ from evreg.models.claims import (
     Stated,
     Trace,
     TracedClaim,
+    TracedRun,
     Uncited,
 )
 from evreg.models.facts import Measured
@@ -35,6 +38,7 @@ from evreg.reports.claims import mismatches, unsupported_numbers
 MAX_CARD_BYTES = 5 * 2**20
 TEMPLATE_SUFFIX = ".j2"
 _WORST_CASES = 20
+_BARE_CITATION = re.compile(r"[0-9a-f]{6,64}/")
 
 
 def read_text(path: Path, shown: str) -> str:
@@ -42,6 +46,10 @@ def read_text(path: Path, shown: str) -> str:
     if path.stat().st_size > MAX_CARD_BYTES:
         raise UsageError(f"this is larger than {MAX_CARD_BYTES // 2**20} MiB", where=shown, fix="Name a model card.")
     return decode(path.read_bytes(), shown).replace("\r\n", "\n")
+
+
+def _located(error: EvregError) -> str:
+    return f"{error.where}: {error.what}" if error.where else error.what
 
 
 @dataclass(frozen=True)
@@ -169,7 +177,7 @@ class Tracer:
             known |= {"run": filed.id, "suite": filed.record.label}
             known |= self._findings(stated, citation, self._check(filed))
         except (UsageError, DamagedRecord) as error:
-            known["problems"] = [f"{error.where}: {error.what}" if error.where else error.what]
+            known["problems"] = [_located(error)]
         return TracedClaim.model_validate(known)
 
     def _source_problems(self, text: str) -> Iterator[str]:
@@ -188,7 +196,6 @@ class Tracer:
             subject=subject,
             verified=not problems and all(claim.verified for claim in claims),
             claims=claims,
-            runs=[checked.trail for checked in self.checked.values()],
             problems=problems,
             uncited=sorted(self.uncited, key=lambda item: item.line),
         )
@@ -203,16 +210,54 @@ class Tracer:
         return self._trace(text, [Stated(str(Citation.parse(text)))], [])
 
 
+def _evidence(session: Session, filed: Filed[Run], measured: Measured) -> tuple[str, str]:
+    """What became of the outputs. They are fetched and compared with the scores, unless they are held out."""
+    if purged := purge_note(session, filed):
+        return "purged", f"{purged}; the scores remain"
+    if not filed.record.evidence:
+        return "none", "none was recorded"
+    if filed.record.holdout:
+        return "held_out", "not read, because its cases are held out"
+    try:
+        mismatch = consistency.evidence_mismatch(measured.results, session.evidence.rows(filed))
+    except EvidenceMissing as error:
+        return "unavailable", f"{error.what}; the scores do not depend on it"
+    except DamagedRecord as error:
+        mismatch = _located(error)
+    return ("damaged", mismatch) if mismatch else ("checked", "at hand, and it matches its hashes and the scores")
+
+
+def _with_runs(tracer: Tracer, traced: Trace, cards: Path) -> Trace:
+    """Add what only a person tracing wants, and what may take a download or a search of the history."""
+    session, runs, claims = tracer.session, [], traced.claims
+    for identifier, checked in tracer.checked.items():
+        filed = tracer.find(identifier)
+        evidence, note = _evidence(session, filed, checked.measured)
+        origin = {"commit_note": commit_note(session, filed, cards), "current": stands_for_head(session, filed.record)}
+        runs.append(TracedRun.model_validate(dict(checked.trail, **origin, evidence=evidence, evidence_note=note)))
+        if evidence == "damaged":
+            claims = [
+                claim.model_copy(update={"verified": False, "problems": [*claim.problems, note]})
+                if claim.run == identifier
+                else claim
+                for claim in claims
+            ]
+    verified = traced.verified and all(claim.verified for claim in claims)
+    return traced.model_copy(update={"runs": runs, "claims": claims, "verified": verified})
+
+
 def trace(target: str, *, every_case: bool = False, cwd: Folder = None, offline: bool = False) -> Trace:
     """`target` is a card, its template, a citation, or a line pasted from a card."""
-    session = Session(cwd, fetch=not offline)
-    if "evreg:" in target and not target.startswith("evreg:"):
-        return Tracer(session, None).card("the text", target)
-    card = target.removesuffix(TEMPLATE_SUFFIX)
-    if (session.cwd / card).is_file():
-        return Tracer(session, None if every_case else _WORST_CASES).card(card, read_text(session.cwd / card, card))
-    if not target.startswith("evreg:") and (Path(target).suffix or "/" not in target):
-        raise UsageError(
-            f"there is no file '{card}'", fix="Name a rendered card, or a citation such as evreg:3f9a1c2b4d5e/correct."
-        )
-    return Tracer(session, None).citation(target)
+    session, name = Session(cwd, fetch=not offline), target.removesuffix(TEMPLATE_SUFFIX)
+    if "evreg:" not in target and (path := session.cwd / name).is_file():
+        tracer = Tracer(session, None if every_case else _WORST_CASES)
+        return _with_runs(tracer, tracer.card(name, read_text(path, name)), path)
+    if "evreg:" not in target and not _BARE_CITATION.match(target):
+        fix = "Name a rendered card, or a citation such as evreg:3f9a1c2b4d5e/correct."
+        if target != name and (session.cwd / target).is_file():
+            fix = f"Render it first: evreg card {target}"
+        raise UsageError(f"there is no file '{name}'", fix=fix)
+    tracer = Tracer(session, None)
+    pasted = "evreg:" in target and not target.startswith("evreg:")
+    traced = tracer.card("the text", target) if pasted else tracer.citation(target)
+    return _with_runs(tracer, traced, session.top / session.root / "reports")

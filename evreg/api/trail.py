@@ -3,11 +3,15 @@
 from typing import Any
 
 from evreg import signing
+from evreg.api.origin import in_history
 from evreg.api.session import Session
+from evreg.api.sides import Side, trusted
 from evreg.errors import DamagedRecord
+from evreg.gating.rules import active_policies
 from evreg.hashing import short
 from evreg.models.claims import ApprovalTrail, RunTrail, VerdictTrail
 from evreg.models.facts import Measured
+from evreg.models.judging import Calibration
 from evreg.models.records import Approval, Filed, R, Run
 from evreg.models.sharing import Purge, RecordedVerdict
 from evreg.registry.contents import read_definitions, read_results, read_suite
@@ -19,19 +23,29 @@ def from_ledger(session: Session, filed: Filed[Run]) -> Measured:
     return Measured(filed.id, filed.record, suite, read_results(session.ledger, filed, suite))
 
 
-def commit_with_tree(session: Session, tree: str) -> str | None:
-    """The oldest commit under HEAD that holds exactly these files."""
-    lines = session.git.maybe("log", "--no-show-signature", "--format=%T %H", "HEAD", "--") or ""
-    return next((line.split()[1] for line in reversed(lines.splitlines()) if line.startswith(tree)), None)
-
-
-def _in_history(session: Session, commit: str) -> bool:
-    return session.git.maybe("merge-base", "--is-ancestor", "--end-of-options", commit, "HEAD") is not None
+def calibrations_for(side: Side, run: Run) -> dict[str, Filed[Calibration]]:
+    """For each judged check, the newest calibration that the gate would take as being about that judge."""
+    if not any(instrument.judge for instrument in run.instruments.values()):
+        return {}
+    defined, definitions = side.defined((run.suite, run.holdout)), side.definitions
+    runners = [policy.trusted_runners for policy in active_policies(definitions, "merge", run.suite).values()]
+    chosen = {}
+    for check, instrument in run.instruments.items():
+        if judge := instrument.judge:
+            current = defined and check in defined.instruments and defined.instruments[check].judge
+            labels = (current or judge).labels_hash
+            found = side.session.ledger.find(Calibration, ("instrument", judge.hash))
+            for filed in trusted(side.session, found, runners, definitions.signers):
+                served = filed.record.served_models
+                as_served = not served or set(run.served_judges.get(check, ())) <= set(served)
+                if as_served and labels in (None, filed.record.labels_hash):
+                    chosen[check] = filed
+    return chosen
 
 
 def allowed_signers(session: Session, run: Run) -> str:
     """Today's signers and, since keys are retired, those at the run's commit, but only if that was merged."""
-    commits = [session.git.commit("HEAD"), run.commit if _in_history(session, run.commit) else None]
+    commits = [session.git.commit("HEAD"), run.commit if in_history(session, run.commit) else None]
     texts = (session.project_at(commit).signers for commit in commits if commit)
     return "".join(f"{line}\n" for line in dict.fromkeys(line for text in texts for line in text.splitlines()))
 
@@ -43,30 +57,9 @@ def _signature(session: Session, filed: Filed[R], signers: str) -> dict[str, Any
     return {"id": filed.id, "signed": bool(signature), "signers": session.ledger.signers(filed, signers)}
 
 
-def _commit_note(session: Session, run: Run) -> str:
-    if _in_history(session, run.commit):
-        return "in the history of HEAD"
-    twin = commit_with_tree(session, run.tree)
-    where = "not in the history of HEAD" if session.git.commit(run.commit) else "not in this clone"
-    return f"{where}; {twin[:8]} holds the same files" if twin else where
-
-
 def purge_note(session: Session, filed: Filed[Run]) -> str | None:
     purges = [item.record for item in session.ledger.find(Purge, ("about", filed.id))]
     return next((f"purged on {item.created[:10]} by {item.author}: {item.reason}" for item in purges), None)
-
-
-def _evidence(session: Session, filed: Filed[Run]) -> dict[str, Any]:
-    hashes = filed.record.evidence
-    if purged := purge_note(session, filed):
-        return {"evidence": "purged", "evidence_note": f"{purged}; the scores remain"}
-    if not hashes:
-        return {"evidence": "none", "evidence_note": "none was recorded"}
-    if not all(session.evidence.path(digest).is_file() for digest in hashes):
-        return {"evidence": "elsewhere", "evidence_note": "not on this machine; the scores do not depend on it"}
-    for digest in hashes:
-        session.evidence.chunk(digest)
-    return {"evidence": "here", "evidence_note": "on this machine, and it matches its hashes"}
 
 
 def _copied(record: object, model: type[ApprovalTrail | RunTrail | VerdictTrail]) -> dict[str, Any]:
@@ -85,10 +78,9 @@ def trail_of(session: Session, filed: Filed[Run]) -> RunTrail:
         for item in ledger.find(Approval, ("about", filed.id))
     ]
     found: dict[str, Any] = {
-        "commit_note": _commit_note(session, run),
         "imported_from": run.imported and run.imported.tool,
         "definitions": read_definitions(ledger, run),
         "verdicts": verdicts,
         "approvals": approvals,
     }
-    return RunTrail(**_copied(run, RunTrail) | _signature(session, filed, signers) | _evidence(session, filed) | found)
+    return RunTrail(**_copied(run, RunTrail) | _signature(session, filed, signers) | found)

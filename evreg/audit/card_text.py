@@ -41,11 +41,11 @@ class CardText:
 
 def split_sources(text: str) -> tuple[str, Sources | None]:
     """The card without its line of sources, and those if they can be read."""
-    match = _SOURCES.search(text)
+    match, rest = _SOURCES.search(text), _SOURCES.sub("", text, count=1)
     try:
-        return _SOURCES.sub("", text), match and Sources.model_validate_json(match[1])
+        return rest, match and Sources.model_validate_json(match[1])
     except ValidationError:
-        return _SOURCES.sub("", text), None
+        return rest, None
 
 
 def _mappings(parent: dict[str, Any], key: str) -> list[dict[str, Any]]:

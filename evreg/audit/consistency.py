@@ -1,11 +1,11 @@
 """Whether what a run's record claims follows from its case results."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 
 from evreg.errors import DamagedRecord
-from evreg.models.outcomes import Results
+from evreg.models.outcomes import Evidence, Results, Sample, sample_of
 from evreg.models.records import Filed, Metric, Run
 from evreg.models.suite import Suite
 from evreg.registry.contents import decode_results, decode_suite
@@ -46,6 +46,17 @@ def mismatches(run: Run, suite: Suite, results: Results) -> list[str]:
     if not any(_same(run.ruled_error_rate, rate) for rate in rates):
         found.append(f"the record's error rate of {run.ruled_error_rate} does not follow from the case results")
     return found
+
+
+def evidence_mismatch(results: Results, rows: Iterable[Evidence]) -> str | None:
+    """The first case whose scores in the evidence are not those in the ledger."""
+    samples: dict[str, dict[int, Sample]] = {}
+    for row in rows:
+        samples.setdefault(row["id"], {})[row["repeat"]] = sample_of(row)
+    for case, recorded in results.items():
+        if [item.scores for _, item in sorted(samples.get(case, {}).items())] != [item.scores for item in recorded]:
+            return f"the evidence and the results differ on case {case}"
+    return None
 
 
 def run_mismatches(filed: Filed[Run], objects: Mapping[str, bytes]) -> list[str]:

@@ -139,7 +139,6 @@ class RunTrail(Signature):
     suite_version: str
     holdout: bool
     commit: str
-    commit_note: str
     suite_hash: str
     model_hash: str
     inputs_hash: str
@@ -153,7 +152,12 @@ class RunTrail(Signature):
     definitions: dict[str, str]  # path -> text, for its policies, rubrics and judge prompts
     verdicts: list[VerdictTrail]
     approvals: list[ApprovalTrail]
-    evidence: Literal["here", "elsewhere", "purged", "none"]
+
+
+class TracedRun(RunTrail):
+    commit_note: str
+    current: bool  # whether HEAD has its inputs
+    evidence: Literal["checked", "damaged", "unavailable", "held_out", "purged", "none"]
     evidence_note: str
 
 
@@ -183,7 +187,7 @@ class Trace(Result):
     subject: str
     verified: bool
     claims: list[TracedClaim]
-    runs: list[RunTrail]
+    runs: list[TracedRun] = []
     problems: list[str] = []  # those of the card as a whole
     uncited: list[Uncited] = []
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from evreg.changes.describe import count, some
 from evreg.hashing import short
-from evreg.models.claims import Card, Cards, RunTrail, Signature, Trace, TracedClaim
+from evreg.models.claims import Card, Cards, Signature, Trace, TracedClaim, TracedRun
 from evreg.models.suite import suite_label
 from evreg.reports.claims import reading, span
 from evreg.reports.text import at_most, inert, inert_lines, styled, table
@@ -37,7 +37,7 @@ def signed_by(item: Signature) -> str:
     return "signed by a key that is not in allowed_signers" if item.signed else "unsigned"
 
 
-def _decisions(trail: RunTrail) -> Iterator[tuple[str, str]]:
+def _decisions(trail: TracedRun) -> Iterator[tuple[str, str]]:
     for verdict in trail.verdicts:
         codes = sorted({reason.code for reason in verdict.reasons})
         outcome = verdict.verdict + (" (overridden)" if verdict.overridden else "")
@@ -53,9 +53,10 @@ def _decisions(trail: RunTrail) -> Iterator[tuple[str, str]]:
         yield "override" if item.override else "approval", f"{item.reason} ({signed_by(item)}{behalf})"
 
 
-def _facts(trail: RunTrail, claims: Sequence[TracedClaim]) -> Iterator[tuple[str, str]]:
+def _facts(trail: TracedRun, claims: Sequence[TracedClaim]) -> Iterator[tuple[str, str]]:
     served = f", served as {', '.join(trail.served_models)}" if trail.served_models else ""
     yield "commit", f"{trail.commit}, {trail.commit_note}"
+    yield "today", "HEAD has the same inputs" if trail.current else "HEAD has other inputs, so this is not about HEAD"
     yield "suite", short(trail.suite_hash) + (f", version {trail.suite_version}" if trail.suite_version else "")
     yield "model", f"{short(trail.model_hash)}, {trail.model.id or 'unnamed'}{served}"
     made = f"{trail.created[:16].replace('T', ' ')} UTC by {trail.author} in {trail.environment}"
@@ -111,7 +112,7 @@ def _cases(claim: TracedClaim, everything: bool) -> Iterator[str]:
     yield f"  See one in full: evreg show {short(claim.run or '')} --case ID"
 
 
-def _run(trail: RunTrail, claims: Sequence[TracedClaim], everything: bool, alone: bool) -> Iterator[str]:
+def _run(trail: TracedRun, claims: Sequence[TracedClaim], everything: bool, alone: bool) -> Iterator[str]:
     yield ""
     yield f"{styled(inert(suite_label(trail.suite, trail.holdout)), 'bold')}  run {trail.id}"
     yield from (f"  {styled(name.ljust(11), 'dim')}  {inert(value)}" for name, value in _facts(trail, claims))

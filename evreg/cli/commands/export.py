@@ -1,4 +1,9 @@
+import shutil
+import sys
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 from typer import Argument, Option
@@ -6,6 +11,7 @@ from typer import Argument, Option
 from evreg.api.export import export
 from evreg.cli import options as o
 from evreg.cli.output import SHARING, complain, emit
+from evreg.errors import UsageError
 from evreg.reports.text import inert
 
 PANEL = SHARING
@@ -24,7 +30,8 @@ def command(
         ),
     ] = None,
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="Where to write.", show_default="in reports/out/")
+        Path | None,
+        Option("--output", "-o", metavar="FILE", help="Where to write; - prints it.", show_default="in reports/out/"),
     ] = None,
     suite: o.Suite = None,
     scores_only: Annotated[bool, Option("--scores-only", help="Leave out cases' text and outputs.")] = False,
@@ -36,9 +43,16 @@ def command(
 
     Example: evreg export reports/model-card.md -o audit.zip
     """
-    written = export(
-        target, format=format, output=output, suite=suite, scores_only=scores_only, reveal=reveal, offline=offline
-    )
+    write = partial(export, target, format=format, suite=suite, scores_only=scores_only, reveal=reveal, offline=offline)
+    if output == Path("-"):
+        if as_json or not format:
+            raise UsageError("--output - needs --format, and takes no --json", fix="Try: -f jsonl -o -")
+        with TemporaryDirectory() as folder:
+            written = write(output=Path(folder, "export"))
+            with Path(folder, "export").open("rb") as file, suppress(BrokenPipeError):
+                shutil.copyfileobj(file, sys.stdout.buffer)
+    else:
+        written = write(output=output)
+        emit(written, as_json, lambda result: inert(result.path))
     for note in written.notes:
         complain(note)
-    emit(written, as_json, lambda result: inert(result.path))

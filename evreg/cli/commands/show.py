@@ -15,6 +15,7 @@ def command(
     run: Annotated[str, Argument(help="A run id, or a revision for the run that counts.")] = "HEAD",
     case: Annotated[str | None, Option(metavar="ID", help="This case's input, output and checks.")] = None,
     suite: o.Suite = None,
+    holdout: o.Holdout = False,
     reveal: o.Reveal = False,
     everything: o.Everything = False,
     offline: o.Offline = False,
@@ -24,5 +25,5 @@ def command(
 
     Example: evreg show main --suite support --case refund-window
     """
-    detail = show(run, suite=suite, case=case, reveal=reveal, offline=offline)
+    detail = show(run, suite=suite, case=case, holdout=holdout, reveal=reveal, offline=offline)
     emit(detail, as_json, partial(render_detail, everything=everything))

@@ -40,6 +40,8 @@ def _call(call: Any) -> list[str]:
 def _said(row: Evidence) -> dict[str, Any]:
     output, error = row["output"] or {}, row["error"]
     trace = output.get("trace")
+    # A replayed row keeps the column that its text was read from.
+    more = {name: value for name, value in output.items() if name not in _SHOWN_APART and value != output.get("text")}
     reasons = (
         (name, check.get("message") or check.get("details", {}).get("reason")) for name, check in row["checks"].items()
     )
@@ -48,7 +50,7 @@ def _said(row: Evidence) -> dict[str, Any]:
         "error": error and _text(f"{error['kind']}: {error['message']}"),
         "why": [[name, _text(reason)] for name, reason in reasons if reason],
         "trace": list(map(_call, trace if isinstance(trace, list) else [trace] if trace else [])),
-        "more": [[name, _text(value)] for name, value in output.items() if name not in _SHOWN_APART],
+        "more": [[name, _text(value)] for name, value in more.items()],
     }
     return {name: value for name, value in said.items() if value or value == ""}
 

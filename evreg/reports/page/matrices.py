@@ -99,6 +99,7 @@ def flips(view: SuiteView) -> Iterator[Matrix]:
 
 def judge_matrices(view: SuiteView) -> Iterator[Matrix]:
     for check, calibration in view.calibrations.items():
-        if confusion := calibration.model_dump().get("confusion"):
+        if confusion := calibration.confusion:
             counts = {(label, verdict): n for label, row in confusion.items() for verdict, n in row.items()}
-            yield Matrix(f"The judge of {check}", "Label", "Judge", counts, list(confusion), agreement(calibration))
+            labels = sorted(confusion, key=lambda label: (label != "pass", label))
+            yield Matrix(f"The judge of {check}", "Label", "Judge", counts, labels, agreement(calibration))

@@ -1,6 +1,6 @@
 """Metrics and slices as rows, each with the interval that is drawn beside it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -100,7 +100,10 @@ def _why_alone(view: SuiteView, metric: str, moved: Movement) -> str:
     return "" if moved.delta is not None else "not compared: the baseline has no value for these cases"
 
 
-def _in_order(names: Iterable[str]) -> list[str]:
+def _in_order(metrics: Mapping[str, Metric | Movement]) -> list[str]:
+    """Checks first. The pass rate is left out where it only repeats the one check."""
+    checks = [figures for name, figures in metrics.items() if name not in BUILT_IN]
+    names = (name for name in metrics if name != "pass_rate" or checks != [metrics[name]])
     return sorted(names, key=lambda name: (BUILT_IN.index(name) if name in BUILT_IN else -1, name))
 
 
