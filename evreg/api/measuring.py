@@ -21,6 +21,7 @@ from evreg.models.suite import Case
 from evreg.runner.engine import Job, Progress, Task, execute
 from evreg.runner.journal import Journal, Journals
 from evreg.runner.places import place_of, prepare_checkout
+from evreg.systems.base import Place, System
 from evreg.systems.caller import Budget
 
 
@@ -33,6 +34,7 @@ class Conditions:
     budget: float | None = None
     no_cache: bool = False
     resume: bool = False
+    scheduler: str | None = None
     key: Path | None = None
     progress: Progress | None = None
 
@@ -65,6 +67,12 @@ def journals_of(subject: Subject, purpose: Purpose, shard: object = None) -> Jou
     return Journals(subject.session.home / "journals" / digest(slot)[:20])
 
 
+def _on_cluster(subject: Subject, place: Place, address: str) -> System:
+    from evreg.runner.cluster import ClusterSystem, pack
+
+    return ClusterSystem(address, pack(subject.project, subject.system, place, str(subject.session.top)))
+
+
 def _execute(subject: Subject, work: Work, conditions: Conditions, journal: Journal) -> RunStopped | None:
     session = subject.session
     with ExitStack() as stack:
@@ -79,6 +87,7 @@ def _execute(subject: Subject, work: Work, conditions: Conditions, journal: Jour
             project=subject.project,
             system=subject.system if work.calls_system else None,
             system_place=system_place,
+            remote=_on_cluster(subject, system_place, conditions.scheduler) if conditions.scheduler else None,
             cases=work.cases,
             tasks=work.tasks,
             task_count=work.task_count,

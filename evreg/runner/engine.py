@@ -20,10 +20,10 @@ from evreg.errors import Interrupted, RunStopped
 from evreg.models.outcomes import CheckEvidence, Evidence, Unscored
 from evreg.models.project import SystemInputs
 from evreg.models.suite import Case
-from evreg.runner.answering import answer
+from evreg.runner.answering import answer, require_playable
 from evreg.runner.journal import Journal
 from evreg.runner.scoring import score
-from evreg.systems.base import Place
+from evreg.systems.base import Place, System
 from evreg.systems.bench import Bench
 from evreg.systems.caller import Budget, Caller
 
@@ -49,6 +49,7 @@ class Job:
     project: Project
     system: SystemInputs | None = None
     system_place: Place | None = None
+    remote: System | None = None  # stands in for the local system
     cases: Sequence[Case] = ()  # to be answered afresh
     tasks: Iterable[Task] = ()  # from stored evidence
     task_count: int = 0
@@ -83,7 +84,8 @@ class _Execution:
         if job.system:
             spec = job.system.spec.model_copy(update={"concurrency": job.concurrency or job.system.spec.concurrency})
             with located_at(job.project.config_position("systems", job.system.name)):
-                self.caller = await self.bench.caller(spec, job.system_place)
+                self.caller = await self.bench.caller(spec, job.system_place, job.remote)
+            require_playable(self.caller, job.cases)
         for loaded in job.suite.all_checks():
             if isinstance(loaded.check, SlowCheck):
                 with located_at(loaded.where):

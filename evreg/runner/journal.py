@@ -54,8 +54,13 @@ class Journal:
 
     def _write(self, row: Evidence, line: bytes) -> None:
         remaining = memoryview(line)
-        while remaining:
-            remaining = remaining[self._file.write(remaining) :]
+        try:
+            while remaining:
+                remaining = remaining[self._file.write(remaining) :]
+        except OSError as error:
+            self._file.truncate(self._size)
+            fix = "Free some space, then run the same command with --resume."
+            raise UsageError(f"cannot write the run's journal: {error.strerror}", fix=fix) from error
         self._note(row, len(line))
 
     def add(self, row: Evidence) -> None:
