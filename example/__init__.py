@@ -1,0 +1,1 @@
+"""A bicycle shop's support assistant, as something for evreg to measure."""
