@@ -25,12 +25,12 @@ def _policies(subject: Subject) -> list[Policy]:
     ]
 
 
-def records_of(subject: Subject, *, any_signer: bool = False) -> list[Filed[Run]]:
+def records_of(subject: Subject) -> list[Filed[Run]]:
     """The records of exactly these inputs, drafts included."""
     found = subject.session.ledger.find(Run, ("inputs", subject.source_hash), local=True)
     same = [run for run in found if run.record.inputs_hash == subject.inputs_hash]
     usable = [run for run in same if run.record.status != "partial" or run.record.purpose == "shard"]
-    runners = [] if any_signer else [policy.trusted_runners for policy in _policies(subject)]
+    runners = [policy.trusted_runners for policy in _policies(subject)]
     return trusted(subject.session, usable, runners, subject.project.signers)
 
 

@@ -49,10 +49,10 @@ class _GateTrial:
             excesses += [value - gate.max for value in self.values(assume, 1).values()]
         return max(excesses) if max(excesses) > EPSILON else 0.0
 
-    def _shown(self) -> tuple[float, str]:
+    def _shown(self) -> tuple[float | None, str]:
         values = self.values(Assume.RECORDED, 0)
-        if self.gate.max_gap is None:
-            return next(iter(values.values())), ""
+        if self.gate.max_gap is None or not values:
+            return next(iter(values.values()), None), ""
         low, high = min(values, key=values.__getitem__), max(values, key=values.__getitem__)
         return values[high] - values[low], f"{high} {values[high]:.4g}, {low} {values[low]:.4g}"
 
@@ -66,7 +66,8 @@ class _GateTrial:
                 for doubt in doubts
             ]
         value, gap = self._shown()
-        state = f"has a gap of {value:.4g} ({gap})" if gap else f"is {value:.4g}"
+        shown = "unknown" if value is None else f"{value:.4g}"
+        state = f"has a gap of {shown} ({gap})" if gap else f"is {shown}"
         what = f"{self.name} {state} and fails {self.gate.limit}"
         more = {"owners": self.bound.owners, "severity": self.excess(Assume.WORST)}
         if self.excess(Assume.WORST):
@@ -80,12 +81,12 @@ class _GateTrial:
             return [
                 trial.reason("unknown_values", "review", subject, message, owners=self.bound.owners, severity=unknown)
             ]
-        return []
+        return [trial.through_errors(subject, what, **more)] if value is None else []
 
     def ruling(self) -> Ruling | None:
-        summary = summarise_column(self.gate.metric, self.cells, self.trial.suite)
-        if summary.value is None:
+        if not self.cells:
             return None
+        summary = summarise_column(self.gate.metric, self.cells, self.trial.suite)
         reasons = self._reasons()
         value, gap = self._shown()
         row = RuleResult(

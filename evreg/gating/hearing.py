@@ -39,14 +39,12 @@ class Hearing:
     def _hear(self, bound: Bound) -> None:
         metric = bound.rule.metric
         cells = self.trial.readings.column(metric)
-        slices = {
-            label: ids
-            for label, ids in self.trial.reach.slices(bound).items()
-            if any(case in cells and (cells[case].value is not None or cells[case].errored) for case in ids)
-        }
+        slices = {label: ids for label, ids in self.trial.reach.slices(bound).items() if any(c in cells for c in ids)}
         if len(slices) < (2 if getattr(bound.rule, "max_gap", None) is not None else 1):
             return
-        self.matched.add((bound.policy, bound.key, bound.from_baseline))
+        reached = [cells[case] for ids in slices.values() for case in ids if case in cells]
+        if any(cell.value is not None for cell in reached) or all(cell.errored for cell in reached):
+            self.matched.add((bound.policy, bound.key, bound.from_baseline))
         identity = bound.key, tuple((label, frozenset(ids)) for label, ids in slices.items())
         if metric in self.breaks:
             if self._is_first(bound.key):
@@ -96,6 +94,7 @@ class Hearing:
             yield self.trial.reason("new_suite", "pass", "new", "the suite is new, so only absolute gates apply")
         elif self.baseline.pairing:
             yield from oversight.high_impact_reasons(self.trial, self.baseline.pairing)
+            yield from oversight.repeat_reasons(self.trial, self.baseline.pairing)
             yield from oversight.displaced_reasons(self.trial, self.baseline.pairing)
 
     def close(self) -> tuple[list[RuleResult], list[Reason], SuiteResult]:

@@ -6,8 +6,9 @@ from evreg.gating import noise
 from evreg.gating.pairing import Pairing
 from evreg.gating.readings import Assume
 from evreg.gating.rules import active_policies, max_error_rate, owners_for, sides
-from evreg.gating.trial import RETRY, Trial, listed
+from evreg.gating.trial import Trial, listed
 from evreg.hashing import short
+from evreg.models.changes import Change
 from evreg.models.facts import Facts, Measured, SuiteFacts
 from evreg.models.metrics import EPSILON
 from evreg.models.paths import matcher
@@ -25,7 +26,7 @@ def error_rate_reasons(trial: Trial) -> Iterator[Reason]:
     )
     if rate > limit + EPSILON:
         message = f"{rate:.1%} of the cases errored, above the max_error_rate of {limit:.1%}"
-        yield trial.reason("error_rate", "block", "errors", message, severity=rate, command=trial.command(RETRY))
+        yield trial.reason("error_rate", "block", "errors", message, severity=rate, command=trial.retry())
 
 
 def high_impact_reasons(trial: Trial, pairing: Pairing) -> Iterator[Reason]:
@@ -38,6 +39,20 @@ def high_impact_reasons(trial: Trial, pairing: Pairing) -> Iterator[Reason]:
     for case, moved in changes.items():
         told = f"high-impact case {case} changed: {', '.join(moved)}"
         yield trial.reason("high_impact", "review", told, told)
+
+
+def repeat_reasons(trial: Trial, pairing: Pairing) -> Iterator[Reason]:
+    """Replayed rows can be repeats that no suite declares, so no edit to a suite shows that some were dropped."""
+    now, before = pairing.candidate, pairing.baseline
+    thinned = [
+        name
+        for name in trial.reach.cases
+        if name in pairing.cases
+        and len(before.results[name]) > max(len(now.results[name]), before.suite.repeats_of(before.suite.cases[name]))
+    ]
+    if thinned:
+        message = f"these cases have fewer repeats than on {trial.facts.baseline_name}: {listed(thinned)}"
+        yield trial.reason("fewer_repeats", "review", "repeats", message, severity=len(thinned))
 
 
 def behind_reasons(trial: Trial) -> Iterator[Reason]:
@@ -113,6 +128,14 @@ def review_when_reasons(facts: Facts) -> Iterator[Reason]:
                     yield Reason(code="model_changed", level="review", subject=subject, message=message, owners=owners)
 
 
+def _current_owners(facts: Facts, change: Change) -> tuple[str, ...]:
+    """Changes are measured from the merge base, but whoever has since lost ownership must not approve them."""
+    then, now = facts.merge_base.all_owners, facts.authority.all_owners
+    if then == now:
+        return change.owners
+    return tuple(owner for owner in change.owners if owner in now) or facts.authority.owners_of()
+
+
 def change_reasons(facts: Facts) -> Iterator[Reason]:
     for change in facts.changes:
         if change.effect == "loosens" or change.flagged:
@@ -122,5 +145,5 @@ def change_reasons(facts: Facts) -> Iterator[Reason]:
                 subject=f"{change.kind}: {change.subject}",
                 message=change.message,
                 suite=change.suite,
-                owners=change.owners,
+                owners=_current_owners(facts, change),
             )

@@ -31,10 +31,11 @@ def _too_few(pairing: Pairing, size: int) -> bool:
     return len(pairing.cases) * 2 < size
 
 
-def remedy(trial: Trial, reference: Reference, *, stimuli_changed: bool = False, no_cache: bool = False) -> str | None:
+def remedy(trial: Trial, reference: Reference, *, stimuli_changed: bool = False, no_cache: bool = False) -> str:
     """The command that grades the reference's system with the candidate's suite."""
     if trial.candidate.run.imported:
-        return None
+        graded = f"{reference.name}'s answers under this change's graders"
+        return f"evreg import FILE --suite {trial.suite.name} --rescores {reference.name}  # {graded}"
     source = trial.facts.candidate_name
     if stimuli_changed:
         return trial.command(f"evreg run {trial.suite.name} --at {reference.name} --suite-from {source}")
@@ -96,7 +97,7 @@ def footing(trial: Trial, reference: Reference) -> Footing:
         measured = original
     if not reference.healthy:
         message = f"{reference.name} has no healthy run: {measured.run.ruled_error_rate:.1%} of its cases errored"
-        command = trial.command(f"evreg run {trial.suite.name} --at {reference.name} --retry-errors")
+        command = trial.retry(reference.name)
         found.reasons.append(trial.reason("unhealthy_baseline", "review", role, message, command=command))
     if measured.id == trial.candidate.id:
         message = f"{reference.name} has the same inputs, so both sides are one run"

@@ -10,8 +10,6 @@ from evreg.gating.rules import Bound, Reach, bound_rules, policies_over
 from evreg.models.facts import Facts, Measured, SuiteFacts
 from evreg.models.verdict import Reason, RuleResult, Verdict
 
-RETRY = "evreg run --retry-errors"
-
 
 @dataclass(frozen=True)
 class Ruling:
@@ -55,14 +53,19 @@ class Trial:
     def command(self, start: str) -> str:
         return f"{start} --holdout" if self.suite.holdout else start
 
+    def retry(self, revision: str | None = None) -> str:
+        """The command that fills in the errors of the candidate's run, or of another revision's."""
+        if self.candidate.run.imported:
+            again = f"at {revision}, " if revision else ""
+            return f"evreg import FILE --suite {self.suite.name}  # {again}after running the tool again"
+        return self.command(f"evreg run{f' {self.suite.name} --at {revision}' if revision else ''} --retry-errors")
+
     def through_errors(self, subject: str, what: str, **more: Any) -> Reason:
         """For a rule or safety case that would hold but for errors."""
         if self.candidate.run.purpose == "retry":
             message = f"{what} through errors that persisted after a retry"
-            return self.reason("errors_persist", "block", subject, message, command=self.command(RETRY), **more)
-        return self.reason(
-            "errors", "refused", subject, f"{what} only through errors", command=self.command(RETRY), **more
-        )
+            return self.reason("errors_persist", "block", subject, message, command=self.retry(), **more)
+        return self.reason("errors", "refused", subject, f"{what} only through errors", command=self.retry(), **more)
 
     @cached_property
     def standings(self) -> dict[str, judges.Standing]:

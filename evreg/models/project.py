@@ -40,6 +40,11 @@ class Definitions:
     def signer_names(self) -> frozenset[str]:
         return frozenset(name for entry in self.signer_entries for name in entry.split()[0].strip('"').split(","))
 
+    @property
+    def all_owners(self) -> frozenset[str]:
+        policies = self.policies.values()
+        return frozenset(owner for p in policies for owned in (p, *p.rules, *p.preferences) for owner in owned.owner)
+
     def owners_of(self, suite: str | None = None) -> tuple[str, ...]:
         """The owners of the policies over a suite, or of all policies."""
         policies = [policy for policy in self.policies.values() if suite is None or policy.covers(suite)]
