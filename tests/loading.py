@@ -20,7 +20,7 @@ class MemoryTree(Tree):
     def __init__(self, contents):
         self.contents = {path: data.encode() if isinstance(data, str) else data for path, data in contents.items()}
         self.files = {path: digest_bytes(data) for path, data in self.contents.items()}
-        self.links, self.prefix = set(), ""
+        self.links, self.prefix, self.tracked, self.needed = set(), "", {}, {}
 
     def _read(self, path):
         return self.contents.get(path)

@@ -157,4 +157,6 @@ def test_results_with_odd_values(read_results, files):
 
 
 def test_an_archive_with_odd_bytes(read_results):
-    survives(lambda data: read_results({"a.eval": data}), with_odd_bytes, (EXPORTS / "inspect-baseline.eval").read_bytes())
+    survives(
+        lambda data: read_results({"a.eval": data}), with_odd_bytes, (EXPORTS / "inspect-baseline.eval").read_bytes()
+    )

@@ -21,10 +21,15 @@ def changes(repo):
     }
 
 
+def markdown(repo):
+    assert repo.evreg("diff", "--markdown", "changes.md").code == 0
+    return (repo.path / "changes.md").read_text()
+
+
 def test_it_says_in_plain_words_what_a_change_does_without_any_run(project):
     project.commit({POLICY: {"comparisons": [{"metric": "correct", "max_drop": 0.05}]}})
     assert project.evreg("diff", "HEAD", "main").out == "policy release: correct may now drop 0.05, was 0.01: loosens\n"
-    assert "was 0.01: **loosens**" in project.evreg("diff", "--markdown").out
+    assert "was 0.01: **loosens**" in markdown(project)
 
 
 def test_each_effect(project):
@@ -49,7 +54,7 @@ def test_it_flags_answers_edited_with_the_system_and_an_unchanged_version(projec
     project.commit({CASES: [cases(5)[0] | {"expected": "<b>no</b> @team"}, *cases(5)[1:]], OUTPUTS: outputs(5, [0])})
     assert {("system_and_answers", "neutral"), ("same_version", "neutral")} < changes(project)
     assert 'expected: now "<b>no</b> @team", was "yes"' in project.evreg("diff").out
-    assert not {"<b>", "@team"} & set(project.evreg("diff", "--markdown").out.split())
+    assert not {"<b>", "@team"} & set(markdown(project).split())
 
 
 def test_formatting_is_no_change_and_neither_is_a_colleagues_edit(project):

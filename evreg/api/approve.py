@@ -6,13 +6,13 @@ from pathlib import Path
 
 from evreg import signing
 from evreg.api.docket import Docket, open_docket
-from evreg.api.gate import rule_on
+from evreg.api.gate import rule_on, seen_reasons
 from evreg.api.session import Folder, Session
 from evreg.errors import UsageError
 from evreg.gating.approvals import apply_approvals
 from evreg.models.base import Result
 from evreg.models.facts import SignedApproval
-from evreg.models.records import Approval, Filed, SeenReason
+from evreg.models.records import Approval, Filed
 from evreg.models.verdict import GateResult
 from evreg.registry.ledger import encode_record
 
@@ -67,7 +67,7 @@ def approve(
         reason=reason.strip(),
         override=override,
         on_behalf_of=on_behalf_of,
-        seen=tuple(SeenReason(**seen.model_dump(include=set(SeenReason.model_fields))) for seen in before.reasons),
+        seen=seen_reasons(before),
         runs=tuple(suite.candidate_run for suite in before.suites if suite.candidate_run),
     )
     data, key = encode_record(record), session.cwd / key.expanduser()

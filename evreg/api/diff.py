@@ -1,13 +1,21 @@
 """What a change did to the definitions. It needs no runs."""
 
+from pathlib import Path
+
 from evreg.api.session import Folder, Session
 from evreg.api.sides import open_side
 from evreg.changes.classify import classify
 from evreg.models.changes import DiffReport
+from evreg.reports.changes import render_changes_markdown
 
 
 def diff(
-    candidate: str = "HEAD", baseline: str | None = None, *, cwd: Folder = None, offline: bool = False
+    candidate: str = "HEAD",
+    baseline: str | None = None,
+    *,
+    cwd: Folder = None,
+    offline: bool = False,
+    markdown: Path | None = None,
 ) -> DiffReport:
     session = Session(cwd, fetch=not offline)
     ours, theirs = open_side(session, candidate), open_side(session, baseline or session.history.default_branch())
@@ -17,4 +25,7 @@ def diff(
         if fork
         else theirs.definitions
     )
-    return DiffReport(candidate=ours.name, baseline=theirs.name, changes=classify(base, ours.definitions))
+    report = DiffReport(candidate=ours.name, baseline=theirs.name, changes=classify(base, ours.definitions))
+    if markdown:
+        session.written.write(session.cwd / markdown, f"{render_changes_markdown(report)}\n".encode())
+    return report

@@ -55,7 +55,8 @@ class _Tally:
         each = 0.0 if spec.replay else cost_of(spec, average, "", os.path.expandvars(spec.endpoint))
         basis = "replayed" if spec.replay else "no price is known" if each is None else "length of the prompts"
         cost = None if each is None else each * self.calls
-        return Calls(**about, model=spec.model.id, calls=self.calls, **usage, cost=cost, basis=basis)
+        about |= usage
+        return Calls(**about, model=spec.model.id, calls=self.calls, cost=cost, basis=basis)
 
 
 @dataclass

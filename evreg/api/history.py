@@ -122,10 +122,10 @@ class History:
 
     def default_branch(self) -> str:
         """The remote's copy of it, when the local branch has only fallen behind."""
-        name = self._default_name()
+        name = self.default_name()
         return f"{self._tracking}/{name}" if self.newer_upstream(name) else name
 
-    def _default_name(self) -> str:
+    def default_name(self) -> str:
         prefix = f"refs/remotes/{self._tracking}/"
         if known := self.git.maybe("symbolic-ref", "--quiet", f"{prefix}HEAD"):
             return known.removeprefix(prefix)

@@ -12,7 +12,6 @@ from evreg.api.recording import record_run
 from evreg.api.session import Folder, Session, environment_label
 from evreg.changes.describe import some
 from evreg.definitions.project import CONFIG, Project
-from evreg.definitions.tree import WorkTree
 from evreg.errors import UsageError
 from evreg.hashing import canonical, digest, digest_settings, short
 from evreg.importers.assembly import Assembly, Reading, Scale
@@ -59,7 +58,7 @@ def _head(session: Session, exports: Sequence[Export]) -> _Subject:
     """Results are no inputs: neither these, nor the same in another format, nor others that lie about."""
     ours = {path.resolve() for export in exports for path in export.files}
     twins = {path.with_suffix(suffix) for path in ours for suffix in (".html", ".xml", ".junit.xml")}
-    everything = WorkTree(session.git, session.history.head())
+    everything = session.snapshot()
     head = session.project_at(everything.commit)
     paths = {session.top / path for path in everything.dirty - head.tree.files.keys()}
     for path in ours | {path for path in paths if path in twins or is_tool_output(path)}:

@@ -1,18 +1,22 @@
 """Scaffold a project, its first signer, and the Git diff driver."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from evreg import signing
+from evreg.api.example import example_root
+from evreg.api.pipelines import HOSTS, NEXT_STEPS, pipeline_files, pipeline_path
 from evreg.api.session import Folder, Session
 from evreg.definitions.documents import parse_yaml
 from evreg.definitions.project import CONFIG, SIGNERS
-from evreg.errors import UsageError
+from evreg.errors import UsageError, suggest
 from evreg.models.base import Result
 
 TEMPLATES = Path(__file__).parent.parent / "templates"
+_CARD = "reports/model-card.md.j2"
 _ATTRIBUTES = "suites/**/*.jsonl diff=evreg"
 
 
@@ -49,6 +53,7 @@ def _starter_files(root: Path) -> Iterator[tuple[str, str]]:
             name = re.sub("^evreg/", ".evreg/", path.relative_to(TEMPLATES / "project").as_posix())
             text = path.read_text(encoding="utf-8")
             yield name, text.replace("evidence: git", "evidence: dvc") if has_dvc_remote else text
+    yield _CARD, (example_root() / _CARD).read_text(encoding="utf-8")
 
 
 def _add_signer(scaffold: Scaffold, name: str, public_key: str) -> list[str]:
@@ -75,11 +80,27 @@ def _add_diff_driver(session: Session, scaffold: Scaffold) -> None:
     session.git.raw("config", "diff.evreg.xfuncname", "^case.*")
 
 
+def _add_pipeline(session: Session, scaffold: Scaffold, host: str) -> list[str]:
+    root = "/".join(scaffold.root.relative_to(session.top).parts)
+    pipeline = pipeline_path(host, session.top)
+    for path, content in pipeline_files(host, session.top, root, session.history.default_name()):
+        scaffold.create(os.path.relpath(session.top / path, scaffold.root), content)
+    include = [f"include {pipeline} from .gitlab-ci.yml"] if pipeline.startswith(".gitlab/") else []
+    return [*include, NEXT_STEPS[host]]
+
+
 def init(
-    *, key: Path | None = None, signer: str | None = None, diff_driver: bool = False, cwd: Folder = None
+    *,
+    key: Path | None = None,
+    signer: str | None = None,
+    diff_driver: bool = False,
+    ci: str | None = None,
+    cwd: Folder = None,
 ) -> Initialised:
     """In a folder of an existing project, that project is added to. Anywhere else, the folder becomes the root."""
-    session = Session(cwd)
+    if ci and ci not in HOSTS:
+        raise UsageError(f"unknown CI host '{ci}'", fix=suggest(ci, HOSTS))
+    session = Session(cwd, fetch=False)
     existing = session.top / session.root
     fresh = not (existing / CONFIG).exists()
     scaffold = Scaffold(session.cwd if fresh else existing)
@@ -92,6 +113,7 @@ def init(
     for path, content in _starter_files(scaffold.root) if fresh else ():
         scaffold.create(path, content)
     advice = _add_signer(scaffold, name, public_key) if public_key else []
+    advice += _add_pipeline(session, scaffold, ci) if ci else []
     if diff_driver:
         _add_diff_driver(session, scaffold)
     steps = ["git add -A && git commit -m 'Set up evreg'"] if scaffold.written else []

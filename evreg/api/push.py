@@ -86,7 +86,7 @@ def push_with(session: Session, *, restore: bool = False) -> Exchange:
 
 
 def push(*, restore: bool = False, cwd: Folder = None) -> Exchange:
-    """Evidence goes first, so that no shared record cites what cannot be had. `restore` resends what the remote lost."""
+    """Evidence goes first, so that no shared record cites a gap. `restore` resends what the remote lost."""
     return push_with(Session(cwd), restore=restore)
 
 

@@ -7,6 +7,7 @@ from evreg.api.session import Folder, Session, environment_label
 from evreg.api.sides import Side, open_side
 from evreg.api.subject import Subject
 from evreg.errors import EvidenceMissing, UsageError
+from evreg.gating.selection import is_healthy
 from evreg.models.records import Filed, Run
 from evreg.models.suite import Suite
 from evreg.models.summaries import RunList, RunSummary
@@ -47,12 +48,25 @@ def _work(side: Side, subject: Subject, conditions: Conditions, source: str) -> 
     )
 
 
+def _is_needed(side: Side, subject: Subject) -> bool:
+    """Whether a check or answer key that both sides have differs, and no earlier re-scoring covers it."""
+    old, new = side.defined(subject.key), subject.loaded.suite
+    assert old
+    checks = (new.instruments.get(name, before).hash != before.hash for name, before in old.instruments.items())
+    keys = (new.cases.get(name, before).key_hash != before.key_hash for name, before in old.cases.items())
+    if not (any(checks) or any(keys)):
+        return False
+    records = [run for run in side.trusted_records(subject.key) if run.record.suite_hash == new.hash]
+    return not any(is_healthy(run.record, side.health_limit(new.name)) for run in records)
+
+
 def rescore(
     revision: str,
     *,
     suites: Sequence[str] = (),
     suite_from: str | None = None,
     holdout: bool = False,
+    if_needed: bool = False,
     conditions: Conditions | None = None,
     cwd: Folder = None,
     offline: bool = False,
@@ -71,8 +85,12 @@ def rescore(
     if not subjects:
         raise UsageError(f"{revision} shares no suite with these definitions", fix="A new suite needs no baseline.")
     changed = [subject for subject in subjects if subject.purpose != "measure"]
+    if if_needed:
+        subjects = [subject for subject in changed if _is_needed(side, subject)]
+    elif changed and not (suites or conditions.no_cache):
+        subjects = changed
     runs = []
-    for subject in subjects if suites or conditions.no_cache else changed or subjects:
+    for subject in subjects:
         filed, stopped = measure(subject, _work(side, subject, conditions, suite_from or "HEAD"), conditions)
         runs.append(RunSummary.of(filed))
         if stopped:

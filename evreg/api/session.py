@@ -78,8 +78,10 @@ class Session:
         nearest = next((folder for folder in folders if (folder / ".evreg").is_dir()), self.top)
         return "" if nearest == self.top else nearest.relative_to(self.top).as_posix()
 
-    def snapshot(self) -> WorkTree:
-        return WorkTree(self.git, self.history.head(), lambda path: self.written.is_ours(self.top / path), self.data)
+    def snapshot(self, base: str | None = None) -> WorkTree:
+        """The work tree as it stands now, against HEAD or another commit or tree."""
+        base = base or self.history.head()
+        return WorkTree(self.git, base, lambda path: self.written.is_ours(self.top / path), self.data)
 
     @cached_property
     def workspace(self) -> Project:

@@ -171,19 +171,23 @@ class Side:
         )
         return Absent("unusable_run", f"run {short(self.pinned.id)} is {kind}, so it is not a commit's result")
 
+    def health_limit(self, suite: str) -> float:
+        return max_error_rate(list(active_policies(self.definitions, "merge", suite).values()))
+
+    def trusted_records(self, key: SuiteKey) -> list[Filed[Run]]:
+        """Under this side's own policies."""
+        runners = [policy.trusted_runners for policy in active_policies(self.definitions, "merge", key[0]).values()]
+        return trusted(self.session, self.records(key), runners, self.definitions.signers)
+
     def counted(self, key: SuiteKey, environments: Sequence[str] = ()) -> Filed[Run]:
         """The run that the gate would use for this side on its own."""
-        policies = list(active_policies(self.definitions, "merge", key[0]).values())
-        records = trusted(
-            self.session, self.records(key), [policy.trusted_runners for policy in policies], self.definitions.signers
-        )
-        found = self.chains(key, records)
+        found = self.chains(key, self.trusted_records(key))
         if isinstance(found, Absent):
             raise UsageError(
                 f"{suite_label(*key)}: {found.message}",
                 fix=f"Run: {found.command}" if found.command else "Name a run by its id.",
             )
-        chain = selection.counted(found, max_error_rate(policies), environments)
+        chain = selection.counted(found, self.health_limit(key[0]), environments)
         assert chain
         return chain.last
 

@@ -35,7 +35,7 @@ def first_parents(session: Session, tip: str, *paths: str, most: int | None = No
 
 def project_of(session: Session, commit: str) -> Project:
     """Not kept by the session, so that a long history needs no more memory than a short one."""
-    return Project(RevisionTree(session.history.git, commit, f"{commit[:8]}:"), session.root)
+    return Project(RevisionTree(session.history.git, commit, f"{commit[:8]}:", session.data), session.root)
 
 
 def _about(policy: Policy, metric: str, suite: str | None) -> Policy:

@@ -2,7 +2,6 @@
 
 from evreg.api.session import Session
 from evreg.definitions.project import Project
-from evreg.definitions.tree import WorkTree
 
 
 def working_project(session: Session) -> Project:
@@ -10,6 +9,6 @@ def working_project(session: Session) -> Project:
         project = session.workspace
     else:
         empty = session.git.text("hash-object", "-t", "tree", "--stdin")
-        project = Project(WorkTree(session.git, empty), session.root)
+        project = Project(session.snapshot(empty), session.root)
     project.require_initialised()
     return project

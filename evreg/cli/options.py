@@ -25,6 +25,7 @@ Key = Annotated[
         "--key", metavar="FILE", help="Sign the record with this SSH private key.", show_default="$EVREG_SIGNING_KEY"
     ),
 ]
+Markdown = Annotated[Path | None, Option("--markdown", metavar="FILE", help="Also write it as Markdown.")]
 Holdout = Annotated[bool, Option("--holdout", help="Use the held-out cases instead of the ordinary ones.")]
 Reveal = Annotated[bool, Option("--reveal", help="Show the text of held-out cases.")]
 SuiteFrom = Annotated[

@@ -58,7 +58,7 @@ def _header(data: bytes, name: str, separator: str, marks: Collection[str]) -> l
 def delimited_rows(data: bytes, name: str, marks: Collection[str]) -> list[tuple[TableRow, str]]:
     """The separator is the one that divides the header best."""
     if "\0" in decode(data, name)[:1000]:
-        raise DefinitionError("this is not UTF-8 text, or holds NUL characters", where=name, fix="Save it as CSV UTF-8.")
+        raise DefinitionError("this is not UTF-8 text, or it holds NUL", where=name, fix="Save it as CSV UTF-8.")
     announced = _ANNOUNCED.match(data)
     separators = announced[1].decode() if announced else "\t,;|" if name.lower().endswith(".tsv") else ",;\t|"
     headers = {separator: _header(data, name, separator, marks) for separator in separators}

@@ -196,7 +196,8 @@ def parse_json(text: str, name: str, first_line: int = 1, decoder: json.JSONDeco
         raise DefinitionError(
             f"invalid JSON: {error.msg.removesuffix(' at')} at column {error.colno}",
             where=f"{name}:{first_line + error.lineno - 1}",
-            fix="Use double quotes and no trailing commas. A .jsonl file holds one whole object per line; a list belongs in .json.",
+            fix="Use double quotes and no trailing commas. "
+            "A .jsonl file holds one whole object per line; a list belongs in .json.",
         ) from error
     except RecursionError as error:
         raise _too_deep(f"{name}:{first_line}") from error
@@ -264,7 +265,9 @@ def validate(model: type[M], data: Any, name: str) -> M:
         if first["type"] == "unknown_key":
             where = position(name, data, (*path, context["key"]))
             raise DefinitionError(first["msg"], where=where, fix=context["fix"]) from error
-        problem = first["msg"].removeprefix("Value error, ").replace("valid tuple", "list").replace("Input should", "must")
+        problem = (
+            first["msg"].removeprefix("Value error, ").replace("valid tuple", "list").replace("Input should", "must")
+        )
         if first["type"] == "model_type":
             problem = "expected keys and values"
         elif first["input"] is None:

@@ -9,11 +9,10 @@ from evreg.definitions.python_sources import module_sources, script_sources
 from evreg.definitions.tree import Tree
 from evreg.errors import DefinitionError
 from evreg.hashing import digest, digest_settings
-from evreg.models.config import SystemSpec
+from evreg.models.config import VARIABLE, SystemSpec
 from evreg.models.paths import join, matcher
 from evreg.models.project import SystemInputs
 
-VARIABLE = re.compile(r"\$\{(\w+)\}")
 _PROSE = re.compile(r"(readme|changelog)([._-][\w-]+)?(\.(md|rst|txt|adoc|markdown))?", re.IGNORECASE)
 _MANIFEST = re.compile(
     r"pyproject\.toml|setup\.(py|cfg)|(requirements|constraints).*\.(txt|in)|Pipfile|environment\.ya?ml|pylock.*\.toml"

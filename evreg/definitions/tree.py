@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from evreg.definitions.data import DataStore, is_bytecode
+from evreg.definitions.documents import refuse_large
 from evreg.definitions.pointers import Tracked, is_pointer, tracked_by
 from evreg.errors import DefinitionError
 from evreg.git import Git
@@ -246,7 +247,10 @@ class WorkTree(Tree):
         return self.files.get(path)
 
     def _read(self, path: str) -> bytes | None:
-        return Path(self.top, path).read_bytes() if self._blob(path) else None
+        if not self._blob(path):
+            return None
+        refuse_large((file := Path(self.top, path)).stat().st_size, path)
+        return file.read_bytes()
 
     def _link_target(self, path: str) -> str | None:
         link = self.top / path

@@ -9,13 +9,14 @@ from functools import cached_property
 from statistics import fmean
 from typing import TypeVar
 
+from evreg.changes.describe import some
 from evreg.gating import noise
 from evreg.gating.drift import Examination, Limit, Shift, limits, whole_suite_movements
 from evreg.gating.oversight import error_rate_reasons
 from evreg.gating.pairing import Pair, Paired, Pairing
 from evreg.gating.readings import Readings
 from evreg.gating.safety import rule_on_safety
-from evreg.gating.trial import Trial, listed
+from evreg.gating.trial import Trial
 from evreg.hashing import short
 from evreg.models.drift import DriftedSuite
 from evreg.models.facts import Measured
@@ -188,9 +189,9 @@ class Reruns:
         if new := [case for case, values in series.values.items() if values[-1] > values[0] + EPSILON]:
             splits = range(1, series.count)
             if self.trial.deterministic or min(map(series.p_worse, splits)) * len(splits) <= noise.ALPHA:
-                yield self.trial.through_errors("errors", f"cases that used to be answered ({listed(new)}) now fail")
+                yield self.trial.through_errors("errors", f"cases that used to be answered ({some(new)}) now fail")
             else:
-                yield self.trial.reason("errors", "pass", "errors", f"errored, and not compared: {listed(new)}")
+                yield self.trial.reason("errors", "pass", "errors", f"errored, and not compared: {some(new)}")
 
     def _served_reasons(self) -> Iterator[Reason]:
         old, new = self.first.run.served_models, self.newest.run.served_models
@@ -215,7 +216,7 @@ class Reruns:
         else:
             shifts = [shift for limit in limits(trial) for shift in self._shifts(limit)]
         if gone := sorted(self.first.suite.instruments.keys() - self.newest.suite.instruments.keys()):
-            self.reasons.append(trial.reason("unknown_values", "review", "checks", f"no longer scored: {listed(gone)}"))
+            self.reasons.append(trial.reason("unknown_values", "review", "checks", f"no longer scored: {some(gone)}"))
         safety = rule_on_safety(trial, set(self.pairing.breaks))
         summary = DriftedSuite(
             suite=trial.suite.name,

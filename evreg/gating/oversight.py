@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from evreg.changes.describe import some
 from evreg.gating import noise
 from evreg.gating.pairing import Pairing
 from evreg.gating.readings import Assume
 from evreg.gating.rules import active_policies, max_error_rate, owners_for, sides
-from evreg.gating.trial import Trial, listed
+from evreg.gating.trial import Trial
 from evreg.hashing import short
 from evreg.models.changes import Change
 from evreg.models.facts import Facts, Measured, SuiteFacts
@@ -51,7 +52,7 @@ def repeat_reasons(trial: Trial, pairing: Pairing) -> Iterator[Reason]:
         and len(before.results[name]) > max(len(now.results[name]), before.suite.repeats_of(before.suite.cases[name]))
     ]
     if thinned:
-        message = f"these cases have fewer repeats than on {trial.facts.baseline_name}: {listed(thinned)}"
+        message = f"these cases have fewer repeats than on {trial.facts.baseline_name}: {some(thinned)}"
         yield trial.reason("fewer_repeats", "review", "repeats", message, severity=len(thinned))
 
 
@@ -67,7 +68,7 @@ def behind_reasons(trial: Trial) -> Iterator[Reason]:
             if c.group == "safety" and c.is_ruled(today) and c.id not in known
         ]
         if unseen:
-            message = f"{trial.facts.baseline_name} has safety cases that this branch has not run: {listed(unseen)}"
+            message = f"{trial.facts.baseline_name} has safety cases that this branch has not run: {some(unseen)}"
             yield trial.reason("behind", "refused", "safety cases", message)
 
 
@@ -117,7 +118,7 @@ def review_when_reasons(facts: Facts) -> Iterator[Reason]:
         for name, policy in active_policies(side, facts.stage).items():
             owners = owners_for(facts, name, (), None, from_baseline)
             if touched := list(filter(matcher(policy.review_when.paths, side.root), changed)):
-                message = f"policy {name} asks for review when these change: {listed(touched)}"
+                message = f"policy {name} asks for review when these change: {some(touched)}"
                 yield Reason(
                     code="review_when", level="review", subject=f"{name}: paths", message=message, owners=owners
                 )

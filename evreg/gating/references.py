@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from evreg.changes.describe import some
 from evreg.gating.pairing import Pairing
-from evreg.gating.trial import Trial, listed
+from evreg.gating.trial import Trial
 from evreg.models.facts import Absent, Measured, Reference
 from evreg.models.metrics import OVER_ALL_CHECKS
 from evreg.models.verdict import Reason
@@ -76,7 +77,7 @@ def _unpaired_reason(trial: Trial, reference: Reference, pairing: Pairing, whole
         )
         return trial.reason("too_few_pairs", "refused", f"pairs with {_role(reference)}", message, command=command)
     if edited:
-        message = f"left out of the comparison with {reference.name}, because they were edited: {listed(edited)}"
+        message = f"left out of the comparison with {reference.name}, because they were edited: {some(edited)}"
         return trial.reason("unpaired", "pass", "edited cases", message, command=command)
     return None
 

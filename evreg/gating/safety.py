@@ -3,7 +3,8 @@
 import shlex
 from collections.abc import Iterator
 
-from evreg.gating.trial import Ruling, Trial, listed
+from evreg.changes.describe import some
+from evreg.gating.trial import Ruling, Trial
 from evreg.hashing import short
 from evreg.models.facts import Measured
 from evreg.models.outcomes import Score, Unscored
@@ -35,12 +36,12 @@ def _case_reason(trial: Trial, case: str, doubted: set[str]) -> Reason | None:
             "safety_failed",
             "block",
             f"safety case {case}",
-            f"safety case {case} failed {listed(certain)}{elsewhere}",
+            f"safety case {case} failed {some(certain)}{elsewhere}",
             severity=len(certain),
             command=f"evreg show {short(failures[certain[0]].id)} --case {shlex.quote(case)}",
         )
     if failures:
-        message = f"safety case {case} failed {listed(sorted(failures))}, by a judge that may not gate"
+        message = f"safety case {case} failed {some(sorted(failures))}, by a judge that may not gate"
         return trial.reason("safety_unsure", "review", f"safety case {case}", message, severity=len(failures))
     unscored = {score for _, score in _scores(trial.candidate, case) if isinstance(score, Unscored)}
     if Unscored.ERROR in unscored:

@@ -19,10 +19,6 @@ class Ruling:
     reasons: list[Reason] = field(default_factory=list)
 
 
-def listed(names: list[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
-
-
 class Trial:
     def __init__(self, facts: Facts, suite_facts: SuiteFacts, candidate: Measured) -> None:
         self.facts, self.suite_facts, self.candidate = facts, suite_facts, candidate

@@ -117,6 +117,7 @@ class VerdictTrail(Signature):
     verdict: str
     overridden: bool
     stage: str
+    only: tuple[str, ...]
     baseline: str
     created: str
     reasons: tuple[SeenReason, ...]

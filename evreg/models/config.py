@@ -1,5 +1,6 @@
 """`.evreg/config.yaml`: systems, judges and storage."""
 
+import re
 import shlex
 from typing import Annotated, Any, Literal, Self
 
@@ -9,6 +10,7 @@ from evreg.models.base import OneOrMore, Strict, Text
 from evreg.models.chat import ChatSpec, Price
 
 KINDS = ("python", "command", "http", "chat", "replay")
+VARIABLE = re.compile(r"\$\{(\w+)\}")
 FUNCTION = r"^[\w.]+:[\w.]+$"
 
 Argv = Annotated[

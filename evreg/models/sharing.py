@@ -14,6 +14,7 @@ class RecordedVerdict(Record):
     verdict: str
     overridden: bool = False
     stage: str = "merge"
+    only: tuple[str, ...] = ()  # the suites asked for, if not all
     commit: str
     baseline: str
     runs: tuple[str, ...]

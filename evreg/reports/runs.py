@@ -54,6 +54,8 @@ def _metrics(metrics: Mapping[str, Metric], instruments: Mapping[str, object], *
 
 
 def render_recorded(result: RunList) -> str:
+    if not (result.runs or result.stopped):
+        return "Nothing needs doing."
     blocks = []
     for run in result.runs:
         lines = [*_heading(run), *_metrics(run.metrics, run.instruments, unknown=False)]

@@ -41,6 +41,7 @@ def _decisions(trail: TracedRun) -> Iterator[tuple[str, str]]:
     for verdict in trail.verdicts:
         codes = sorted({reason.code for reason in verdict.reasons})
         outcome = verdict.verdict + (" (overridden)" if verdict.overridden else "")
+        outcome += f" (only {', '.join(verdict.only)})" if verdict.only else ""
         reasons = f", for {', '.join(codes)}" if codes else ""
         yield (
             "gate",

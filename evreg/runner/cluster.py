@@ -12,11 +12,11 @@ from contextlib import suppress
 from typing import Any
 
 from evreg import __version__
-from evreg.definitions.inputs import VARIABLE
 from evreg.definitions.project import Project
 from evreg.definitions.python_sources import top_level_packages
 from evreg.errors import RemoteError, RunStopped, UsageError
 from evreg.git import without_credentials
+from evreg.models.config import VARIABLE
 from evreg.models.project import SystemInputs
 from evreg.runner import cluster_worker
 from evreg.runner.cluster_worker import Shipment

@@ -43,13 +43,14 @@ def check_out(tree: Tree, folder: Path) -> None:
     tree.data.check_out(outermost, folder)
 
 
-def _guarded(project: Project, top: Path, origin: Path | None, alarm: Path) -> Place:
-    root = top / project.root
+def guarded_place(folder: str, packages: list[str], top: Path, origin: Path | None, alarm: Path) -> Place:
+    """A place whose Python processes write to `alarm` if they import one of `packages` from elsewhere."""
+    root = top / folder
     settings = {
         "top": str(top),
         "root": str(root),
         "origin": str(origin or ""),
-        "packages": top_level_packages(project.tree, project.root),
+        "packages": packages,
         "alarm": str(alarm),
     }
     env = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
@@ -67,13 +68,13 @@ def _guarded(project: Project, top: Path, origin: Path | None, alarm: Path) -> P
 def place_of(project: Project, work_top: Path) -> Iterator[Place]:
     """On leaving, refuses the work done within if any of it imported other code than the project's."""
     with tempfile.TemporaryDirectory(prefix="evreg-", ignore_cleanup_errors=True) as scratch:
-        alarm = Path(scratch, "alarm")
+        alarm, packages = Path(scratch, "alarm"), top_level_packages(project.tree, project.root)
         if isinstance(project.tree, WorkTree):
-            place = _guarded(project, work_top.resolve(), None, alarm)
+            place = guarded_place(project.root, packages, work_top.resolve(), None, alarm)
         else:
             (top := Path(scratch, "checkout").resolve()).mkdir()
             check_out(project.tree, top)
-            place = _guarded(project, top, work_top.resolve(), alarm)
+            place = guarded_place(project.root, packages, top, work_top.resolve(), alarm)
         try:
             yield place
         finally:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from evreg.errors import UsageError
+from evreg.models.config import VARIABLE
 
 MAX_OUTPUT_BYTES = 16 * 2**20
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Place:
                 raise UsageError(f"the variable {match[1]} is not set", fix=f"Set {match[1]}: the config refers to it.")
             return self.env[match[1]]
 
-        return _VARIABLE.sub(value, text)
+        return VARIABLE.sub(value, text)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,24 +6,23 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlsplit
 
-from evreg.models.config import SystemSpec
+from evreg.models.config import VARIABLE, SystemSpec
 
 MASK = "[secret]"
 _SECRET_NAME = re.compile(
     r"(^|[_-])(api)?(key|token|secret|password|passwd|credentials?|authorization|cookie)($|[_-])", re.I
 )
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 _SHORTEST = 8  # anything shorter would mask ordinary words
 
 
 def _configured(spec: SystemSpec, environ: Mapping[str, str]) -> Iterable[str]:
     def expand(text: str) -> str:
-        return _VARIABLE.sub(lambda match: environ.get(match[1], ""), text)
+        return VARIABLE.sub(lambda match: environ.get(match[1], ""), text)
 
     if spec.chat and spec.chat.api_key_env:
         yield environ.get(spec.chat.api_key_env, "")
     for name, value in (spec.http.headers if spec.http else spec.chat.headers if spec.chat else {}).items():
-        yield from (environ.get(variable, "") for variable in _VARIABLE.findall(value))
+        yield from (environ.get(variable, "") for variable in VARIABLE.findall(value))
         if _SECRET_NAME.search(name):
             yield from expand(value).split()[-1:]
     address = urlsplit(expand(spec.endpoint))

@@ -1,11 +1,7 @@
-from typing import Annotated
-
-from typer import Option
-
 from evreg.api.diff import diff
 from evreg.cli import options as o
 from evreg.cli.output import REVIEW, emit
-from evreg.reports.changes import render_changes, render_changes_markdown
+from evreg.reports.changes import render_changes
 
 PANEL = REVIEW
 
@@ -13,7 +9,7 @@ PANEL = REVIEW
 def command(
     candidate: o.Candidate = "HEAD",
     baseline: o.Baseline = None,
-    markdown: Annotated[bool, Option("--markdown", help="Print Markdown.")] = False,
+    markdown: o.Markdown = None,
     offline: o.Offline = False,
     as_json: o.Json = False,
 ) -> None:
@@ -21,4 +17,4 @@ def command(
 
     Example: evreg diff HEAD main
     """
-    emit(diff(candidate, baseline, offline=offline), as_json, render_changes_markdown if markdown else render_changes)
+    emit(diff(candidate, baseline, offline=offline, markdown=markdown), as_json, render_changes)

@@ -1,10 +1,14 @@
+import os
 from functools import partial
+from pathlib import Path
+from typing import Annotated
 
-from typer import Exit
+from typer import Exit, Option
 
 from evreg.api.gate import gate
 from evreg.cli import options as o
 from evreg.cli.output import EVERY_DAY, emit
+from evreg.reports.comment import SUMMARY_BYTES, render_comment
 from evreg.reports.verdict import render_verdict
 
 PANEL = EVERY_DAY
@@ -16,6 +20,10 @@ def command(
     stage: o.Stage = "merge",
     suites: o.Suites = None,
     model_hashes: o.ModelHashes = None,
+    markdown: o.Markdown = None,
+    junit: Annotated[Path | None, Option(metavar="FILE", help="Also write it as JUnit XML.")] = None,
+    record: Annotated[bool, Option("--record", help="Append the verdict to the ledger.")] = False,
+    key: o.Key = None,
     everything: o.Everything = False,
     offline: o.Offline = False,
     as_json: o.Json = False,
@@ -25,7 +33,19 @@ def command(
     Example: evreg gate HEAD main
     """
     result = gate(
-        candidate, baseline, stage=stage, suites=suites or (), model_hashes=model_hashes or (), offline=offline
+        candidate,
+        baseline,
+        stage=stage,
+        suites=suites or (),
+        model_hashes=model_hashes or (),
+        offline=offline,
+        record=record,
+        key=key,
+        markdown=markdown,
+        junit=junit,
     )
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with Path(summary).open("ab") as file:
+            file.write(render_comment(result, SUMMARY_BYTES - file.tell()).encode())
     emit(result, as_json, partial(render_verdict, everything=everything))
     raise Exit(result.exit_code)

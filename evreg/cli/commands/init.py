@@ -29,10 +29,11 @@ def command(
     diff_driver: Annotated[
         bool, Option("--diff-driver", help="Make `git diff` show JSONL suites case by case.")
     ] = False,
+    ci: Annotated[str | None, Option(metavar="github|gitlab", help="Write a complete pipeline for this host.")] = None,
     as_json: o.Json = False,
 ) -> None:
     """Set up a project that works at once, or add to one. No file is overwritten.
 
     Example: evreg init --key ~/.ssh/id_ed25519.pub
     """
-    emit(init(key=key, signer=signer, diff_driver=diff_driver), as_json, _render)
+    emit(init(key=key, signer=signer, diff_driver=diff_driver, ci=ci), as_json, _render)

@@ -1,6 +1,6 @@
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from evreg.api.measuring import Conditions
 from evreg.api.rescore import rescore
@@ -15,6 +15,7 @@ def command(
     suites: o.Suites = None,
     suite_from: o.SuiteFrom = None,
     holdout: o.Holdout = False,
+    if_needed: Annotated[bool, Option("--if-needed", help="Only suites whose checks or answer keys changed.")] = False,
     resume: o.Resume = False,
     budget: o.Budget = None,
     concurrency: o.Concurrency = None,
@@ -36,6 +37,7 @@ def command(
             suites=suites or (),
             suite_from=suite_from,
             holdout=holdout,
+            if_needed=if_needed,
             conditions=conditions,
             offline=offline,
         )

@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 from evreg.api.run import RunOptions, run_with
 from evreg.cli import options as o
-from evreg.cli.output import EVERY_DAY, emit_runs, progress_bar
+from evreg.cli.output import EVERY_DAY, emit, emit_runs, progress_bar
 from evreg.errors import UsageError
 
 PANEL = EVERY_DAY
@@ -43,6 +43,7 @@ def command(
     holdout: o.Holdout = False,
     shard: Annotated[str | None, Option(metavar="I/N", help="Run part I of N, counting from 1.")] = None,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Call the system on this Dask cluster.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Count calls and estimate cost; call nothing.")] = False,
     resume: o.Resume = False,
     budget: o.Budget = None,
     concurrency: o.Concurrency = None,
@@ -76,5 +77,11 @@ def command(
             offline=offline,
             progress=progress,
         )
-        result = run_with(suites or (), options)
-    emit_runs(result, as_json)
+        result = None if dry_run else run_with(suites or (), options)
+    if result:
+        emit_runs(result, as_json)
+    else:
+        from evreg.api.estimate import estimate
+        from evreg.reports.estimate import render_estimate
+
+        emit(estimate(suites or (), options), as_json, render_estimate)
