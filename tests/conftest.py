@@ -30,6 +30,14 @@ def repo(tmp_path):
     return Repo.create(tmp_path / "repo")
 
 
+@pytest.fixture
+def origin(repo, tmp_path):
+    """The bare remote of `repo`."""
+    bare = Repo.create(tmp_path / "origin.git", "--bare")
+    repo.git("remote", "add", "origin", bare.path)
+    return bare
+
+
 @pytest.fixture(scope="session")
 def signers(tmp_path_factory):
     """Real SSH keys. `dev` is the author of every test commit."""

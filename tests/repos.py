@@ -83,6 +83,11 @@ class Repo:
         shutil.copytree(self.path, path, symlinks=True)
         return Repo(path)
 
+    def clone(self, name, *options):
+        """Beside this repository, and by the protocol, so that it gets only what a host would send."""
+        self.git("clone", "-q", *options, self.path.as_uri(), self.path.with_name(name))
+        return Repo(self.path.with_name(name))
+
     def git(self, *args):
         done = subprocess.run(["git", *map(str, args)], cwd=self.path, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stderr
@@ -170,6 +175,12 @@ class Repo:
     def record(self, files=None):
         self.commit(files)
         return self.run()
+
+    def publish(self):
+        """Push the current branch and the ledger."""
+        self.git("push", "-q", "origin", "HEAD")
+        done = self.evreg("push")
+        assert done.code == 0, done
 
     def gate(self, *args):
         return self.evreg("gate", "--json", *(args or ("HEAD", "main")))

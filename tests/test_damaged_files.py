@@ -98,7 +98,8 @@ def test_case_files_with_odd_bytes(name):
 
 @pytest.mark.parametrize("document", [CASES, PROMPTFOO], ids=["cases", "promptfoo"])
 def test_case_files_with_odd_values(document):
-    survives(lambda value: load("cases.json", json.dumps(value)), with_odd_value, document)
+    checks = {"checks": []} if document is PROMPTFOO else {}
+    survives(lambda value: load("cases.json", json.dumps(value), **checks), with_odd_value, document)
 
 
 def test_suite_files_with_odd_values():

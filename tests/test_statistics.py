@@ -4,7 +4,7 @@ import random
 
 import numpy
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.api import OLS
@@ -35,6 +35,7 @@ def test_students_distribution(t, degrees):
     assert distributions.t_tail(t, degrees) == pytest.approx(stats.t.sf(t, degrees), abs=1e-7)
 
 
+@settings(max_examples=10)  # statsmodels collects garbage on every call
 @given(st.lists(shares, min_size=1, max_size=8))
 def test_holm(p_values):
     assert distributions.holm(p_values) == pytest.approx(list(multipletests(p_values, method="holm")[1]))

@@ -37,10 +37,11 @@ def _trial(facts: Facts, suite: SuiteFacts, run: Measured) -> Trial:
 def _unfinished_since(session: Session, newest: Filed[Run]) -> Filed[Run] | None:
     """A re-run that broke off must not leave yesterday's verdict standing."""
     run = newest.record
+    # A local record has the position of the shared one that it follows.
     later = (
         other
         for other in session.ledger.find(Run, ("inputs", run.source_hash), local=True)
-        if other.position > newest.position and (other.record.label, other.record.purpose) == (run.label, "measure")
+        if other.position >= newest.position and (other.record.label, other.record.purpose) == (run.label, "measure")
     )
     return next((other for other in later if other.record.status == "partial"), None)
 

@@ -16,13 +16,13 @@ from evreg.definitions.resources import located_at
 from evreg.errors import Interrupted, RunStopped, UsageError, suggest
 from evreg.hashing import canonical
 from evreg.judges.calibration import family
-from evreg.judges.examiner import DEFAULT_JUDGE, Examiner
+from evreg.judges.examiner import Examiner
 from evreg.judges.model import Heard
 from evreg.judges.pairs import swapped, unswapped
 from evreg.judges.replies import Reading
 from evreg.models.judging import Calibration, Preference
 from evreg.models.records import Filed
-from evreg.models.rubric import ERROR, RUBRICS, Answer, Rubric
+from evreg.models.rubric import ERROR, RUBRICS, Answer
 from evreg.registry.contents import Objects
 from evreg.runner.engine import run_async
 from evreg.runner.places import place_of
@@ -34,13 +34,6 @@ R = TypeVar("R", Calibration, Preference)
 Item = tuple[str, Mapping[str, Any]]  # an id, and what the judge is shown
 
 
-def rubric_files(session: Session) -> dict[str, str]:
-    """Name -> repository path, for the rubrics in their usual folder."""
-    folder = PurePosixPath(session.workspace.path(RUBRICS))
-    paths = map(PurePosixPath, sorted(session.workspace.tree.files))
-    return {path.stem: str(path) for path in paths if path.parent == folder and path.suffix in (".yaml", ".yml")}
-
-
 def find_rubric(session: Session, written: str) -> str:
     """The repository path of a rubric that is given by its file or its name."""
     session.workspace.require_initialised()
@@ -49,7 +42,7 @@ def find_rubric(session: Session, written: str) -> str:
             if not (path := file.resolve()).is_relative_to(session.top):
                 raise UsageError("this rubric is outside the repository", where=written, fix=f"Copy it to {RUBRICS}/.")
             return path.relative_to(session.top).as_posix()
-    known = rubric_files(session)
+    known = session.workspace.rubric_files
     if written not in known:
         fix = suggest(PurePosixPath(written).stem, known) if known else "Copy a starter with: evreg rubric"
         raise UsageError(f"there is no rubric '{written}'", fix=fix)
@@ -86,9 +79,7 @@ class Sitting:
     @classmethod
     def open(cls, session: Session, path: str, judge: str | None, conditions: Conditions) -> "Sitting":
         config, resources = session.workspace.config, session.workspace.resources("")
-        with located_at(path):
-            only = next(iter(config.judges)) if len(config.judges) == 1 else DEFAULT_JUDGE
-            examiner = Examiner.load(resources, path, judge or resources.settings(path, Rubric).judge or only)
+        examiner = session.workspace.examiner(resources, path, judge)
         if conditions.concurrency:
             spec = examiner.judge.spec.model_copy(update={"concurrency": conditions.concurrency})
             examiner = replace(examiner, judge=replace(examiner.judge, spec=spec))

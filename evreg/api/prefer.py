@@ -3,11 +3,10 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import Any
 
 from evreg.api.docket import Docket, open_docket
-from evreg.api.judging import Answered, Sitting, find_rubric, rubric_files
+from evreg.api.judging import Answered, Sitting, find_rubric
 from evreg.api.measuring import Conditions
 from evreg.api.session import Folder, Session
 from evreg.api.sides import SuiteKey
@@ -70,10 +69,12 @@ def _rubrics(docket: Docket, suite: str, given: str | None) -> list[str]:
         return [find_rubric(session, given)]
     rules = [rule for policy in docket.policies(suite) for rule in policy.preferences if policy.reaches(rule, suite)]
     if rules:
-        return [find_rubric(session, name) for name in sorted({PurePosixPath(rule.rubric).stem for rule in rules})]
+        return [find_rubric(session, name) for name in sorted({rule.rubric for rule in rules})]
     resources = session.workspace.resources("")
     found = {
-        n: path for n, path in rubric_files(session).items() if resources.settings(path, Rubric).kind == "pairwise"
+        n: path
+        for n, path in session.workspace.rubric_files.items()
+        if resources.settings(path, Rubric).kind == "pairwise"
     }
     if not found:
         raise UsageError("there is no pairwise rubric", fix="Copy one with: evreg rubric preference")

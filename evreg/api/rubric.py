@@ -42,7 +42,8 @@ def list_starters() -> Starters:
 def _use(starter: Starter) -> str:
     if starter.kind == "pairwise":
         return f"compare two runs: evreg prefer HEAD main --rubric {starter.name}"
-    return f"add to a suite's checks: {{name: {starter.name}, type: judge, rubric: ../rubrics/{starter.name}.yaml}}"
+    name, kind = ("faithful", "faithfulness") if starter.name == "entailment" else (starter.name, "judge")
+    return f"add to a suite's checks: {{name: {name}, type: {kind}, rubric: ../rubrics/{starter.name}.yaml}}"
 
 
 def copy_starters(names: Sequence[str], *, cwd: Folder = None) -> Starters:

@@ -10,6 +10,7 @@ from evreg.api.reuse import records_of, retry_work, reusable
 from evreg.api.session import Folder, Session
 from evreg.api.shards import join_shards
 from evreg.api.subject import Subject
+from evreg.definitions.resources import located_at
 from evreg.errors import RunStopped, UsageError
 from evreg.models.base import as_list, as_text
 from evreg.models.suite import Case, describe_where
@@ -102,7 +103,11 @@ def _run_one(subject: Subject, options: RunOptions) -> tuple[list[RunSummary], R
 
 def run_with(suites: Sequence[str], options: RunOptions, cwd: Folder = None) -> RunList:
     runs: list[RunSummary] = []
-    for subject in subjects_for(Session(cwd, fetch=options.fetches), suites, options):
+    subjects = subjects_for(Session(cwd, fetch=options.fetches), suites, options)
+    for loaded in (check for subject in subjects for check in subject.loaded.all_checks() if not options.if_needed):
+        with located_at(loaded.where):
+            loaded.check.require_installed()
+    for subject in subjects:
         try:
             summaries, stopped = _run_one(subject, options)
         except RunStopped as stop:

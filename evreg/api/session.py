@@ -19,7 +19,7 @@ from evreg.registry.code import FetchedCode
 from evreg.registry.evidence import EvidenceStore
 from evreg.registry.ledger import Ledger
 from evreg.registry.remotes import Remotes
-from evreg.registry.store import Store
+from evreg.registry.store import NotFetched, Store
 from evreg.registry.sync import Sync
 from evreg.registry.written import WrittenFiles
 
@@ -70,6 +70,14 @@ class Session:
         if remote := self.storage.ledger_remote:
             Sync(self.ledger, remote).fetch()
         self.ledger.store.before_first_read = None
+
+    def refuse_if_never_fetched(self, lacking: str) -> None:
+        """What is not here may be on a remote that was never asked."""
+        if self.fetch is False and self.storage.ledger_remote and not self.ledger.store.asked_mark.exists():
+            raise NotFetched(
+                f"{lacking} is not here, and the ledger has never been fetched",
+                fix="Leave out --offline, or first run: evreg pull",
+            )
 
     @cached_property
     def root(self) -> str:

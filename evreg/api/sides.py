@@ -150,6 +150,7 @@ class Side:
 
     def _why_missing(self, key: SuiteKey) -> str:
         assert self.project
+        self.session.refuse_if_never_fetched(f"a run of {suite_label(*key)} at {self.name}")
         local = self.session.ledger.find(Run, ("inputs", self.project.source_hash(*key)), local=True)
         statuses = {run.record.status for run in local if run.record.label == suite_label(*key)}
         if "draft" in statuses:

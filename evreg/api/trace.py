@@ -102,6 +102,7 @@ class Tracer:
     def find(self, prefix: str) -> Filed[Run]:
         if prefix not in self._found:
             if not (filed := self.session.ledger.by_prefix(Run, prefix)):
+                self.session.refuse_if_never_fetched(f"run {prefix}")
                 raise UsageError(f"the ledger has no run {prefix}; the citation was edited, or the run never pushed")
             self._found[prefix] = filed
         return self._found[prefix]

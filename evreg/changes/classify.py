@@ -28,6 +28,15 @@ def _system_and_answers(base: Definitions, candidate: Definitions) -> Iterator[C
             )
 
 
+def _preference_judges(base: Definitions, candidate: Definitions) -> Iterator[Change]:
+    for name in sorted(base.preference_judges.keys() & candidate.preference_judges.keys()):
+        old, new = base.preference_judges[name], candidate.preference_judges[name]
+        if old.hash != new.hash or old.labels_hash not in (None, new.labels_hash):
+            what = "rubric or judge" if old.hash != new.hash else "calibration labels"
+            message = f"the floor on the win rate by {name} now rests on an edit to its {what}"
+            yield Change(kind="rubric", subject=name, effect="loosens", message=message, owners=base.owners_of())
+
+
 def _introduction(base: Definitions, candidate: Definitions) -> Iterator[Change]:
     for path in base.files:
         if f"/{path}".endswith("/.evreg/config.yaml") and path not in candidate.files:
@@ -40,7 +49,7 @@ def _introduction(base: Definitions, candidate: Definitions) -> Iterator[Change]
 def classify(base: Definitions, candidate: Definitions) -> list[Change]:
     """`base` is the merge base, so that nobody is blamed for a colleague's edit."""
     if base.initialised:
-        finders = (suite_changes, policy_changes, system_changes, _system_and_answers)
+        finders = (suite_changes, policy_changes, system_changes, _system_and_answers, _preference_judges)
         changes = [change for find in finders for change in find(base, candidate)]
     else:
         changes = list(_introduction(base, candidate))

@@ -70,6 +70,9 @@ class Check(Strict):
         unscored = {"type", "name", "description", "owner", "where", "required"}
         return self.model_dump(mode="json", exclude_defaults=True, exclude=unscored, by_alias=True)
 
+    def require_installed(self) -> None:
+        """Raise `DefinitionError` if scoring needs a package that is missing. Reading records needs none."""
+
     def applies(self, case: Fields) -> bool:
         """Raise `DefinitionError` if the case has the key that this check reads, but it is unusable."""
         return True

@@ -2,6 +2,8 @@
 
 import re
 from functools import cached_property
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
 
 from evreg.definitions import inputs
 from evreg.definitions.documents import decode, parse_yaml, position, validate
@@ -14,6 +16,11 @@ from evreg.models.config import Config
 from evreg.models.paths import join
 from evreg.models.policy import Policy
 from evreg.models.project import Definitions, SystemInputs
+from evreg.models.rubric import RUBRICS, Rubric
+from evreg.models.suite import Judged
+
+if TYPE_CHECKING:
+    from evreg.judges.examiner import Examiner
 
 CONFIG = ".evreg/config.yaml"
 SIGNERS = ".evreg/allowed_signers"
@@ -136,6 +143,27 @@ class Project:
         return digest({"root": self.root, "files": self.default_inputs})
 
     @cached_property
+    def rubric_files(self) -> dict[str, str]:
+        """Name -> repository path, for the rubrics in their usual folder."""
+        folder = f"{self.path(RUBRICS)}/"
+        paths = (PurePosixPath(path) for path in sorted(self.tree.files) if path.startswith(folder))
+        own = (path for path in paths if f"{path.parent}/" == folder)
+        return {path.stem: str(path) for path in own if path.suffix in (".yaml", ".yml")}
+
+    def examiner(self, resources: TreeResources, path: str, judge: str | None = None) -> "Examiner":
+        """A rubric outside any suite. Its judge is the one given, else its own, else the only or the default one."""
+        from evreg.judges.examiner import Examiner
+
+        only = next(iter(self.config.judges)) if len(self.config.judges) == 1 else None
+        with located_at(self.tree.name(path)):
+            return Examiner.load(resources, path, judge or resources.settings(path, Rubric).judge or only)
+
+    def _preference_judges(self) -> dict[str, Judged]:
+        names = {rule.rubric for policy in self.policies.values() for rule in policy.preferences}
+        found = (name for name in names if name in self.rubric_files)
+        return {name: self.examiner(self.resources(""), self.rubric_files[name]).judged for name in found}
+
+    @cached_property
     def definitions(self) -> Definitions:
         loaded = [split for name in self.suite_paths for split in self.splits(name).values()]
         return Definitions(
@@ -145,6 +173,7 @@ class Project:
             suites={split.suite.label: split.suite for split in loaded},
             systems={split.suite.label: self.system(split) for split in loaded},
             policies=self.policies,
+            preference_judges=self._preference_judges(),
             signers=self.signers,
             files=self.tree.files,
         )

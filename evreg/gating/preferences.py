@@ -8,7 +8,14 @@ from evreg.gating.trial import Ruling, Trial
 from evreg.models.judging import Preference
 from evreg.models.metrics import EPSILON
 from evreg.models.policy import PreferenceRule
+from evreg.models.suite import Judged
 from evreg.models.verdict import Reason, RuleResult, worst
+
+
+def _judges(trial: Trial, rule: PreferenceRule) -> list[Judged]:
+    """The candidate's, then the baseline's."""
+    defined = (side.preference_judges.get(rule.rubric) for side in (trial.facts.candidate, trial.facts.baseline))
+    return list(filter(None, defined))
 
 
 def _reason(trial: Trial, rule: PreferenceRule, found: Preference | None, owners: tuple[str, ...]) -> Reason | None:
@@ -25,7 +32,8 @@ def _reason(trial: Trial, rule: PreferenceRule, found: Preference | None, owners
         )
     short_by = max(0.0, rule.min - found.win_rate)
     more = {"owners": owners, "severity": short_by}
-    standing = judges.standing(trial.facts, found.judge, found.served_models, trial.policies, {found.judge.labels_hash})
+    labels = {judge.labels_hash for judge in _judges(trial, rule)}
+    standing = judges.standing(trial.facts, found.judge, found.served_models, trial.policies, labels)
     if standing.problem:
         message = f"the judge of {rule.rubric} may not gate: {standing.problem}"
         return trial.reason("uncalibrated_judge", "review", subject, message, command=standing.command, **more)
@@ -38,7 +46,7 @@ def _reason(trial: Trial, rule: PreferenceRule, found: Preference | None, owners
 
 
 def rule_on_preferences(trial: Trial) -> Iterator[Ruling]:
-    """The first recorded win rate counts, as with runs."""
+    """The first win rate that was recorded with the committed rubric and judge counts, as with runs."""
     seen = set()
     for side, from_baseline in sides(trial.facts):
         for name, policy in active_policies(side, trial.facts.stage).items():
@@ -47,7 +55,8 @@ def rule_on_preferences(trial: Trial) -> Iterator[Ruling]:
                 if key in seen or trial.suite.holdout or not policy.reaches(rule, trial.suite.name):
                     continue
                 seen.add(key)
-                found = next((item for item in trial.suite_facts.preferences if item.rubric == rule.rubric), None)
+                committed = [judge.hash for judge in _judges(trial, rule)[:1]]
+                found = next((item for item in trial.suite_facts.preferences if item.judge.hash in committed), None)
                 reason = _reason(
                     trial, rule, found, owners_for(trial.facts, name, rule.owner, trial.suite.name, from_baseline)
                 )

@@ -1,8 +1,9 @@
 """`policies/*.yaml`: what a change must satisfy."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from evreg.models.base import OneOrMore, Strict, Text
 from evreg.models.metrics import AMOUNTS, LATENCY, LOWER_IS_BETTER
@@ -133,7 +134,7 @@ def default_rule(check: str) -> Comparison:
 class PreferenceRule(Strict):
     """A floor on the win rate that `evreg prefer` records."""
 
-    rubric: str
+    rubric: Annotated[str, AfterValidator(lambda path: re.sub(r".*/|\.ya?ml$", "", path))]  # in suites/rubrics
     min: Level = Field(ge=0, le=1)
     suite: str | None = None
     owner: OneOrMore[str] = ()

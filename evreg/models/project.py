@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from evreg.models.config import Config, SystemSpec
 from evreg.models.policy import Policy
-from evreg.models.suite import Suite
+from evreg.models.suite import Judged, Suite
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Definitions:
     suites: Mapping[str, Suite] = field(default_factory=dict)
     systems: Mapping[str, SystemInputs] = field(default_factory=dict)
     policies: Mapping[str, Policy] = field(default_factory=dict)
+    preference_judges: Mapping[str, Judged] = field(default_factory=dict)  # by the rubric that a floor names
     signers: str = ""
     files: Mapping[str, str] = field(default_factory=dict)
 

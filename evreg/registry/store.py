@@ -104,6 +104,11 @@ class Store:
         self._tips = None
 
     @property
+    def asked_mark(self) -> Path:
+        """Exists once a remote has answered, even if only to say that it has no ledger."""
+        return self.path / "asked"
+
+    @property
     def is_shallow(self) -> bool:
         return (self.path / "shallow").exists()
 

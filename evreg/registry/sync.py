@@ -57,6 +57,7 @@ class Sync:
             depth = [] if store.tip(FETCHED) or store.tip(INCOMING) else ["--depth=1"]
         found = self.remote.fetch(store.git, [f"+{SHARED}:{INCOMING}"], "--filter=blob:none", *depth, more=PARTIAL)
         store.forget_tips()
+        store.asked_mark.touch()
         return store.tip(INCOMING) if found else None
 
     def _fetch(self, on_rewrite: OnRewrite, *, history: bool = False) -> list[Entry]:

@@ -4,7 +4,7 @@ import re
 
 from evreg.reports.text import inert
 
-_MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^[-+=#]")
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^(?:[-+](?!\d)|[=#])")
 # A word joiner stops mentions, issue links, emoji and bare links, and is invisible.
 _LINKS = re.compile(r"(?<=[@#])(?=\w)|(?<=[!:])(?=[\w/])|(?<=www)(?=\.)", re.IGNORECASE)
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "|": "&#124;"}

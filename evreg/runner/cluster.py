@@ -71,7 +71,7 @@ class ClusterSystem(System):
         try:
             from distributed import Client
         except ImportError as error:
-            fix = "Install it, from a clone of evreg: pip install '.[dask]'"
+            fix = "Install it: pip install 'evreg[dask]'"
             raise UsageError("--scheduler needs the `dask` extra", fix=fix) from error
         try:
             self.client = await Client(self.address, asynchronous=True, timeout=CONNECT_SECONDS, set_as_default=False)

@@ -13,7 +13,7 @@ from evreg.models.config import SystemSpec
 from evreg.models.outcomes import Attempt, Failure, one_line
 from evreg.systems.base import CallFailed, Place, System
 from evreg.systems.budget import Budget as Budget
-from evreg.systems.outputs import _is_amount, to_output
+from evreg.systems.outputs import is_amount, to_output
 from evreg.systems.prices import cost_of
 from evreg.systems.secrets import Redactor
 
@@ -65,8 +65,8 @@ class Caller:
         """A reply is paid for even if it then proves unusable."""
         reported = value if isinstance(value, dict) else {}
         cost, usage = reported.get("cost"), reported.get("usage")
-        if not _is_amount(cost):
-            counts = {name: n for name, n in usage.items() if _is_amount(n)} if isinstance(usage, dict) else {}
+        if not is_amount(cost):
+            counts = {name: n for name, n in usage.items() if is_amount(n)} if isinstance(usage, dict) else {}
             cost = cost_of(self.spec, counts, str(reported.get("model") or ""), self._address)
         self.budget.spend(self, 0.0 if self.spec.replay else cost)
         return cost

@@ -10,7 +10,7 @@ from evreg.systems.dialogue import text_of
 UNFINISHED = "unfinished_at"
 
 
-def _is_amount(value: Any) -> bool:
+def is_amount(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < float("inf")
 
 
@@ -42,7 +42,7 @@ def to_output(value: Any) -> dict[str, Any]:
         raise _malformed("`usage` must be an object with input_tokens and output_tokens")
     amounts = {"cost": output.get("cost"), **{name: usage.get(name) for name in ("input_tokens", "output_tokens")}}
     for name, amount in amounts.items():
-        if amount is not None and not _is_amount(amount):
+        if amount is not None and not is_amount(amount):
             raise _malformed(f"`{name}` must be a number of 0 or more, got {amount!r}")
     if not isinstance(output.get("model", ""), str):
         raise _malformed("`model` must be text")

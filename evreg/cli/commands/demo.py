@@ -23,7 +23,7 @@ def _set_up(stage: Stage) -> None:
         (stage.folder / SIGNERS).write_text(f"support@example.com {signing.public_key(stage.folder / _KEY)}\n")
     stage.commit("Add the assistant and its suites")
     stage.evreg("calibrate suites/rubrics/grounded.yaml", lines=2)
-    stage.evreg("run")
+    stage.evreg("run", lines=7)
 
 
 def _changes(stage: Stage) -> None:
@@ -66,9 +66,7 @@ def _audit(stage: Stage) -> None:
     stage.evreg("verify")
     stage.evreg("card reports/model-card.md.j2")
     card = (stage.folder / "reports/model-card.md").read_text(encoding="utf-8")
-    citation = next(
-        word for word in card.replace("`", " ").split() if word.startswith("evreg:") and word.endswith("/grounded")
-    )
+    citation = next(word for word in card.split("`") if word.startswith("evreg:") and "/grounded" in word)
     stage.evreg(f"trace {citation}")
 
 

@@ -36,7 +36,7 @@ def command(
 
     Exits 0 for pass, 1 for block, 3 for review and 4 for refused.
 
-    Example: evreg run && evreg drift
+    Example: evreg drift HEAD
     """
     if traffic is None and revision.lower().endswith((".jsonl", ".ndjson")):
         traffic, revision = Path(revision), "HEAD"
