@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow lint docs
 
 demo: .venv/.runtime
 	$(BIN)/evreg demo
@@ -9,7 +9,7 @@ demo: .venv/.runtime
 test: .venv/.dev
 	$(BIN)/pytest -q -n auto
 
-test-slow: .venv/.dev
+test-slow: .venv/.dev .venv/.models
 	$(BIN)/pytest -q -m slow
 
 lint: .venv/.dev
@@ -17,6 +17,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.dev
+	$(BIN)/python -m tools.command_reference
+	$(BIN)/evreg schemas schemas
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -28,3 +32,7 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@ .venv/.runtime
+
+.venv/.models: .venv/.dev
+	$(BIN)/pip install -q -e '.[models]' torch==2.13.0
+	touch $@
