@@ -49,6 +49,7 @@ def test_a_file_that_would_swell(repo, name, content, cause):
     assert (done.code, name in done.err, cause in done.err) == (2, True, True), done
 
 
+@pytest.mark.slow
 def test_a_huge_file_is_refused_unread(repo):
     repo.project().commit()
     with (repo.path / CASES).open("wb") as file:
