@@ -1,6 +1,7 @@
 """The entry point, and the one place where errors are presented."""
 
 import gc
+import io
 import os
 import pkgutil
 import sys
@@ -60,6 +61,8 @@ def main() -> None:
     os.environ.setdefault("DVC_NO_ANALYTICS", "1")
     # Cases and results are many small objects without cycles; the default would scan them over and over.
     gc.set_threshold(200_000, 50, 100)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console's encoding must not cost the verdict
     try:
         build_app(next(iter(sys.argv[1:]), None))(prog_name="evreg")
     except EvregError as error:
