@@ -22,7 +22,7 @@ from evreg.runner.engine import Job, Progress, Task, execute
 from evreg.runner.journal import Journal, Journals
 from evreg.runner.places import place_of, prepare_checkout
 from evreg.systems.base import Place, System
-from evreg.systems.caller import Budget
+from evreg.systems.budget import Budget
 
 
 @dataclass

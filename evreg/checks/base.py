@@ -39,6 +39,8 @@ class Check(Strict):
 
     # Raise it whenever the same output could get another score: that breaks the series, as it should.
     logic: ClassVar[int] = 1
+    # Judges and models are not asked once a `required` check has failed.
+    costly: ClassVar[bool] = False
 
     type: str
     name: Text | None = None
@@ -91,9 +93,7 @@ class InstantCheck(Check):
 
 
 class SlowCheck(Check):
-    """Calls out. It runs after the instant checks, and a costly one not at all once a `required` check has failed."""
-
-    costly: ClassVar[bool] = False
+    """Calls out. It runs after the instant checks."""
 
     async def start(self, bench: "Bench") -> None:
         """Open what is needed, and fail before any case is paid for."""

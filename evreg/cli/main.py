@@ -1,6 +1,5 @@
 """The entry point, and the one place where errors are presented."""
 
-import gc
 import io
 import os
 import pkgutil
@@ -59,8 +58,6 @@ def build_app(only: str | None = None) -> typer.Typer:
 
 def main() -> None:
     os.environ.setdefault("DVC_NO_ANALYTICS", "1")
-    # Cases and results are many small objects without cycles; the default would scan them over and over.
-    gc.set_threshold(200_000, 50, 100)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console's encoding must not cost the verdict
     try:

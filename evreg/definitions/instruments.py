@@ -1,9 +1,10 @@
 """A check as written, into a loaded check and its instrument hash."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from evreg.checks.base import Check
+from evreg.checks.base import Check, SlowCheck
 from evreg.checks.table import check_type
 from evreg.definitions.documents import position, validate
 from evreg.definitions.resources import TreeResources, located_at
@@ -22,6 +23,15 @@ class LoadedCheck:
     check: Check
     instrument: Instrument
     where: str
+
+    @cached_property
+    def is_slow(self) -> bool:
+        return isinstance(self.check, SlowCheck)
+
+    @cached_property
+    def rung(self) -> tuple[bool, bool, bool]:
+        """Its place in the order of scoring: cheap before dear, and required ones first."""
+        return self.is_slow, self.check.costly, not self.check.required
 
 
 def load_check(written: Any, resources: TreeResources, file: str) -> LoadedCheck:

@@ -25,7 +25,8 @@ from evreg.runner.journal import Journal
 from evreg.runner.scoring import score
 from evreg.systems.base import Place, System
 from evreg.systems.bench import Bench
-from evreg.systems.caller import Budget, Caller
+from evreg.systems.budget import Budget
+from evreg.systems.caller import Caller
 
 T = TypeVar("T")
 Progress = Callable[[str, int, int], None]  # suite, samples done, samples in all
@@ -128,7 +129,7 @@ class _Execution:
             row["checks"] = {name: CheckEvidence(score=Unscored.ERROR) for name in task.case.metrics}
         else:
             output = row["output"] | {"latency_ms": row["latency_ms"]}
-            if not task.prior and any(isinstance(loaded.check, SlowCheck) for loaded in checks):
+            if not task.prior and any(loaded.is_slow for loaded in checks):
                 self.journal.add_unscored(row)
             row["checks"] = await score(checks, row["case"] | stimulus, output, self.bench, row["checks"])
         self.journal.add(row)

@@ -1,6 +1,7 @@
 """Putting one output to its checks, cheapest first."""
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 
 from evreg.checks.base import Check, Fields, InstantCheck, SlowCheck, Unreadable, worst
 from evreg.checks.turns import chosen_turns, whole_conversation
@@ -10,11 +11,6 @@ from evreg.models.metrics import EPSILON
 from evreg.models.outcomes import CheckEvidence, Outcome, Unscored, one_line
 from evreg.systems.bench import Bench
 from evreg.systems.outputs import UNFINISHED
-
-
-def _rung(loaded: LoadedCheck) -> tuple[bool, bool, bool]:
-    check = loaded.check
-    return isinstance(check, SlowCheck), getattr(check, "costly", False), not check.required
 
 
 def _stored(outcome: Outcome, bench: Bench) -> CheckEvidence:
@@ -70,11 +66,11 @@ async def score(
     if output.get(UNFINISHED):
         return {loaded.name: CheckEvidence(score=Unscored.ERROR) for loaded in checks}
     done = dict(kept)
-    for loaded in sorted(checks, key=_rung):
+    for loaded in sorted(checks, key=attrgetter("rung")):
         if loaded.name in done:
             continue
         check = loaded.check
-        if getattr(check, "costly", False) and (held := _held_back(checks, done)):
+        if check.costly and (held := _held_back(checks, done)):
             outcome = held
         elif check.turn:
             outcome = await _by_turn(check, case, output, bench)

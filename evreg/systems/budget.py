@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Hashable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
 from evreg.errors import BudgetSpent, RunStopped
 
@@ -44,9 +44,12 @@ class Budget:
             return False
         return self.spent + needed + sum(self._dearest[other] for other in self._in_flight) <= limit + _ROUNDING
 
+    def set_aside(self, spender: Hashable) -> AbstractAsyncContextManager[None]:
+        return nullcontext() if self.limit is None else self._within(spender, self.limit)
+
     @asynccontextmanager
-    async def set_aside(self, spender: Hashable) -> AsyncIterator[None]:
-        while self.limit is not None and not self._has_room(spender, self.limit):
+    async def _within(self, spender: Hashable, limit: float) -> AsyncIterator[None]:
+        while not self._has_room(spender, limit):
             self._waiting.append(asyncio.get_running_loop().create_future())
             await self._waiting[-1]
         self._in_flight.append(spender)

@@ -12,7 +12,7 @@ from evreg.errors import RunStopped
 from evreg.models.config import SystemSpec
 from evreg.models.outcomes import Attempt, Failure, one_line
 from evreg.systems.base import CallFailed, Place, System
-from evreg.systems.budget import Budget as Budget
+from evreg.systems.budget import Budget
 from evreg.systems.outputs import is_amount, to_output
 from evreg.systems.prices import cost_of
 from evreg.systems.secrets import Redactor

@@ -22,10 +22,16 @@ class _WorkerLost(Exception):
     """The process died or froze. Any call that shared it may be the cause."""
 
 
+def _expire(future: asyncio.Future[Any]) -> None:
+    if not future.done():
+        future.set_exception(TimeoutError())
+
+
 class _Worker:
     def __init__(self, target: str, place: Place) -> None:
         self.target, self.place = target, place
         self.waiting: dict[int, asyncio.Future[dict[str, Any]]] = {}
+        self.unsent: list[bytes] = []
         self.numbers = count(1)
         self.lost: CallFailed | None = None
         self.tools: str | None = None  # whether the function's parameter for fake tools is "required" or "optional"
@@ -75,12 +81,24 @@ class _Worker:
     async def _ask(self, number: int, request: dict[str, Any], seconds: float) -> dict[str, Any]:
         if self.lost:
             raise _WorkerLost
-        assert self.process.stdin
-        self.waiting[number] = asyncio.get_running_loop().create_future()
-        future = self.waiting[number]
-        self.process.stdin.write(canonical({"n": number, **request}) + b"\n")
-        async with asyncio.timeout(seconds):
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[dict[str, Any]] = loop.create_future()
+        self.waiting[number] = future
+        if not self.unsent:
+            loop.call_soon(self._send)
+        self.unsent.append(canonical({"n": number, **request}) + b"\n")
+        deadline = loop.call_later(seconds, _expire, future)
+        try:
             return await future
+        finally:
+            deadline.cancel()
+
+    def _send(self) -> None:
+        """Requests go together, since each write wakes the other process."""
+        assert self.process.stdin
+        if not self.lost:
+            self.process.stdin.write(b"".join(self.unsent))
+        self.unsent.clear()
 
     async def call(self, request: dict[str, Any], seconds: float) -> Reply:
         number = next(self.numbers)
@@ -123,7 +141,8 @@ class PythonFunction:
     async def call(self, arguments: Sequence[Any], seconds: float, tools: Mapping[str, Any] | None = None) -> Reply:
         request = {"arguments": arguments, **({"tools": tools} if tools else {})}
         try:
-            return await (await self.start()).call(request, seconds)
+            worker = self._worker if self._worker and not self._worker.lost else await self.start()
+            return await worker.call(request, seconds)
         except _WorkerLost:
             return await self._call_alone(request, seconds)
 

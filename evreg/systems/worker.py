@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 import traceback
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
@@ -37,6 +38,9 @@ def _plain(value: Any) -> Any:
         if hasattr(value, method):
             return getattr(value, method)()
     raise TypeError(f"a {type(value).__name__} is not JSON")
+
+
+_ENCODER = json.JSONEncoder(allow_nan=False, default=_plain)
 
 
 def _tools_parameter(function: Callable[..., Any]) -> inspect.Parameter | None:
@@ -65,11 +69,13 @@ class Worker:
         self.lock = threading.Lock()
         self.loop = asyncio.new_event_loop()
         self.threads = ThreadPoolExecutor(_UNBOUNDED)
+        self.due: deque[tuple[Any, ...]] = deque()
+        self.woken = False
         self.tasks: dict[int, asyncio.Task[None]] = {}
 
     def send(self, message: dict[str, Any]) -> None:
         try:
-            line = json.dumps(message, allow_nan=False, default=_plain)
+            line = _ENCODER.encode(message)
         except (TypeError, ValueError, RecursionError) as error:
             line = json.dumps({"n": message["n"], "kind": "malformed", "error": f"unusable return value: {error}"})
         with self.lock:
@@ -102,9 +108,22 @@ class Worker:
             self.fail(number, error)
             return
         if inspect.isawaitable(value):
-            self.loop.call_soon_threadsafe(self.schedule, number, value, backend)
+            self.on_loop(self.schedule, number, value, backend)
         else:
             self.succeed(number, value, started, backend)
+
+    def on_loop(self, *call: Any) -> None:
+        """Waking the loop costs more than a quick call, so it is woken once for all that has piled up."""
+        self.due.append(call)
+        if not self.woken:
+            self.woken = True
+            self.loop.call_soon_threadsafe(self.catch_up)
+
+    def catch_up(self) -> None:
+        self.woken = False
+        while self.due:
+            function, *arguments = self.due.popleft()
+            function(*arguments)
 
     def schedule(self, number: int, awaitable: Any, backend: Backend | None) -> None:
         self.tasks[number] = self.loop.create_task(self.finish(number, awaitable, backend))
@@ -128,7 +147,7 @@ class Worker:
         for line in requests:
             request = json.loads(line)
             if "abandon" in request:
-                self.loop.call_soon_threadsafe(self.abandon, request["n"], request["abandon"])
+                self.on_loop(self.abandon, request["n"], request["abandon"])
             elif is_async:
                 self.call(request)
             else:

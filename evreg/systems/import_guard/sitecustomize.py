@@ -28,6 +28,7 @@ def _under(folder: str, path: str) -> bool:
 class _Guard:
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = settings
+        self.python_home = os.path.realpath(sys.base_prefix)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         finders = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
@@ -35,9 +36,7 @@ class _Guard:
         if spec is None or not spec.has_location or not spec.origin or name.partition(".")[0] == "evreg":
             return spec
         file = os.path.realpath(spec.origin)
-        installed = (
-            "site-packages" in file or "dist-packages" in file or _under(os.path.realpath(sys.base_prefix), file)
-        )
+        installed = "site-packages" in file or "dist-packages" in file or _under(self.python_home, file)
         if _under(self.settings["top"], file):
             if not installed and type(spec.loader) is importlib.machinery.SourceFileLoader:
                 spec.loader = _FreshSource(name, spec.origin)
