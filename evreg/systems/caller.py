@@ -52,6 +52,8 @@ class Caller:
         self.spec, self.budget, self.redactor = spec, budget, redactor
         self.system = system or create_system(spec, place)
         self._address = place.expand(spec.endpoint) if spec.chat else ""
+        # Loading the price list after the first reply would add to the latency of every call in flight.
+        cost_of(spec, {"input_tokens": 1, "output_tokens": 1}, address=self._address)
         self._slots = asyncio.Semaphore(spec.concurrency)
         self._next_start = 0.0
 
