@@ -107,6 +107,8 @@ def test_a_kill_at_any_moment_damages_nothing(project, tmp_path, command):
             if victim.poll() is None:
                 os.killpg(victim.pid, signal.SIGKILL)
                 kills += 1
+            else:
+                duration *= 0.95  # the timed run may have been a slow one
         verified = project.evreg("verify")
         assert verified.code == 0, verified
         assert finished <= {run["id"] for run in project.evreg("log", "--json").json["runs"]}

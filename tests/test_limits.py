@@ -53,8 +53,12 @@ def test_a_file_that_would_swell(repo, name, content, cause):
 def test_a_huge_file_is_refused_unread(repo):
     repo.project().commit()
     with (repo.path / CASES).open("wb") as file:
-        file.truncate(MEMORY + 2**28)
+        file.truncate(MEMORY + 2**20)
     done = repo.process("run", preexec_fn=capped)
+    assert (done.code, "512 MiB" in done.err) == (2, True), done
+
+    repo.branch().commit()
+    done = repo.process("diff", "HEAD", "main", preexec_fn=capped)
     assert (done.code, "512 MiB" in done.err) == (2, True), done
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from evreg.definitions.case_files import Row, read_rows, without_sheet
-from evreg.definitions.documents import decode, parse_document, refuse_large, validate
+from evreg.definitions.documents import decode, parse_document, validate
 from evreg.definitions.inputs import named_files
 from evreg.definitions.python_sources import module_sources, script_sources
 from evreg.definitions.tree import Tree
@@ -52,9 +52,7 @@ class TreeResources:
 
     def read(self, path: str) -> bytes:
         self.parsed.add(self.tree.resolve(self.locate(path)))
-        data = self.tree.read(self.locate(path))
-        refuse_large(len(data), self.name(path))
-        return data
+        return self.tree.read(self.locate(path))
 
     def text(self, path: str) -> str:
         located = self.locate(path)

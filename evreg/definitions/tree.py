@@ -31,6 +31,11 @@ def _listing(git: Git, commit: str) -> tuple[dict[str, str], set[str]]:
     return files, links
 
 
+def _read_within_limit(file: Path, name: str) -> bytes:
+    refuse_large(file.stat().st_size, name)
+    return file.read_bytes()
+
+
 class Tree(ABC):
     """Paths are relative to the repository. `files` maps each to its content id.
 
@@ -127,7 +132,7 @@ class Tree(ABC):
     def read(self, path: str) -> bytes:
         target = self.resolve(path)
         if tracked := self._tracked_file(target):
-            return self.data.locate(tracked).read_bytes()
+            return _read_within_limit(self.data.locate(tracked), self.name(path))
         data = self._read(target) if self.tracked_around(target) is None else None
         if data is None:
             raise self.missing(path)
@@ -178,7 +183,10 @@ class RevisionTree(Tree):
         self._track(lambda paths: git.blobs([self.files[path] for path in paths]))
 
     def _read(self, path: str) -> bytes | None:
-        return self.git.blobs([self.files[path]])[0] if path in self.files else None
+        if path not in self.files:
+            return None
+        refuse_large(self.git.sizes([self.files[path]])[0] or 0, self.name(path))
+        return self.git.blobs([self.files[path]])[0]
 
     def _link_target(self, path: str) -> str | None:
         return os.fsdecode(self._read(path) or b"") if path in self.links else None
@@ -247,10 +255,7 @@ class WorkTree(Tree):
         return self.files.get(path)
 
     def _read(self, path: str) -> bytes | None:
-        if not self._blob(path):
-            return None
-        refuse_large((file := Path(self.top, path)).stat().st_size, path)
-        return file.read_bytes()
+        return _read_within_limit(self.top / path, path) if self._blob(path) else None
 
     def _link_target(self, path: str) -> str | None:
         link = self.top / path
