@@ -40,7 +40,7 @@ def run_once(peer: str, count: int, env: dict[str, str], url: str | None) -> Usa
         (cwd / "results").mkdir()
         job = JOBS[peer](cwd, url)
         usage = measure(job.argv, cwd, env)
-        if usage.exit_code >= 0 and (counts := job.counts()) != (count, common.expected_passes(count)):
+        if (counts := job.counts()) != (count, common.expected_passes(count)):
             raise SystemExit(f"{peer} reported (total, passed) = {counts}:\n{usage.output}")
     return usage
 
@@ -60,8 +60,7 @@ def run_suites(peers: list[str], count: int, repeats: int, *, served: bool) -> N
                     spans[peer].append(json.load(reply)["span_s"])
     for peer in peers:
         extra = {"span_s": median(spans[peer])} if served else {}
-        capped = any(run.exit_code < 0 for run in runs[peer])
-        summarise(f"{peer} {'io' if served else 'cpu'} n={count}", runs[peer], capped=capped, **extra)
+        summarise(f"{peer} {'io' if served else 'cpu'} n={count}", runs[peer], **extra)
 
 
 def run_gates(repeats: int) -> None:

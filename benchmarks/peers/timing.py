@@ -5,16 +5,15 @@ import os
 import signal
 import statistics
 import subprocess
+import sys
 import tempfile
-import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-CAP_SECONDS = 300
+CAP_SECONDS = 900
 QUIET = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "DEEPEVAL_DISABLE_DOTENV": "1",
@@ -79,25 +78,26 @@ def commit(repo: Path) -> None:
 
 
 def measure(argv: Sequence[str], cwd: Path, env: dict[str, str]) -> Usage:
-    with tempfile.TemporaryFile() as log:
-        start = time.perf_counter()
+    with tempfile.TemporaryFile() as log, tempfile.TemporaryFile() as figures:
         child = subprocess.Popen(
-            argv, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            [sys.executable, "-IS", HERE / "stopwatch.py", str(figures.fileno()), *argv],
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[figures.fileno()],
+            start_new_session=True,
         )
-        timer = threading.Timer(CAP_SECONDS, os.killpg, (child.pid, signal.SIGKILL))
-        timer.start()
         try:
-            _, status, usage = os.wait4(child.pid, 0)
-        except KeyboardInterrupt:
-            os.killpg(child.pid, signal.SIGKILL)
-            raise
+            child.wait(CAP_SECONDS)
         finally:
-            timer.cancel()
-        wall = time.perf_counter() - start
-        child.returncode = os.waitstatus_to_exitcode(status)
+            if child.returncode is None:
+                os.killpg(child.pid, signal.SIGKILL)
         log.seek(0)
-        output = log.read()[-2000:].decode(errors="replace")
-    return Usage(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, child.returncode, output)
+        figures.seek(0)
+        wall, cpu, rss = map(float, figures.read().split())
+        return Usage(wall, cpu, rss, child.returncode, log.read()[-2000:].decode(errors="replace"))
 
 
 def expecting(code: int, usage: Usage) -> Usage:
