@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 # ASCII escapes keep lone surrogates, which real outputs contain.
-_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False)
+_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False, check_circular=False)
 
 SHORT = 12
 

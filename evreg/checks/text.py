@@ -1,6 +1,7 @@
 """Checks on the words of an answer."""
 
 import re
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator
@@ -29,8 +30,12 @@ class _AgainstExpected(InstantCheck):
     value: Annotated[Any, BeforeValidator(_spelt)] = None
     ignore_case: bool = False
 
+    @cached_property
+    def _values(self) -> list[Any]:
+        return list(as_list(self.value))
+
     def wanted(self, case: Fields) -> list[Any]:
-        return [as_text(item) for item in as_list(case.get(self.reads) if self.value is None else self.value)]
+        return _spelt(list(as_list(case.get(self.reads)))) if self.value is None else self._values
 
     def applies(self, case: Fields) -> bool:
         return bool(self.wanted(case))

@@ -32,13 +32,13 @@ def as_text(value: Any) -> Any:
     """A number or truth value as the text that was typed; anything else unchanged."""
     if isinstance(value, SpeltNumber):
         return value.spelling
-    return json.dumps(value) if isinstance(value, bool | int | float) else value
+    return json.dumps(value) if isinstance(value, (int, float)) else value
 
 
 def as_list(value: Any) -> Any:
     if value is None:
         return []
-    return value if isinstance(value, list | tuple) else [value]
+    return value if isinstance(value, (list, tuple)) else [value]
 
 
 Text = Annotated[str, BeforeValidator(as_text)]

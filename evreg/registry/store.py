@@ -191,7 +191,8 @@ class Store:
             else:
                 stream += [f"M 100644 inline {path}\n".encode(), _data(content)]
         self._tips = None
-        self.git.raw("fast-import", "--quiet", "--done", *options, stdin=b"".join([*stream, b"done\n"]))
+        # Git unpacks so small an import, which would undo any deltas.
+        self.git.raw("fast-import", "--quiet", "--done", "--depth=0", *options, stdin=b"".join([*stream, b"done\n"]))
 
 
 def _data(content: bytes) -> bytes:

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from evreg.checks.base import SlowCheck
 from evreg.definitions.documents import decode
@@ -33,8 +33,7 @@ Progress = Callable[[str, int, int], None]  # suite, samples done, samples in al
 SCORING_CONCURRENCY = 8
 
 
-@dataclass(frozen=True, slots=True)
-class Task:
+class Task(NamedTuple):
     """One repeat of one case. With `prior`, its output and whatever checks it lists are kept."""
 
     case: Case
@@ -109,16 +108,16 @@ class _Execution:
             return prior
         assert self.caller
         call = await answer(self.caller, task.case, stimulus, task.repeat)
-        return Evidence(
-            id=task.case.id,
-            repeat=task.repeat,
-            case=case,
-            output=call.output,
-            error=call.error,
-            latency_ms=call.latency_ms,
-            attempts=call.attempts,
-            checks={},
-        )
+        return {
+            "id": task.case.id,
+            "repeat": task.repeat,
+            "case": case,
+            "output": call.output,
+            "error": call.error,
+            "latency_ms": call.latency_ms,
+            "attempts": call.attempts,
+            "checks": {},
+        }
 
     async def _complete(self, task: Task) -> None:
         stimulus = self._stimulus(task.case)

@@ -15,9 +15,11 @@ from evreg.systems.outputs import UNFINISHED
 
 def _stored(outcome: Outcome, bench: Bench) -> CheckEvidence:
     score = outcome.score
-    if not isinstance(score, Unscored) and not (isinstance(score, int | float) and 0 <= score <= 1):
+    if isinstance(score, (float, int)) and 0 <= score <= 1:
+        score = float(score)
+    elif not isinstance(score, Unscored):
         return CheckEvidence(score=Unscored.ERROR, message=f"the score {score!r} is not between 0 and 1")
-    evidence = CheckEvidence(score=score if isinstance(score, Unscored) else float(score))
+    evidence: CheckEvidence = {"score": score}
     if outcome.message:
         evidence["message"] = one_line(bench.redactor.text(outcome.message))
     if outcome.details:
@@ -65,7 +67,7 @@ async def score(
     """`kept` holds outcomes that stand from an earlier pass."""
     if output.get(UNFINISHED):
         return {loaded.name: CheckEvidence(score=Unscored.ERROR) for loaded in checks}
-    done = dict(kept)
+    done, seen = dict(kept), whole_conversation(case, output)
     for loaded in sorted(checks, key=attrgetter("rung")):
         if loaded.name in done:
             continue
@@ -75,6 +77,6 @@ async def score(
         elif check.turn:
             outcome = await _by_turn(check, case, output, bench)
         else:
-            outcome = await _outcome(check, whole_conversation(case, output), output, bench)
+            outcome = await _outcome(check, seen, output, bench)
         done[loaded.name] = _stored(outcome, bench)
     return done

@@ -95,6 +95,8 @@ def _amount_cell(read: Callable[[Sample], float | None], samples: Sequence[Sampl
 
 def _amounts(metric: str, results: Results, errors_cost_most: bool) -> Column:
     read = attrgetter(_AMOUNT_FIELDS[metric])
+    if all(read(sample) is None and not sample.error for samples in results.values() for sample in samples):
+        return dict.fromkeys(results, _UNKNOWN)
     highest = None
     if errors_cost_most:
         amounts = (read(sample) for samples in results.values() for sample in samples)

@@ -4,9 +4,8 @@ import asyncio
 import random
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 from evreg.errors import RunStopped
 from evreg.models.config import SystemSpec
@@ -29,8 +28,7 @@ FIRST_BACKOFF_SECONDS = 0.5
 MAX_WAIT_SECONDS = 120
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(NamedTuple):
     """Either an output or an error, after all retries."""
 
     output: dict[str, Any] | None

@@ -11,7 +11,7 @@ UNFINISHED = "unfinished_at"
 
 
 def is_amount(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < float("inf")
+    return isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value < float("inf")
 
 
 def _malformed(what: str) -> CallFailed:
