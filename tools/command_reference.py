@@ -27,7 +27,7 @@ def _row(parameter: Any) -> str:
     if parameter.param_type_name == "argument":
         name = parameter.name.upper()
     else:
-        value = "" if parameter.is_flag else parameter.metavar or "N"
+        value = "" if parameter.is_flag else parameter.metavar
         name = f"{', '.join(parameter.opts)} {value}".strip()
     default = parameter.show_default if isinstance(parameter.show_default, str) else parameter.default
     cells = f"`{name}`", parameter.help + (f" Default: {default}." if default else "")

@@ -41,15 +41,17 @@ def _root(
 
 def build_app(only: str | None = None) -> typer.Typer:
     """With `only`, just that command is imported, which keeps start-up short."""
+    paths = command_modules()
     app = typer.Typer(
         name="evreg",
         add_completion=False,
         no_args_is_help=True,
+        # Panels group the list of commands, but would show each flag as if it took a value.
+        rich_markup_mode=None if only in paths else "rich",
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
-    paths = command_modules()
     modules = {name: import_module(paths[name]) for name in ([only] if only in paths else paths)}
     for name, module in sorted(modules.items(), key=lambda item: PANELS.index(item[1].PANEL)):
         app.command(name, rich_help_panel=module.PANEL, hidden=getattr(module, "HIDDEN", False))(module.command)

@@ -32,7 +32,7 @@ SuiteFrom = Annotated[
     str | None, Option("--suite-from", metavar="REV", help="Take cases and checks from this revision.")
 ]
 Concurrency = Annotated[
-    int | None, Option("--concurrency", min=1, help="Calls at a time.", show_default="the config's")
+    int | None, Option("--concurrency", min=1, metavar="N", help="Calls at a time.", show_default="the config's")
 ]
 Budget = Annotated[
     float | None, Option("--budget", min=0, metavar="USD", help="Start no call once this much is spent.")

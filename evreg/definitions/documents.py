@@ -209,10 +209,6 @@ def parse_json(text: str, name: str, first_line: int = 1, decoder: json.JSONDeco
     return value
 
 
-def parse_json_lines(text: str, name: str) -> Iterator[tuple[Any, int]]:
-    return read_json_lines(text.encode().split(b"\n"), name)
-
-
 def read_json_lines(lines: Iterable[bytes], name: str, decoder: json.JSONDecoder = _JSON) -> Iterator[tuple[Any, int]]:
     """Each value with its line. Lines come as bytes, which only LF divides: U+2028 may stand inside a value."""
     for number, line in enumerate(lines, start=1):

@@ -23,7 +23,7 @@ def command(
         str | None, Option("--run", metavar="RUN", help="Take a failed case of this run or revision.")
     ] = None,
     case: Annotated[str | None, Option(metavar="ID", help="Which record or failed case.")] = None,
-    line: Annotated[int | None, Option(min=1, help="Which line of the log.")] = None,
+    line: Annotated[int | None, Option(min=1, metavar="N", help="Which line of the log.")] = None,
     suite: Annotated[str | None, Option(metavar="NAME", help="The suite that gets the case.")] = None,
     reason: Annotated[str | None, Option(metavar="TEXT", help="Why the case exists. Required.")] = None,
     source: Annotated[

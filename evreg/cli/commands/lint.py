@@ -17,7 +17,7 @@ def command(
         list[str] | None, Option(metavar="CODE", help="Leave out this kind of finding; may be repeated.")
     ] = None,
     review_days: Annotated[
-        int, Option(min=0, max=36500, help="How long after its `reviewed` date a case is overdue.")
+        int, Option(min=0, max=36500, metavar="DAYS", help="How long after its `reviewed` date a case is overdue.")
     ] = REVIEW_DAYS,
     everything: o.Everything = False,
     as_json: o.Json = False,

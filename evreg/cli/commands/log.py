@@ -25,6 +25,7 @@ def command(
         int | None,
         Option(
             min=1,
+            metavar="N",
             help=f"At most so many runs; with --metric, so many commits ({MOST_COMMITS} unless given).",
             show_default="30, or all with --json",
         ),

@@ -25,9 +25,11 @@ def command(
     run: Annotated[str, Argument(help="A revision or a run id.")] = "HEAD",
     suite: o.Suite = None,
     check: Annotated[str | None, Option(metavar="NAME", help="Only this judged check.")] = None,
-    passes: Annotated[int, Option("--passes", "--sample", min=0, help="How many passes to sample.")] = 20,
-    failures: Annotated[int, Option(min=0, help="How many failures to sample, besides the high-impact ones.")] = 0,
-    seed: Annotated[int, Option(help="The same seed draws the same sample.")] = 0,
+    passes: Annotated[int, Option("--passes", "--sample", min=0, metavar="N", help="How many passes to sample.")] = 20,
+    failures: Annotated[
+        int, Option(min=0, metavar="N", help="How many failures to sample, besides the high-impact ones.")
+    ] = 0,
+    seed: Annotated[int, Option(metavar="N", help="The same seed draws the same sample.")] = 0,
     output: Annotated[
         Path | None,
         Option("--output", "-o", metavar="FILE", help="A .csv or .jsonl file.", show_default="a CSV in reports/out"),

@@ -39,7 +39,9 @@ def command(
     where: Annotated[
         list[str] | None, Option(metavar="FIELD=VALUE", help="Only matching cases; a partial run.")
     ] = None,
-    limit: Annotated[int | None, Option(min=1, help="Only so many cases of each suite; a partial run.")] = None,
+    limit: Annotated[
+        int | None, Option(min=1, metavar="N", help="Only so many cases of each suite; a partial run.")
+    ] = None,
     holdout: o.Holdout = False,
     shard: Annotated[str | None, Option(metavar="I/N", help="Run part I of N, counting from 1.")] = None,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Call the system on this Dask cluster.")] = None,
