@@ -15,7 +15,7 @@ def command(
     suites: o.Suites = None,
     tolerances: Annotated[
         list[float] | None,
-        Option("--tolerance", help="A drop to plan for, such as 0.02.", show_default="the policies'"),
+        Option("--tolerance", metavar="DROP", help="A drop to plan for, such as 0.02.", show_default="the policies'"),
     ] = None,
     offline: o.Offline = False,
     as_json: o.Json = False,
