@@ -54,6 +54,16 @@ class TestApproval:
         self.forced_into_the_ledger(project, signers["stranger"], monkeypatch)
         assert project.gate().code == 3
 
+    @pytest.mark.parametrize(("slipped_in", "code"), [({}, 0), ({"notes.txt": "mine"}, 3)])
+    def test_merging_main_makes_nobody_an_author(self, project, signers, monkeypatch, slipped_in, code):
+        on_main(project, HONEST["a README edit"])
+        project.git("merge", "-q", "--no-commit", "main")
+        project.write(slipped_in).git("add", "-A")
+        project.git("commit", "-q", "--no-edit", "--author", "Lead <lead@example.com>")
+        project.run("--if-needed")
+        self.forced_into_the_ledger(project, signers["lead"], monkeypatch)
+        assert project.gate().code == code
+
     def test_a_further_edit_voids_it(self, project, signers):
         self.approve(project, signers["lead"])
         project.commit({"README.md": "one more thing"})
@@ -111,6 +121,7 @@ def test_a_team_of_one_is_never_stuck(repo, signers):
     repo.branch("signer").evreg("init", "--key", signers["dev"].key)
     repo.commit()
     assert repo.gate().code == 0
+    repo.commit({"policies/later.yaml": {"owner": signers["dev"].email, "comparisons": [RULE]}})
     repo.git("branch", "-f", "main")
 
     repo.branch().record({CASES: cases(19)})

@@ -216,3 +216,27 @@ def test_init_works_at_once_and_overwrites_nothing(repo):
     assert repo.evreg("gate").code == 0
     repo.write({CONFIG: "# mine"})
     assert (repo.evreg("init", "--json").json["written"], (repo.path / CONFIG).read_text()) == ([], "# mine")
+
+
+def test_a_script_that_may_no_longer_run_is_another_input(repo):
+    repo.project(cases(2), system={"command": ["./answer.sh"]}).write({"answer.sh": "#!/bin/sh\necho yes\n"})
+    (repo.path / "answer.sh").chmod(0o755)
+    repo.record()
+    (repo.path / "answer.sh").chmod(0o644)
+    assert repo.gate("workspace", "main").codes == {"missing_run"}
+    repo.branch().commit()
+    assert repo.gate().codes == {"missing_run"}
+
+
+def test_a_submodule_is_measured_as_each_commit_has_it_or_not_at_all(repo, tmp_path):
+    library = Repo.create(tmp_path / "kb")
+    library.commit({"answer.txt": "yes"})
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", library.path, "kb")
+    repo.project(cases(2), system={"command": ["sh", "-c", "cat kb/answer.txt || echo unsure"]}).commit()
+    Repo(repo.path / "kb").commit({"answer.txt": "no"})
+    assert repo.branch().record()["metrics"]["correct"]["value"] == 0
+    assert repo.run("--at", "main")["metrics"]["correct"]["value"] == 1
+
+    without = repo.clone("without")
+    for done in (without.evreg("run"), without.evreg("run", "--at", "HEAD~1")):
+        assert (done.code, "git submodule update --init kb" in done.err) == (2, True)

@@ -6,10 +6,22 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.chat_server import server
-from tests.judged import LABELS, POLITE, RUBRIC, by_keyword, calibrate, judged_project, labels, ledger_text, replies
-from tests.repos import CASES, CONFIG, OUTPUTS, POLICY, cases
+from tests.judged import (
+    CHECK,
+    LABELS,
+    POLITE,
+    RUBRIC,
+    by_keyword,
+    calibrate,
+    judged_project,
+    labels,
+    ledger_text,
+    replies,
+)
+from tests.repos import CASES, CONFIG, OUTPUTS, POLICY, SUITE, cases
 
 __all__ = ["server"]
+ANSWERS = {"type": "contains", "value": "answer"}
 FLOOR = {"gates": [{"metric": "polite", "min": 0.9}], "comparisons": [{"metric": "polite", "max_drop": 0.1}]}
 
 
@@ -25,6 +37,48 @@ def test_an_uncalibrated_judge_can_neither_pass_nor_block(repo, rude, code):
 def test_a_new_judge_starts_under_an_advisory_rule(repo):
     judged_project(repo, policy={"comparisons": [{"metric": "polite", "max_drop": 0, "advisory": True}]}).record()
     assert repo.gate().code == 0
+
+
+def test_it_stays_out_of_pass_rate_until_it_has_qualified(repo):
+    advice = {"metric": "polite", "max_drop": 0, "advisory": True}
+    judged_project(repo, policy={"gates": [{"metric": "pass_rate", "min": 0.9}], "comparisons": [advice]})
+    repo.update(SUITE, checks=[CHECK, ANSWERS]).record()
+    repo.branch().record({OUTPUTS: replies(10, RUDE=range(5))})
+    assert (repo.gate().code, "pass_rate leaves it out" in repo.evreg("gate").out) == (0, True)
+
+    calibrate(repo)
+    assert repo.gate().code == 1
+    repo.update(POLICY, calibration={"min_labels": 1000}).commit()
+    assert repo.gate().code == 3
+
+
+def test_a_baseline_that_is_mostly_uncertain_vouches_for_nothing(repo):
+    judged_project(repo, outputs=replies(10, HMM=range(8))).record()
+    calibrate(repo)
+    repo.branch().record({OUTPUTS: replies(10, RUDE=range(8))})
+    assert repo.gate().codes == {"unknown_values"}
+
+
+def test_a_newly_required_check_is_no_regression_of_the_judge_behind_it(repo):
+    judged_project(repo).record()
+    calibrate(repo)
+    repo.branch().update(SUITE, checks=[CHECK, {"type": "regex", "pattern": "[0-6]$", "required": True}]).record()
+    assert repo.gate().codes == {"series_break"}
+    assert repo.evreg("rescore", "main", "--if-needed").code == 0
+    assert repo.gate().codes == {"yardstick_changed"}
+
+
+@pytest.mark.parametrize(
+    ("judge", "edited"),
+    [
+        ({"python": "judge:judge", "deps": ["words/"]}, "words/rude.txt"),
+        ({"command": ["sh", "-c", "sh judge.sh"]}, "judge.sh"),
+    ],
+)
+def test_a_judges_data_and_the_script_behind_its_shell_are_part_of_it(repo, judge, edited):
+    judged_project(repo, judge).commit({edited: "one"})
+    repo.branch().commit({edited: "two"})
+    assert "breaks_series" in {change["effect"] for change in repo.evreg("diff", "--json").json["changes"]}
 
 
 def test_a_calibration_expires(repo, monkeypatch):
@@ -150,7 +204,9 @@ class TestQueue:
 
 class TestPrefer:
     JUDGE = """
+import os
 def prefer(request):
+    assert "JUDGE_DOWN" not in os.environ
     a, b = request["output_a"], request["output_b"]
     return {"reason": "manners", "verdict": "A" if "FIRST" in a + b else "B" if "RUDE" in a else "A"}
 """
@@ -161,7 +217,7 @@ def prefer(request):
         rows = [
             {"id": i, "output_a": f"{a} {i}", "output_b": b, "label": label} for i, (a, b, label) in enumerate(pairs)
         ]
-        repo.project(cases(10), replies(10, RUDE=range(5)), suite={"checks": [{"type": "contains", "value": "answer"}]})
+        repo.project(cases(10), replies(10, RUDE=range(5)), suite={"checks": [ANSWERS]})
         repo.update(CONFIG, judges={"default": {"python": "judge:prefer"}})
         repo.write({RUBRIC: POLITE | {"kind": "pairwise"}, LABELS: rows, "judge.py": self.JUDGE})
         repo.record({POLICY: {"preferences": [{"rubric": "polite", "min": 0.5}]}})
@@ -183,6 +239,15 @@ def prefer(request):
         assert repo.gate().codes == {"uncalibrated_judge"}
         assert calibrate(repo).code == 0
         assert repo.gate().code == code
+
+    def test_a_judges_outage_is_not_final(self, repo, monkeypatch):
+        repo.record({OUTPUTS: replies(10)})
+        with monkeypatch.context() as patch:
+            patch.setenv("JUDGE_DOWN", "1")
+            repo.evreg("prefer")
+        assert calibrate(repo).code == 0
+        assert repo.gate().json["next_commands"][0].startswith("evreg prefer")
+        assert repo.evreg("prefer").code == repo.gate().code == 0
 
     def test_rewording_the_rubric_of_a_floor_needs_a_person(self, repo):
         repo.update(RUBRIC, question="Which is shorter?").record({OUTPUTS: replies(10)})

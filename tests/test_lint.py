@@ -85,8 +85,8 @@ def test_a_rule_that_the_gate_would_find_unmatched_is_a_problem(repo, policy, hi
 
 
 def test_paths_and_files_that_have_no_effect_are_problems(repo):
-    clean(repo, policy={"review_when": {"paths": ["kb/"]}}).write({"policies/team/strict.yaml": OWNED})
-    assert lint(repo) == (1, {("rule_unmatched", f"{POLICY}:3"), ("stray_definition", "policies/team/strict.yaml")})
+    clean(repo, policy={"review_when": {"paths": ["kb/"]}}).write({"suites/team/more/suite.yaml": "{}"})
+    assert lint(repo) == (1, {("rule_unmatched", f"{POLICY}:3"), ("stray_definition", "suites/team/more/suite.yaml")})
 
 
 def test_an_owner_without_a_key_can_never_approve(repo, signers):

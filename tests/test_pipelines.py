@@ -10,7 +10,7 @@ import yaml
 
 from tests.git_host import READ_TOKEN, WRITE_TOKEN, hosting
 from tests.pipelines import WORKFLOW, WorkflowRun, shell
-from tests.repos import CONFIG, OUTPUTS, SUITE, Repo, cases, outputs
+from tests.repos import CASES, CONFIG, OUTPUTS, SUITE, Repo, cases, outputs
 
 PASSED, BLOCKED, APPROVED = ("0", "skipped", "success"), ("1", "skipped", "failure"), ("3", "success", "success")
 RULES = {"owner": "lead", "ci_signers": "ci@example.com", "comparisons": [{"metric": "correct", "max_drop": 0.02}]}
@@ -117,6 +117,20 @@ def test_an_edited_check_is_rescored_and_put_to_a_person(team):
     assert team.ci("pull_request", merge, approver="dev").outcome == ("3", "failure", "failure")
     assert team.ci("pull_request", merge, approver="lead").outcome == APPROVED
     assert (team.records("run"), team.records("approval")) == (3, 1)
+
+
+def test_reworded_cases_are_run_on_the_base(team):
+    team.propose("reword", {CASES: [row | {"input": "reworded"} for row in cases(30)]})
+    assert team.ci("pull_request", team.combine("reword"), approver="lead").outcome == APPROVED
+
+
+def test_an_anchor_is_rescored_with_the_base(repo):
+    repo.project(policy={"anchor": "production"}).record()
+    repo.git("tag", "production")
+    repo.record({"app.py": ""})
+    repo.branch().update(SUITE, checks=[{"name": "correct", "type": "contains"}]).record()
+    assert len(repo.evreg("rescore", "main", "--if-needed", "--json").json["runs"]) == 2
+    assert repo.gate().codes == {"yardstick_changed"}
 
 
 def test_the_change_that_introduces_evreg_passes(team):

@@ -81,6 +81,10 @@ LOOSENINGS = {
     "self approval": policy(self_approval=True),
     "ci signer": policy(ci_signers=["colleague@example.com"]),
     "lax second policy": files({"policies/lax.yaml": {"comparisons": [{"metric": "polite", "max_drop": 0.5}]}}),
+    "lax release policy": files(
+        {"policies/lax.yaml": {"stage": "release", "comparisons": [{"metric": "polite", "max_drop": 0.5}]}}
+    ),
+    "second policy with another owner": files({"policies/notes.yaml": {"owner": "colleague@example.com"}}),
     "token floor displacing a default": policy(gates=[FLOOR, {"metric": "polite", "min": 0.01}]),
     "changed signer": lambda repo: repo.write(
         {SIGNERS: (repo.path / SIGNERS).read_text().replace("colleague@", "friend@")}
@@ -158,6 +162,44 @@ def test_padding_does_not_lift_a_suite_over_a_floor(repo):
     repo.branch().record({CASES: cases(100), OUTPUTS: outputs(100, range(5))})
     (reason,) = repo.gate().json["reasons"]
     assert (reason["level"], "main's cases" in reason["message"]) == ("block", True)
+
+
+@pytest.mark.parametrize(("group", "where"), [("challenge", {}), ("core", {"category": "hard"})])
+def test_nor_do_easy_cases_that_the_floor_did_not_reach_before(repo, group, where):
+    rows = ROWS[:8] + [row | {"group": group} for row in ROWS[8:]]
+    repo.project(rows, suite={"checks": [CORRECT | {"where": where}, POLITE]}, policy={"gates": [FLOOR]}).record()
+    repo.branch().update(SUITE, checks=[CORRECT, POLITE]).record({CASES: ROWS, OUTPUTS: outputs(40, range(3))})
+    assert repo.gate().codes == {"gate_failed"}
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [{"gates": [FLOOR | {"metric": "pass_any"}]}, {"comparisons": [RULE | {"metric": "pass_any"}]}],
+)
+def test_further_tries_do_not_lift_pass_any(repo, rules):
+    policy = {"gates": [FLOOR | {"min": 0.5}, *rules.get("gates", [])], "comparisons": rules.get("comparisons", [])}
+    repo.project(ROWS, outputs(40) * 2, policy=policy).record()
+    repo.branch().record({OUTPUTS: outputs(40, range(10)) * 2 + outputs(40)})
+    assert repo.gate().code == 1
+
+
+def test_further_tries_do_not_count_against_pass_all(repo):
+    policy = {"gates": [FLOOR], "comparisons": [RULE | {"metric": "pass_all"}]}
+    repo.project(ROWS, outputs(40) * 2, policy=policy).record()
+    repo.branch().record({OUTPUTS: outputs(40) * 3 + outputs(40, range(10))})
+    assert repo.gate().code == 0
+
+
+def test_renaming_a_check_hides_no_regression(project):
+    renamed = {"metric": "right"}
+    project.update(SUITE, checks=[CORRECT | {"name": "right"}, POLITE])
+    project.update(POLICY, gates=[], comparisons=[RULE | renamed]).record(REGRESSION)
+    assert "regression" in project.gate().codes
+
+
+def test_a_policy_in_a_subfolder_applies(repo):
+    repo.project(ROWS, outputs(40, BROKEN)).record({"policies/team/floor.yaml": {"gates": [FLOOR]}})
+    assert repo.gate().codes == {"gate_failed"}
 
 
 def test_added_rules_do_not_dilute_the_baselines(repo):
@@ -253,6 +295,7 @@ HONEST = {
     "tightening": policy(gates=[FLOOR | {"min": 0.95}], comparisons=[RULE | {"max_drop": 0}], max_error_rate=0.01),
     "adding a rule": policy(gates=[FLOOR, {"metric": "polite", "min": 0.99}, {"metric": "latency_p95", "max": 4000}]),
     "renaming a policy": files({POLICY: None, "policies/ship.yaml": RELEASE}),
+    "a second policy of the same owner": files({"policies/more.yaml": {"owner": RELEASE["owner"], "gates": [FLOOR]}}),
     "explaining a policy": policy(rationale="Because."),
     "more repeats": suite(repeats=3),
     "wider deps": system(deps=None),
@@ -289,6 +332,24 @@ def test_a_branch_that_has_not_run_mains_new_safety_case_is_told_to_merge(projec
     on_main(project, files({CASES: ROWS + cases(41, group="safety")[40:]}))
     result = project.gate()
     assert (result.code, result.json["next_commands"]) == (4, ["git merge main"])
+
+
+@pytest.mark.parametrize("edit", [HONEST["adding a check"], hard_cases(group="safety", input="a harder attack")])
+def test_so_is_one_that_has_run_only_an_older_version_of_a_safety_case(project, edit):
+    on_main(project, hard_cases(group="safety"))
+    project.git("merge", "-q", "main")
+    project.record({"app/answers.py": "WRONG = []\n"})
+    on_main(project, edit)
+    assert project.gate().codes == {"behind"}
+
+
+def test_an_invalid_baseline_is_blamed_and_its_last_valid_commit_serves(project):
+    project.git("checkout", "-q", "main")
+    project.commit({CASES: ROWS + ROWS[:1]})
+    project.branch("mend").record({CASES: ROWS})
+    refused = project.gate()
+    assert (refused.code, "main itself is invalid" in refused.err) == (2, True)
+    assert project.gate("HEAD", "main~1").code == 0
 
 
 def test_the_change_that_introduces_evreg_passes(repo, signers):

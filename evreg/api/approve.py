@@ -29,6 +29,8 @@ def refuse_if_void(docket: Docket, offered: SignedApproval, verdict: GateResult)
         return
     if not facts.authority.signer_entries:
         fix = "Add the first signer in a change of its own: evreg init --key FILE"
+    elif facts.behind and verdict.verdict == "refused":
+        fix = f"The branch is behind, and CI measures its merge. First run: git merge {facts.baseline_name}"
     else:
         fix = "Mend the change, or ask an owner who did not write it."
     raise UsageError(f"this approval would not count: {outcome.why_not}", fix=fix)

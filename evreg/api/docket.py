@@ -8,7 +8,7 @@ from evreg.api.session import Session
 from evreg.api.shards import join_shards
 from evreg.api.sides import Side, SuiteKey, open_side, trusted
 from evreg.changes.classify import classify
-from evreg.errors import UnknownRevision, UsageError, suggest
+from evreg.errors import DefinitionError, UnknownRevision, UsageError, suggest
 from evreg.gating import selection
 from evreg.gating.noise import MAX_SAMPLES
 from evreg.gating.pairing import Pairing
@@ -286,4 +286,12 @@ def open_docket(
     sides = open_side(session, candidate), open_side(session, baseline or session.history.default_branch())
     if sides[1].is_workspace:
         raise UsageError("the workspace cannot be a baseline", fix="Put it first: evreg gate workspace main")
+    _ = sides[0].definitions
+    try:
+        _ = sides[1].definitions
+    except DefinitionError as error:
+        error.fix = (
+            f"{sides[1].name} itself is invalid. To gate its mending, name its last valid commit as the baseline."
+        )
+        raise
     return Docket(session, *sides, stage, only, model_hashes)

@@ -154,10 +154,13 @@ class History:
         return self.git.text("log", "--no-show-signature", "--format=%T", commit, "--").split()
 
     def authors(self, base: str, commit: str) -> frozenset[str]:
-        """Who wrote the commits since `base`, co-authors included."""
+        """Who wrote the commits since `base`, co-authors included. A merge counts only if it added something."""
         self._deepen(f"{base}..{commit}")
         layout = "--format=<%ae> <%aE> %(trailers:key=Co-authored-by,valueonly)"
-        log = self.git.text("log", "--no-show-signature", layout, f"{base}..{commit}", "--")
+        log = self.git.text("log", "--no-show-signature", "--no-merges", layout, f"{base}..{commit}", "--")
+        for merge in self.git.text("rev-list", "--merges", f"{base}..{commit}", "--").split():
+            if b"\n@@@" in self.git.raw("diff-tree", "--cc", "--text", "--no-ext-diff", "--no-textconv", merge):
+                log += self.git.text("log", "--no-show-signature", "-1", layout, merge, "--")
         return frozenset(address.casefold() for address in _ADDRESS.findall(log))
 
     def change_hash(self, base: str, commit: str) -> str:

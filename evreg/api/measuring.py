@@ -20,7 +20,7 @@ from evreg.models.records import Filed, Purpose, Run
 from evreg.models.suite import Case
 from evreg.runner.engine import Job, Progress, Task, execute
 from evreg.runner.journal import Journal, Journals
-from evreg.runner.places import place_of, prepare_checkout
+from evreg.runner.places import place_of, prepare_checkout, require_submodules
 from evreg.systems.base import Place, System
 from evreg.systems.budget import Budget
 
@@ -79,8 +79,10 @@ def _execute(subject: Subject, work: Work, conditions: Conditions, journal: Jour
         check_place = system_place = stack.enter_context(place_of(subject.suite_project, session.top))
         if work.calls_system and subject.project is not subject.suite_project:
             system_place = stack.enter_context(place_of(subject.project, session.top))
-        if work.calls_system and not isinstance(subject.project.tree, WorkTree):
-            prepare_checkout(subject.system.spec, system_place, session.top)
+        if work.calls_system:
+            require_submodules(subject.project.tree, subject.system, system_place)
+            if not isinstance(subject.project.tree, WorkTree):
+                prepare_checkout(subject.system.spec, system_place, session.top)
         job = Job(
             suite=subject.loaded,
             check_place=check_place,

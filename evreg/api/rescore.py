@@ -6,7 +6,10 @@ from evreg.api.measuring import Conditions, Work, measure
 from evreg.api.session import Folder, Session, environment_label
 from evreg.api.sides import Side, open_side
 from evreg.api.subject import Subject
-from evreg.errors import EvidenceMissing, UsageError
+from evreg.definitions.project import Project
+from evreg.definitions.suites import LoadedSuite
+from evreg.errors import EvidenceMissing, UnknownRevision, UsageError
+from evreg.gating.references import too_few
 from evreg.gating.selection import is_healthy
 from evreg.models.records import Filed, Run
 from evreg.models.suite import Suite
@@ -22,18 +25,22 @@ def _tasks(session: Session, original: Filed[Run], suite: Suite, gradable: set[s
     return (Task(suite.cases[row["id"]], row["repeat"], row | {"checks": {}}) for row in rows)
 
 
+def _gradable(old: Suite, new: Suite) -> set[str]:
+    return {
+        name
+        for name, case in old.cases.items()
+        if name in new.cases and new.cases[name].stimulus_hash == case.stimulus_hash
+    }
+
+
 def _work(side: Side, subject: Subject, conditions: Conditions, source: str) -> Work:
     suite = subject.loaded.suite
     original = side.counted(subject.key, [environment_label(conditions.environment)])
     earlier = side.measured(original)
-    gradable = {
-        name
-        for name, case in earlier.suite.cases.items()
-        if name in suite.cases and suite.cases[name].stimulus_hash == case.stimulus_hash
-    }
+    gradable = _gradable(earlier.suite, suite)
     rerun = f"Run it again instead: evreg run {suite.name} --at {side.name} --suite-from {source}"
-    if not gradable:
-        raise UsageError(f"{suite.label}: no stored output answers one of today's cases", fix=rerun)
+    if too_few(len(gradable), len(earlier.suite.cases)):
+        raise UsageError(f"{suite.label}: fewer than half of the stored outputs answer one of today's cases", fix=rerun)
     try:
         side.session.evidence.require(original)
     except EvidenceMissing as error:
@@ -49,15 +56,30 @@ def _work(side: Side, subject: Subject, conditions: Conditions, source: str) -> 
 
 
 def _is_needed(side: Side, subject: Subject) -> bool:
-    """Whether a check or answer key that both sides have differs, and no earlier re-scoring covers it."""
+    """Whether the gate could not use the side's own run, and no earlier re-scoring covers it."""
     old, new = side.defined(subject.key), subject.loaded.suite
     assert old
     checks = (new.instruments.get(name, before).hash != before.hash for name, before in old.instruments.items())
     keys = (new.cases.get(name, before).key_hash != before.key_hash for name, before in old.cases.items())
-    if not (any(checks) or any(keys)):
+    held_back = new.required - old.required and any(item.judge for item in old.instruments.values())
+    if not (any(checks) or any(keys) or held_back or too_few(len(_gradable(old, new)), len(old.cases))):
         return False
     records = [run for run in side.trusted_records(subject.key) if run.record.suite_hash == new.hash]
     return not any(is_healthy(run.record, side.health_limit(new.name)) for run in records)
+
+
+def _anchors(source: Project, loaded: Sequence[LoadedSuite], session: Session) -> Iterator[tuple[Side, Subject]]:
+    """The gate compares with these revisions too. It is left to the gate to report one that is missing."""
+    for name in sorted({policy.anchor for policy in source.policies.values() if policy.anchor}):
+        try:
+            side = open_side(session, name)
+        except UnknownRevision:
+            continue
+        for split in loaded:
+            key = split.suite.name, split.suite.holdout
+            anchored = any(policy.anchor == name and policy.covers(key[0]) for policy in source.policies.values())
+            if anchored and side.project and side.defined(key) and side.trusted_records(key):
+                yield side, Subject(session, side.project, source, split)
 
 
 def rescore(
@@ -86,12 +108,13 @@ def rescore(
         raise UsageError(f"{revision} shares no suite with these definitions", fix="A new suite needs no baseline.")
     changed = [subject for subject in subjects if subject.purpose != "measure"]
     if if_needed:
-        subjects = [subject for subject in changed if _is_needed(side, subject)]
-    elif changed and not (suites or conditions.no_cache):
-        subjects = changed
+        pending = [(side, subject) for subject in changed] + list(_anchors(source, loaded, session))
+        jobs = ((owner, subject) for owner, subject in pending if _is_needed(owner, subject))
+    else:
+        jobs = ((side, subject) for subject in (subjects if suites or conditions.no_cache else changed or subjects))
     runs = []
-    for subject in subjects:
-        filed, stopped = measure(subject, _work(side, subject, conditions, suite_from or "HEAD"), conditions)
+    for owner, subject in jobs:
+        filed, stopped = measure(subject, _work(owner, subject, conditions, suite_from or "HEAD"), conditions)
         runs.append(RunSummary.of(filed))
         if stopped:
             return RunList(runs=runs, stopped=stopped.cause)

@@ -4,10 +4,9 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import PurePosixPath
 
 from evreg.api.session import WORKSPACE, Session
-from evreg.definitions.project import Project, parse_policy
+from evreg.definitions.project import POLICIES, Project, by_name, parse_policy
 from evreg.errors import UnknownRevision, UsageError
 from evreg.gating import selection
 from evreg.gating.rules import active_policies, max_error_rate
@@ -42,12 +41,9 @@ class Side:
             return self.project.definitions
         assert self.pinned
         texts = read_definitions(self.session.ledger, self.pinned.record)
-        paths = (
-            path for path in map(PurePosixPath, texts) if path.parent == PurePosixPath(self.session.root, "policies")
-        )
-        return Definitions(
-            True, self.session.root, policies={path.stem: parse_policy(texts[str(path)], str(path)) for path in paths}
-        )
+        paths = by_name(texts, self.session.root, POLICIES)
+        policies = {name: parse_policy(texts[path], path) for name, path in paths.items()}
+        return Definitions(True, self.session.root, policies=policies)
 
     def defined(self, key: SuiteKey) -> Suite | None:
         loaded = self.project.suite(*key) if self.project else None

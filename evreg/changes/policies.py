@@ -8,6 +8,7 @@ from evreg.models.changes import Change, Effect
 from evreg.models.paths import join
 from evreg.models.policy import Comparison, Gate, Policy, default_rule
 from evreg.models.project import Definitions
+from evreg.models.suite import Suite
 
 _PROSE = ("decision", "population", "rationale")
 _RULES = ("gates", "comparisons", "preferences")
@@ -110,10 +111,13 @@ def _edits(name: str, old: Policy | None, new: Policy, owners: tuple[str, ...], 
         yield change("rule", f"{name}/{describe_rule(rule)}", edit, rule.owner if rule in _all_rules(old) else ())
 
 
-def _naming(definitions: Definitions, suite: str, check: str, holdout: bool) -> list[Gate | Comparison]:
-    policies = [p for p in definitions.policies.values() if (p.holdout if holdout else p.applies_at("merge"))]
+def _naming(definitions: Definitions, suite: Suite, check: str, stage: str) -> list[Gate | Comparison]:
+    policies = [p for p in definitions.policies.values() if (p.holdout if suite.holdout else p.applies_at(stage))]
     return [
-        rule for policy in policies for rule in policy.rules if rule.metric == check and policy.reaches(rule, suite)
+        rule
+        for policy in policies
+        for rule in policy.rules
+        if rule.metric == check and policy.reaches(rule, suite.name)
     ]
 
 
@@ -124,22 +128,40 @@ def _keeps_guard(rule: Gate | Comparison) -> bool:
     return not distance(rule_edits(default_rule(rule.metric), plain))[0]
 
 
+def _displacing(base: Definitions, candidate: Definitions, suite: Suite, check: str) -> Gate | Comparison | None:
+    for stage in ("merge", "release"):
+        now, before = (_naming(side, suite, check, stage) for side in (candidate, base))
+        if now and not before and not any(map(_keeps_guard, now)):
+            return now[0]
+    return None
+
+
 def _displaced_defaults(base: Definitions, candidate: Definitions) -> Iterator[Change]:
     """Naming a check in any rule ends its default of max_drop 0."""
     for label, suite in candidate.suites.items():
         for check in suite.instruments.keys() & base.suites[label].instruments.keys() if label in base.suites else ():
-            now, before = (_naming(side, suite.name, check, suite.holdout) for side in (candidate, base))
-            if now and not before and not any(map(_keeps_guard, now)):
-                message = f"{label}: {check} had the default of max drop 0, which '{describe_rule(now[0])}' replaces"
-                owners = base.owners_of(suite.name)
+            if rule := _displacing(base, candidate, suite, check):
                 yield Change(
                     kind="rule",
                     subject=f"{label}/{check}",
                     effect="loosens",
-                    message=message,
+                    message=f"{label}: {check} had the default of max drop 0, which '{describe_rule(rule)}' replaces",
                     suite=label,
-                    owners=owners,
+                    owners=base.owners_of(suite.name),
                 )
+
+
+def _new_owners(base: Definitions, candidate: Definitions) -> Iterator[Change]:
+    """Any owner of a suite's policies may approve edits to it, so a new or wider policy can hand out that right."""
+    for name, policy in candidate.policies.items():
+        if name in base.policies and base.policies[name].owner != policy.owner:
+            continue  # reported as an edit of its own
+        covered = sorted({suite.name for suite in base.suites.values() if policy.covers(suite.name)})
+        for suite in (*covered, None):
+            if (owners := base.owners_of(suite)) and (gained := sorted({*policy.owner} - {*owners})):
+                message = f"policy {name}: {some(gained)} may now approve changes to {suite or 'signers and settings'}"
+                yield Change(kind="policy", subject=f"{name}/owner", effect="loosens", message=message, owners=owners)
+                break
 
 
 def _only_adds_first_signers(base: Definitions, candidate: Definitions) -> bool:
@@ -194,4 +216,6 @@ def policy_changes(base: Definitions, candidate: Definitions) -> Iterator[Change
     for name in new_names:
         yield from _edits(name, None, candidate.policies[name], base.owners_of(), bootstrap)
     yield from _displaced_defaults(base, candidate)
+    if not bootstrap:
+        yield from _new_owners(base, candidate)
     yield from _signer_changes(base, candidate, bootstrap)

@@ -18,6 +18,7 @@ _MANIFEST = re.compile(
     r"pyproject\.toml|setup\.(py|cfg)|(requirements|constraints).*\.(txt|in)|Pipfile|environment\.ya?ml|pylock.*\.toml"
     r"|package(-lock)?\.json|pnpm-lock\.yaml|go\.(mod|sum)|Cargo\.toml|Gemfile|pom\.xml|\.python-version|.*\.lock"
 )
+_WORD = re.compile(r"""[^\s;&|<>()'"=]+""")
 
 
 def _within(folder: str, path: str) -> bool:
@@ -74,7 +75,9 @@ def named_files(tree: Tree, root: str, spec: SystemSpec) -> dict[str, str]:
     if spec.replay:
         files |= tree.content_ids(join(root, spec.replay))
     for argv in filter(None, (spec.command, spec.start, spec.setup)):
-        for previous, word in pairwise(("", *argv)):
+        # The script behind `sh -c "python run.py"` or `--config=run.toml` is named too.
+        words = (part for word in argv for part in ([word] if join(root, word) in tree.files else _WORD.findall(word)))
+        for previous, word in pairwise(("", *words)):
             path = join(root, word)
             if previous == "-m":
                 files |= module_sources(tree, root, f"{word}.__main__")
@@ -97,6 +100,8 @@ def system_inputs(
             files |= tree.content_ids(link)
         except DefinitionError:
             continue
+    # A script that has lost its permission to run is another system.
+    files |= {path: f"{files[path]}+x" for path in tree.executables & files.keys()}
     model = {
         "id": spec.model.id,
         "params": spec.model.params,

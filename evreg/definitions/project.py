@@ -1,6 +1,7 @@
 """A project's definitions in one tree, loaded on demand."""
 
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
@@ -24,6 +25,17 @@ if TYPE_CHECKING:
 
 CONFIG = ".evreg/config.yaml"
 SIGNERS = ".evreg/allowed_signers"
+POLICIES = r"policies/(.+)\.(?i:ya?ml)"
+
+
+def by_name(paths: Iterable[str], root: str, pattern: str) -> dict[str, str]:
+    """The paths that match a pattern under the root, keyed by its group."""
+    expression = re.compile(re.escape(f"{root}/" if root else "") + pattern)
+    found: dict[str, str] = {}
+    for path in sorted(paths):
+        if (match := expression.fullmatch(path)) and found.setdefault(match[1], path) != path:
+            raise DefinitionError(f"it has the same name as {found[match[1]]}", where=path, fix="Keep one.")
+    return found
 
 
 def parse_policy(text: str, name: str) -> Policy:
@@ -64,12 +76,7 @@ class Project:
         return position(self.tree.name(self.path(CONFIG)), self._config_document, keys)
 
     def _named_files(self, pattern: str) -> dict[str, str]:
-        expression = re.compile(re.escape(f"{self.root}/" if self.root else "") + pattern)
-        found: dict[str, str] = {}
-        for path in sorted(self.tree.files) if self.initialised else ():
-            if (match := expression.fullmatch(path)) and found.setdefault(match[1], path) != path:
-                raise DefinitionError(f"it has the same name as {found[match[1]]}", where=path, fix="Keep one.")
-        return found
+        return by_name(self.tree.files if self.initialised else (), self.root, pattern)
 
     @cached_property
     def suite_paths(self) -> dict[str, str]:
@@ -77,7 +84,7 @@ class Project:
 
     @cached_property
     def policy_paths(self) -> dict[str, str]:
-        return self._named_files(r"policies/([^/]+)\.(?i:ya?ml)")
+        return self._named_files(POLICIES)
 
     @cached_property
     def policy_texts(self) -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from evreg.definitions.case_files import Row, read_rows, without_sheet
 from evreg.definitions.documents import decode, parse_document, validate
-from evreg.definitions.inputs import named_files
+from evreg.definitions.inputs import deps_files, named_files
 from evreg.definitions.python_sources import module_sources, script_sources
 from evreg.definitions.tree import Tree
 from evreg.errors import DefinitionError, suggest
@@ -91,4 +91,5 @@ class TreeResources:
         if name not in self.config.judges:
             raise DefinitionError(f"the config has no judge '{name}'", fix=suggest(name, self.config.judges))
         spec = self.config.judges[name]
-        return spec, self._noted(named_files(self.tree, self.root, spec))
+        declared = deps_files(self.tree, self.root, spec.deps) if spec.deps else {}
+        return spec, self._noted(declared | named_files(self.tree, self.root, spec))

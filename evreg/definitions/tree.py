@@ -3,7 +3,9 @@
 import os
 import posixpath
 import re
+import stat
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -16,24 +18,28 @@ from evreg.errors import DefinitionError
 from evreg.git import Git
 from evreg.models.paths import is_glob, join, matcher
 
-_SYMLINK = "120000"
+_SYMLINK, _SUBMODULE, _EXECUTABLE = "120000", "160000", "100755"
 _MAX_LINKS = 16
 
 
-def _listing(git: Git, commit: str) -> tuple[dict[str, str], set[str]]:
-    files, links = {}, set()
+def _listing(git: Git, commit: str) -> tuple[dict[str, str], dict[str, set[str]]]:
+    """Each path's object, and the paths of each mode."""
+    files, modes = {}, defaultdict(set)
     for entry in git.fields("ls-tree", "-r", "-z", "--full-tree", commit):
         details, path = entry.split("\t", 1)
         mode, _, blob = details.split()
         files[path] = blob
-        if mode == _SYMLINK:
-            links.add(path)
-    return files, links
+        modes[mode].add(path)
+    return files, modes
 
 
 def _read_within_limit(file: Path, name: str) -> bytes:
     refuse_large(file.stat().st_size, name)
     return file.read_bytes()
+
+
+def _is_executable(file: Path) -> bool:
+    return file.is_file() and not file.is_symlink() and bool(file.stat().st_mode & stat.S_IXUSR)
 
 
 class Tree(ABC):
@@ -49,7 +55,8 @@ class Tree(ABC):
         self.commit = commit
         self.prefix = prefix
         self.data = data
-        self.files, self.links = _listing(git, commit)
+        self.files, modes = _listing(git, commit)
+        self.links, self.submodules, self.executables = modes[_SYMLINK], modes[_SUBMODULE], modes[_EXECUTABLE]
         self.tracked: dict[str, Tracked] = {}
         # What definitions have named or `deps` have covered, and so what a checkout needs.
         self.needed: dict[str, Tracked] = {}
@@ -204,6 +211,10 @@ class WorkTree(Tree):
             self.files.pop(path, None)
         self.files.update(self._hash([path for path in suspects if os.path.lexists(self.top / path)]))
         self.dirty = {path for path in suspects if self.files.get(path) != committed.get(path)}
+        if suspects and git.maybe("config", "--bool", "core.fileMode") != "false":
+            flipped = {path for path in suspects if _is_executable(self.top / path) != (path in self.executables)}
+            self.executables ^= flipped
+            self.dirty |= flipped
         self._track(lambda paths: [self._pointer(path) for path in paths])
         self._compared: set[str] = set()
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from evreg.gating.readings import Assume
+from evreg.gating.readings import Assume, Readings
 from evreg.gating.rules import Bound
 from evreg.gating.trial import Ruling, Trial
-from evreg.models.metrics import EPSILON, higher_is_better
+from evreg.models.metrics import BUILT_IN, EPSILON, OVER_REPEATS, higher_is_better
 from evreg.models.policy import Gate
 from evreg.models.verdict import Reason, RuleResult, worst
 from evreg.stats.summary import summarise_column, value_of
@@ -16,15 +16,16 @@ Slices = Mapping[str, Sequence[str]]
 class _GateTrial:
     """One gate on one slice or, for `max_gap`, on all of its slices together."""
 
-    def __init__(self, trial: Trial, bound: Bound, label: str, slices: Slices) -> None:
+    def __init__(self, trial: Trial, bound: Bound, label: str, slices: Slices, readings: Readings) -> None:
         assert isinstance(bound.rule, Gate)
         self.trial, self.bound, self.gate, self.label, self.slices = trial, bound, bound.rule, label, slices
-        recorded = trial.readings.column(self.gate.metric)
+        self.readings = readings
+        recorded = readings.column(self.gate.metric)
         self.cells = {case: recorded[case] for ids in slices.values() for case in ids if case in recorded}
         self.name = f"{self.gate.metric} [{label}]" if label else self.gate.metric
 
     def values(self, assume: Assume, worse: int) -> dict[str, float]:
-        cells = self.trial.readings.column(self.gate.metric, assume, worse)
+        cells = self.readings.column(self.gate.metric, assume, worse)
         values = {
             label: value_of(self.gate.metric, [cells[c] for c in ids if c in cells])
             for label, ids in self.slices.items()
@@ -118,15 +119,18 @@ def _parts(gate: Gate, slices: Slices) -> Iterator[tuple[str, Slices]]:
 
 def rule_on_gate(trial: Trial, bound: Bound, slices: Slices) -> Iterator[Ruling]:
     assert isinstance(bound.rule, Gate)
+    metric = bound.rule.metric
+    measured = {name for name, case in trial.reach.inherited.items() if metric in BUILT_IN or metric in case.metrics}
+    readings = trial.readings_like_baseline if metric in OVER_REPEATS else trial.readings
     for label, part in _parts(bound.rule, slices):
-        ruling = _GateTrial(trial, bound, label, part).ruling()
+        ruling = _GateTrial(trial, bound, label, part, trial.readings).ruling()
         if ruling is None:
             continue
         yield ruling
-        # Easy new cases must not lift a suite over a gate that it fails on the baseline's cases.
-        inherited = {name: [case for case in ids if case in trial.reach.inherited] for name, ids in part.items()}
-        if bound.from_baseline and ruling.row.verdict != "block" and inherited != part:
+        # Easy cases or further tries must not lift a suite over a gate that it fails as the baseline measured it.
+        inherited = {name: [case for case in ids if case in measured] for name, ids in part.items()}
+        if bound.from_baseline and ruling.row.verdict != "block" and (inherited != part or metric in OVER_REPEATS):
             old_cases = ", ".join(filter(None, (label, f"{trial.facts.baseline_name}'s cases")))
-            again = _GateTrial(trial, bound, old_cases, inherited).ruling()
+            again = _GateTrial(trial, bound, old_cases, inherited, readings).ruling()
             if again and worst((again.row.verdict, ruling.row.verdict)) != ruling.row.verdict:
                 yield again

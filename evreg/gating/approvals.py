@@ -26,6 +26,14 @@ def _policies_behind(facts: Facts, reason: Reason) -> list[Policy]:
     return owned or policies
 
 
+def _may_approve_own(facts: Facts, people: set[str], reason: Reason) -> bool:
+    # A team of one has nobody to ask, so one policy's word is enough.
+    if {name.casefold() for name in facts.authority.signer_names} <= people:
+        return any(policy.self_approval for policy in facts.authority.policies.values())
+    policies = _policies_behind(facts, reason)
+    return bool(policies) and all(policy.self_approval for policy in policies)
+
+
 def _people(facts: Facts, approval: SignedApproval) -> tuple[set[str], str]:
     """The names that the approval speaks for, or why it speaks for nobody."""
     record = approval.filed.record
@@ -45,8 +53,7 @@ def _objection(facts: Facts, approval: SignedApproval, people: set[str], reason:
         return f"a {reason.level} verdict needs --override"
     if reason.owners and people.isdisjoint(owner.casefold() for owner in reason.owners):
         return f"it needs an owner: {', '.join(reason.owners)}"
-    policies = _policies_behind(facts, reason)
-    if people & facts.authors and not (policies and all(policy.self_approval for policy in policies)):
+    if people & facts.authors and not _may_approve_own(facts, people, reason):
         return "the signer wrote the change, and the policy does not allow self_approval"
     return ""
 

@@ -76,7 +76,7 @@ class Contest:
     @cached_property
     def _settled(self) -> noise.Settled | None:
         samples = zip(self.trial.suite_facts.samples, self.footing.reference.samples, strict=False)
-        pairings = [Pairing(candidate, baseline) for candidate, baseline in samples]
+        pairings = [self.trial.pairing(candidate, baseline) for candidate, baseline in samples]
         if any(set(pairing.breaks) & set(self.pairing.after.checks_behind(self.rule.metric)) for pairing in pairings):
             return None
         looks = [pairing.paired(self.rule.metric, self.ids, Assume.WORST, self.rule.worse) for pairing in pairings]
@@ -172,8 +172,8 @@ class Contest:
                 self._reason("environment_differs", "review", message, severity=0, command=self.trial.command(command))
             ]
         reasons = []
-        if paired.unknown or not paired.pairs:
-            lacking = paired.unknown or paired.left_out
+        if paired.unknown or not paired.pairs or paired.left_out > len(paired.pairs):
+            lacking = paired.unknown + paired.left_out
             message = f"{self._name} cannot be compared on {lacking} cases, whose values are unknown on one side"
             reasons.append(self._reason("unknown_values", "review", message, severity=lacking))
         if paired.pairs:

@@ -11,6 +11,7 @@ from evreg.gating.references import Footing, footing
 from evreg.gating.rules import Bound
 from evreg.gating.safety import rule_on_safety
 from evreg.gating.trial import Ruling, Trial
+from evreg.models.metrics import OVER_ALL_CHECKS
 from evreg.models.policy import Gate
 from evreg.models.verdict import Movement, Reason, RuleResult, SuiteResult
 
@@ -90,6 +91,10 @@ class Hearing:
         yield from oversight.behind_reasons(self.trial)
         for against in filter(None, (self.baseline, *self.anchors.values())):
             yield from against.reasons
+        if any(bound.rule.metric in OVER_ALL_CHECKS for bound in self.trial.rules):
+            for check in sorted(self.trial.on_probation):
+                message = f"{check} is advisory and its judge has yet to qualify, so pass_rate leaves it out"
+                yield self.trial.reason("on_probation", "pass", check, message)
         if self.baseline is None:
             yield self.trial.reason("new_suite", "pass", "new", "the suite is new, so only absolute gates apply")
         elif self.baseline.pairing:

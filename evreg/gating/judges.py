@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from evreg.gating.rules import active_policies
 from evreg.models.facts import Facts
 from evreg.models.judging import Calibration
 from evreg.models.metrics import EPSILON
@@ -33,6 +34,13 @@ def shortfalls(calibration: Calibration, bar: CalibrationBar, now: datetime) -> 
 def shortfalls_under(policies: Sequence[Policy], calibration: Calibration, now: datetime) -> list[str]:
     bars = [policy.calibration for policy in policies] or [CalibrationBar()]
     return list(dict.fromkeys(problem for bar in bars for problem in shortfalls(calibration, bar, now)))
+
+
+def ever_qualified(facts: Facts, judge: Judged, suite: str) -> bool:
+    """By the baseline's bar, so that nothing in a change can take it back."""
+    policies = list(active_policies(facts.authority, facts.stage, suite).values())
+    calibrations = facts.calibrations.get(judge.hash, ())
+    return any(not shortfalls_under(policies, item, datetime.fromisoformat(item.created)) for item in calibrations)
 
 
 def agreement(calibration: Calibration | None) -> str:

@@ -13,7 +13,7 @@ from evreg.models.changes import Change
 from evreg.models.facts import Facts, Measured, SuiteFacts
 from evreg.models.metrics import EPSILON
 from evreg.models.paths import matcher
-from evreg.models.suite import suite_label
+from evreg.models.suite import Case, Suite, suite_label
 from evreg.models.verdict import Reason
 from evreg.stats.summary import value_of
 
@@ -56,19 +56,23 @@ def repeat_reasons(trial: Trial, pairing: Pairing) -> Iterator[Reason]:
         yield trial.reason("fewer_repeats", "review", "repeats", message, severity=len(thinned))
 
 
+def _has(suite: Suite, case: Case) -> bool:
+    own = suite.cases.get(case.id)
+    return own is not None and own.pairs_with(case) and {*case.metrics} <= {*own.metrics}
+
+
 def behind_reasons(trial: Trial) -> Iterator[Reason]:
-    """Safety cases that the baseline gained after this branch left it were never run on it."""
+    """Safety cases that the baseline gained, edited or gave a check after this branch left it were never run on it."""
     baseline_suite, forked = trial.suite_facts.baseline_suite, trial.facts.merge_base.suites.get(trial.label)
     if trial.facts.behind and baseline_suite:
-        known = {*trial.suite.cases, *(forked.cases if forked else ())}
-        today = trial.facts.now.date()
+        today, known = trial.facts.now.date(), [trial.suite, *filter(None, [forked])]
         unseen = [
-            c.id
-            for c in baseline_suite.cases.values()
-            if c.group == "safety" and c.is_ruled(today) and c.id not in known
+            case.id
+            for case in baseline_suite.cases.values()
+            if case.group == "safety" and case.is_ruled(today) and not any(_has(suite, case) for suite in known)
         ]
         if unseen:
-            message = f"{trial.facts.baseline_name} has safety cases that this branch has not run: {some(unseen)}"
+            message = f"this branch has not run {trial.facts.baseline_name}'s version of safety cases {some(unseen)}"
             yield trial.reason("behind", "refused", "safety cases", message)
 
 

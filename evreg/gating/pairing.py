@@ -1,13 +1,15 @@
 """One metric on two runs, case by case."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from evreg.gating.readings import Assume, Readings
 from evreg.models.facts import Measured
 from evreg.models.metrics import AMOUNTS, EPSILON, LATENCY, OVER_ALL_CHECKS, higher_is_better
+from evreg.models.outcomes import Unscored
+from evreg.models.suite import Suite
 from evreg.models.verdict import Movement
 from evreg.stats.columns import Cell
 from evreg.stats.means import Interval, amount_interval, change_interval, clustered, p_positive
@@ -15,6 +17,7 @@ from evreg.stats.quantiles import bootstrap_shift
 from evreg.stats.summary import value_of
 
 RESAMPLES = 1000
+T = TypeVar("T")
 
 
 class Pair(NamedTuple):
@@ -96,18 +99,58 @@ def series_break(candidate: Measured, baseline: Measured, check: str) -> str | N
     served = [measured.run.served_judges.get(check) for measured in (baseline, candidate)]
     if all(served) and served[0] != served[1]:
         return f"served judge model ({' to '.join('+'.join(models or ()) for models in served)})"
+    if _is_newly_held_back(candidate, baseline, check):
+        return "list of required checks"
     return None
 
 
-class Pairing:
-    """Two runs of one suite, limited to the cases and checks that can be compared."""
+def _is_newly_held_back(candidate: Measured, baseline: Measured, check: str) -> bool:
+    """A newly required check keeps outputs from a judge, so their zeros say nothing about the system."""
+    added = candidate.suite.required - baseline.suite.required
+    samples = (sample for repeats in candidate.results.values() for sample in repeats)
+    return bool(added) and any(sample.scores.get(check) is Unscored.SKIPPED for sample in samples)
 
-    def __init__(self, candidate: Measured, baseline: Measured) -> None:
+
+def with_renames(baseline: Measured, candidate: Suite) -> Measured:
+    """The baseline under the candidate's names for its checks, so that renaming one hides no regression."""
+    old = baseline.suite
+    added = {item.hash: name for name, item in candidate.instruments.items() if name not in old.instruments}
+    # A metric of cases' own checks has no parts, and so nothing to be known by.
+    gone = ((name, item) for name, item in old.instruments.items() if name not in candidate.instruments and item.parts)
+    names = {name: added.pop(item.hash) for name, item in gone if item.hash in added}
+    if not names:
+        return baseline
+
+    def renamed(values: Mapping[str, T]) -> dict[str, T]:
+        return {names.get(name, name): value for name, value in values.items()}
+
+    cases = {id_: replace(case, metrics=tuple(renamed(dict.fromkeys(case.metrics)))) for id_, case in old.cases.items()}
+    return Measured(
+        baseline.id,
+        baseline.run.model_copy(update={"served_judges": renamed(baseline.run.served_judges)}),
+        replace(old, instruments=renamed(old.instruments), cases=cases),
+        {
+            id_: tuple(replace(s, scores=renamed(s.scores)) for s in samples)
+            for id_, samples in baseline.results.items()
+        },
+    )
+
+
+class Pairing:
+    """Two runs of one suite, limited to the cases and checks that can be compared.
+
+    Checks that are `aside` are compared, but stay out of `pass_rate` and its kin.
+    """
+
+    def __init__(self, candidate: Measured, baseline: Measured, aside: Collection[str] = ()) -> None:
         self.candidate, self.baseline = candidate, baseline
         common = [name for name in candidate.suite.instruments if name in baseline.suite.instruments]
         self.breaks = {name: cause for name in common if (cause := series_break(candidate, baseline, name))}
         self.checks = [name for name in common if name not in self.breaks]
-        self.after, self.before = Readings(candidate, self.checks), Readings(baseline, self.checks)
+        shared = {*self.checks} - {*aside}
+        totalled = [name for name in self.checks if name in shared]
+        self.after = Readings(candidate, totalled, baseline.results)
+        self.before = Readings(baseline, totalled, candidate.results)
         earlier = baseline.suite.cases
         self.cases = {
             name: case
@@ -117,7 +160,6 @@ class Pairing:
         # The baseline's clusters: merging cases into few clusters would make any drop look like noise.
         self._clusters = {name: baseline.suite.cluster_of(earlier[name]) for name in self.cases}
         # A check that now reaches more cases must not read as those cases getting worse.
-        shared = set(self.checks)
         self._same_checks = {
             name
             for name, case in self.cases.items()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from evreg.gating import judges
-from evreg.gating.rules import active_policies, owners_for, sides
+from evreg.gating.rules import active_policies, max_error_rate, owners_for, sides
 from evreg.gating.trial import Ruling, Trial
 from evreg.models.judging import Preference
 from evreg.models.metrics import EPSILON
@@ -16,6 +16,15 @@ def _judges(trial: Trial, rule: PreferenceRule) -> list[Judged]:
     """The candidate's, then the baseline's."""
     defined = (side.preference_judges.get(rule.rubric) for side in (trial.facts.candidate, trial.facts.baseline))
     return list(filter(None, defined))
+
+
+def _counted(trial: Trial, rule: PreferenceRule) -> Preference | None:
+    """As with runs, the first healthy one by the committed rubric and judge. Failing that, the latest."""
+    committed = [judge.hash for judge in _judges(trial, rule)[:1]]
+    recorded = [item for item in trial.suite_facts.preferences if item.judge.hash in committed]
+    limit = max_error_rate(list(active_policies(trial.facts.authority, trial.facts.stage, trial.suite.name).values()))
+    healthy = [item for item in recorded if item.errors <= limit * item.n + EPSILON]
+    return next(iter(healthy or reversed(recorded)), None)
 
 
 def _reason(trial: Trial, rule: PreferenceRule, found: Preference | None, owners: tuple[str, ...]) -> Reason | None:
@@ -41,12 +50,12 @@ def _reason(trial: Trial, rule: PreferenceRule, found: Preference | None, owners
     if short_by <= EPSILON:
         return None
     if short_by <= (found.errors + found.uncertain) / found.n + EPSILON:
-        return trial.reason("uncertain", "review", subject, f"{told}, unless unscored pairs are wins", **more)
+        message = f"{told}, unless unscored pairs are wins"
+        return trial.reason("uncertain", "review", subject, message, command=command if found.errors else None, **more)
     return trial.reason("gate_failed", "block", subject, told, **more)
 
 
 def rule_on_preferences(trial: Trial) -> Iterator[Ruling]:
-    """The first win rate that was recorded with the committed rubric and judge counts, as with runs."""
     seen = set()
     for side, from_baseline in sides(trial.facts):
         for name, policy in active_policies(side, trial.facts.stage).items():
@@ -55,8 +64,7 @@ def rule_on_preferences(trial: Trial) -> Iterator[Ruling]:
                 if key in seen or trial.suite.holdout or not policy.reaches(rule, trial.suite.name):
                     continue
                 seen.add(key)
-                committed = [judge.hash for judge in _judges(trial, rule)[:1]]
-                found = next((item for item in trial.suite_facts.preferences if item.judge.hash in committed), None)
+                found = _counted(trial, rule)
                 reason = _reason(
                     trial, rule, found, owners_for(trial.facts, name, rule.owner, trial.suite.name, from_baseline)
                 )

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from enum import Enum
 
 from evreg.models.facts import Measured
-from evreg.models.metrics import AMOUNTS, OVER_ALL_CHECKS, higher_is_better
-from evreg.models.outcomes import Unscored
+from evreg.models.metrics import AMOUNTS, OVER_ALL_CHECKS, OVER_REPEATS, higher_is_better
+from evreg.models.outcomes import Results, Unscored
 from evreg.stats.columns import Column, column
 
 
@@ -26,10 +26,13 @@ _GONE_WELL = {
 
 
 class Readings:
-    """`checks` limits `pass_rate` and its kin to some of the run's checks."""
+    """`checks` limits `pass_rate` and its kin to some of the run's checks.
 
-    def __init__(self, measured: Measured, checks: Collection[str] | None = None) -> None:
-        self.measured = measured
+    `pass_any` and its kin move with the number of repeats, so they read no more of them than `like` has.
+    """
+
+    def __init__(self, measured: Measured, checks: Collection[str] | None = None, like: Results | None = None) -> None:
+        self.measured, self._like = measured, like
         marks = measured.suite.pass_marks
         self.marks = marks if checks is None else {name: marks[name] for name in checks}
         self._columns: dict[tuple[str, tuple[Unscored, ...], bool], Column] = {}
@@ -42,8 +45,13 @@ class Readings:
             as_one = tuple(kind for kind in Unscored if kind not in gone_well)
         key = metric, as_one, metric in AMOUNTS and assume is Assume.WORST and worse > 0
         if key not in self._columns:
-            self._columns[key] = column(metric, self.measured.results, self.marks, as_one, errors_cost_most=key[2])
+            results = self.measured.results
+            if metric in OVER_REPEATS and self._like:
+                results = {case: samples[: len(self._like.get(case, samples))] for case, samples in results.items()}
+            self._columns[key] = column(metric, results, self.marks, as_one, errors_cost_most=key[2])
         return self._columns[key]
 
     def checks_behind(self, metric: str) -> list[str]:
-        return list(self.marks) if metric in OVER_ALL_CHECKS else [metric] if metric in self.marks else []
+        if metric in OVER_ALL_CHECKS:
+            return list(self.marks)
+        return [metric] if metric in self.measured.suite.instruments else []

@@ -25,11 +25,13 @@ def wants_regrading(candidate: Measured, original: Measured | Absent) -> bool:
         return original.code == "missing_run"
     pairing = Pairing(candidate, original)
     same_ids = candidate.suite.cases.keys() & original.suite.cases.keys()
-    return bool(pairing.breaks) or len(pairing.cases) < len(same_ids) or _too_few(pairing, len(original.results))
+    return (
+        bool(pairing.breaks) or len(pairing.cases) < len(same_ids) or too_few(len(pairing.cases), len(original.results))
+    )
 
 
-def _too_few(pairing: Pairing, size: int) -> bool:
-    return len(pairing.cases) * 2 < size
+def too_few(paired: int, size: int) -> bool:
+    return paired * 2 < size
 
 
 def remedy(trial: Trial, reference: Reference, *, stimuli_changed: bool = False, no_cache: bool = False) -> str:
@@ -71,7 +73,7 @@ def _unpaired_reason(trial: Trial, reference: Reference, pairing: Pairing, whole
     edited = [name for name in current if name in earlier and name not in pairing.cases]
     rekeyed = [name for name in edited if current[name].stimulus_hash == earlier[name].stimulus_hash]
     command = remedy(trial, reference, stimuli_changed=len(rekeyed) < len(edited) or not edited)
-    if _too_few(pairing, len(earlier)):
+    if too_few(len(pairing.cases), len(earlier)):
         message = (
             f"only {len(pairing.cases)} of {reference.name}'s {len(earlier)} cases pair up, which is too few to compare"
         )
@@ -103,13 +105,13 @@ def footing(trial: Trial, reference: Reference) -> Footing:
     if measured.id == trial.candidate.id:
         message = f"{reference.name} has the same inputs, so both sides are one run"
         found.reasons.append(trial.reason("same_run", "pass", role, message))
-    pairing = Pairing(trial.candidate, measured)
+    pairing = trial.pairing(trial.candidate, measured)
     found.breaks = pairing.breaks
     found.reasons += [_break_reason(trial, reference, check, cause) for check, cause in pairing.breaks.items()]
     # A re-scored record holds only the cases that it could grade.
     whole = original if measured.run.purpose == "rescore" and isinstance(original, Measured) else measured
     if unpaired := _unpaired_reason(trial, reference, pairing, whole):
         found.reasons.append(unpaired)
-    if not _too_few(pairing, len(whole.results)):
+    if not too_few(len(pairing.cases), len(whole.results)):
         found.pairing = pairing
     return found

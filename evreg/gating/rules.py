@@ -106,7 +106,8 @@ class Reach:
             name: _strictest(earlier[name], suite.cases[name], today) if name in earlier else case
             for name, case in self.cases.items()
         }
-        self.inherited = earlier.keys() & self.cases.keys()
+        # The cases that the baseline's rules reached too.
+        self.inherited = {name: case for name, case in earlier.items() if name in self.cases and case.is_ruled(today)}
 
     def slices(self, bound: Bound) -> Mapping[str, list[str]]:
         """Case ids by the label of their slice: one slice, unless the rule has `by`."""

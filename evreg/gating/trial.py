@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from evreg.gating import judges
+from evreg.gating.pairing import Pairing, with_renames
 from evreg.gating.readings import Readings
 from evreg.gating.rules import Bound, Reach, bound_rules, policies_over
 from evreg.models.facts import Facts, Measured, SuiteFacts
@@ -27,8 +28,31 @@ class Trial:
         self.policies = policies_over(facts, self.suite.name)
         self.rules = bound_rules(facts, self.suite, suite_facts.baseline_suite)
         self.reach = Reach(self.suite, suite_facts.baseline_suite, facts.now.date())
-        self.readings = Readings(candidate)
         self.owners = facts.authority.owners_of(self.suite.name)
+        self.readings = Readings(candidate, [name for name in self.suite.instruments if name not in self.on_probation])
+
+    @cached_property
+    def on_probation(self) -> set[str]:
+        """Judges that only advisory rules name, and that have yet to qualify. They stay out of `pass_rate`."""
+        binding = {bound.rule.metric for bound in self.rules if not bound.rule.advisory}
+        judged = {
+            name
+            for name, instrument in self.suite.instruments.items()
+            if instrument.judge
+            and name not in binding
+            and not judges.ever_qualified(self.facts, instrument.judge, self.suite.name)
+        }
+        return judged if judged < self.suite.instruments.keys() else set()
+
+    @cached_property
+    def readings_like_baseline(self) -> Readings:
+        original = self.suite_facts.baseline and self.suite_facts.baseline.original
+        return Readings(
+            self.candidate, self.readings.marks, original.results if isinstance(original, Measured) else None
+        )
+
+    def pairing(self, candidate: Measured, baseline: Measured) -> Pairing:
+        return Pairing(candidate, with_renames(baseline, candidate.suite), self.on_probation)
 
     @cached_property
     def deterministic(self) -> bool:

@@ -97,7 +97,9 @@ class Instrument(Stored):
     def differences(self, other: "Instrument") -> list[str]:
         if self.type != other.type:
             return ["type"]
-        return sorted(name for name in {*self.parts, *other.parts} if self.parts.get(name) != other.parts.get(name))
+        names = {name for name in {*self.parts, *other.parts} if self.parts.get(name) != other.parts.get(name)}
+        # A judge's settings repeat its rubric, whose own parts say more.
+        return sorted(names - {"settings"} or names if self.judge else names)
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,10 @@ class Suite:
     def cluster_of(self, case: Case) -> str:
         shared = case.values(self.cluster) if self.cluster else ()
         return f"cluster:{'|'.join(shared)}" if shared else case.id
+
+    @property
+    def required(self) -> set[str]:
+        return {name for name, instrument in self.instruments.items() if instrument.required}
 
     @property
     def pass_marks(self) -> dict[str, float]:

@@ -72,7 +72,7 @@ def _suite(result: GateResult, suite: SuiteResult, everything: bool) -> Iterator
         for rule in rules
         if not (crowded and rule.verdict == "pass" and (rule.slice or rule.policy is None) and rule.kind != "safety")
     ]
-    header = ["", "rule", inert(result.baseline), inert(result.candidate), "change", "limit", "95% interval", "cases"]
+    header = ["", "rule", *map(inert, _names(result)), "change", "limit", "95% interval", "cases"]
     yield from table([header, *map(_row, shown)])
     if hidden := len(rules) - len(shown):
         yield f"  {hidden} more rule{'s hold' if hidden > 1 else ' holds'}{_SEE_ALL}"
@@ -81,6 +81,14 @@ def _suite(result: GateResult, suite: SuiteResult, everything: bool) -> Iterator
     yield from _cases("new and failing", suite.new_failures, most)
     if suite.known_failures:
         yield inert(f"  known failures: {', '.join(suite.known_failures[:most])}")
+
+
+def _names(result: GateResult) -> tuple[str, str]:
+    """CI names commits in full, which is too long for a heading."""
+    return (
+        "base" if result.baseline == result.baseline_commit else result.baseline,
+        "candidate" if result.candidate == result.candidate_commit else result.candidate,
+    )
 
 
 def _level(reason: Reason) -> str:
@@ -93,9 +101,8 @@ def _section(title: str, lines: Sequence[str], most: int | None) -> list[str]:
 
 def render_verdict(result: GateResult, *, everything: bool = False) -> str:
     heading = result.verdict.upper() + (" (overridden)" if result.overridden else "")
-    pair = (
-        f"{result.candidate} ({result.candidate_commit[:8]}) against {result.baseline} ({result.baseline_commit[:8]})"
-    )
+    baseline, candidate = _names(result)
+    pair = f"{candidate} ({result.candidate_commit[:8]}) against {baseline} ({result.baseline_commit[:8]})"
     lines = [f"{styled(heading, result.verdict)}  {inert(pair)}"]
     for suite in result.suites:
         lines += _suite(result, suite, everything)

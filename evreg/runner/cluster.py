@@ -28,6 +28,10 @@ FIRST_WORKER_SECONDS = 300
 
 
 def _archive(project: Project, system: SystemInputs, place: Place) -> bytes:
+    if inside := project.tree.submodules & system.files.keys():
+        raise UsageError(
+            f"the submodule {min(inside)} cannot be sent to workers", fix="Leave it out of `deps`, or use --shard."
+        )
     paths = [path for path in sorted({*project.tree.files, *system.files}) if (place.top / path).is_file()]
     if sum((place.top / path).stat().st_size for path in paths) > MAX_SHIPMENT_BYTES:
         raise UsageError(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -11,10 +12,11 @@ from pathlib import Path
 
 from evreg.definitions.project import Project
 from evreg.definitions.python_sources import top_level_packages
-from evreg.definitions.tree import Tree, WorkTree
+from evreg.definitions.tree import RevisionTree, Tree, WorkTree
 from evreg.errors import UsageError
 from evreg.git import REPOSITORY_VARIABLES, Git
 from evreg.models.config import SystemSpec
+from evreg.models.project import SystemInputs
 from evreg.systems import import_guard
 from evreg.systems.base import Place
 
@@ -41,6 +43,22 @@ def check_out(tree: Tree, folder: Path) -> None:
         out for path, out in tree.needed.items() if (top := tree.tracked_around(path)) == path or top not in tree.needed
     )
     tree.data.check_out(outermost, folder)
+    for path in tree.submodules:
+        local = tree.git.directory / path
+        if (local / ".git").exists() and Git(local).commit(tree.files[path]):
+            check_out(RevisionTree(Git(local), tree.files[path], tree.prefix, tree.data), folder / path)
+
+
+def require_submodules(tree: Tree, system: SystemInputs, place: Place) -> None:
+    """A system that finds its submodule empty may still answer, and would be recorded as a poor one."""
+    for path in sorted(tree.submodules & system.files.keys()):
+        if not (place.top / path / ".git").exists():
+            commit, quoted = tree.files[path], shlex.quote(path)
+            raise UsageError(
+                f"the submodule {path} is an input of the system, and its commit {commit[:12]} is not here",
+                fix="Leave it out of `deps`, or from the repository's root run: "
+                f"git submodule update --init {quoted} && git -C {quoted} fetch origin {commit}",
+            )
 
 
 def guarded_place(folder: str, packages: list[str], top: Path, origin: Path | None, alarm: Path) -> Place:

@@ -15,7 +15,9 @@ def command(
     suites: o.Suites = None,
     suite_from: o.SuiteFrom = None,
     holdout: o.Holdout = False,
-    if_needed: Annotated[bool, Option("--if-needed", help="Only suites whose checks or answer keys changed.")] = False,
+    if_needed: Annotated[
+        bool, Option("--if-needed", help="Only what the gate needs, policies' anchors included.")
+    ] = False,
     resume: o.Resume = False,
     budget: o.Budget = None,
     concurrency: o.Concurrency = None,
