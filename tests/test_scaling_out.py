@@ -38,6 +38,14 @@ def test_shards_count_only_once_all_are_present(repo):
     assert repo.evreg("show", joined["id"], "--case", "c004", "--json").json["samples"][0]["output"]["text"] == "no"
 
 
+def test_a_shard_that_gets_no_case_is_shown_and_joins_the_others(repo):
+    repo.project(cases(1), outputs(1)).commit()
+    empty = repo.evreg("run", "--shard", "2/2")
+    assert (empty.code, "nothing to run" in empty.out) == (0, True), empty
+    assert repo.run("--shard", "1/2")["status"] == "complete"
+    assert [repo.evreg(command).code for command in ("log", "verify", "gate")] == [0, 0, 0]
+
+
 def test_shards_of_other_inputs_are_never_joined(repo):
     repo.project().commit()
     repo.run("--shard", "1/2")

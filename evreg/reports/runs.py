@@ -53,6 +53,11 @@ def _metrics(metrics: Mapping[str, Metric], instruments: Mapping[str, object], *
     return table([["metric", "value", "95% interval", "cases", ""], *rows])
 
 
+def _errors(run: RunSummary) -> int:
+    """A shard that got no case has no metrics."""
+    return run.metrics["error_rate"].errors if run.metrics else 0
+
+
 def render_recorded(result: RunList) -> str:
     if not (result.runs or result.stopped):
         return "Nothing needs doing."
@@ -61,7 +66,8 @@ def render_recorded(result: RunList) -> str:
         lines = [*_heading(run), *_metrics(run.metrics, run.instruments, unknown=False)]
         costs = [f"{name} ${cost:.4g}" for name, cost in (("system", run.cost), ("judges", run.judge_cost)) if cost]
         lines += [f"  cost: {', '.join(costs)}"] if costs else []
-        if run.metrics["error_rate"].errors:
+        lines += [] if run.metrics else ["  there are more shards than cases, so this one had nothing to run"]
+        if _errors(run):
             lines.append(f"  see why cases errored: evreg show {short(run.id)}")
         blocks.append("\n".join(lines))
     return "\n\n".join([*blocks, *(["Finish it by running the same command with --resume."] if result.stopped else [])])
@@ -69,11 +75,11 @@ def render_recorded(result: RunList) -> str:
 
 def render_log(result: RunList) -> str:
     def row(run: RunSummary) -> list[str]:
-        rate, errors = run.metrics["pass_rate"], run.metrics["error_rate"].errors
+        rate, errors = run.metrics.get("pass_rate"), _errors(run)
         cells = [short(run.id), run.created[:16].replace("T", " "), run.commit[:8], suite_label(run.suite, run.holdout)]
         cells += [
             run.model.id,
-            share("pass_rate", rate.value, rate.n),
+            share("pass_rate", rate.value, rate.n) if rate else "",
             str(errors or ""),
             run.environment,
             _status(run),
