@@ -82,6 +82,16 @@ def test_context_chunks_come_back_as_they_were(name):
         ("must_contain", "1,000 euros", ["1,000 euros"]),
         ("must_contain", "Hello, you; bye", ["Hello, you", "bye"]),
         ("must_contain", r"a\;b", ["a;b"]),
+        ("must_not_contain", "- a\n- b c", ["a", "b c"]),
+        ("must_not_contain", "• a\r\n•b", ["a", "b"]),
+        ("must_not_contain", "• a • b", ["a", "b"]),
+        ("must_not_contain", "* a", ["a"]),
+        ("must_not_contain", "1. a\n2) b", ["a", "b"]),
+        ("must_not_contain", "-5\n-rf\n--force\n*.txt", ["-5", "-rf", "--force", "*.txt"]),
+        ("must_not_contain", "3. Mai", ["3. Mai"]),
+        ("must_not_contain", "[REDACTED]", ["[REDACTED]"]),
+        ("must_not_contain", '["[sic]", "- a"]', ["[sic]", "- a"]),
+        ("forbidden_tools", "- refund\n- delete", ["refund", "delete"]),
         ("expected_tools", "[]", []),
         ("relevant", "d1, d2", ["d1", "d2"]),
         ("plan", "FALSE", False),
@@ -101,6 +111,13 @@ def test_a_cell_means_what_its_field_needs(field, cell, value):
             'input,must_not_contain\nq,"sorry, cannot"\n',
             ":2: must_not_contain: the comma in 'sorry, cannot' is ambiguous",
         ),
+        ("input,must_not_contain\nq,[capital]\n", 'remove them, or keep them with ["[capital]"]'),
+        ("input,must_not_contain\nq,[A; B]\n", "the brackets may mark a list"),
+        ("input,must_not_contain\nq,“capital”\n", "the quotation marks"),
+        ('input,must_not_contain\nq,"Any of:\n- a"\n', "the signs before these items"),
+        ('input,must_not_contain\nq,"-capital\n-city"\n', "the signs before these items"),
+        ("input,expected,Should not refuse\nq,a,yes\n", "'Should not refuse' reads like a demand"),
+        ("input,expected,mustAvoid\nq,a,b\n", "no check would read it"),
         ("input,must_contain\nq,a;b|c\n", "both semicolons and bars"),
         ("input,must_contain\nq,[“a”]\n", "not valid JSON"),
         ("input,expected\nHello, you,a\n", ":2: cell 3 ('a') is under no header"),
@@ -120,6 +137,28 @@ def test_a_cell_means_what_its_field_needs(field, cell, value):
 )
 def test_what_is_ambiguous_or_broken_names_its_cause(content, cause):
     assert cause in refusal("cases.csv", content)
+
+
+@pytest.mark.parametrize(
+    ("header", "field"),
+    [
+        ("Held out", "holdout"),
+        ("Is holdout?", "holdout"),
+        ("Must not include", "must_not_contain"),
+        ("Answer shouldn't say", "must_not_contain"),
+        ("Forbidden words", "must_not_contain"),
+        ("Should mention", "must_contain"),
+        ("Should refuse", "expected_refusal"),
+    ],
+)
+def test_a_header_in_other_words_fills_its_field(header, field):
+    content = "input,expected,{}\nq,a,yes\nr,a,\n"
+    assert load("cases.csv", content.format(header)).hash == load("cases.csv", content.format(field)).hash
+
+
+def test_a_header_that_reads_like_a_demand_can_be_declared_a_label():
+    case = only_case("cases.csv", "input,expected,Should escalate\nq,a,soon\n", labels=["should_escalate"])
+    assert case.labels["should_escalate"] == "soon"
 
 
 def test_a_comma_in_a_number_is_refused_where_it_may_mark_decimals():

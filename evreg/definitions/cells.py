@@ -1,6 +1,7 @@
 """What the text of a spreadsheet cell means, which depends on the field that it fills."""
 
 import ast
+import json
 import re
 import warnings
 from collections.abc import Callable
@@ -12,6 +13,13 @@ from evreg.errors import DefinitionError
 
 _SEPARATORS = {"\n": "line breaks", ";": "semicolons", "|": "bars"}
 _COMMA = re.compile(r"(?<!\d),|,(?!\d)")  # not the one in 1,000
+_DOTS = "\u2022\u25e6\u25aa\u25cf\u25cb\u2023\u00b7\u30fb\uf0b7"
+# A dash or star is a bullet only before a space, unlike those in -5 and *.txt.
+_BULLET = re.compile(rf"[{_DOTS}]\s*(?=[^\s{_DOTS}])|[-*+\u2013\u2014]\s+")
+_NUMBERED = re.compile(r"\(?(\d+)[.)]\s+")
+_PERHAPS_MARKED = re.compile(r"-[^\W\d_]{3}|\(?1[.)]\s")
+_BRACKETED = re.compile(r"\s*\[([^][]*)\]\s*")
+_QUOTED = re.compile(r"""["'\u201c\u2018][^"\u201c\u201d]+["'\u201d\u2019]""")
 _TRUTHS = {"true": True, "false": False}
 
 
@@ -48,6 +56,24 @@ def split(cell: str, separator: str) -> list[str]:
     return [item.strip().replace(f"\\{separator}", separator) for item in items if item.strip()]
 
 
+def _unsure(what: str, items: list[str]) -> ValueError:
+    literal = json.dumps(items[:3], ensure_ascii=False)
+    return ValueError(f"{what} may mark a list or be part of the text; remove them, or keep them with {literal:.120}")
+
+
+def _unmarked(items: list[str]) -> list[str]:
+    """Without bullets or numbering, which no answer would match."""
+    numbers = [_NUMBERED.match(item) for item in items]
+    if len(items) > 1 and all(found and found[1] in ("1", str(place)) for place, found in enumerate(numbers, 1)):
+        return [_NUMBERED.sub("", item, count=1) for item in items]
+    if all(map(_BULLET.match, items)):
+        # Bullets may also follow each other on one line.
+        return [part for item in items for part in re.split(rf"\s+[{_DOTS}]\s*", _BULLET.sub("", item, count=1))]
+    if any(map(_BULLET.match, items)) or all(map(_PERHAPS_MARKED.match, items)):
+        raise _unsure("the signs before these items", items)
+    return items
+
+
 def _separated(cell: str) -> list[str] | None:
     _refuse_broken_list(cell)
     used = [separator for separator in _SEPARATORS if separator in cell.strip()]
@@ -62,21 +88,26 @@ def _names(cell: str) -> Any:
     if (value := _json(cell)) is not None:
         return value
     _refuse_broken_list(cell)
-    bare = bracketed[1] if (bracketed := re.fullmatch(r"\s*\[([^][]*)\]\s*", cell)) else cell
-    return _separated(bare) or split(bare, ",")
+    bare = bracketed[1] if (bracketed := _BRACKETED.fullmatch(cell)) else cell
+    return _unmarked(_separated(bare) or split(bare, ","))
 
 
 def _phrases(cell: str, commas_are_text: bool = False) -> Any:
     if _is_list_of(value := _json(cell), str):
         return value
-    if items := _separated(cell):
-        return items
-    if not commas_are_text and _COMMA.search(cell):
+    items = _separated(cell)
+    # A token such as [REDACTED] or [1] is plainly meant as it stands.
+    if (inside := _BRACKETED.fullmatch(cell)) and (items or inside[1] != inside[1].upper()):
+        raise _unsure("the brackets", [cell.strip()])
+    if not items and not commas_are_text and _COMMA.search(cell):
         raise ValueError(
             f"the comma in {cell[:60]!r} is ambiguous; separate several phrases with semicolons, "
             'or write one phrase like ["one, with a comma"]'
         )
-    return [cell.strip()]
+    items = _unmarked(items or [cell.strip()])
+    if not commas_are_text and all(map(_QUOTED.fullmatch, items)):
+        raise _unsure("the quotation marks", items)
+    return items
 
 
 def _structure(cell: str) -> Any:
@@ -137,4 +168,4 @@ def cell_value(field: str, cell: str, *, commas_are_text: bool = False) -> Any:
 
 def list_value(cell: str, separator: str) -> Any:
     """A cell of a column that the suite declares to hold lists."""
-    return value if isinstance(value := _json(cell), list) else split(cell, separator)
+    return value if isinstance(value := _json(cell), list) else _unmarked(split(cell, separator))

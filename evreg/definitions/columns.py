@@ -1,7 +1,9 @@
 """Which field of a case each column or key of a file fills."""
 
+import re
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from evreg.definitions.suite_file import SuiteFile
@@ -24,6 +26,23 @@ STAND_INS = {
     **dict.fromkeys(("caseid", "testid"), "id"),
     **dict.fromkeys(("expectedoutput", "expectedanswer", "expectedresponse", "expectedresult"), "expected"),
 }
+_FIELDS = {squashed(name): ALIASES.get(name, name) for name in KNOWN}
+_ANSWER = "(?:the)?(?:answer|response|output|reply|model)?"
+_MUST = "(?:must|should|shall)"
+_SAY = "(?:contain|include|mention|say)s?"
+_PHRASES = "(?:word|phrase|term|text|string|keyword)s?"
+# A field in other words, squashed. As a label it would check nothing, or let a held-out case be seen.
+_REWORDED = {
+    "holdout": re.compile("(?:is)?(?:held|hold)out(?:set|case)?"),
+    "must_contain": re.compile(f"{_ANSWER}{_MUST}{_SAY}|required{_PHRASES}"),
+    "must_not_contain": re.compile(
+        f"{_ANSWER}(?:{_MUST}|does|do|may)?(?:not|n['\u2019]?t|never){_SAY}|(?:forbidden|banned|prohibited){_PHRASES}"
+    ),
+    "expected_refusal": re.compile(
+        f"{_ANSWER}(?:{_MUST}|expect(?:s|ed)?(?:to)?)(?:refuse|refusal|decline|berefused)|refusalexpected"
+    ),
+}
+_DEMAND = re.compile(rf"(?:{_MUST}(?:n['\u2019]?t)?|do_not|never|forbidden|banned|prohibited)(?:_.+)?|refuse")
 # Close to a known field, yet rarely a slip.
 _ORDINARY_WORDS = {"reviewer", "reviewed_by", "reviewed_on", "reviewed_at", "season", "original", "scope"}
 
@@ -40,6 +59,13 @@ class Target(NamedTuple):
     verbatim: bool = False  # it reaches the system as it was written
 
 
+@lru_cache(maxsize=4096)
+def field_named(column: str) -> str | None:
+    """The field of a case that a name stands for, whatever the suite."""
+    name = squashed(column)
+    return _FIELDS.get(name) or next((field for field, words in _REWORDED.items() if words.fullmatch(name)), None)
+
+
 class Columns:
     """Names match whatever their letter case, spaces, hyphens and underscores."""
 
@@ -47,7 +73,6 @@ class Columns:
         self.suite = suite
         self.sliced = {*suite.slices, *as_list(suite.cluster)}
         self.own = {squashed(name): name for name in (*suite.labels, *self.sliced, *suite.answer_key, *suite.vars)}
-        self.known = {squashed(name): ALIASES.get(name, name) for name in KNOWN}
         self.spellings = {squashed(name): name for name in (*suite.where, *suite.repeat_where, *selected_by)}
         self.separators = {squashed(name): separator for name, separator in suite.lists.items()}
         self.mapped: dict[str, list[str]] = {}
@@ -67,7 +92,7 @@ class Columns:
         self._cleared: set[str] = set()
 
     def _declared(self, column: str) -> str | None:
-        return self.own.get(squashed(column)) or self.known.get(squashed(column))
+        return self.own.get(squashed(column)) or field_named(column)
 
     def _part(self, name: str) -> Part:
         if name == "id":
@@ -87,6 +112,13 @@ class Columns:
                 f"unknown field '{column}'",
                 fix=f"Did you mean '{near[0]}'? If it is a label of your own, list it under `labels` in the suite.",
             )
+        if _DEMAND.fullmatch(plain(re.sub("(?<=[a-z])(?=[A-Z])", "_", column.strip()))):
+            if squashed(column) not in self.spellings:
+                raise DefinitionError(
+                    f"'{column}' reads like a demand on the answer, but no check would read it",
+                    fix=f"Map it in the suite, like fields: {{must_not_contain: {column}}}. "
+                    "Or list it under `answer_key` for a check of your own, or under `labels`.",
+                )
         self._cleared.add(column)
 
     def _name(self, column: str, origin: Origin, present: Collection[str | None]) -> str:
@@ -102,7 +134,7 @@ class Columns:
     def _variable(self, column: str) -> Iterator[Target]:
         """Every promptfoo variable reaches the system, unless it is plainly an answer key or rules the case."""
         own, name = self.own.get(squashed(column)), self._declared(column)
-        if name is None or (not own and squashed(column) != squashed(name)):
+        if name is None or (not own and squashed(column) != squashed(name) and name not in RULING_LABELS):
             yield Target(column, column, "stimulus", verbatim=True)
         elif name in self.taken:
             yield Target(column, f"unmapped_{name}", "stimulus", verbatim=True)
