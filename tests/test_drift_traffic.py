@@ -103,6 +103,39 @@ def test_logs_are_read_as_they_are_commonly_shaped(repo, shape, options):
     assert done.json["suites"][0]["metrics"]["polite"]["candidate"] == 0.5
 
 
+def chat(*said):
+    return [{"role": ("user", "assistant")[place % 2], "content": text} for place, text in enumerate(said)]
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda text: {"messages": chat("hi", text, "thanks", "bye")},
+        lambda text: {"request": {"messages": chat("hi", text, "thanks")}, "response": "bye"},
+        lambda text: {"input": chat("hi", text, "thanks"), "output": "bye"},
+        lambda text: {"input": "thanks", "messages": chat("hi", text), "output": "bye"},
+        lambda text: {"turns": chat("hi", text, "thanks", "bye"), "output": "bye"},
+    ],
+)
+def test_every_reply_of_a_logged_conversation_is_read(repo, shape):
+    gated(repo, [*CHECKS, {"type": "pii"}])
+    done = drift(repo, [shape("stupid bob@corp.com")] * 30 + [shape("gladly")] * 10, "--json")
+    metrics = done.json["suites"][0]["metrics"]
+    assert (done.code, metrics["polite"]["candidate"], metrics["pii"]["candidate"]) == (1, 0.25, 0.25)
+
+
+@pytest.mark.parametrize(
+    ("fields", "path"),
+    [({"response": "stupid"}, "response"), ({"messages": chat("q", "stupid")}, "messages.-1.content")],
+)
+def test_a_record_with_two_possible_answers_needs_a_choice(repo, fields, path):
+    gated(repo)
+    unsure = drift(repo, traffic(40, **fields))
+    assert (unsure.code, f"--field text={path}" in unsure.err, "stupid" in unsure.err) == (2, True, False)
+    assert drift(repo, traffic(40, **fields), "--field", f"text={path}").code == 1
+    assert drift(repo, traffic(40, response="gladly")).code == 0
+
+
 def test_an_unreadable_log_is_bad_input(repo):
     gated(repo)
     lacking = drift(repo, [*traffic(2), {"input": "q", "said": "a"}])

@@ -11,6 +11,7 @@ from typing import Any
 
 from evreg.api.sides import Side
 from evreg.checks.base import Fields, SlowCheck
+from evreg.checks.turns import replies, turns_of
 from evreg.curation.keyless import judge_needs, judge_sees_key, reads_key
 from evreg.curation.logs import LogRecord, read_log
 from evreg.curation.suite_sources import written_suite
@@ -30,6 +31,7 @@ from evreg.runner.scoring import score
 from evreg.systems.base import CallFailed
 from evreg.systems.bench import Bench
 from evreg.systems.budget import Budget
+from evreg.systems.dialogue import Message, text_of
 from evreg.systems.outputs import to_output
 from evreg.systems.secrets import Redactor
 
@@ -48,9 +50,34 @@ def _output(record: LogRecord) -> dict[str, Any] | None:
     """None for a request that failed. A log's `cost` or `usage` may be in any form, and few checks read them."""
     if record.fields.get("error"):
         return None
-    if not isinstance(record.fields.get("text"), str):
-        raise record.lacks("text")
-    return {name: value for name, value in record.fields.items() if _is_readable(name, value)}
+    output = {name: value for name, value in record.fields.items() if _is_readable(name, value)}
+    output["text"] = record.answer()
+    if not replies(record.chat):
+        return output
+    if output.get("turns") is record.chat:
+        del output["turns"]
+    if "messages" not in output:
+        output.setdefault("trace", None)  # a request's messages are no record of the calls that answered it
+    return output | {"messages": _transcript(record)}
+
+
+def _transcript(record: LogRecord) -> list[Message]:
+    """A log may keep the last question and its answer apart from the messages before them."""
+    messages, asked = list(record.chat), record.fields.get("input")
+    if replies(messages[-1:]) == [text := record.fields["text"]]:
+        return messages
+    if isinstance(asked, str) and asked not in map(text_of, messages):
+        messages.append({"role": "user", "content": asked})
+    return [*messages, {"role": "assistant", "content": text}]
+
+
+def _as_played(stimulus: dict[str, Any], output: Fields | None) -> dict[str, Any]:
+    """Earlier replies in a log are the system's own, where those in a case's `input` are put in its mouth."""
+    turns = turns_of(output) if output else []
+    if not any(turn["text"] for turn in turns[:-1]) or not all("input" in turn for turn in turns):
+        return stimulus
+    rest = {name: value for name, value in stimulus.items() if name != "input"}
+    return rest | {"turns": [turn["input"] for turn in turns]}
 
 
 def _applies(loaded: LoadedCheck, case: Case) -> bool:
@@ -174,6 +201,7 @@ class TrafficScorer:
         cases = {}
         for record in records:
             stimulus = self._stimulus(record.fields, (*STIMULUS, *written.vars), suite.suite)
+            stimulus = _as_played(stimulus, outputs[str(record.line)])
             labels = {name: value for name, value in record.fields.items() if name not in RULING_LABELS}
             case = Case(str(record.line), "", "", labels, (), stimulus)
             cases[case.id] = replace(case, metrics=tuple(name for name in usable if _applies(usable[name], case)))

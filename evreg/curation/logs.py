@@ -8,14 +8,15 @@ from typing import Any, TypeGuard
 from evreg.definitions.documents import decode, parse_json, read_json_lines
 from evreg.errors import DefinitionError, UsageError, suggest
 from evreg.models.base import SpeltNumber, as_text
-from evreg.systems.dialogue import text_of
+from evreg.systems.dialogue import Message, text_of
 
 # Our name -> where logs commonly put it, best first. A dot leads into an object or list.
 SPELLINGS = {
     "id": ("id", "request_id", "trace_id"),
     "input": ("input", "prompt", "question", "query", "user_input", "messages", "request.messages", "request"),
     "text": (
-        *("text", "output", "response", "answer", "completion", "output.text", "response.text"),
+        *("text", "output", "response", "answer", "completion", "reply"),
+        *("output.text", "response.text", "output.content", "response.content"),
         *("choices.0.message.content", "response.choices.0.message.content"),
     ),
     "model": ("model", "response.model"),
@@ -31,10 +32,24 @@ class LogRecord:
     line: int
     where: str
     fields: dict[str, Any]
+    logged: dict[str, Any]  # the record as the log has it
+    chat: list[Message]  # the fullest conversation in it
+    answers: dict[str, str]  # each place that may hold the answer -> its text
 
     @property
     def id(self) -> str | None:
         return None if self.fields.get("id") is None else str(as_text(self.fields["id"]))
+
+    def answer(self) -> str:
+        if len({text.strip() for text in self.answers.values()}) > 1:
+            raise DefinitionError(
+                f"the answer may be in {' or '.join(f'`{path}`' for path in self.answers)}, which differ",
+                where=self.where,
+                fix=f"Say which it is, such as: --field text={[*self.answers][-1]}",
+            )
+        if not isinstance(text := self.fields.get("text"), str):
+            raise self.lacks("text")
+        return text
 
     def lacks(self, name: str) -> DefinitionError:
         return DefinitionError(
@@ -49,7 +64,7 @@ def _dig(row: Mapping[str, Any], path: str) -> Any:
         return row[path]
     value: Any = row
     for step in path.split("."):
-        if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+        if isinstance(value, list) and step.removeprefix("-").isdecimal() and -len(value) <= int(step) < len(value):
             value = value[int(step)]
         else:
             value = value.get(step) if isinstance(value, dict) else None
@@ -88,6 +103,22 @@ def _renamed(row: dict[str, Any], defaults: Mapping[str, str], chosen: Mapping[s
     return fields
 
 
+def _chat(row: Mapping[str, Any], defaults: Mapping[str, str], chosen: Mapping[str, str]) -> list[Message]:
+    named = (names.get(name) for names in (chosen, defaults) for name in ("input", "messages", "turns"))
+    found = (_dig(row, path) for path in (*filter(None, named), *SPELLINGS["input"], "turns"))
+    return max(filter(_is_chat, found), key=len, default=[])
+
+
+def _answers(row: Mapping[str, Any], chat: list[Message]) -> dict[str, str]:
+    found = {path: value for path in SPELLINGS["text"] if isinstance(value := _dig(row, path), str)}
+    # Of these names, only `text` is as often the user's words.
+    if [*found] == ["text"] and chat and chat[-1]["role"] == "assistant" and (last := text_of(chat[-1])):
+        for path in SPELLINGS["input"]:
+            if _dig(row, path) is chat:
+                return found | {f"{path}.-1.content": last}
+    return found
+
+
 def _rows(data: bytes, name: str) -> Iterator[tuple[Any, int]]:
     """JSON lines, or one JSON document that is a record or a list of them."""
     text = decode(data, name)
@@ -108,7 +139,9 @@ def read_log(data: bytes, name: str, defaults: Mapping[str, str], chosen: Mappin
         if not isinstance(row, dict):
             raise DefinitionError("expected an object", where=f"{name}:{line}", fix="Write one JSON object per line.")
         seen.update(row)
-        records.append(LogRecord(line, f"{name}:{line}", _renamed(row, defaults, chosen)))
+        chat = _chat(row, defaults, chosen)
+        answers = {} if "text" in chosen else _answers(row, chat)
+        records.append(LogRecord(line, f"{name}:{line}", _renamed(row, defaults, chosen), row, chat, answers))
     if not records:
         raise UsageError("there is no record in this file", where=name, fix="Write one JSON object per line.")
     for ours, path in chosen.items():
