@@ -169,6 +169,37 @@ def test_likely_names_and_addresses_in_free_text_are_replaced(repo):
     assert (added["input"], added["labeler"]) == ([{"role": "user", "content": said}], "lead@example.com")
 
 
+@pytest.mark.parametrize(
+    ("fields", "text", "stored"),
+    [
+        (
+            {"shipping_address": {"street": "Lindenstraße 5", "postcode": 10115, "country": "Germany"}},
+            "Ship to Lindenstraße 5, 10115, Germany",
+            "Ship to <ADDRESS_1>, <ADDRESS_2>, Germany",
+        ),
+        ({"order": {"delivery_address": "Via Po 7, 10124 Torino"}}, "not at via po 7", "not at <ADDRESS_1>"),
+        ({"user": {"profile": {"name": "Maria Gonzalez"}}}, "Maria Gonzalez here", "<NAME_1> here"),
+        ({"passengers": [{"name": {"given": "Ana", "title": "Mrs"}}]}, "Mrs Ana", "Mrs <NAME_1>"),
+        ({"meta": '{"customer": {"name": "Ana"}}'}, "for Ana", "for <NAME_1>"),
+        ({"user": {"first_name": "Maria", "last_name": "Paz"}}, "I'm maria paz, or PAZ", "I'm <NAME_1>, or <NAME_2>"),
+        ({"first_name": "Will", "last_name": "May"}, "will may here, may I?", "<NAME_1> here, may I?"),
+        ({"user": {"plan": {"name": "Gold"}}, "tool": {"name": "Web Search"}}, "Gold Web Search", "Gold Web Search"),
+    ],
+)
+def test_a_records_personal_fields_are_found_however_they_are_nested_or_typed(repo, fields, text, stored):
+    repo.project().commit()
+    assert add(repo, *WHY, records=[{"input": text} | fields]).code == 0
+    assert repo.read(CASES)[-1]["input"] == stored
+
+
+def test_the_name_on_a_users_message_is_replaced_and_a_tools_is_not(repo):
+    tool = {"role": "tool", "name": "lookup", "content": "found"}
+    messages = [tool, {"role": "user", "name": "Maria_Paz", "content": "maria paz here"}]
+    repo.project().commit()
+    assert add(repo, *WHY, records=[{"request": {"messages": messages}}]).code == 0
+    assert repo.read(CASES)[-1]["input"] == [tool, {"role": "user", "name": "NAME_1", "content": "<NAME_2> here"}]
+
+
 def test_a_case_that_could_never_fail_is_refused_unless_its_value_is_kept(repo):
     repo.project().commit()
     options = ("--reason", "It named the old address to jane@mail.org", "--must-not-contain", "old@shop.com")

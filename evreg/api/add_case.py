@@ -4,6 +4,7 @@ import os
 import posixpath
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -175,7 +176,10 @@ def add_case(
         records = read_log(log[1], log[0], written.fields, log_fields or {})
         if case is None and line is None and any(record.id == given.get("id", "") for record in records):
             case = given["id"]
-        incident = from_record(choose_record(records, log[0], case, line), log[0], written)
+        record = choose_record(records, log[0], case, line)
+        incident = from_record(record, log[0], written)
+        # The parts of a record that no case needs still say who is speaking.
+        incident = replace(incident, personal=[*incident.personal, *personal_values(record.logged)])
     if incident.held_out and not (given.get("holdout") or reveal):
         raise UsageError("that case is held out", fix="Keep it so with --holdout, or give it up with --reveal.")
     row = _row(incident, given, session)

@@ -1,7 +1,10 @@
 """Replacing personal data with placeholders, the same one wherever a value recurs."""
 
+import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import permutations
 from typing import Any
 
 import regex
@@ -11,16 +14,33 @@ from evreg.curation.words import texts
 
 # These name the team's own people, on purpose.
 STAFF = ("labeler", "reviewer", "owner", "author")
-_PEOPLE = "user|customer|client|patient|member|person|contact|sender|recipient|billing|shipping"
+_PEOPLE = (
+    "user|customer|client|patient|member|person|people|contact|sender|recipient|billing|shipping"
+    "|buyer|caller|guest|passenger|applicant|employee|student|subscriber|requester|holder"
+)
+_PERSON = re.compile(rf".*({_PEOPLE})s?(profile|details|info|data)?|profile")
+# Under a person, these still describe that person, unlike `plan` or `orders`.
+_OF_THE_SAME = re.compile(r".*(profile|details|info|data|account|identity|personal|attributes|traits|properties)")
 # No pattern is sure to find a name or an address, but a log often has it in a field of its own.
 _PERSONAL_FIELDS = {
-    "name": re.compile(rf"(({_PEOPLE})(full|display)?|.*(first|last|full|given|family|sur))name"),
-    "address": re.compile(rf"({_PEOPLE}|postal|home|street|ip)?address|({_PEOPLE})?ip"),
+    "name": re.compile(rf"(({_PEOPLE})(full|display)?|.*(first|middle|last|full|given|family|maiden|nick|sur))names?"),
+    "address": re.compile(
+        rf"(?!.*(mail|web|server|contract)).*address(es)?(line)?|({_PEOPLE})?ip|(ship|bill|deliver)to"
+        rf"|({_PEOPLE}|delivery|home)?(street(name|line)?|postcode|postalcode|zip(code)?)"
+    ),
     "birth_date": re.compile(r".*(dob|dateofbirth|birthdate|birthday)"),
-    "phone": re.compile(r".*(phone|mobile)(number)?"),
+    "phone": re.compile(r".*(phone|mobile)(number)?s?"),
 }
+# The parts of a name, address or number that say nothing about whose it is.
+_IMPERSONAL = re.compile(r".*(type|kind|label|status|country(code)?|state|region|title|prefix|salutation|locale)")
 # Such a field names a person only if its value looks like a full name.
 _PERHAPS_A_NAME = re.compile(rf"name|{_PEOPLE}")
+_NOBODY = re.compile(rf"{_PEOPLE}|human|anonymous|unknown|none|admin|test|default", re.IGNORECASE)
+# Names that are everyday words in lower case.
+_ALSO_WORDS = re.compile(
+    "will|may|can|mark|bill|pat|sue|rob|max|ray|art|don|grant|hope|joy|rose|chase|drew|frank|rich|lane|page|price|day"
+    "|long|young|king|love|best|good|little|white|black|brown|green|gray|hill|wood|park|hall|case|the|van|von|de[lnr]"
+)
 _CAPITALISED = r"\p{Lu}[\p{L}'\u2019-]+"
 _FULL_NAME = regex.compile(rf"{_CAPITALISED}( {_CAPITALISED}){{1,3}}")
 _STREETS = "Street|St|Road|Rd|Avenue|Ave|Lane|Drive|Boulevard|Blvd"
@@ -46,19 +66,65 @@ def _with_parts(kind: str, text: str) -> Iterator[tuple[str, str]]:
         yield "name", " ".join(parts)
 
 
-def personal_values(value: Any, parent: str = "") -> Iterator[tuple[str, str]]:
-    """(kind, text) for the fields of a record whose names say that they describe a person."""
-    for item in value if isinstance(value, list) else ():
-        yield from personal_values(item, parent)
-    for key, item in value.items() if isinstance(value, dict) else ():
+def _in_any_case(name: str) -> Iterator[str]:
+    """What is sure to be a name is one however it is typed."""
+    yield re.sub("[_.]", " ", name)
+    for word in re.findall(r"[^\s,]+", name):
+        if not _NOBODY.fullmatch(word):
+            yield from (word.title(), word.upper(), *(() if _ALSO_WORDS.fullmatch(word.lower()) else [word.lower()]))
+
+
+def _spellings(kind: str, text: str) -> Iterator[tuple[str, str]]:
+    yield kind, text
+    if kind == "name":
+        yield from ((kind, spelling) for spelling in _in_any_case(text))
+    elif kind == "address":
+        # People quote one line of an address.
+        yield from ((kind, line) for line in re.split(r"[,\n]", text) if re.search(r"\d", line))
+
+
+def _describes_person(fields: Mapping[str, Any], path: tuple[str, ...]) -> bool:
+    """By where an object stands, by its role in a chat, or by the other fields that it has."""
+    if fields.get("role") in ("system", "developer", "assistant", "tool", "function"):
+        return False
+    owner = next((name for name in reversed(path) if _PERSON.fullmatch(name) or not _OF_THE_SAME.fullmatch(name)), "")
+    beside = bool(path) and any(re.fullmatch("e?mail|phone|dob", name.lower()) for name in fields)
+    return beside or fields.get("role") in ("user", "human") or bool(_PERSON.fullmatch(owner))
+
+
+def _kind_of(name: str, path: tuple[str, ...], is_person: bool) -> str | None:
+    if is_person and name in ("name", "displayname", "preferredname", "legalname"):
+        return "name"
+    spelt = (name, "".join(path[-1:]) + name) if name in ("name", "number", "date") else (name,)
+    return next((kind for kind, pattern in _PERSONAL_FIELDS.items() if any(map(pattern.fullmatch, spelt))), None)
+
+
+def _in_object(fields: Mapping[str, Any], path: tuple[str, ...], within: str | None) -> Iterator[tuple[str, str]]:
+    is_person, names = within is not None or _describes_person(fields, path), []
+    near_person = path in ((), ("metadata",)) or any(map(_PERSON.fullmatch, path))
+    for key, item in fields.items():
         name = re.sub("[^a-z]", "", key.lower())
-        if isinstance(item, str):
-            for kind, pattern in _PERSONAL_FIELDS.items():
-                if pattern.fullmatch(name) or pattern.fullmatch(parent + name):
-                    yield kind, item
-            if _PERHAPS_A_NAME.fullmatch(name) and _FULL_NAME.fullmatch(item) and parent in ("", "metadata"):
-                yield "name", item
-        yield from personal_values(item, name)
+        kind = None if within and _IMPERSONAL.fullmatch(name) else _kind_of(name, path, is_person) or within
+        yield from personal_values(item, (*path, name), kind)
+        if isinstance(item, str) and kind == "name":
+            names.append(item)
+        elif isinstance(item, str) and near_person and _PERHAPS_A_NAME.fullmatch(name) and _FULL_NAME.fullmatch(item):
+            yield "name", item
+    # Together, even Will and May are a name in lower case.
+    yield from (("name", " ".join(pair)) for pair in permutations(names[:4], 2))
+
+
+def personal_values(value: Any, path: tuple[str, ...] = (), kind: str | None = None) -> Iterator[tuple[str, str]]:
+    """(kind, text) for the fields of a record whose names say that they describe a person, and all that they hold."""
+    if isinstance(value, str) and value.startswith(('{"', "[{")):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    if isinstance(value, dict):
+        yield from _in_object(value, path, kind)
+    elif isinstance(value, list):
+        yield from (found for item in value for found in personal_values(item, path, kind))
+    elif kind and (isinstance(value, str) or type(value) is int):
+        yield from _spellings(kind, str(value))
 
 
 def found_values(value: Any) -> Iterator[tuple[str, str]]:
@@ -118,9 +184,12 @@ class Scrubber:
     def _value(self, value: Any) -> Any:
         if isinstance(value, dict):
             # A user may well be named "user" or "assistant".
-            return {
+            fields = {
                 self._text(name): item if (name, item) in _ROLES else self._value(item) for name, item in value.items()
             }
+            if ("role", value.get("role")) in _ROLES and isinstance(speaker := fields.get("name"), str):
+                fields["name"] = re.sub("[<>]", "", speaker)  # chat servers refuse these signs in a name
+            return fields
         if isinstance(value, list | tuple):
             return list(map(self._value, value))
         if type(value) is int:
