@@ -179,7 +179,8 @@ def _templates(session: Session, named: Collection[Path]) -> list[Path]:
     if not named:
         if found := sorted((session.top / session.root / "reports").glob(f"*{TEMPLATE_SUFFIX}")):
             return found
-        raise UsageError("there is no template in reports/", fix="Write reports/model-card.md.j2, or name one.")
+        fix = "Get the default one with `evreg init`, or name your own."
+        raise UsageError("there is no template in reports/", fix=fix)
     # Naming the card is as good as naming its template.
     paths = [session.cwd / (str(path).removesuffix(TEMPLATE_SUFFIX) + TEMPLATE_SUFFIX) for path in named]
     for given, path in zip(named, paths, strict=True):

@@ -53,7 +53,11 @@ def _starter_files(root: Path) -> Iterator[tuple[str, str]]:
             name = re.sub("^evreg/", ".evreg/", path.relative_to(TEMPLATES / "project").as_posix())
             text = path.read_text(encoding="utf-8")
             yield name, text.replace("evidence: git", "evidence: dvc") if has_dvc_remote else text
-    yield _CARD, (example_root() / _CARD).read_text(encoding="utf-8")
+
+
+def _add_card(scaffold: Scaffold) -> None:
+    if not any((scaffold.root / _CARD).parent.glob("*.j2")):
+        scaffold.create(_CARD, (example_root() / _CARD).read_text(encoding="utf-8"))
 
 
 def _add_signer(scaffold: Scaffold, name: str, public_key: str) -> list[str]:
@@ -112,6 +116,9 @@ def init(
         )
     for path, content in _starter_files(scaffold.root) if fresh else ():
         scaffold.create(path, content)
+    # Whoever asks an existing project for a signer, a pipeline or the driver gets only that.
+    if fresh or not (key or ci or diff_driver):
+        _add_card(scaffold)
     advice = _add_signer(scaffold, name, public_key) if public_key else []
     advice += _add_pipeline(session, scaffold, ci) if ci else []
     if diff_driver:
