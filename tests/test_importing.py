@@ -169,9 +169,86 @@ def test_lm_eval_needs_its_samples(project):
 def test_plain_scores(project):
     rows = [{"id": "a", "scores": {"ok": True}}, {"id": "a", "scores": {"ok": 0}}, {"id": 7, "scores": {"ok": 1}}]
     rows += [{"id": "c", "error": "outage"}, {"id": "d", "scores": {"ok": 1.5}}]
-    metric = imported(project, {"scores.jsonl": rows})["metrics"]["ok"]
+    metric = imported(project, {"scores.jsonl": rows}, "--scale", "ok=0:1")["metrics"]["ok"]
     assert (metric["value"], metric["n"], metric["errors"]) == (1.5 / 4, 4, 2)
     assert "scores.jsonl:2" in refused(project, {"scores.jsonl": [rows[0], {"id": "b"}]})
+
+
+def scored(*labels):
+    """A passing case, and a row of the failing case `x` for each set of labels."""
+    failing = [{"id": "x", "input": "unseen", "output": "unseen", "scores": {"ok": 0}} | extra for extra in labels]
+    return {"scores.jsonl": [{"id": "a", "scores": {"ok": 1}}, *failing]}
+
+
+@pytest.mark.parametrize(
+    "labels", [[{"holdout": True}], [{"Held out": "yes"}], [{}, {"holdout": 1}], [{"metadata": {"holdout": True}}]]
+)
+def test_a_held_out_row_is_left_out_of_the_run_and_its_evidence(project, labels):
+    run = imported(project, scored(*labels))
+    assert (run["status"], values(run, "ok"), "held-out" in run["notes"][0]) == ("complete", [1], True)
+    assert project.evreg("export", "-f", "csv", "-o", "../all.csv").code == 0
+    assert "unseen" not in (project.path.parent / "all.csv").read_text()
+
+
+def test_promptfoos_held_out_tests_are_left_out(project):
+    document = export("promptfoo-baseline.json")
+    rows = document["results"]["results"]
+    for row in rows:
+        row["testCase"]["metadata"] = {"holdout": row["testCase"]["vars"] == rows[0]["testCase"]["vars"]}
+    assert imported(project, {"results.json": document})["metrics"]["pass_rate"]["n"] == 11
+    for row in rows:
+        row["testCase"]["metadata"] = {"holdout": True}
+    assert "every case is held out" in refused(project, {"results.json": document})
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [
+        ([{"group": "safty"}], "case x: group: must be core, safety or challenge"),
+        ([{"group": "safety-critical"}], "--ignore group"),
+        ([{"gate": "ture"}], "must be true or false"),
+        ([{"holdout": "maybe"}], "must be true or false"),
+        ([{"known_failure": "soon"}], "until"),
+        ([{"gate": True, "group": "challenge"}], "contradicts"),
+        ([{"group": "core"}, {"group": "safety"}], "another `group`"),
+    ],
+)
+def test_a_ruling_label_that_cannot_be_read_is_refused(project, labels, cause):
+    assert cause in refused(project, scored(*labels))
+
+
+def test_another_tools_group_is_ignored_with_a_note_or_on_request(project):
+    assert "'billing'" in imported(project, scored({"group": "billing"}))["notes"][0]
+    assert values(imported(project, scored({"group": "score"}), "--ignore", "group"), "ok") == [0.5]
+    project.branch().commit({"prompt.txt": "edited"})
+    imported(project, scored({"Group": "Safety"}))
+    assert project.gate().code == 1
+
+
+def test_one_number_beyond_the_scale_asks_for_the_scale(project):
+    rows = {"s.jsonl": [{"id": place, "scores": {"stars": stars}} for place, stars in enumerate((1, 1, 5))]}
+    assert "--scale stars=LOW:HIGH" in refused(project, rows)
+    assert values(imported(project, rows, "--scale", "stars=1:5"), "stars") == pytest.approx([1 / 3])
+
+
+def test_rows_without_scores_do_not_count_their_settings(project):
+    row = {"id": "a", "in_time": True, "f1": 1, "temperature": 0.7, "topP": 0.9, "cached": False, "total_tokens": 9}
+    run = imported(project, {"s.jsonl": [row]})
+    assert (values(run, "pass_rate"), "scores: f1, in_time;" in run["notes"][0]) == ([1], True)
+    unsure = {"s.jsonl": [row | {"difficulty": 0.3}]}
+    assert "--ignore difficulty" in refused(project, unsure)
+    choices = (("--ignore", "difficulty"), ("--slice", "difficulty"), ("--scale", "difficulty=0:1"))
+    assert [values(imported(project, unsure, *choice), "pass_rate") for choice in choices] == [[1], [1], [0]]
+    assert values(imported(project, {"s.jsonl": [{"id": "a", "fluency": 0.5}]}), "fluency") == [0.5]
+
+
+def test_a_project_that_only_imports_gets_the_default_card(project):
+    imported(project, scored({}))
+    assert "evreg init" in project.evreg("card").err
+    assert project.evreg("init", "--json").json["written"] == ["reports/model-card.md.j2"]
+    project.commit()
+    assert project.evreg("card").code == 0
+    assert "| ok | 50.0% |" in (project.path / "reports/model-card.md").read_text()
 
 
 @pytest.mark.parametrize(("tool", "kind"), [("promptfoo", "json"), ("inspect", "eval")])

@@ -90,6 +90,8 @@ def _stored(row: Evidence, redactor: Redactor) -> Evidence:
 def _differences(assembly: Assembly, run: Run) -> Iterator[str]:
     """Where the tool printed another figure, say so and why."""
     export = assembly.export
+    if assembly.held_out:
+        return  # the tool's figures cover other cases, as a note already says
     for theirs, ours in assembly.metrics.items():
         reported, metric = export.scorers[theirs].reported, run.metrics.get(ours)
         if reported is None or metric is None or metric.value is None or assembly.reading.scale(theirs) != (0, 1):
@@ -117,7 +119,7 @@ def _record(session: Session, assembly: Assembly, subject: _Subject, key: Path |
     evidence = session.evidence.write(lines())
     hashes = [_file_hash(path) for path in export.files]
     model_hash = digest_settings([export.model, export.params])
-    outputs = (answer.output or {} for case in export.cases for answer in case.answers)
+    outputs = (answer.output or {} for case in assembly.exported.values() for answer in case.answers)
     filed = record_run(
         session,
         suite,

@@ -1,17 +1,19 @@
 """An export into the suite, outcomes and evidence of a run."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from evreg.definitions.cases import converted, part_hash
-from evreg.definitions.columns import ALIASES
+from evreg.definitions.cases import part_hash
+from evreg.definitions.columns import RULING_LABELS
 from evreg.definitions.suites import suite_hash
 from evreg.errors import DefinitionError, UsageError, suggest
 from evreg.hashing import digest, digest_settings, short
 from evreg.importers.exports import Answer, Export, ExportedCase, Mark
+from evreg.importers.labels import LabelReader
 from evreg.models.metrics import BUILT_IN, EPSILON
 from evreg.models.outcomes import Attempt, CheckEvidence, Evidence, Failure, Unscored
 from evreg.models.suite import Case, Instrument, Suite
@@ -19,7 +21,6 @@ from evreg.models.suite import Case, Instrument, Suite
 Scale = tuple[float, float]
 
 _WORDS = {"yes": 1.0, "true": 1.0, "pass": 1.0, "no": 0.0, "false": 0.0, "fail": 0.0}
-_KEPT_LABELS = ("category", "tags", "group", "gate", "high_impact", "known_failure")
 _SAME_SCALE = ("max", "min", "median", "mode", "majority")  # reducers, which follow their metric's scale
 
 
@@ -31,16 +32,19 @@ class Reading:
     ignored: Collection[str] = ()
     slices: Sequence[str] = ()
 
-    def scale(self, metric: str) -> Scale:
+    def given_scale(self, metric: str) -> Scale | None:
         base, _, reducer = metric.rpartition("/")
-        return self.scales.get(metric) or self.scales.get(base if reducer in _SAME_SCALE else "") or (0, 1)
+        return self.scales.get(metric) or self.scales.get(base if reducer in _SAME_SCALE else "")
+
+    def scale(self, metric: str) -> Scale:
+        return self.given_scale(metric) or (0, 1)
 
     def ignores(self, metric: str) -> bool:
         return metric in self.ignored or metric.rpartition("/")[0] in self.ignored
 
     def refuse_unknown(self, exports: Sequence[Export]) -> None:
         metrics = {name for export in exports for name in export.scorers}
-        for name in (*self.scales, *self.ignored):
+        for name in (*self.scales, *(name for name in self.ignored if name not in RULING_LABELS)):
             if name not in metrics | {metric.rpartition("/")[0] for metric in metrics}:
                 raise UsageError(f"these results have no metric '{name}'", fix=suggest(name, metrics))
         fields = {name for export in exports for case in export.cases for name in (*case.metadata, *case.stimulus)}
@@ -48,24 +52,18 @@ class Reading:
             raise UsageError(f"no case has the field '{min(missing)}'", fix=suggest(min(missing), fields))
 
 
-def _score(value: Any, scale: Scale) -> float | None:
+def _number(value: Any) -> float | None:
     with suppress(TypeError, ValueError, OverflowError):
         number = float(_WORDS.get(value.strip().lower(), value) if isinstance(value, str) else value)
-        score = (number - scale[0]) / (scale[1] - scale[0])
-        return min(1.0, max(0.0, score)) if -EPSILON <= score <= 1 + EPSILON else None
+        return number if math.isfinite(number) else None
     return None
 
 
-def _labels(case: ExportedCase, slices: Sequence[str]) -> dict[str, Any]:
-    labels: dict[str, Any] = {}
-    for written, value in case.metadata.items():
-        if (name := ALIASES.get(written, written)) in _KEPT_LABELS and value is not None:
-            # Another tool's `group` need not be one of ours.
-            with suppress(ValueError):
-                labels[name] = converted(name, value)
-    labels |= {"group": "safety"} if labels.pop("gate", False) else {}
-    sliced = {name: case.metadata.get(name, case.stimulus.get(name)) for name in slices if name not in _KEPT_LABELS}
-    return {"group": "core"} | {name: value for name, value in sliced.items() if value is not None} | labels
+def _score(value: Any, scale: Scale) -> float | None:
+    if (number := _number(value)) is None:
+        return None
+    score = (number - scale[0]) / (scale[1] - scale[0])
+    return min(1.0, max(0.0, score)) if -EPSILON <= score <= 1 + EPSILON else None
 
 
 def _ids(cases: Sequence[ExportedCase]) -> dict[str, ExportedCase]:
@@ -83,14 +81,18 @@ def _ids(cases: Sequence[ExportedCase]) -> dict[str, ExportedCase]:
 class Assembly:
     def __init__(self, export: Export, name: str, reading: Reading) -> None:
         self.export, self.reading = export, reading
-        self.notes = list(export.notes)
+        reader, named = LabelReader(export, reading.slices, reading.ignored), _ids(export.cases)
+        self.notes = [*export.notes, *reader.notes]
+        self.labels = {case_id: reader.of(case_id, case) for case_id, case in named.items()}
+        self.exported = {case_id: case for case_id, case in named.items() if "holdout" not in self.labels[case_id]}
+        self.held_out = len(named) - len(self.exported)
+        self._note_held_out()
         # The name in the export -> ours, which must not be that of a built-in metric.
         self.metrics = {
             metric: f"{metric}_score" if metric in BUILT_IN else metric
-            for metric in export.scorers
-            if not reading.ignores(metric) and self._is_usable(metric)
+            for metric in self._chosen()
+            if self._is_usable(metric)
         }
-        self.exported = _ids(export.cases)
         cases = {case.id: case for case_id in self.exported if (case := self._case(case_id)).metrics}
         if not cases:
             what = "these results have no per-case scores" + "".join(f"; {note}" for note in self.notes)
@@ -104,25 +106,56 @@ class Assembly:
             instruments={ours: self._instrument(theirs) for theirs, ours in self.metrics.items() if ours in used},
             cases=cases,
             version=export.version,
-            repeats=max(len(case.answers) for case in export.cases),
+            repeats=max(len(case.answers) for case in self.exported.values()),
             slices=tuple(reading.slices),
         )
         self.suite = replace(suite, hash=suite_hash(suite))
 
+    def _note_held_out(self) -> None:
+        if not self.exported:
+            raise DefinitionError(
+                "every case is held out, and an import records only the ordinary cases",
+                where=str(self.export.files[0]),
+                fix="Run them with `evreg run --holdout`. Or add --ignore holdout, which lets commands print them.",
+            )
+        if self.held_out:
+            self.notes.append(f"held-out cases are left out ({self.held_out:,}); `evreg run --holdout` records such")
+
+    def _chosen(self) -> list[str]:
+        """Where a file does not say which of its fields are scores, the user decides on those in doubt."""
+        reading, scorers = self.reading, self.export.scorers
+        kept = [name for name in scorers if not reading.ignores(name)]
+        kept = [name for name in kept if not (scorers[name].inferred and name in reading.slices)]
+        for name in kept:
+            if scorers[name].doubtful and not reading.given_scale(name):
+                raise DefinitionError(
+                    f"'{name}' may be a score, or only describe its case",
+                    where=str(self.export.files[0]),
+                    fix=f"Leave it out with --ignore {name}, count it with --scale {name}=0:1, "
+                    "or put each row's scores under `scores`.",
+                )
+        if inferred := [name for name in kept if scorers[name].inferred]:
+            self.notes.append(f"these fields were read as scores: {', '.join(inferred)}; --ignore leaves one out")
+        return kept
+
     def _is_usable(self, metric: str) -> bool:
-        """A stray value is that case's error. A metric whose values are mostly astray is on another scale."""
-        answers = (answer for case in self.export.cases for answer in case.answers if not answer.error)
+        """A stray value is that case's error, unless it suggests that the metric is on another scale."""
+        answers = (answer for case in self.exported.values() for answer in case.answers if not answer.error)
         values = [mark.value for answer in answers if (mark := answer.marks.get(metric)) and mark.value is not None]
         scale = self.reading.scale(metric)
         astray = [value for value in values if _score(value, scale) is None]
         if not astray:
             return True
-        what = f"'{metric}' has scores that are not from {scale[0]:g} to {scale[1]:g}, such as {astray[0]!r:.40}"
+        # One 5 is enough to doubt that a 1 means full marks.
+        beyond = [value for value in astray if _number(value) is not None and not self.reading.given_scale(metric)]
+        example = (beyond or astray)[0]
+        what = f"'{metric}' has scores that are not from {scale[0]:g} to {scale[1]:g}, such as {example!r:.40}"
         if self.export.scorers[metric].secondary:
             self.notes.append(f"{what}, so it is left out; --scale {metric}=LOW:HIGH brings it in")
             return False
-        if len(astray) * 2 > len(values):
+        if (mostly := len(astray) * 2 > len(values)) or beyond:
             fix = f"Give its range with --scale {metric}=LOW:HIGH, or leave it out with --ignore {metric}."
+            fix += "" if mostly else f" With --scale {metric}=0:1, such scores count as errors."
             raise DefinitionError(what, where=str(self.export.files[0]), fix=fix)
         return True
 
@@ -137,7 +170,7 @@ class Assembly:
         case = self.exported[case_id]
         applied = case.metrics.union(*(answer.marks for answer in case.answers))
         metrics = tuple(sorted({ours for theirs, ours in self.metrics.items() if theirs in applied}))
-        return Case(case_id, part_hash(case.stimulus), part_hash(case.key), _labels(case, self.reading.slices), metrics)
+        return Case(case_id, part_hash(case.stimulus), part_hash(case.key), self.labels[case_id], metrics)
 
     def _outcome(self, metric: str, answer: Answer) -> CheckEvidence:
         if answer.error is not None:

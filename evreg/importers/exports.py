@@ -52,6 +52,8 @@ class Scorer:
     secondary: bool = False
     reported: float | None = None  # the tool's own figure
     served_by: frozenset[str] = frozenset()
+    inferred: bool = False  # the file does not call it a score
+    doubtful: bool = False  # and it stands beside plainer ones
 
 
 @dataclass

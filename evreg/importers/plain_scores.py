@@ -2,13 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import AliasChoices, Field
 
-from evreg.definitions.columns import KNOWN
+from evreg.definitions.columns import RULING_LABELS, field_named
 from evreg.errors import DefinitionError
 from evreg.hashing import canonical, digest
 from evreg.importers.exports import Answer, Export, ExportedCase, Mark, Scorer, output_of
@@ -17,6 +17,14 @@ from evreg.models.base import Text
 
 TOOL = "JSONL"
 _VERDICTS = ("score", "pass", "passed", "success", "correct")
+_SCORE_NAME = re.compile(rf"(.*_)?({'|'.join(_VERDICTS)}|accuracy|match|f1|precision|recall|reward|rating)")
+# How an answer was asked for, and what it took.
+_CIRCUMSTANCE = re.compile(
+    r"(max|min|num|n|top)_.+|(.*_)?(id|index|seed|repeat|epoch|attempts?|retries|version|temperature|penalty|threshold"
+    r"|weight|tokens|count|length|timestamp|time|duration|latency|ms|seconds|cost|usd)"
+)
+_SWITCH = re.compile(r"(is_)?(stream(ed|ing)?|cached?|cache_hit)")
+_TRUTH = re.compile(r"true|false|pass|fail", re.IGNORECASE)
 _SPELT = re.compile(r"true|false|pass|fail|[01]|0?\.\d+|1\.0+", re.IGNORECASE)
 
 
@@ -40,21 +48,39 @@ class _Row(Foreign):
     commit: Text | None = None
 
 
-_NOT_SCORES = {*KNOWN, *_Row.model_fields, "case_id", "text", "repeat", "epoch", "tokens", "index", "seed", "timestamp"}
+def _words(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\s.-]+", "_", name).lower()
 
 
-def _score_columns(rows: Iterable[dict[str, Any]]) -> set[str]:
-    """For rows without `scores`. One row's score makes a column, so that "n/a" in another is an error and no gap."""
+def _score_columns(rows: Iterable[dict[str, Any]]) -> dict[str, bool]:
+    """For rows without `scores`: each field that may be one -> whether its name or values make that plain.
+
+    One row's score makes a column, so that "n/a" in another is an error and no gap.
+    """
+    found: dict[str, bool] = {}
+    for name, value in (item for written in rows for item in written.items()):
+        if name in _VERDICTS or isinstance(value, int | float) or (isinstance(value, str) and _SPELT.fullmatch(value)):
+            found[name] = found.get(name, False) or bool(_TRUTH.fullmatch(str(value)))
     return {
-        name
-        for written in rows
-        for name, value in written.items()
-        if name in _VERDICTS or isinstance(value, int | float) or (isinstance(value, str) and _SPELT.fullmatch(value))
-    } - _NOT_SCORES
+        name: is_truth or bool(_SCORE_NAME.fullmatch(_words(name)))
+        for name, is_truth in found.items()
+        if not (field_named(name) or name in (*_Row.model_fields, "text"))
+        and not (_SWITCH if is_truth else _CIRCUMSTANCE).fullmatch(_words(name))
+    }
 
 
-def _marks(row: _Row, written: dict[str, Any], columns: set[str]) -> dict[str, Mark]:
-    scores = {name: written[name] for name in columns & written.keys()} if row.scores is None else row.scores
+def _described(known: Mapping[str, Any], written: dict[str, Any], where: str) -> dict[str, Any]:
+    """Any row of a case may carry its labels, at the top or under `metadata`."""
+    fields, nested = dict(known), written.get("metadata")
+    for name, value in (*written.items(), *(nested.items() if isinstance(nested, dict) else ())):
+        if value is not None and fields.setdefault(name, value) != value and field_named(name) in RULING_LABELS:
+            fix = "Rows with one id are repeats; give them the same labels."
+            raise DefinitionError(f"this case already has another `{name}`", where=where, fix=fix)
+    return fields
+
+
+def _marks(row: _Row, written: dict[str, Any], columns: Mapping[str, bool]) -> dict[str, Mark]:
+    scores = {name: written[name] for name in columns.keys() & written.keys()} if row.scores is None else row.scores
     return {
         name: Mark(value.get("score"), str(value.get("reason", ""))) if isinstance(value, dict) else Mark(value)
         for name, value in scores.items()
@@ -74,11 +100,12 @@ def _answer(row: _Row, marks: dict[str, Mark], where: str) -> Answer:
 def _export(rows: list[tuple[_Row, dict[str, Any], str]], model: str, path: Path) -> Export:
     cases: dict[str | bytes, ExportedCase] = {}
     graders: dict[str, set[str]] = defaultdict(set)
-    columns = _score_columns(written for _, written, _ in rows)
+    columns = _score_columns(written for row, written, _ in rows if row.scores is None)
     for row, written, where in rows:
         if not row.id and row.input is None:
             raise DefinitionError("this row has neither `id` nor `input`", where=where, fix="Give each case an id.")
-        case = cases.setdefault(row.id or canonical(row.input), ExportedCase(row.id, {}, {}, written))
+        case = cases.setdefault(row.id or canonical(row.input), ExportedCase(row.id, {}, {}, {}))
+        case.metadata = _described(case.metadata, written, where)
         for part, name, value in ((case.stimulus, "input", row.input), (case.key, "expected", row.expected)):
             if value is not None and part.setdefault(name, value) != value:
                 what = f"an earlier row of this case has another `{name}`"
@@ -94,7 +121,12 @@ def _export(rows: list[tuple[_Row, dict[str, Any], str]], model: str, path: Path
     if len(commits) > 1:
         what = f"its rows name different commits: {commits[0]} and {commits[1]}"
         raise DefinitionError(what, where=str(path), fix="Keep the rows of one commit.")
-    scorers = {name: Scorer({"grader": sorted(graders[name])}) for name in sorted(names)}
+    inferred = columns.keys() - {name for row, _, _ in rows for name in row.scores or ()}
+    doubtful = {name for name in inferred if not columns[name]} if any(columns.values()) else set()
+    scorers = {
+        name: Scorer({"grader": sorted(graders[name])}, inferred=name in inferred, doubtful=name in doubtful)
+        for name in sorted(names)
+    }
     choices: dict[str, tuple[str, ...]] = {"provider": (model,)} if model else {}
     return Export(
         TOOL, [path], list(cases.values()), scorers, choices=choices, model=model, commit=next(iter(commits), None)
