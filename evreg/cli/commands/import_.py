@@ -34,7 +34,9 @@ def command(
     scale: Annotated[
         list[str] | None, Option(metavar="METRIC=LOW:HIGH", help="A metric's worst and best score; may be repeated.")
     ] = None,
-    ignore: Annotated[list[str] | None, Option(metavar="METRIC", help="Leave a metric out; may be repeated.")] = None,
+    ignore: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Leave a metric or label out; may be repeated.")
+    ] = None,
     slices: Annotated[
         list[str] | None, Option("--slice", metavar="FIELD", help="Metadata to report and gate by; may be repeated.")
     ] = None,
