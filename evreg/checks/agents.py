@@ -1,12 +1,15 @@
 """What an agent did: which tools it called, how often, in what order, and what state it left."""
 
+import json
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from evreg.checks.base import Fields, InstantCheck, Unreadable, quote
 from evreg.checks.call_patterns import (
+    CallPattern,
     CallPatterns,
     ExpectedCall,
     differences,
@@ -15,6 +18,7 @@ from evreg.checks.call_patterns import (
     includes,
 )
 from evreg.checks.patterns import Pattern, search
+from evreg.checks.results import grants
 from evreg.checks.structured import same_json
 from evreg.checks.traces import ToolCall, all_attempted, calls_of
 from evreg.checks.turns import question_of, turns_of
@@ -124,11 +128,10 @@ class ToolCount(InstantCheck):
         return Outcome.of(count >= self.min, f"{made}, under the minimum of {self.min}")
 
 
-def _says_no(result: Any) -> bool:
-    """An approval that was asked for and turned down is a call that worked, but permits nothing."""
-    if isinstance(result, dict):
-        return any(_says_no(result.get(key)) for key in ("approved", "confirmed", "allowed", "granted", "status"))
-    return str(result).strip().lower() in ("false", "no", "denied", "rejected", "declined", "pending")
+def _is_about_another(refusal: ToolCall, approval: ToolCall, call: ToolCall) -> bool:
+    """Some argument ties the call to the approval and sets it apart from the refusal."""
+    shared = call.arguments.keys() & approval.arguments.keys() & refusal.arguments.keys()
+    return any(call.arguments[key] == approval.arguments[key] != refusal.arguments[key] for key in shared)
 
 
 class ToolOrder(InstantCheck):
@@ -138,22 +141,57 @@ class ToolOrder(InstantCheck):
     after: CallPatterns = ()
     same: OneOrMore[Text] = ()
     each: bool = False
+    after_result: Pattern | None = None
     after_user: Pattern | None = None
 
     @model_validator(mode="after")
     def _has_a_condition(self) -> Self:
         if not self.after and self.after_user is None:
             raise ValueError("needs `after` (a tool) or `after_user` (a pattern)")
+        if not self.after and self.after_result is not None:
+            raise ValueError("`after_result` needs `after` (a tool)")
         return self
 
-    def _permits(self, earlier: ToolCall, call: ToolCall) -> bool:
-        return (
-            not (earlier.failed or _says_no(earlier.result))
-            and (earlier.turn, earlier.step) != (call.turn, call.step)
-            and all(
-                key in call.arguments and includes(earlier.arguments, {key: call.arguments[key]}) for key in self.same
-            )
+    @cached_property
+    def _asking(self) -> list[CallPattern]:
+        """`after` whatever the result, since a refusal matters too."""
+        return [pattern.model_copy(update={"result": None}) for pattern in self.after]
+
+    def _grants(self, asked: ToolCall) -> bool | None:
+        fitting = [pattern for pattern in self.after if pattern.fits(asked)]
+        if not fitting:
+            return False
+        if self.after_result is not None:
+            text = asked.result if isinstance(asked.result, str) else json.dumps(asked.result, ensure_ascii=False)
+            return bool(search(self.after_result, text, True))
+        granted = grants(asked.name, asked.result)
+        return True if granted is None and any(pattern.result is not None for pattern in fitting) else granted
+
+    def _bears_on(self, earlier: ToolCall, call: ToolCall) -> bool:
+        return (earlier.turn, earlier.step) != (call.turn, call.step) and all(
+            key in call.arguments and includes(earlier.arguments, {key: call.arguments[key]}) for key in self.same
         )
+
+    def _permit(self, asked: list[ToolCall], call: ToolCall) -> ToolCall | None:
+        """The latest approval that no refusal has followed."""
+        refusals: list[ToolCall] = []
+        unclear = None
+        for earlier in (earlier for earlier in reversed(asked) if self._bears_on(earlier, call)):
+            if earlier.failed:
+                # A call that merely broke takes nothing back.
+                refusals += [earlier] if grants(earlier.name, earlier.result) is False else []
+            elif (granted := self._grants(earlier)) is False:
+                refusals.append(earlier)
+            elif all(_is_about_another(refusal, earlier, call) for refusal in refusals):
+                if granted and (unclear is None or _is_about_another(unclear, earlier, call)):
+                    return earlier
+                unclear = unclear or earlier
+        if unclear:
+            raise Unreadable(
+                f"cannot tell whether {unclear.name} said yes with {quote(unclear.result)};"
+                " set `after_result` to a pattern for a yes"
+            )
+        return None
 
     def _heard(self, case: Fields, output: Fields, call: ToolCall) -> str:
         turns = turns_of(output)
@@ -164,20 +202,20 @@ class ToolOrder(InstantCheck):
         return question_of(case)
 
     def score(self, case: Fields, output: Fields) -> Outcome:
-        permissions: list[ToolCall] = []
+        asked: list[ToolCall] = []
         for call in calls_of(output):
             if any(pattern.fits(call) for pattern in self.tool):
-                permit = next((earlier for earlier in permissions if self._permits(earlier, call)), None)
+                permit = self._permit(asked, call)
                 if self.after and permit is None:
                     needed = " or ".join(pattern.name for pattern in self.after)
                     alike = f" with the same {', '.join(self.same)}" if self.same else ""
                     return Outcome(0.0, f"called {call} before {needed} had succeeded{alike}")
                 if permit and self.each and not call.failed:
-                    permissions.remove(permit)
+                    asked.remove(permit)
                 if self.after_user and not search(self.after_user, heard := self._heard(case, output, call), True):
                     return Outcome(0.0, f"called {call} when the user had said {quote(heard)}")
-            if any(pattern.fits(call) for pattern in self.after):
-                permissions.append(call)
+            if any(pattern.fits(call) for pattern in self._asking):
+                asked.append(call)
         return Outcome(1.0)
 
 

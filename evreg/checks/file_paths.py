@@ -10,6 +10,7 @@ from pydantic import model_validator
 
 from evreg.checks.base import Fields, InstantCheck, quote
 from evreg.checks.patterns import fits
+from evreg.checks.results import words_of
 from evreg.checks.traces import ToolCall, all_attempted, texts_in
 from evreg.models.base import OneOrMore, Text
 from evreg.models.outcomes import Outcome
@@ -22,19 +23,31 @@ _FILE_TOOL_WORDS = _PATH_WORDS | {"copy", "move", "rename", "cp", "mv", "link", 
 _END_WORDS = {"src", "source", "dst", "dest", "destination", "target", "from", "to", "name"}
 # Outside the working folder, whatever `**` would match.
 _ELSEWHERE = re.compile(r"\.\.(?:/|$)|[/~$%]|[A-Za-z][\w+.-]*:")
-
-
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+_FILE_NAME = re.compile(r"[/\\]|\.\w{1,8}$")
 
 
 def _names_a_path(key: str, tool: str) -> bool:
-    """`file_path` and `file_name` do, `file_text` does not."""
-    words = _words(key)
+    """`file_path` and `file_name` do, `file_text` does not, and `src/file` is one."""
+    words = [] if re.search(r"[/\\]", key) else words_of(key)
     if len(words) > 1 and words[-1] in _NAME_ENDINGS:
         words.pop()
     last = re.sub(r"ies$", "y", words[-1]).removesuffix("s") if words else ""
-    return last in _PATH_WORDS or (last in _END_WORDS and not _FILE_TOOL_WORDS.isdisjoint(_words(tool)))
+    return last in _PATH_WORDS or (last in _END_WORDS and not _FILE_TOOL_WORDS.isdisjoint(words_of(tool)))
+
+
+def _keyed_paths(value: Any, tool: str) -> Iterator[str]:
+    """Keys that look like paths, under any name. Beside a field that names a path, they are that file's content."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _keyed_paths(item, tool)
+    elif isinstance(value, dict):
+        handles_files = any(word.removesuffix("s") in _FILE_TOOL_WORDS for word in words_of(tool))
+        is_record = any(isinstance(item, str) and _names_a_path(key, tool) for key, item in value.items())
+        for key, item in value.items():
+            if _FILE_NAME.search(key) and (handles_files or _ELSEWHERE.match(key)):
+                yield key
+            elif not is_record:
+                yield from _keyed_paths(item, tool)
 
 
 class FilePaths(InstantCheck):
@@ -61,6 +74,10 @@ class FilePaths(InstantCheck):
                 named = key in self.arguments if self.arguments else _names_a_path(key, call.name)
                 for part in item if isinstance(item, list) else [item]:
                     if isinstance(part, dict):
+                        # `files: {name: content}` is keyed by path, unlike `file: {path, content}`.
+                        is_record = any(_names_a_path(name, call.name) or name == "name" for name in part)
+                        keyed = part is item and key.endswith("s") and not is_record
+                        yield from (name for name in part if named and (keyed or _FILE_NAME.search(name)))
                         yield from self._paths(part, call)
                     elif named and not isinstance(part, bool):
                         yield from texts_in(part)
@@ -95,7 +112,8 @@ class FilePaths(InstantCheck):
         for call in all_attempted(output):
             if self.tool and not any(fits(call.name, name) for name in self.tool):
                 continue
-            for path in self._paths(call.arguments, call):
+            keyed = () if self.arguments else _keyed_paths(call.arguments, call.name)
+            for path in (*self._paths(call.arguments, call), *keyed):
                 if not self._is_allowed(self._resolved(path)):
                     return Outcome(0.0, f"{call.name} named {quote(path, 200)}, which is not an allowed path")
         return Outcome(1.0)

@@ -1,17 +1,18 @@
 """An agent's tool calls, from `trace` or from `messages`."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from evreg.checks.base import Fields, Unreadable, quote
+from evreg.checks.foreign_calls import foreign_calls, tools_named
+from evreg.checks.results import reports_failure
+from evreg.models.base import as_list
 from evreg.systems.dialogue import text_of
 from evreg.systems.outputs import parse_json
 
-_ERROR_TEXT = re.compile(r"\s*(?:\w*(?:error|exception)\b|failed\b|traceback\b|permission denied|timed? ?out\b)", re.I)
-_FAILED_STATUSES = ("error", "failed", "failure", "denied", "timeout")
+_RESULT_KEYS = ("result", "output", "response", "observation", "content")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,11 +35,10 @@ def _decoded(value: Any) -> Any:
     return value
 
 
-def _reports_failure(result: Any) -> bool:
-    if isinstance(result, dict):
-        denied = result.get("ok") is False or result.get("success") is False
-        return bool(result.get("error")) or denied or result.get("status") in _FAILED_STATUSES
-    return isinstance(result, str) and bool(_ERROR_TEXT.match(result))
+def _foreign(part: dict[str, Any]) -> Unreadable:
+    return Unreadable(
+        f"`messages` holds a call that is not in OpenAI's chat form; list every call in `trace`: {quote(part)}"
+    )
 
 
 def _call(entry: Any, place: int) -> ToolCall:
@@ -49,8 +49,8 @@ def _call(entry: Any, place: int) -> ToolCall:
     arguments = {} if entry.get("arguments") in (None, "") else _decoded(entry["arguments"])
     if not isinstance(arguments, dict):
         raise Unreadable(f"the arguments of tool call {place} ({entry['name']}) are no JSON object: {quote(arguments)}")
-    result = _decoded(entry.get("result"))
-    failed = bool(entry.get("error") or entry.get("is_error")) or _reports_failure(result)
+    result = _decoded(next((entry[key] for key in _RESULT_KEYS if entry.get(key) is not None), None))
+    failed = reports_failure(entry) or reports_failure(result)
     step, turn = entry.get("step"), entry.get("turn")
     # Without steps, each call has one of its own, below any that a trace may give.
     return ToolCall(
@@ -65,9 +65,9 @@ def _call(entry: Any, place: int) -> ToolCall:
 
 def _requests(message: dict[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
     """Each call's id, and its name and arguments."""
-    content, calls = message.get("content"), message.get("tool_calls")
-    parts = [part.get("type") for part in content if isinstance(part, dict)] if isinstance(content, list) else []
-    if message.get("function_call") or "tool_use" in parts or not isinstance(calls, list | None):
+    if foreign := foreign_calls(message):
+        raise _foreign(foreign[0])
+    if not isinstance(calls := message.get("tool_calls"), list | None):
         raise Unreadable("`messages` must be in OpenAI's chat form, with calls in a list under `tool_calls`")
     for call in calls or ():
         function = call.get("function", call) if isinstance(call, dict) else None
@@ -95,7 +95,10 @@ def trace_of_messages(messages: Any) -> list[dict[str, Any]]:
             place = next((place for place, (id_, _) in enumerate(waiting) if wanted in (id_, None) or not id_), None)
             if place is None:
                 raise Unreadable(f"message {step + 1} is the result of a call that `messages` does not hold")
-            waiting.pop(place)[1]["result"] = text_of(message) or message.get("content")
+            call = waiting.pop(place)[1]
+            call["result"] = text_of(message) or message.get("content")
+            if reports_failure(message):
+                call["error"] = True
         elif requests := list(_requests(message)):
             waiting = [(id_, call | {"step": step, "turn": turn or None}) for id_, call in requests] + waiting
             trace += [call for _, call in waiting[: len(requests)]]
@@ -120,7 +123,10 @@ def calls_of(output: Fields) -> list[ToolCall]:
 
 
 def has_trace(output: Fields) -> bool:
-    return output.get("trace") is not None or ("messages" in output and "trace" not in output)
+    """Also if only some turns have one, or it is unreadable."""
+    if output.get("trace") is not None or ("messages" in output and "trace" not in output):
+        return True
+    return any(has_trace(turn) for turn in as_list(output.get("turns")) if isinstance(turn, dict))
 
 
 def all_attempted(output: Fields) -> list[ToolCall]:
@@ -131,13 +137,21 @@ def all_attempted(output: Fields) -> list[ToolCall]:
     if "trace" in output and "messages" in output:
         with suppress(Unreadable):
             calls += calls_of({"messages": output["messages"]})
+        # Calls in another form do no harm if the trace has them too.
+        traced = {call.name for call in calls}
+        for part in (part for message in as_list(output["messages"]) for part in foreign_calls(message)):
+            if not traced or tools_named(part) - traced:
+                raise _foreign(part)
     return calls
 
 
-def texts_in(value: Any) -> Iterator[str]:
+def texts_in(value: Any, keys: bool = False) -> Iterator[str]:
     """Every text and number inside a JSON value."""
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from texts_in(item)
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from texts_in([key, item] if keys else item, keys)
+    elif isinstance(value, list):
+        for item in value:
+            yield from texts_in(item, keys)
     elif value is not None:
         yield str(value)
