@@ -27,9 +27,11 @@ _PLAIN = {
     **dict.fromkeys(range(0x2010, 0x2014), "-"),
     **{code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)},
 }
+# In JSON text, the letter or digits of an escape would join the value that follows.
+_ESCAPE = re.compile(r"\\(?:[nrt]|u(?i:00[0-2a][0-9a-f]|003[a-f]|20[0-2][0-9a-f]))")
 _compile = partial(re.compile, flags=re.ASCII)
 # A number stands alone if it is no part of a word, a decimal or a longer code.
-_START, _END = r"(?<![A-Za-z0-9])(?<!\w[.-])", r"(?![A-Za-z0-9]|[.-]\d)"
+_START, _END = r"(?<![A-Za-z0-9])(?<!\d\.)(?<!\w-)", r"(?![A-Za-z0-9]|[.-]\d)"
 
 _KEY = _compile(
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:[A-Za-z0-9+/=\s\\]*-----END [A-Z ]{0,40}-----"
@@ -38,6 +40,12 @@ _KEY = _compile(
     r"|sk-(?=[\w-]*[A-Z0-9])[\w-]{20,}|[sr]k_(?:live|test)_\w{16,}"
     r"|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}|hf_[A-Za-z0-9]{30,}"
     r"|xox[abeprs]-[\w-]{10,}|AIza[\w-]{35}|eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,})"
+)
+_AUTHORIZATION = _compile(r"(?i)\b(?:bearer|authorization[\"':= ]{1,5}(?:basic|token)) {1,3}([\w.~+/-]{11,}[\w+/]=*)")
+_URL_PASSWORD = _compile(r"://[^\s:/@]{0,128}:([^\s/\"'`]{1,256})@(?=[\w\[])")
+_PLACEHOLDER = _compile(
+    r"[<{\[$%].*|[*xX.]+|[A-Z]+(?:_[A-Z0-9]+)+"
+    r"|(?i:(?:(?:your|my|the|db|api|access)[_-]?){0,3}(?:pass(?:word)?|pwd?|secret|token|key|redacted)(?:[_-]?here)?)"
 )
 _EMAIL = re.compile(
     r"(?<![\w.%+-])[\w.%+-]{1,64}(?:'[\w.%+-]{1,64})?@(?:[\w-]{1,63}\.){1,8}([A-Za-z]{2,24})(?![A-Za-z])"
@@ -68,12 +76,14 @@ _CARD = _compile(
 )
 _ISSUED_CARD = _compile(r"4\d{12}(?:\d{3}){0,2}|(?:5[0-8]|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}|(?:35|6\d)\d{14,17}")
 _INTERNATIONAL_PHONE = _compile(r"(?<![\w+])\+[1-9](?:[ ./()-]{0,2}\d){6,16}")
-_AMERICAN_PHONE = _compile(rf"{_START}(?:1[ .-])?(?:\([2-9]\d\d\) ?|[2-9]\d\d[ .-])\d{{3}}[ .-]\d{{4}}{_END}")
+_AMERICAN_PHONE = _compile(rf"{_START}(?:1[ .-])?(?:\([2-9]\d\d\)[ .-]?|[2-9]\d\d[ .-])\d{{3}}[ .-]\d{{4}}{_END}")
 _NATIONAL_PHONE = _compile(rf"{_START}(?!\d\d[ /-]\d\d[ /-]\d{{4}}\b)\(?0\d{{1,4}}\)?[ /-](?:[ -]?\d){{6,10}}{_END}")
+# Neither a date nor a padded IP address.
+_DOTTED_PHONE = _compile(rf"{_START}(?!\d\d\.\d\d\.\d{{4}}|(?:\d{{3}}\.){{3}})0\d{{1,4}}(?:\.\d{{2,4}}){{2,4}}{_END}")
 _ANNOUNCED_PHONE = _compile(
-    rf"(?i)\b(?:(?:tele)?phone|tel|telefon|mobile|cell|call|whatsapp)\b[a-z .:\"']{{1,16}}(\d{{10,12}}){_END}"
+    rf"(?i)\b(?:(?:tele)?phone|tel|telefon|mobile|cell|call|whatsapp)\b[a-z\s.:\"']{{1,16}}(\d{{10,12}}){_END}"
 )
-_ANNOUNCED_SSN = _compile(rf"(?i)\b(?:ssn|social security)\b[a-z .:#\"']{{1,16}}(\d{{3}} ?\d\d ?\d{{4}}){_END}")
+_ANNOUNCED_SSN = _compile(rf"(?i)\b(?:ssn|social security)\b[a-z\s.:#\"']{{1,16}}(\d{{3}} ?\d\d ?\d{{4}}){_END}")
 
 
 def _digits(text: str) -> str:
@@ -118,6 +128,22 @@ _NATIONAL_IDS: list[tuple[re.Pattern[str], Callable[[str], bool]]] = [
 ]
 
 
+def _keys(text: str) -> Iterator[Span]:
+    for match in _AUTHORIZATION.finditer(text):
+        # Unlike the words in "bearer authentication", a token has digits or capitals within it.
+        if re.search(r"\d|[a-z][A-Z]", match[1]) and not _PLACEHOLDER.fullmatch(match[1]):
+            yield match.span(1)
+    yield from (match.span() for match in _KEY.finditer(text))
+    yield from (match.span(1) for match in _URL_PASSWORD.finditer(text) if not _PLACEHOLDER.fullmatch(match[1]))
+
+
+def _emails(text: str) -> Iterator[Span]:
+    logins = {match.end(1) for match in _URL_PASSWORD.finditer(text)}
+    for match in _EMAIL.finditer(text):
+        if match[1].lower() not in _FILE_ENDINGS and text.index("@", match.start()) not in logins:
+            yield match.span()
+
+
 def _ibans(text: str) -> Iterator[Span]:
     for match in _IBAN.finditer(text):
         length = _IBAN_LENGTHS.get(match[1][:2].upper(), 0)
@@ -154,7 +180,7 @@ def _is_phone(text: str, region: str | None) -> bool:
 
 
 def _phones(text: str) -> Iterator[Span]:
-    for pattern, regions in ((_INTERNATIONAL_PHONE, (None,)), (_NATIONAL_PHONE, REGIONS)):
+    for pattern, regions in ((_INTERNATIONAL_PHONE, (None,)), (_NATIONAL_PHONE, REGIONS), (_DOTTED_PHONE, REGIONS)):
         for match in pattern.finditer(text):
             # Other digits may follow the number, so its last groups are dropped one by one.
             ends = reversed([group.end() for group in re.finditer(r"\d+", match[0])])
@@ -165,8 +191,8 @@ def _phones(text: str) -> Iterator[Span]:
 
 
 _FINDERS: dict[Kind, Callable[[str], Iterator[Span]]] = {
-    "key": lambda text: (match.span() for match in _KEY.finditer(text)),
-    "email": lambda text: (match.span() for match in _EMAIL.finditer(text) if match[1].lower() not in _FILE_ENDINGS),
+    "key": _keys,
+    "email": _emails,
     "iban": _ibans,
     "card": _cards,
     "national_id": _national_ids,
@@ -176,7 +202,7 @@ _FINDERS: dict[Kind, Callable[[str], Iterator[Span]]] = {
 
 def find_pii(text: str, kinds: Collection[Kind] = KINDS) -> list[Found]:
     """In the order of the text, and never overlapping."""
-    plain = text.translate(_PLAIN)
+    plain = _ESCAPE.sub(lambda escape: "\n" * len(escape[0]), text.translate(_PLAIN))
     taken = bytearray(len(text))
     found = []
     for kind in KINDS:
