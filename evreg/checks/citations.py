@@ -1,10 +1,11 @@
 """Whether an answer cites, and whether what it cites was retrieved."""
 
+import re
 from dataclasses import dataclass
 
 from evreg.checks.base import Check, Fields, InstantCheck, Unreadable, fold, quote
 from evreg.checks.claims import Claim, read_claims
-from evreg.checks.passages import citable, id_of
+from evreg.checks.passages import citable, id_of, retrieved
 from evreg.checks.patterns import Pattern
 from evreg.models.outcomes import Outcome
 
@@ -25,6 +26,17 @@ def _bare(text: str) -> str:
     return " ".join(fold(text).split()).strip(".! ")
 
 
+def _slug(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", fold(name)))
+
+
+def _titles(output: Fields, ids: list[str]) -> dict[str, str]:
+    """Words that name a passage: its id, as `shipping-policy` is "Shipping Policy", or its `title`."""
+    passages = retrieved(output) if "retrieved" in output else []
+    titled = {_slug(title): p.id for p in passages if isinstance(title := p.attributes.get("title"), str)}
+    return titled | {_slug(name): name for name in ids}
+
+
 @dataclass(frozen=True)
 class Cited:
     claims: list[Claim]
@@ -40,9 +52,12 @@ class Citing(Check):
         names = [name for name, _ in listed]
         known = {*passages, *names}
         claims, inline = read_claims(output["text"], known, self.marker)
+        titles = _titles(output, passages)
 
         def position(name: str, among: list[str]) -> str:
             """[2] is the second source, unless ids are numbers themselves."""
+            if name not in passages and not name.isdecimal():
+                return titles.get(_slug(name), name)
             counts = name.isdecimal() and len(name) < 6 and not any(map(str.isdecimal, passages))
             return among[int(name) - 1] if counts and 0 < int(name) <= len(among) else name
 

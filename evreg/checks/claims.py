@@ -4,12 +4,9 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from evreg.checks.markers import Marker, bracketed
 from evreg.checks.patterns import captured, find_all
 
-_CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]{1,200}`", re.DOTALL)
-_BRACKET = re.compile(r"[\[【]([^\[\]【】\n]{1,300})[\]】](?:\(([^()\s]{1,2000})\))?")
-_LABEL = re.compile(r"^(?:\^|(?:sources?|docs?|refs?|cite|id): ?|(?:source|passage|document|doc) (?=\d+$))", re.I)
-_NOT_IDS = {"sic", "x", "...", "…", "redacted"}
 _MARK = "\ue000"  # stands in for a marker while sentences are found
 _SENTENCE_END = re.compile(rf"(?:(?<![.!?])[.!?]++[\"'”’)*_]*+(?=[\s{_MARK}]|$)|[。！？])(?:[ ,]*+{_MARK})*+\.?|\n")  # noqa: RUF001
 _ABBREVIATION = re.compile(r"(?<![\w'])(?:[A-Z]|e\.g|i\.e|U\.S|U\.K|Mrs?|Ms|Dr|Prof|St|vs|approx|cf|Fig)$")
@@ -32,27 +29,6 @@ _NO_CLAIM = re.compile(
 class Claim:
     text: str
     cites: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class _Marker:
-    start: int
-    end: int
-    names: tuple[str, ...]
-    words: str = ""  # a link's label, which is part of the sentence
-
-
-def _bracketed(text: str, known: Collection[str]) -> Iterator[_Marker]:
-    prose = _CODE.sub(lambda code: " " * len(code[0]), text)
-    for match in _BRACKET.finditer(prose):
-        label, target = match[1].strip(), match[2]
-        names = [label] if label in known else [_LABEL.sub("", part.strip()) for part in re.split("[,;]", label)]
-        if target in known:
-            yield _Marker(*match.span(), (target,), "" if label.isdecimal() else label)
-        elif all(name in known or name.isdecimal() for name in names) or (
-            not target and all(len(name.split()) == 1 and name.lower() not in _NOT_IDS for name in names)
-        ):
-            yield _Marker(*match.span(), tuple(names))
 
 
 def _sentences(text: str) -> Iterator[str]:
@@ -82,9 +58,9 @@ def read_claims(text: str, known: Collection[str] = (), marker: str | None = Non
     """The claims, and every id cited anywhere. `marker` is a pattern to use in place of square brackets."""
     text = text.replace(_MARK, " ")
     if marker:
-        markers = [_Marker(*match.span(), (captured(match).strip(),)) for match in find_all(marker, text) if match[0]]
+        markers = [Marker(*match.span(), (captured(match).strip(),)) for match in find_all(marker, text) if match[0]]
     else:
-        markers = list(_bracketed(text, known))
+        markers = list(bracketed(text, known))
     ends = [0, *(found.end for found in markers)]
     marked = "".join(text[end : found.start] + found.words + _MARK for end, found in zip(ends, markers, strict=False))
     marked = _BULLET.sub("\n ", marked + text[ends[-1] :])
