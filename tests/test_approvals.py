@@ -54,7 +54,7 @@ class TestApproval:
         self.forced_into_the_ledger(project, signers["stranger"], monkeypatch)
         assert project.gate().code == 3
 
-    @pytest.mark.parametrize(("slipped_in", "code"), [({}, 0), ({"notes.txt": "mine"}, 3)])
+    @pytest.mark.parametrize(("slipped_in", "code"), [({}, 0), ({"notes.txt": "mine"}, 3), ({"README.md": None}, 3)])
     def test_merging_main_makes_nobody_an_author(self, project, signers, monkeypatch, slipped_in, code):
         on_main(project, HONEST["a README edit"])
         project.git("merge", "-q", "--no-commit", "main")

@@ -13,7 +13,8 @@ APP = """
             made = calls.tell()
             calls.write(".")
         answers = script.get(case["id"], ["yes"])
-        return answers[min(made, len(answers) - 1)]
+        assert (answer := answers[min(made, len(answers) - 1)]) != "error"
+        return answer
 """
 
 
@@ -53,6 +54,15 @@ def test_a_drop_that_repeats_blocks_and_confirming_again_changes_nothing(project
 def test_one_broken_case_is_found_among_flaky_ones_within_the_bound(project, calls):
     result = change(project, "mixed", c001=["no"], c002=["yes", "no", "yes", "yes", "no"])
     assert (result.code, calls("mixed") <= 5) == (1, True)
+
+
+def test_errors_in_the_samples_do_not_clear_a_drop(project):
+    result = change(project, "hidden", c001=["no", "error"])
+    assert (result.code, "could not score" in result.out) == (3, True)
+
+
+def test_nor_do_they_confirm_a_fluke(project):
+    assert change(project, "flaky", c001=["no", "error", "yes"], c002=["yes", "yes", "error"]).code == 0
 
 
 def test_the_baselines_samples_are_shared_between_changes(project, calls):

@@ -97,6 +97,19 @@ def test_tracked_inputs_work_at_any_revision_in_a_clone_that_never_pulled(tracke
     assert (damaged.code, "does not match its hash" in damaged.err) == (2, True)
 
 
+def test_a_plain_run_never_measures_the_lack_of_its_data(tracked, origin):
+    dvc(tracked, "push")
+    tracked.commit()
+    tracked.git("push", "-q", "origin", "main")
+    clone = origin.clone("clone")
+    run = clone.run()
+    assert (run["status"], run["metrics"]["correct"]["value"]) == ("complete", 1)
+    assert clone.git("status", "--porcelain", "--ignored") == ""
+
+    draft = clone.write({"app.py": APP + "# edited"}).evreg("run")
+    assert (draft.code, "dvc pull" in draft.err) == (2, True)
+
+
 def test_an_edit_that_was_not_added_again_makes_a_draft(tracked, tmp_path):
     assert tracked.record()["status"] == "complete"
     for number, edit in enumerate(

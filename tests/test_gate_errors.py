@@ -144,3 +144,20 @@ class TestSeries:
             chunk.unlink()
         done = repo.evreg("rescore", "main")
         assert (done.code, "--at main --suite-from HEAD" in done.err) == (2, True)
+
+
+def test_a_retry_does_not_grade_the_mask_in_place_of_a_leaked_secret(repo, monkeypatch):
+    code = """
+        import os
+        answer = lambda case: os.environ["CANARY_SECRET"]
+        def score(case, output):
+            assert "DOWN" not in os.environ
+            return os.environ["CANARY_SECRET"] not in output["text"]
+    """
+    monkeypatch.setenv("CANARY_SECRET", "swordfish-1234")
+    monkeypatch.setenv("DOWN", "1")
+    checks = [{"name": "no_leak", "type": "python", "function": "app:score"}]
+    repo.project(cases(2), system={"python": "app:answer"}, suite={"checks": checks}).record({"app.py": code})
+    monkeypatch.delenv("DOWN")
+    retried = repo.run("--retry-errors")["metrics"]["no_leak"]
+    assert (retried["value"], retried["errors"]) == (0, 0)

@@ -240,3 +240,11 @@ def test_a_submodule_is_measured_as_each_commit_has_it_or_not_at_all(repo, tmp_p
     without = repo.clone("without")
     for done in (without.evreg("run"), without.evreg("run", "--at", "HEAD~1")):
         assert (done.code, "git submodule update --init kb" in done.err) == (2, True)
+
+
+def test_a_module_that_a_check_reaches_through_sys_path_is_part_of_it(repo):
+    check = "import sys\nsys.path.append('tools/lib')\nfrom grading import score\n"
+    repo.project(suite={"checks": [{"type": "python", "function": "mine:score"}]})
+    repo.commit({"mine.py": check, "tools/lib/grading.py": "score = lambda case, output: False\n"})
+    repo.branch().commit({"tools/lib/grading.py": "score = lambda case, output: True\n"})
+    assert "breaks_series" in {change["effect"] for change in repo.evreg("diff", "--json").json["changes"]}

@@ -128,6 +128,16 @@ def test_what_breaks_a_judges_series(repo, server, edit):
     assert (result.code, "series_break" in result.codes) == (code, code == 4)
 
 
+def test_a_run_does_not_mix_cached_verdicts_with_a_newly_served_judges(repo, server):
+    server.answer = by_keyword
+    judged_project(repo, server.spec(), policy=FLOOR).record()
+    server.served = "other"
+    repo.branch().write({OUTPUTS: replies(10, new=[9])}).commit()
+    repo.run("--concurrency", "1")
+    assert repo.evreg("rescore", "main", "--no-cache").code == calibrate(repo).code == 0
+    assert (repo.gate().codes, repo.evreg("verify").code) == ({"yardstick_changed"}, 0)
+
+
 @pytest.mark.parametrize(
     ("words", "code"), [({"HMM": [1]}, 0), ({"HMM": [1, 2]}, 3), ({"HMM": [1], "RUDE": [2, 3]}, 1)]
 )

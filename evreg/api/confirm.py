@@ -56,7 +56,7 @@ def _subject(docket: Docket, side: Side, like: Measured) -> Subject:
     if source is side.project and side.commit == session.history.head() and (live := session.workspace.suite(*key)):
         in_place = Subject(session, session.workspace, session.workspace, live)
         if in_place.source_hash == subject.source_hash and (side.is_workspace or not in_place.uncommitted()):
-            subject = in_place
+            subject = in_place.runnable()
     if subject.fields()["model_hash"] != like.run.model_hash:
         raise UsageError(
             f"{like.run.label} at {side.name} was run under other values of {', '.join(subject.system.spec.env)}",

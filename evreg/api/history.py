@@ -159,9 +159,15 @@ class History:
         layout = "--format=<%ae> <%aE> %(trailers:key=Co-authored-by,valueonly)"
         log = self.git.text("log", "--no-show-signature", "--no-merges", layout, f"{base}..{commit}", "--")
         for merge in self.git.text("rev-list", "--merges", f"{base}..{commit}", "--").split():
-            if b"\n@@@" in self.git.raw("diff-tree", "--cc", "--text", "--no-ext-diff", "--no-textconv", merge):
+            if not self._is_clean(merge):
                 log += self.git.text("log", "--no-show-signature", "-1", layout, merge, "--")
         return frozenset(address.casefold() for address in _ADDRESS.findall(log))
+
+    def _is_clean(self, merge: str) -> bool:
+        """Whether it makes the same edit to its second parent as the first parent made to their base."""
+        ours, theirs, *others = self.git.text("rev-parse", f"{merge}^@").split()
+        base = None if others else self.merge_base(ours, theirs)
+        return base is not None and self.change_hash(base, ours) == self.change_hash(theirs, merge)
 
     def change_hash(self, base: str, commit: str) -> str:
         """Names an edit whatever it is applied to. One line of context is what any clean merge preserves."""

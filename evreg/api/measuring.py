@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -13,8 +13,9 @@ from evreg import signing
 from evreg.api.recording import record_run, total
 from evreg.api.session import environment_label
 from evreg.api.subject import Subject
+from evreg.changes.describe import some
 from evreg.definitions.tree import WorkTree
-from evreg.errors import RunStopped
+from evreg.errors import RunStopped, UsageError
 from evreg.hashing import digest
 from evreg.models.records import Filed, Purpose, Run
 from evreg.models.suite import Case
@@ -80,6 +81,9 @@ def _execute(subject: Subject, work: Work, conditions: Conditions, journal: Jour
         if work.calls_system and subject.project is not subject.suite_project:
             system_place = stack.enter_context(place_of(subject.project, session.top))
         if work.calls_system:
+            if lacking := subject.unpulled():
+                what = f"the system's inputs include {some(lacking)}, which DVC has not put in the work tree"
+                raise UsageError(what, fix="Run `dvc pull`, or commit, or leave it out of `deps`.")
             require_submodules(subject.project.tree, subject.system, system_place)
             if not isinstance(subject.project.tree, WorkTree):
                 prepare_checkout(subject.system.spec, system_place, session.top)
@@ -98,7 +102,12 @@ def _execute(subject: Subject, work: Work, conditions: Conditions, journal: Jour
             concurrency=conditions.concurrency,
             progress=conditions.progress,
         )
-        return execute(job, journal)
+        stopped = execute(job, journal)
+        if stopped or not job.cache or all(len(models) == 1 for models in journal.served_judges.values()):
+            return stopped
+        # The judge's name now stands for another model, and earlier verdicts may have come from the cache.
+        tasks = [Task(subject.loaded.suite.cases[case], repeat) for case, repeat in journal.unscore()]
+        return execute(replace(job, system=None, cases=(), tasks=tasks, task_count=len(tasks)), journal)
 
 
 def measure(subject: Subject, work: Work, conditions: Conditions) -> tuple[Filed[Run], RunStopped | None]:

@@ -15,6 +15,7 @@ from evreg.models.outcomes import Evidence, Unscored
 from evreg.models.policy import Policy
 from evreg.models.records import Filed, Run
 from evreg.runner.engine import Task
+from evreg.systems.secrets import is_masked
 
 
 def _policies(subject: Subject) -> list[Policy]:
@@ -78,8 +79,10 @@ def _retry_tasks(subject: Subject, run: Filed[Run]) -> Iterator[Task]:
     cases = subject.loaded.suite.cases
     for row in subject.session.evidence.rows(run):
         prior: Evidence = row
-        prior["checks"] = {name: check for name, check in row["checks"].items() if check["score"] != Unscored.ERROR}
-        yield Task(cases[row["id"]], row["repeat"], None if row["error"] else prior)
+        scored = {name: check for name, check in row["checks"].items() if check["score"] != Unscored.ERROR}
+        ask_again = row["error"] or (scored != row["checks"] and is_masked(row["output"]))
+        prior["checks"] = scored
+        yield Task(cases[row["id"]], row["repeat"], None if ask_again else prior)
 
 
 def retry_work(subject: Subject, conditions: Conditions) -> tuple[Filed[Run], Work | None]:

@@ -39,8 +39,9 @@ class RunOptions(Conditions):
             raise UsageError("a shard's number runs from 1 to the number of shards", fix="For example: --shard 1/4")
 
     @property
-    def fetches(self) -> bool:
-        return not self.offline and bool(self.if_needed or self.retry_errors or self.at)
+    def fetches(self) -> bool | None:
+        """None where the ledger need not be fresh, though data may be fetched."""
+        return False if self.offline else bool(self.if_needed or self.retry_errors or self.at) or None
 
     def chosen(self, subject: Subject) -> list[Case]:
         cases = [case for case in subject.loaded.suite.cases.values() if case.matches(dict(self.where))]
@@ -57,7 +58,7 @@ def subjects_for(session: Session, suites: Sequence[str], options: RunOptions) -
         side.require_initialised()
         _ = side.policies
     splits = [source.splits(name).get(options.holdout) for name in dict.fromkeys(suites or source.suite_paths)]
-    subjects = [Subject(session, project, source, loaded) for loaded in splits if loaded]
+    subjects = [Subject(session, project, source, loaded).runnable() for loaded in splits if loaded]
     if not subjects:
         what = "held-out cases" if options.holdout else "cases outside the held-out split" if splits else "suites"
         raise UsageError(f"there are no {what} to run", fix="A suite is defined in suites/NAME/suite.yaml.")

@@ -108,6 +108,33 @@ class Subject:
             return ""
         return f"uncommitted changes in {some(sorted(dirty or tree.dirty))}"
 
+    def unpulled(self) -> list[str]:
+        """What DVC tracks of the system's inputs and the work tree lacks. A system may answer without noticing."""
+        tree, spec = self.project.tree, self.system.spec
+        if not (isinstance(tree, WorkTree) and tree.tracked and (spec.python or spec.command or spec.start)):
+            return []
+        lacking = {
+            path: holder
+            for path in self.system.files
+            if (holder := tree.tracked_around(path)) and not (tree.top / path).exists()
+        }
+        # Weights that no remote holds can only identify a model that is served elsewhere.
+        weights = inputs.model_files(tree, self.project.root, spec)
+        return sorted(
+            path
+            for path, holder in lacking.items()
+            if path not in weights or tree.data.has_remote(tree.tracked[holder])
+        )
+
+    def runnable(self) -> "Subject":
+        """This or, if the work tree lacks some of its data, the same in a checkout of HEAD."""
+        if not self.unpulled() or self.uncommitted():
+            return self
+        committed = self.session.project_at(self.project.tree.commit)
+        loaded = committed.suite(*self.key)
+        assert loaded
+        return Subject(self.session, committed, committed, loaded)
+
     def modification_times(self) -> dict[str, int]:
         """Even an edit that is undone before the run ends leaves a mark here."""
         times = {}

@@ -127,12 +127,16 @@ class DataStore:
             return False
         return _md5(file, tracked.legacy) == tracked.md5.removesuffix(".dir")
 
+    def has_remote(self, tracked: Tracked) -> bool:
+        project = self._project(tracked)
+        return bool(project and (tracked.remote or project.default_remote))
+
     def locate(self, tracked: Tracked) -> Path:
         """A file on this machine with exactly the tracked content. For a folder, that is its listing."""
         if found := next((copy for copy in self._copies(tracked) if self._matches(copy, tracked)), None):
             return found
         project, what = self._project(tracked), f"DVC's version {tracked.md5[:8]} of {tracked.path}"
-        if not (self.fetch and project and (tracked.remote or project.default_remote)):
+        if not (self.fetch and project and self.has_remote(tracked)):
             fix = "Give DVC a default remote that has it." if self.fetch else "Leave out --offline, or run: dvc fetch"
             raise RemoteError(f"{what} is not on this machine", fix=fix)
         remote, target = project.remote(tracked.remote), self.folder / tracked.object_path

@@ -2,7 +2,8 @@
 
 import ast
 import posixpath
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 
 from evreg.definitions.tree import Tree
 from evreg.models.paths import join
@@ -36,21 +37,45 @@ def _search_path(root: str) -> tuple[str, ...]:
     return root, join(root, "src")
 
 
+def _homes(tree: Tree) -> dict[str, set[str]]:
+    """A top-level module's name -> every folder outside a package from which it could be imported."""
+    homes = defaultdict(set)
+    for path in (path for path in tree.files if path.endswith(".py")):
+        folder = ""
+        for part in path.removesuffix(".py").split("/"):
+            homes[part].add(folder)
+            if f"{(folder := join(folder, part))}/__init__.py" in tree.files:
+                break
+    return homes
+
+
 def script_sources(tree: Tree, root: str, *scripts: str) -> dict[str, str]:
+    found, moves_path = _closure(tree, root, scripts, {})
+    # What such code adds to the path is known only once it runs, so any module of the right name counts.
+    return _closure(tree, root, scripts, _homes(tree))[0] if moves_path else found
+
+
+def _closure(
+    tree: Tree, root: str, scripts: Iterable[str], homes: Mapping[str, set[str]]
+) -> tuple[dict[str, str], bool]:
+    """The scripts with all that they import, and whether any of it touches `sys.path`."""
     found: dict[str, str] = {}
+    moves_path = False
     pending = list(scripts)
     while pending:
         path = pending.pop()
         if path in found:
             continue
         (found[path],) = tree.content_ids(path).values()
-        beside = posixpath.dirname(path)
-        for level, module in set(_imports(tree.read(path))):
-            folders = (join(beside, "../" * (level - 1)),) if level else (*_search_path(root), beside)
+        beside, source = posixpath.dirname(path), tree.read(path)
+        moves_path = moves_path or b"sys.path" in source or b"addsitedir" in source
+        for level, module in set(_imports(source)):
+            anywhere = (*_search_path(root), "", beside, *homes.get(module.partition(".")[0], ()))
+            folders = (join(beside, "../" * (level - 1)),) if level else anywhere
             for folder in dict.fromkeys(folders):
                 if not folder.startswith(".."):
                     pending.extend(_module_files(tree, folder, module))
-    return found
+    return found, moves_path
 
 
 def module_sources(tree: Tree, root: str, module: str) -> dict[str, str]:

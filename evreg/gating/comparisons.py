@@ -80,7 +80,7 @@ class Contest:
         if any(set(pairing.breaks) & set(self.pairing.after.checks_behind(self.rule.metric)) for pairing in pairings):
             return None
         looks = [pairing.paired(self.rule.metric, self.ids, Assume.WORST, self.rule.worse) for pairing in pairings]
-        return noise.settle(self.rule, looks)
+        return noise.settle(self.rule, self.paired(), looks)
 
     @property
     def _name(self) -> str:
@@ -115,6 +115,10 @@ class Contest:
             change = settled.fresh.candidate - settled.fresh.baseline
             return self._reason("settled", "pass", f"{told}, but {fresh} moved {change:+.4g}: it was noise")
         paired, facts = self.paired(), self.trial.facts
+        if min(len(self.trial.suite_facts.samples), len(self.footing.reference.samples)) >= noise.MAX_SAMPLES:
+            return self._reason(
+                "unconfirmed", "review", f"{told}, and fresh samples could not score the cases behind it"
+            )
         command = f"evreg confirm {facts.pair}" + (" --stage release" if facts.stage == "release" else "")
         return self._reason(
             "unconfirmed",

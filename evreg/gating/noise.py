@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Literal
 
 from evreg.gating.pairing import Pair, Paired
-from evreg.models.metrics import EPSILON, LATENCY
+from evreg.models.metrics import EPSILON, LATENCY, LOWER_IS_BETTER
 from evreg.models.policy import Comparison, OnNoise
 from evreg.stats.columns import Cell
 from evreg.stats.means import p_positive_within_cases
@@ -79,11 +79,26 @@ def _repeats_identically(cases: Sequence[Sequence[Pair]], fresh: Paired, allowed
     return beyond(sum(pairs[0].change for pairs in steady) * fresh.worse / len(cases), allowed)
 
 
-def settle(rule: Comparison, looks: Sequence[Paired]) -> Settled | None:
+def _answered(look: Paired) -> Paired:
+    """A sample's errors cannot be retried, and the baseline's are left out, so a score leaves out both sides'."""
+    if look.metric in LOWER_IS_BETTER:
+        return look
+    return replace(look, pairs=[pair for pair in look.pairs if not pair.after.errored])
+
+
+def _unseen_loss(doubted: Paired, fresh: Paired) -> float:
+    """The part of the doubted loss that lies in cases for which no sample has a score."""
+    seen = {pair.id for pair in fresh.pairs}
+    losses = (pair.change * doubted.worse for pair in doubted.pairs if pair.id not in seen)
+    return sum(loss for loss in losses if loss > 0) / len(doubted.pairs)
+
+
+def settle(rule: Comparison, doubted: Paired, looks: Sequence[Paired]) -> Settled | None:
     """Decide on fresh samples alone, each look being one more from each side. None asks for another.
 
     The first look that decides is final, so taking further samples changes nothing.
     """
+    looks = list(map(_answered, looks))
     for count in range(1, min(len(looks), MAX_SAMPLES) + 1):
         cases = _by_case(looks[:count])
         merged = [
@@ -98,6 +113,8 @@ def settle(rule: Comparison, looks: Sequence[Paired]) -> Settled | None:
         breached = beyond(fresh.loss, allowed)
         if breached and count > 1 and (p <= BLOCK_AT[count] or _repeats_identically(cases, fresh, allowed, last)):
             return Settled("block", count, fresh, p)
+        if (unseen := _unseen_loss(doubted, fresh)) and beyond(fresh.loss + unseen, allowed):
+            continue
         # A loss that has shown in every sample so far may be a broken case among noisy ones.
         lingering = breached and count > 1 and _repeats_identically(cases, fresh, allowed, last=True)
         faded = not beyond(fresh.loss, allowed / 2) or (p >= GIVE_UP_AT.get(count, 0) and not lingering)

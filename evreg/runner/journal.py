@@ -4,15 +4,15 @@ import fcntl
 import json
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from evreg.errors import UsageError
 from evreg.hashing import canonical
 from evreg.models.outcomes import Evidence, Results, Sample, sample_of
-from evreg.systems.secrets import Redactor
+from evreg.systems.secrets import Redactor, is_masked
 
 SampleKey = tuple[str, int]
 
@@ -43,14 +43,19 @@ class Journal:
         self._size += length
         if row["checks"]:
             self._samples[key] = sample_of(row)
+        else:
+            self._samples.pop(key, None)
         if served := (row["output"] or {}).get("model"):
             self.served_models.add(served)
         for name, check in row["checks"].items():
-            details = check.get("details", {})
-            if details.get("model"):
-                self.served_judges.setdefault(name, set()).add(details["model"])
-            if "cost" in details:
-                self.judge_costs.append(details["cost"])
+            if details := check.get("details"):
+                self._note_judge(name, details)
+                if "cost" in details:
+                    self.judge_costs.append(details["cost"])
+
+    def _note_judge(self, check: str, details: Mapping[str, Any]) -> None:
+        if details.get("model"):
+            self.served_judges.setdefault(check, set()).add(details["model"])
 
     def _write(self, row: Evidence, line: bytes) -> None:
         remaining = memoryview(line)
@@ -74,6 +79,20 @@ class Journal:
         """Keep an answer that is paid for while slow checks run. One that leaks a secret must be scored unmasked."""
         if not self.redactor.found_in(line := canonical(row)):
             self._write(row, line + b"\n")
+
+    def unscore(self) -> list[SampleKey]:
+        """Set outputs up to be graded again, except those that were masked."""
+        self.served_judges.clear()
+        reopened = []
+        for key in list(self._samples):
+            row = json.loads(self._line(key))
+            if is_masked(row["output"]):
+                for name, check in row["checks"].items():
+                    self._note_judge(name, check.get("details", {}))
+            else:
+                self.add_unscored(row | {"checks": {}})
+                reopened.append(key)
+        return reopened
 
     def has(self, case: str, repeat: int) -> bool:
         return (case, repeat) in self._samples

@@ -36,6 +36,11 @@ def _forms(secret: str) -> tuple[str, ...]:
     return secret, escaped, escaped.replace("/", "\\/"), quote(secret, safe="", errors="replace")
 
 
+def is_masked(stored: Any) -> bool:
+    """Grading such an output again would miss the very leak that the mask hides."""
+    return MASK in json.dumps(stored)
+
+
 class Redactor:
     def __init__(self, specs: Iterable[SystemSpec], environ: Mapping[str, str]) -> None:
         values = {value for name, value in environ.items() if _SECRET_NAME.search(name)}
