@@ -59,6 +59,14 @@ def test_a_baseline_that_is_mostly_uncertain_vouches_for_nothing(repo):
     assert repo.gate().codes == {"unknown_values"}
 
 
+def test_a_newly_required_check_that_holds_nothing_back_needs_no_ceremony(repo):
+    early = {"type": "regex", "pattern": "[0-6]$", "required": True}
+    judged_project(repo).update(SUITE, checks=[CHECK, early]).record()
+    calibrate(repo)
+    repo.branch().update(SUITE, checks=[CHECK, early, ANSWERS | {"required": True}]).record()
+    assert repo.gate().code == 0
+
+
 def test_a_newly_required_check_is_no_regression_of_the_judge_behind_it(repo):
     judged_project(repo).record()
     calibrate(repo)

@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import Any
 
 from evreg.gating import judges
-from evreg.gating.pairing import Pairing, with_renames
+from evreg.gating.pairing import Pairing
 from evreg.gating.readings import Readings
 from evreg.gating.rules import Bound, Reach, bound_rules, policies_over
+from evreg.gating.series import with_renames
 from evreg.models.facts import Facts, Measured, SuiteFacts
 from evreg.models.verdict import Reason, RuleResult, Verdict
 
