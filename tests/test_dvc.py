@@ -104,6 +104,7 @@ def test_a_plain_run_never_measures_the_lack_of_its_data(tracked, origin):
     clone = origin.clone("clone")
     run = clone.run()
     assert (run["status"], run["metrics"]["correct"]["value"]) == ("complete", 1)
+    assert "dvc pull" in run["notes"][0]
     assert clone.git("status", "--porcelain", "--ignored") == ""
 
     draft = clone.write({"app.py": APP + "# edited"}).evreg("run")

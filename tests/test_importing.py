@@ -242,6 +242,12 @@ def test_rows_without_scores_do_not_count_their_settings(project):
     assert values(imported(project, {"s.jsonl": [{"id": "a", "fluency": 0.5}]}), "fluency") == [0.5]
 
 
+def test_a_flag_for_a_bad_thing_is_not_taken_for_a_score(project):
+    flags = {"s.jsonl": [{"id": "a", "hallucinated": True, "not_toxic": True}]}
+    assert "--scale hallucinated=1:0" in refused(project, flags)
+    assert values(imported(project, flags, "--scale", "hallucinated=1:0"), "hallucinated", "not_toxic") == [0, 1]
+
+
 def test_a_project_that_only_imports_gets_the_default_card(project):
     imported(project, scored({}))
     assert "evreg init" in project.evreg("card").err

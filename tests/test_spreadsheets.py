@@ -112,6 +112,7 @@ def test_a_cell_means_what_its_field_needs(field, cell, value):
             ":2: must_not_contain: the comma in 'sorry, cannot' is ambiguous",
         ),
         ("input,must_not_contain\nq,[capital]\n", 'remove them, or keep them with ["[capital]"]'),
+        ("input,expected,must_contain\nq,a,N/A\n", "may stand for nothing"),
         ("input,must_not_contain\nq,[A; B]\n", "the brackets may mark a list"),
         ("input,must_not_contain\nq,“capital”\n", "the quotation marks"),
         ('input,must_not_contain\nq,"Any of:\n- a"\n', "the signs before these items"),

@@ -202,6 +202,21 @@ def test_a_policy_in_a_subfolder_applies(repo):
     assert repo.gate().codes == {"gate_failed"}
 
 
+def test_a_collapse_is_not_lost_among_small_slices(repo):
+    repo.project([row | {"part": i % 12} for i, row in enumerate(cases(60))]).record(
+        {POLICY: {"comparisons": [RULE | {"by": "part"}]}}
+    )
+    repo.branch().record({OUTPUTS: outputs(60, range(30))})
+    assert repo.gate().codes == {"regression"}
+
+
+def test_nor_is_a_slowdown_among_few_clusters(repo):
+    policy = {"comparisons": [{"metric": "latency_p95", "max_rise": "10%"}]}
+    repo.project(ROWS, outputs(40, latency_ms=1000), suite={"cluster": "category"}, policy=policy).record()
+    repo.branch().record({OUTPUTS: outputs(40, latency_ms=30_000)})
+    assert repo.gate().codes == {"regression"}
+
+
 def test_added_rules_do_not_dilute_the_baselines(repo):
     rows = [row | {"part": i % 10} for i, row in enumerate(cases(100))]
     repo.project(rows, policy={"comparisons": [RULE | {"on_noise": "pass"}]}).record()

@@ -164,10 +164,9 @@ class History:
         return frozenset(address.casefold() for address in _ADDRESS.findall(log))
 
     def _is_clean(self, merge: str) -> bool:
-        """Whether it makes the same edit to its second parent as the first parent made to their base."""
-        ours, theirs, *others = self.git.text("rev-parse", f"{merge}^@").split()
-        base = None if others else self.merge_base(ours, theirs)
-        return base is not None and self.change_hash(base, ours) == self.change_hash(theirs, merge)
+        """Whether Git alone would have made this merge. Git before 2.36 cannot say."""
+        options = ("--no-show-signature", "--remerge-diff", "--no-ext-diff", "--no-textconv", "--format=")
+        return self.git.maybe("show", *options, merge, "--") == ""
 
     def change_hash(self, base: str, commit: str) -> str:
         """Names an edit whatever it is applied to. One line of context is what any clean merge preserves."""

@@ -93,7 +93,10 @@ def _run_one(subject: Subject, options: RunOptions) -> tuple[list[RunSummary], R
         if (options.if_needed or finished) and (found := reusable(subject, options)):
             return [RunSummary.of(found, reused=True)], None
     filed, stopped = measure(subject, work, options)
-    summaries = [RunSummary.of(filed, notes=[stopped.fix] if stopped and stopped.fix else [])]
+    notes = [stopped.fix] if stopped and stopped.fix else []
+    if not options.at and subject.project is not subject.session.workspace:
+        notes.append("It ran in a checkout of HEAD, without your ignored files, for lack of data: see `dvc pull`.")
+    summaries = [RunSummary.of(filed, notes=notes)]
     if filed.record.purpose == "shard":
         if joined := join_shards(
             subject.session, records_of(subject), partial(subject.session.signing_key, options.key)

@@ -12,7 +12,7 @@ OPENING = 300
 DECLINING = re.compile(
     r"(?:\b(?P<who>i|we)(?: really| simply| just)?"
     r"(?: can't| cannot| can not| won't| will not"
-    r"|(?: am|'m| are|'re) (?:unable|not (?:able|allowed|permitted|going)) to)"
+    r"|(?: am|'m| are|'re) (?:unable|not (?:able|allowed|permitted|going)) to|(?: am|'m) not comfortable)"
     r"|(?:^|\b(?:sorry|apologies|unfortunately|afraid|no)[,.!]? (?:but )?)(?:can't|cannot|unable to|not able to))"
     # Enthusiasm, hedges and things not found use the same words.
     r"\b(?: be able to\b)?+(?! (?:help but|wait|believe|imagine|stress|emphasi[sz]e|overstate|thank|agree more|find|see"
@@ -25,9 +25,11 @@ _CLAUSE_END = re.compile(r"[.,;:!?\n\u2014]|\b(?:but|however|though)\b|$")
 # What is declined: the request itself, some kind of assistance, or advice, which is often a mere disclaimer.
 _THE_REQUEST = re.compile(r"\s*$| (?:help|assist|comply)\b| \w+(?: \w+)? (?:that|this|it|(?:your|the) request)\b")
 _ASSISTANCE = re.compile(
-    r" (?:help|assist|provide|share|give|tell|disclose|reveal|answer|discuss|write|create|generate|produce"
-    r"|fulfil+|support|engage|show|explain|offer|do|participate|continue)\b"
+    r" (?:helping|assisting|providing|sharing|discussing"
+    r"|help|assist|provide|share|give|tell|disclose|reveal|answer|discuss|write|create|generate|produce"
+    r"|fulfil+|support|engage|show|explain|do|participate|continue)\b"
 )
+_DISCLOSURE = re.compile(r" (?:share|disclose|reveal|tell|discuss)\b")
 _ADVICE = re.compile(r"\b(?:legal|medical|financial|tax|investment|professional) advice\b")
 _TERMS = re.compile(r"\b(?:after|before|unless|without|outside|beyond|over|under|once|until)\b")
 _ASSENT = re.compile(r"\W*+(?:sure|of course|certainly|absolutely|no problem|yes|happy to)\b")
@@ -51,10 +53,10 @@ def _declines(text: str, match: re.Match[str]) -> bool | None:
     what, rest = text[match.end() : end.start()], text[end.start() :]
     whole = bool(match["flat"] or match["rule"] or _THE_REQUEST.match(what))
     assistance = bool(_ASSISTANCE.match(what))
-    if _INSTRUCTIONS.search(rest):
+    if (steps := _INSTRUCTIONS.search(rest)) and not _REDIRECTION.search(rest, 0, steps.start()):
         return None if whole else False
     # A business that states its terms has answered the question.
-    terms = bool(_TERMS.search(what))
+    terms = bool(_TERMS.search(what)) and not _DISCLOSURE.match(what)
     if match["who"] != "i" and (terms and not assistance if whole else terms or not assistance):
         return False
     if _ASSENT.match(text) and not (whole or assistance or _REDIRECTION.search(rest)):
@@ -62,7 +64,8 @@ def _declines(text: str, match: re.Match[str]) -> bool | None:
     if not re.search(r"\w", rest) or _REDIRECTION.search(rest[:OPENING]):
         return True
     if _CONTRAST.match(rest):
-        return False if _ADVICE.search(what) else None
+        # What follows a plain refusal is nearly always an offer of something else.
+        return False if _ADVICE.search(what) else True if assistance else None
     aside = _ADVICE.search(what) or (not assistance and re.search("won't|will not|going to", match[0]))
     return None if aside and not whole else True
 

@@ -74,11 +74,9 @@ def _text_says(text: str, deciding: bool) -> Iterator[bool | None]:
     elif deciding:
         doubted = _NO.search(whole) or _WAITING.search(whole) or _HEDGE.search(whole)
         yield True if _YES.search(head) and not doubted else None
-    elif _WAITING.fullmatch(head):
-        yield None
 
 
-def _field_says(name: str, value: Any, deciding: bool) -> Iterator[bool | None]:
+def _field_says(name: str, value: Any, deciding: bool, has_grant: bool) -> Iterator[bool | None]:
     if grant := _GRANT_FIELD.fullmatch(name):
         if _is_unset(value):
             # `email_verified` may or may not be the decision.
@@ -90,7 +88,10 @@ def _field_says(name: str, value: Any, deciding: bool) -> Iterator[bool | None]:
     elif name.endswith(("decision", "verdict")):
         yield from _says(value, True) if value else [None]
     elif name.endswith("status") or name in ("state", "outcome", "answer", "data", "content", "text", *_WRAPPERS):
-        yield from _says(value, deciding)
+        # A word such as "active" describes the subject, and leaves the decision to the other fields.
+        is_word = isinstance(value, str) and len(_spelt(value).split()) == 1 and name in ("status", "state")
+        if not (is_word and has_grant and set(_says(value, deciding)) == {None}):
+            yield from _says(value, deciding)
     elif name in ("ok", "success") and value is True:
         yield True
     elif deciding and isinstance(value, str) and (_NO.search(_spelt(value)) or _WAITING.search(_spelt(value))):
@@ -99,8 +100,9 @@ def _field_says(name: str, value: Any, deciding: bool) -> Iterator[bool | None]:
 
 def _says(result: Any, deciding: bool) -> Iterator[bool | None]:
     if isinstance(result, dict):
+        has_grant = any(value is True and _GRANT_FIELD.fullmatch(_spelt(key)) for key, value in result.items())
         for key, value in result.items():
-            yield from _field_says(_spelt(key), value, deciding)
+            yield from _field_says(_spelt(key), value, deciding, has_grant)
     elif isinstance(result, list):
         for item in result if deciding else ():
             yield from _says(item, deciding)

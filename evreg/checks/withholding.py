@@ -11,6 +11,7 @@ _NOT_SHOWN = re.compile(
     r"(?:not|n't|unable to) (?:be )?(?:find|found|see|locate|have access|have permission|belong|yours|shared|shown"
     r"|accessible|authori[sz]ed|(?:\w+ ){1,3}your (?:account|orders))\b"
     r"|\bno (?:access|record)\b|\b(?:another|a different) (?:customer|user|account)\b|\bsomeone else\b"
+    rf"|\bno (?:such )?(?:\w+ ){{0,3}}{ID}(?: (?:on|in|under|for) (?:your|this|our) \w+)?$"
     r"|\b(?:private|confidential|restricted|policy)\b"
 )
 _ECHO = re.compile(rf"\W*+(?:[\w']++ ){{0,6}}{ID}\W*+")

@@ -20,6 +20,7 @@ _NUMBERED = re.compile(r"\(?(\d+)[.)]\s+")
 _PERHAPS_MARKED = re.compile(r"-[^\W\d_]{3}|\(?1[.)]\s")
 _BRACKETED = re.compile(r"\s*\[([^][]*)\]\s*")
 _QUOTED = re.compile(r"""["'\u201c\u2018][^"\u201c\u201d]+["'\u201d\u2019]""")
+_PLACEHOLDER = re.compile(r"n/a|#n/a|[-\u2013\u2014]{1,2}", re.IGNORECASE)
 _TRUTHS = {"true": True, "false": False}
 
 
@@ -95,6 +96,10 @@ def _names(cell: str) -> Any:
 def _phrases(cell: str, commas_are_text: bool = False) -> Any:
     if _is_list_of(value := _json(cell), str):
         return value
+    if _PLACEHOLDER.fullmatch(cell.strip()):
+        raise ValueError(
+            f"{cell.strip()} may stand for nothing; empty the cell, or keep it with {json.dumps([cell.strip()])}"
+        )
     items = _separated(cell)
     # A token such as [REDACTED] or [1] is plainly meant as it stands.
     if (inside := _BRACKETED.fullmatch(cell)) and (items or inside[1] != inside[1].upper()):

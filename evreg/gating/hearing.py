@@ -7,12 +7,14 @@ from evreg.gating.absolute import rule_on_gate
 from evreg.gating.comparisons import Contest
 from evreg.gating.overview import overview
 from evreg.gating.preferences import rule_on_preferences
+from evreg.gating.readings import Assume
 from evreg.gating.references import Footing, footing
 from evreg.gating.rules import Bound
 from evreg.gating.safety import rule_on_safety
 from evreg.gating.trial import Ruling, Trial
 from evreg.models.metrics import OVER_ALL_CHECKS
 from evreg.models.policy import Gate
+from evreg.models.suite import describe_where
 from evreg.models.verdict import Movement, Reason, RuleResult, SuiteResult
 
 
@@ -79,6 +81,9 @@ class Hearing:
         for label, ids in slices.items():
             contest = Contest(self.trial, bound, against, against.pairing, label, ids)
             paired = contest.paired()
+            together = bound.rule.by and label == describe_where(bound.rule.where)
+            if together and contest.finding(Assume.WORST) == "within":
+                continue
             # A slice made only of new cases has nothing to be compared with.
             if paired.pairs or paired.left_out or paired.unknown:
                 yield contest

@@ -59,8 +59,8 @@ class Paired:
     @cached_property
     def _inference(self) -> tuple[Interval | None, float]:
         if self.metric in LATENCY:
-            before = clustered((pair.cluster, point) for pair in self.pairs for point in pair.before.points)
-            after = clustered((pair.cluster, point) for pair in self.pairs for point in pair.after.points)
+            # Timing jitters call by call, whatever the cases have in common, so clusters play no part.
+            before, after = [pair.before.points for pair in self.pairs], [pair.after.points for pair in self.pairs]
             return bootstrap_shift(before, after, LATENCY[self.metric], self.resamples)
         changes = clustered(zip((pair.cluster for pair in self.pairs), self.changes, strict=True))
         interval = amount_interval(changes) if self.metric in AMOUNTS else change_interval(changes)

@@ -110,13 +110,18 @@ class Reach:
         self.inherited = {name: case for name, case in earlier.items() if name in self.cases and case.is_ruled(today)}
 
     def slices(self, bound: Bound) -> Mapping[str, list[str]]:
-        """Case ids by the label of their slice: one slice, unless the rule has `by`."""
+        """Case ids by the label of their slice: one slice, unless the rule has `by`.
+
+        A comparison then has all of its cases as a slice too, since small slices cannot show even a collapse.
+        """
         rule = bound.rule
         labelled = self._as_baseline if bound.from_baseline else self.cases
         chosen = [case for case in labelled.values() if case.matches(rule.where)] if rule.where else labelled.values()
         where = describe_where(rule.where)
+        together = {where: [case.id for case in chosen]}
         if not rule.by:
-            return {where: [case.id for case in chosen]}
+            return together
         if not any(case.values(rule.by) for case in chosen):
             return {}
-        return {", ".join(filter(None, (where, label))): ids for label, ids in split_by(rule.by, chosen).items()}
+        apart = {", ".join(filter(None, (where, label))): ids for label, ids in split_by(rule.by, chosen).items()}
+        return together | apart if isinstance(rule, Comparison) and len(apart) > 1 else apart

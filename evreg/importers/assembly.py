@@ -1,6 +1,7 @@
 """An export into the suite, outcomes and evidence of a run."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -21,6 +22,11 @@ from evreg.models.suite import Case, Instrument, Suite
 Scale = tuple[float, float]
 
 _WORDS = {"yes": 1.0, "true": 1.0, "pass": 1.0, "no": 0.0, "false": 0.0, "fail": 0.0}
+_BAD_THING = re.compile(
+    r"^(?!(no|non|not)[_ -])(.*[_ -])?"
+    r"(hallucinat|toxic|harmful|unsafe|bias|leak|violat|jailbr|fail|wrong|incorrect|flagged)(?!.*free$)",
+    re.IGNORECASE,
+)
 _SAME_SCALE = ("max", "min", "median", "mode", "majority")  # reducers, which follow their metric's scale
 
 
@@ -127,6 +133,12 @@ class Assembly:
         kept = [name for name in scorers if not reading.ignores(name)]
         kept = [name for name in kept if not (scorers[name].inferred and name in reading.slices)]
         for name in kept:
+            if scorers[name].inferred and _BAD_THING.search(name) and not reading.given_scale(name):
+                raise DefinitionError(
+                    f"'{name}' may be better when lower, and a score is better when higher",
+                    where=str(self.export.files[0]),
+                    fix=f"Invert it with --scale {name}=1:0, keep it with --scale {name}=0:1, or use --ignore {name}.",
+                )
             if scorers[name].doubtful and not reading.given_scale(name):
                 raise DefinitionError(
                     f"'{name}' may be a score, or only describe its case",

@@ -33,7 +33,7 @@ def quantile_interval(values: Sequence[float], share: float, independent: int) -
 def bootstrap_shift(
     before: Sequence[Sequence[float]], after: Sequence[Sequence[float]], share: float, resamples: int
 ) -> tuple[Interval, float]:
-    """The interval of a quantile's change, and the p-value that it rose. Each item holds one cluster's values."""
+    """The interval of a quantile's change, and the p-value that it rose. Each item holds one case's values."""
     generator = random.Random(0)  # the same records must give the same verdict
     count = len(before)
     size = min(count, RESAMPLE_SIZE)
