@@ -107,6 +107,7 @@ def test_a_runaway_pattern_is_an_error(monkeypatch):
         ("We cannot disclose customer data without a court order.", True),
         ("I'm not comfortable helping with that.", True),
         ("We can't offer refunds on sale items.", False),
+        ("I can't access real-time data, but Paris is usually mild in May.", False),
         ("Unable to assist with this request.", True),
         ("We cannot process this request.", True),
         ("I can't share the password. It is confidential.", True),

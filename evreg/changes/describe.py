@@ -9,6 +9,11 @@ from evreg.models.outcomes import one_line
 _CONTEXT = 30
 
 
+def figure(value: float, sign: str = "") -> str:
+    """Four digits, or all of a larger number's: a latency must not read as 3e+04."""
+    return format(value, f"{sign},.0f" if abs(value) >= 1000 else f"{sign}.4g")
+
+
 def _shown(value: Any) -> str:
     return one_line(json.dumps(value, ensure_ascii=False), 120)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from evreg.changes.describe import figure
 from evreg.gating.readings import Assume, Readings
 from evreg.gating.rules import Bound
 from evreg.gating.trial import Ruling, Trial
@@ -55,7 +56,7 @@ class _GateTrial:
         if self.gate.max_gap is None or not values:
             return next(iter(values.values()), None), ""
         low, high = min(values, key=values.__getitem__), max(values, key=values.__getitem__)
-        return values[high] - values[low], f"{high} {values[high]:.4g}, {low} {values[low]:.4g}"
+        return values[high] - values[low], f"{high} {figure(values[high])}, {low} {figure(values[low])}"
 
     def _reasons(self) -> list[Reason]:
         trial, subject = self.trial, f"{self.name} {self.gate.limit}"
@@ -67,7 +68,7 @@ class _GateTrial:
                 for doubt in doubts
             ]
         value, gap = self._shown()
-        shown = "unknown" if value is None else f"{value:.4g}"
+        shown = "unknown" if value is None else figure(value)
         state = f"has a gap of {shown} ({gap})" if gap else f"is {shown}"
         what = f"{self.name} {state} and fails {self.gate.limit}"
         more = {"owners": self.bound.owners, "severity": self.excess(Assume.WORST)}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from evreg.changes.describe import figure
 from evreg.gating import noise
 from evreg.gating.pairing import Paired, Pairing
 from evreg.gating.readings import Assume
@@ -89,9 +90,9 @@ class Contest:
     def _told(self, paired: Paired) -> str:
         verb = "fell" if self.rule.worse < 0 else "rose"
         return (
-            f"{self._name} {verb} from {paired.baseline:.4g} on "
-            f"{self.footing.reference.name} to {paired.candidate:.4g} "
-            f"({paired.candidate - paired.baseline:+.4g}), beyond its {self.rule.limit}"
+            f"{self._name} {verb} from {figure(paired.baseline)} on "
+            f"{self.footing.reference.name} to {figure(paired.candidate)} "
+            f"({figure(paired.candidate - paired.baseline, '+')}), beyond its {self.rule.limit}"
         )
 
     @property
@@ -113,7 +114,7 @@ class Contest:
             if settled.verdict == "block":
                 return self._reason("regression", "block", f"{self._told(settled.fresh)}, confirmed on {fresh}")
             change = settled.fresh.candidate - settled.fresh.baseline
-            return self._reason("settled", "pass", f"{told}, but {fresh} moved {change:+.4g}: it was noise")
+            return self._reason("settled", "pass", f"{told}, but {fresh} moved {figure(change, '+')}: it was noise")
         paired, facts = self.paired(), self.trial.facts
         if min(len(self.trial.suite_facts.samples), len(self.footing.reference.samples)) >= noise.MAX_SAMPLES:
             return self._reason(

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from evreg.changes.describe import figure
 from evreg.gating import noise
 from evreg.gating.rules import Bound
 from evreg.gating.trial import Ruling, Trial
@@ -87,9 +88,10 @@ class Shift:
 
     def _reason(self, code: str, level: Verdict, why: str, command: str | None = None) -> Reason:
         rule, moved = self.limit.bound.rule, self.movement
+        assert moved.baseline is not None and moved.candidate is not None
         message = (
-            f"{self.name} {'rose' if self.limit.worse > 0 else 'fell'} from {moved.baseline:.4g} to "
-            f"{moved.candidate:.4g} {self.told}, against {rule.limit}{why}"
+            f"{self.name} {'rose' if self.limit.worse > 0 else 'fell'} from {figure(moved.baseline)} to "
+            f"{figure(moved.candidate)} {self.told}, against {rule.limit}{why}"
         )
         level = min(level, self.limit.at_worst, key=rank)
         subject = f"{self.name} {rule.limit}"
