@@ -111,7 +111,8 @@ def rescore(
         pending = [(side, subject) for subject in changed] + list(_anchors(source, loaded, session))
         jobs = ((owner, subject) for owner, subject in pending if _is_needed(owner, subject))
     else:
-        jobs = ((side, subject) for subject in (subjects if suites or conditions.no_cache else changed or subjects))
+        chosen = changed if changed and not (suites or conditions.no_cache) else subjects
+        jobs = ((side, subject) for subject in chosen)
     runs = []
     for owner, subject in jobs:
         filed, stopped = measure(subject, _work(owner, subject, conditions, suite_from or "HEAD"), conditions)

@@ -41,7 +41,9 @@ class RunOptions(Conditions):
     @property
     def fetches(self) -> bool | None:
         """None where the ledger need not be fresh, though data may be fetched."""
-        return False if self.offline else bool(self.if_needed or self.retry_errors or self.at) or None
+        if self.offline:
+            return False
+        return True if self.if_needed or self.retry_errors or self.at else None
 
     def chosen(self, subject: Subject) -> list[Case]:
         cases = [case for case in subject.loaded.suite.cases.values() if case.matches(dict(self.where))]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from evreg.gating.rules import active_policies
+from evreg.gating.rules import authority_policies
 from evreg.models.facts import Facts
 from evreg.models.judging import Calibration
 from evreg.models.metrics import EPSILON
@@ -38,7 +38,7 @@ def shortfalls_under(policies: Sequence[Policy], calibration: Calibration, now: 
 
 def ever_qualified(facts: Facts, judge: Judged, suite: str) -> bool:
     """By the baseline's bar, so that nothing in a change can take it back."""
-    policies = list(active_policies(facts.authority, facts.stage, suite).values())
+    policies = authority_policies(facts, suite)
     calibrations = facts.calibrations.get(judge.hash, ())
     return any(not shortfalls_under(policies, item, datetime.fromisoformat(item.created)) for item in calibrations)
 

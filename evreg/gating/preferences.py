@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from evreg.gating import judges
-from evreg.gating.rules import active_policies, max_error_rate, owners_for, sides
+from evreg.gating.rules import active_policies, authority_policies, max_error_rate, owners_for, sides
 from evreg.gating.trial import Ruling, Trial
 from evreg.models.judging import Preference
 from evreg.models.metrics import EPSILON
@@ -22,7 +22,7 @@ def _counted(trial: Trial, rule: PreferenceRule) -> Preference | None:
     """As with runs, the first healthy one by the committed rubric and judge. Failing that, the latest."""
     committed = [judge.hash for judge in _judges(trial, rule)[:1]]
     recorded = [item for item in trial.suite_facts.preferences if item.judge.hash in committed]
-    limit = max_error_rate(list(active_policies(trial.facts.authority, trial.facts.stage, trial.suite.name).values()))
+    limit = max_error_rate(authority_policies(trial.facts, trial.suite.name))
     healthy = [item for item in recorded if item.errors <= limit * item.n + EPSILON]
     return next(iter(healthy or reversed(recorded)), None)
 

@@ -46,6 +46,11 @@ def policies_over(facts: Facts, suite: str | None = None) -> list[Policy]:
     return [policy for side, _ in sides(facts) for policy in active_policies(side, facts.stage, suite).values()]
 
 
+def authority_policies(facts: Facts, suite: str) -> list[Policy]:
+    """For limits that decide which record counts, which a change must not be able to move."""
+    return list(active_policies(facts.authority, facts.stage, suite).values())
+
+
 def max_error_rate(policies: Sequence[Policy]) -> float:
     return min((policy.max_error_rate for policy in policies), default=Policy().max_error_rate)
 
