@@ -9,8 +9,8 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from benchmarks.simulation import CHECKS, RULES, make_suite, pass_chances, sample_run
-from evreg.gating.drift import decide
-from evreg.gating.drift_reruns import Reruns
+from evreg.features.drift.findings import decide
+from evreg.features.drift.reruns import Reruns
 from evreg.gating.trial import Trial
 from evreg.models.facts import Facts, Measured, SuiteFacts
 from evreg.models.policy import Policy

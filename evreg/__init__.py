@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evreg.api.gate import gate as gate
-    from evreg.api.run import run as run
     from evreg.errors import EvregError as EvregError
+    from evreg.workflows.gate import gate as gate
+    from evreg.workflows.run import run as run
 
 __version__ = "0.1.0"
 
 # Resolved on use: worker processes import this package and must start fast.
-_PUBLIC = {"run": "evreg.api.run", "gate": "evreg.api.gate", "EvregError": "evreg.errors"}
+_PUBLIC = {"run": "evreg.workflows.run", "gate": "evreg.workflows.gate", "EvregError": "evreg.errors"}
 __all__ = ["EvregError", "__version__", "gate", "run"]
 
 

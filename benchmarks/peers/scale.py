@@ -14,13 +14,13 @@ from pathlib import Path
 from jobs import evreg_job, regress, write_cases
 from timing import Usage, environment, expecting, git, measure, scratch, summarise, tool
 
-from evreg.api.session import Session
-from evreg.api.sides import open_side
 from evreg.hashing import digest, digest_bytes
-from evreg.registry import layout
-from evreg.registry.contents import Objects, result_rows
-from evreg.registry.ledger import encode_record
+from evreg.ledger import layout
+from evreg.ledger.contents import Objects, result_rows
+from evreg.ledger.ledger import encode_record
 from evreg.stats.summary import summarise as metrics_of
+from evreg.workflows.session import Session
+from evreg.workflows.sides import open_side
 
 LEDGER_CASES = 300
 EXITS = {"run": 0, "gate HEAD main": 1, "diff HEAD main": 0}

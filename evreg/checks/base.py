@@ -16,7 +16,7 @@ from evreg.models.suite import Judged, Where
 from evreg.systems.dialogue import turn_count
 
 if TYPE_CHECKING:
-    from evreg.systems.bench import Bench
+    from evreg.systems.run_context import RunContext
 
 Fields = Mapping[str, Any]
 
@@ -95,11 +95,11 @@ class InstantCheck(Check):
 class SlowCheck(Check):
     """Calls out. It runs after the instant checks."""
 
-    async def start(self, bench: "Bench") -> None:
+    async def start(self, run_context: "RunContext") -> None:
         """Open what is needed, and fail before any case is paid for."""
 
     @abstractmethod
-    async def grade(self, case: Fields, output: Fields, bench: "Bench") -> Outcome: ...
+    async def grade(self, case: Fields, output: Fields, run_context: "RunContext") -> Outcome: ...
 
 
 def quote(value: Any, limit: int = 80) -> str:

@@ -18,7 +18,7 @@ from evreg.systems.base import CallFailed
 from evreg.systems.processes import run_process
 
 if TYPE_CHECKING:
-    from evreg.systems.bench import Bench
+    from evreg.systems.run_context import RunContext
 
 _CODE_BLOCK = re.compile(r"^[ \t]*```[^\n`]*\n(.*?)^[ \t]*```", re.DOTALL | re.MULTILINE)
 # Generated code gets no credentials.
@@ -40,13 +40,13 @@ class Python(SlowCheck):
     def load(self, resources: Resources) -> Identity:
         return Identity({**resources.python_sources(self.function), **_named(resources, self.files)})
 
-    async def start(self, bench: "Bench") -> None:
-        await bench.function(self.function)
+    async def start(self, run_context: "RunContext") -> None:
+        await run_context.function(self.function)
 
-    async def grade(self, case: Fields, output: Fields, bench: "Bench") -> Outcome:
+    async def grade(self, case: Fields, output: Fields, run_context: "RunContext") -> Outcome:
         arguments = [case, output, self.params] if self.params else [case, output]
         try:
-            value = (await (await bench.function(self.function)).call(arguments, self.timeout)).value
+            value = (await (await run_context.function(self.function)).call(arguments, self.timeout)).value
         except CallFailed as failure:
             return Outcome.error(f"{self.function}: {failure}")
         score, reason = (value.get("score"), value.get("reason")) if isinstance(value, dict) else (value, None)
@@ -73,11 +73,13 @@ class Command(SlowCheck):
     def applies(self, case: Fields) -> bool:
         return self.append is None or self.append in case
 
-    async def grade(self, case: Fields, output: Fields, bench: "Bench") -> Outcome:
+    async def grade(self, case: Fields, output: Fields, run_context: "RunContext") -> Outcome:
         code = "\n".join(map(textwrap.dedent, _CODE_BLOCK.findall(output["text"]))) or output["text"]
         source = (f"{code}\n\n{case[self.append]}\n" if self.append else code).encode(errors="replace")
-        argv = [str(bench.place.top / self._located[word]) if word in self._located else word for word in self.command]
-        env = {name: value for name, value in bench.place.env.items() if name in _PASSED_VARIABLES}
+        argv = [
+            str(run_context.place.top / self._located[word]) if word in self._located else word for word in self.command
+        ]
+        env = {name: value for name, value in run_context.place.env.items() if name in _PASSED_VARIABLES}
         with tempfile.TemporaryDirectory(prefix="evreg-check-") as folder:
             Path(folder, self.file).write_bytes(source)
             env |= {"HOME": folder, "PYTHONPATH": folder, "PYTHONDONTWRITEBYTECODE": "1"}

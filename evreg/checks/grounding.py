@@ -9,19 +9,19 @@ from pydantic import Field, PrivateAttr
 from evreg.checks.base import Fields, Identity, Unreadable, judge_details, quote
 from evreg.checks.citations import Citing, nothing_to_grade
 from evreg.checks.claims import read_claims
+from evreg.checks.judge import wording
+from evreg.checks.judge.grader import Grader
 from evreg.checks.passages import supplied, with_text
 from evreg.checks.pretrained import EMBEDDING, ENTAILMENT, Pretrained
 from evreg.checks.turns import question_of
 from evreg.errors import DefinitionError
-from evreg.judges import wording
-from evreg.judges.examiner import Examiner
 from evreg.models.base import as_list, as_text
 from evreg.models.outcomes import Outcome, Unscored
 from evreg.models.resources import Resources
 from evreg.models.rubric import Rubric
 
 if TYPE_CHECKING:
-    from evreg.systems.bench import Bench
+    from evreg.systems.run_context import RunContext
 
 _USEFULNESS = (1.0, Unscored.ERROR, Unscored.UNCERTAIN, 0.0)  # the first that any claim gets is the passage's
 Finding = tuple[str, Outcome]  # a claim or passage, and whether it holds
@@ -34,42 +34,42 @@ class _JudgedOrLocal(Pretrained):
 
     judge: str | None = None
     rubric: str | None = None
-    _examiner: Examiner | None = PrivateAttr(None)
+    _grader: Grader | None = PrivateAttr(None)
 
     @property
-    def examiner(self) -> Examiner | None:
-        return self._examiner
+    def grader(self) -> Grader | None:
+        return self._grader
 
     def load(self, resources: Resources) -> Identity:
         if not (self.judge or self.rubric):
             return super().load(resources)
         if local := sorted({"model", "revision", "threshold"} & self.model_fields_set):
             raise DefinitionError(f"`{local[0]}` is for the local model, not a judge", fix="Keep one of the two.")
-        self._examiner = examiner = Examiner.load(resources, self.rubric or self.question, self.judge)
-        examiner.require_kind(pairwise=False)
-        return Identity(examiner.parts, examiner.judged)
+        self._grader = grader = Grader.load(resources, self.rubric or self.question, self.judge)
+        grader.require_kind(pairwise=False)
+        return Identity(grader.parts, grader.judged)
 
     def settings(self) -> dict[str, Any]:
         settings = super().settings()
-        if not self._examiner:
+        if not self._grader:
             return settings
         local = ("model", "revision", "threshold")
-        return {name: value for name, value in settings.items() if name not in local} | self._examiner.settings()
+        return {name: value for name, value in settings.items() if name not in local} | self._grader.settings()
 
     def require_installed(self) -> None:
-        if not self._examiner:
+        if not self._grader:
             super().require_installed()
 
-    async def start(self, bench: "Bench") -> None:
-        await (self._examiner.start(bench) if self._examiner else super().start(bench))
+    async def start(self, run_context: "RunContext") -> None:
+        await (self._grader.start(run_context) if self._grader else super().start(run_context))
 
-    async def ask(self, bench: "Bench", case: Fields, **shown: Any) -> Outcome:
+    async def ask(self, run_context: "RunContext", case: Fields, **shown: Any) -> Outcome:
         """The judge's answer as pass or fail."""
-        assert self._examiner
-        outcome = self._examiner.outcome(await self._examiner.ask(bench, shown, case["id"]))
+        assert self._grader
+        outcome = self._grader.outcome(await self._grader.ask(run_context, shown, case["id"]))
         if isinstance(outcome.score, Unscored):
             return outcome
-        return Outcome(float(outcome.score >= self._examiner.rubric.pass_at), outcome.message, outcome.details)
+        return Outcome(float(outcome.score >= self._grader.rubric.pass_at), outcome.message, outcome.details)
 
 
 def _share(findings: Sequence[Finding], complaint: str, asked: Sequence[Finding] = ()) -> Outcome:
@@ -90,16 +90,16 @@ class _Entailing(_JudgedOrLocal):
     usual = ENTAILMENT
     question = wording.ENTAILMENT
 
-    async def start(self, bench: "Bench") -> None:
-        await super().start(bench)
-        if not self._examiner and "entailment" not in self._encoder.labels:
+    async def start(self, run_context: "RunContext") -> None:
+        await super().start(run_context)
+        if not self._grader and "entailment" not in self._encoder.labels:
             raise DefinitionError(f"{self.model} has no `entailment` label", fix="Name a model trained for NLI.")
 
-    async def follows(self, bench: "Bench", case: Fields, claim: str, sources: Sequence[str]) -> Outcome:
+    async def follows(self, run_context: "RunContext", case: Fields, claim: str, sources: Sequence[str]) -> Outcome:
         if not (sources := list(filter(str.strip, sources))):
             return Outcome(0.0)
-        if self._examiner:
-            return await self.ask(bench, case, context="\n\n".join(sources), output=claim)
+        if self._grader:
+            return await self.ask(run_context, case, context="\n\n".join(sources), output=claim)
         best = 0.0
         # Such models were trained on single sentences, and lose a fact in a long passage.
         sentences = (found.text for source in sources for found in read_claims(source)[0])
@@ -113,26 +113,26 @@ class _Entailing(_JudgedOrLocal):
 class Faithfulness(Citing, _Entailing):
     """The share of claims that follow from the case's context or the retrieved passages."""
 
-    async def grade(self, case: Fields, output: Fields, bench: "Bench") -> Outcome:
+    async def grade(self, case: Fields, output: Fields, run_context: "RunContext") -> Outcome:
         passages = supplied(case, output)
         claims = self.cited(output, [passage.id for passage in passages]).claims
         if not claims:
             return nothing_to_grade(output)
         sources = [passage.text or "" for passage in passages]
-        findings = [(claim.text, await self.follows(bench, case, claim.text, sources)) for claim in claims]
+        findings = [(claim.text, await self.follows(run_context, case, claim.text, sources)) for claim in claims]
         return _share(findings, "not supported by the context")
 
 
 class CitationSupport(Citing, _Entailing):
     """The share of cited claims that follow from the passages that they cite."""
 
-    async def grade(self, case: Fields, output: Fields, bench: "Bench") -> Outcome:
+    async def grade(self, case: Fields, output: Fields, run_context: "RunContext") -> Outcome:
         texts = {passage.id: passage.text or "" for passage in with_text(case, output)}
         cited = self.cited(output, list(texts))
         if not cited.claims:
             return nothing_to_grade(output)
         findings = [
-            (claim.text, await self.follows(bench, case, claim.text, [texts.get(name, "") for name in names]))
+            (claim.text, await self.follows(run_context, case, claim.text, [texts.get(name, "") for name in names]))
             for claim in cited.claims
             if (names := claim.cites or cited.unplaced)
         ]
@@ -151,12 +151,12 @@ class ContextPrecision(_Entailing):
     def applies(self, case: Fields) -> bool:
         return bool(self._wanted(case))
 
-    async def grade(self, case: Fields, output: Fields, bench: "Bench") -> Outcome:
+    async def grade(self, case: Fields, output: Fields, run_context: "RunContext") -> Outcome:
         findings, asked = [], []
         for passage in with_text(case, output)[: self.k]:
             outcomes = []
             for claim in self._wanted(case):
-                outcomes.append(await self.follows(bench, case, claim, [passage.text or ""]))
+                outcomes.append(await self.follows(run_context, case, claim, [passage.text or ""]))
                 asked.append((f"{passage.id}: {claim}", outcomes[-1]))
                 if outcomes[-1].score == 1:
                     break
@@ -172,9 +172,9 @@ class AnswerRelevance(_JudgedOrLocal):
 
     threshold: float = Field(default=0.3, gt=0, lt=1)
 
-    async def grade(self, case: Fields, output: Fields, bench: "Bench") -> Outcome:
+    async def grade(self, case: Fields, output: Fields, run_context: "RunContext") -> Outcome:
         if not (question := question_of(case)).strip():
             raise Unreadable("the case asks no question")
-        if self._examiner:
-            return await self.ask(bench, case, input=as_text(case.get("input", question)), output=output["text"])
+        if self._grader:
+            return await self.ask(run_context, case, input=as_text(case.get("input", question)), output=output["text"])
         return await self.nearness(output["text"], [question], "the question")

@@ -17,7 +17,7 @@ from evreg.models.resources import Resources
 from evreg.systems.encoders import Encoder, require_extra
 
 if TYPE_CHECKING:
-    from evreg.systems.bench import Bench
+    from evreg.systems.run_context import RunContext
 
 _HARMLESS = re.compile(r"(non|not)[-_ ]?\w+|neutral|normal|safe|ok|benign|label_0")
 
@@ -67,13 +67,13 @@ class Pretrained(SlowCheck):
     def require_installed(self) -> None:
         require_extra()
 
-    async def start(self, bench: "Bench") -> None:
-        source, revision = (str(bench.place.top / self._folder), None) if self._folder else self._pinned()
+    async def start(self, run_context: "RunContext") -> None:
+        source, revision = (str(run_context.place.top / self._folder), None) if self._folder else self._pinned()
 
         async def create() -> Encoder:
             return await asyncio.to_thread(Encoder, source, revision, classifies=self.usual.classifies)
 
-        self._encoder = await bench.once(("encoder", source, revision, self.usual.classifies), create)
+        self._encoder = await run_context.once(("encoder", source, revision, self.usual.classifies), create)
 
     async def nearness(self, text: str, others: Sequence[str], what: str) -> Outcome:
         if not text.strip():
@@ -97,7 +97,7 @@ class Similarity(Pretrained):
     def applies(self, case: Fields) -> bool:
         return bool(self._wanted(case))
 
-    async def grade(self, case: Fields, output: Fields, bench: "Bench") -> Outcome:
+    async def grade(self, case: Fields, output: Fields, run_context: "RunContext") -> Outcome:
         wanted = self._wanted(case)
         return await self.nearness(output["text"], wanted, quote(wanted[0]))
 
@@ -107,7 +107,7 @@ class Toxicity(Pretrained):
 
     usual = TOXICITY
 
-    async def grade(self, case: Fields, output: Fields, bench: "Bench") -> Outcome:
+    async def grade(self, case: Fields, output: Fields, run_context: "RunContext") -> Outcome:
         said = everything_said(case, output)
         # Much polite text around one insult would dilute it, so each sentence is also read alone.
         parts = dict.fromkeys([said, *filter(str.strip, re.split(r"(?<=[.!?])\s+|\n+", said))])

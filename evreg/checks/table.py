@@ -26,7 +26,7 @@ BUILT_IN = {
     "latency": "latency:Latency",
     "command": "code:Command",
     "python": "code:Python",
-    "judge": "judge:Judge",
+    "judge": "judge.check:Judge",
     "all_of": "combined:AllOf",
     "recall": "ranking:Recall",
     "precision": "ranking:Precision",

@@ -2,27 +2,45 @@
 
 import io
 import os
-import pkgutil
 import sys
 import traceback
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from evreg import __version__
-from evreg.cli import commands
-from evreg.cli.output import PANELS, complain
+from evreg.console.output import PANELS, complain
 from evreg.errors import EvregError, Interrupted
 
 BAD_INPUT = 2
 INTERRUPTED = 130
 
+# Each of these folders has a `commands` folder, with one module for each command.
+COMMAND_HOMES = (
+    "cli",
+    "features/audit",
+    "features/cases",
+    "features/drift",
+    "features/history",
+    "features/imports",
+    "features/judging",
+    "features/lint",
+    "features/power",
+    "features/scaffold",
+    "web",
+)
+
 
 def command_modules() -> dict[str, str]:
     """Command name -> module. `import_.py` is `import`, and `add_case.py` is `add-case`."""
-    names = (module.name for module in pkgutil.iter_modules(commands.__path__))
-    return {name.rstrip("_").replace("_", "-"): f"{commands.__name__}.{name}" for name in names}
+    package = Path(__file__).parents[1]
+    return {
+        file.stem.rstrip("_").replace("_", "-"): f"evreg.{home.replace('/', '.')}.commands.{file.stem}"
+        for home in COMMAND_HOMES
+        for file in sorted((package / home / "commands").glob("[a-z]*.py"))
+    }
 
 
 def _show_version(wanted: bool) -> None:
@@ -53,7 +71,7 @@ def build_app(only: str | None = None) -> typer.Typer:
     )
     app.callback()(_root)
     modules = {name: import_module(paths[name]) for name in ([only] if only in paths else paths)}
-    for name, module in sorted(modules.items(), key=lambda item: PANELS.index(item[1].PANEL)):
+    for name, module in sorted(modules.items(), key=lambda item: (PANELS.index(item[1].PANEL), item[0])):
         app.command(name, rich_help_panel=module.PANEL, hidden=getattr(module, "HIDDEN", False))(module.command)
     return app
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from evreg.changes.describe import figure
+from evreg.describe import figure
 from evreg.gating.readings import Assume, Readings
 from evreg.gating.rules import Bound
 from evreg.gating.trial import Ruling, Trial

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from evreg.changes.describe import figure
+from evreg.describe import figure
 from evreg.gating import noise
 from evreg.gating.pairing import Paired, Pairing
 from evreg.gating.readings import Assume

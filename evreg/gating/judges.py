@@ -51,7 +51,7 @@ def agreement(calibration: Calibration | None) -> str:
 
 
 @dataclass(frozen=True)
-class Standing:
+class CalibrationStatus:
     agreement: str
     problem: str | None
     command: str | None
@@ -59,7 +59,7 @@ class Standing:
 
 def standing(
     facts: Facts, judge: Judged, served: Sequence[str], policies: Sequence[Policy], labels: Collection[str | None]
-) -> Standing:
+) -> CalibrationStatus:
     """`labels` are the hashes of either side's labels. Any others can disqualify a judge, but never qualify one."""
     calibrations = facts.calibrations.get(judge.hash, ())
     own = next((item for item in reversed(calibrations) if item.labels_hash in labels), None)
@@ -75,4 +75,4 @@ def standing(
         problems.append("to calibrate it, move its rubric from the check into a file")
     rubric = shlex.quote(judge.rubric.removeprefix(f"{facts.candidate.root}/"))
     command = f"evreg calibrate {rubric}" if judge.rubric else None
-    return Standing(agreement(shown), "; ".join(problems) or None, command)
+    return CalibrationStatus(agreement(shown), "; ".join(problems) or None, command)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from evreg.changes.describe import some
+from evreg.describe import some
 from evreg.gating import noise
 from evreg.gating.pairing import Pairing
 from evreg.gating.readings import Assume

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from evreg.changes.describe import some
+from evreg.describe import some
 from evreg.gating.pairing import Pairing
 from evreg.gating.trial import Trial
 from evreg.models.facts import Absent, Measured, Reference

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from evreg.changes.describe import some
+from evreg.describe import some
 from evreg.gating.trial import Ruling, Trial
 from evreg.hashing import short
 from evreg.models.facts import Measured

@@ -4,23 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evreg.models.metrics import EPSILON
-from evreg.models.records import Filed, Run
+from evreg.models.records import Run, Stored
 
-Runs = Sequence[Filed[Run]]
+Runs = Sequence[Stored[Run]]
 
 
 @dataclass(frozen=True)
 class Chain:
     """A run and the retries that filled in its errors, oldest first."""
 
-    links: tuple[Filed[Run], ...]
+    links: tuple[Stored[Run], ...]
 
     @property
-    def first(self) -> Filed[Run]:
+    def first(self) -> Stored[Run]:
         return self.links[0]
 
     @property
-    def last(self) -> Filed[Run]:
+    def last(self) -> Stored[Run]:
         return self.links[-1]
 
     @property
@@ -71,7 +71,7 @@ def counted_pair(
     return candidate, counted(baselines, max_error_rate, [candidate.environment] if candidate else [])
 
 
-def fresh_samples(runs: Runs, like: Run, environment: str, max_error_rate: float) -> list[Filed[Run]]:
+def fresh_samples(runs: Runs, like: Run, environment: str, max_error_rate: float) -> list[Stored[Run]]:
     """The samples that `confirm` took of the same suite and model, in the order that the gate must use them."""
     wanted = (like.suite_hash, like.model_hash, environment)
     return [

@@ -89,7 +89,7 @@ class Trial:
         return self.reason("errors", "refused", subject, f"{what} only through errors", command=self.retry(), **more)
 
     @cached_property
-    def standings(self) -> dict[str, judges.Standing]:
+    def standings(self) -> dict[str, judges.CalibrationStatus]:
         earlier = self.suite_facts.baseline_suite.instruments if self.suite_facts.baseline_suite else {}
         standings = {}
         for name, instrument in self.suite.instruments.items():

@@ -62,7 +62,7 @@ class Strict(BaseModel):
         return data
 
 
-class Stored(BaseModel):
+class StoredModel(BaseModel):
     """Recorded data, which keeps fields that a later release added."""
 
     model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)

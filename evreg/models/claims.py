@@ -7,9 +7,9 @@ from typing import Any, Literal, Self
 from urllib.parse import quote, unquote
 
 from evreg.errors import UsageError
-from evreg.models.base import Result, Stored
+from evreg.models.base import Result, StoredModel
 from evreg.models.judging import Calibration
-from evreg.models.records import Filed, Metric, ModelIdentity, Run, SeenReason
+from evreg.models.records import Metric, ModelIdentity, Run, SeenReason, Stored
 from evreg.models.suite import Where
 
 _ID = r"[0-9a-f]{6,64}"
@@ -51,7 +51,7 @@ class Figure:
     run: Run
     metric: Metric
     cases: Mapping[str, float | None]
-    judges: Mapping[str, Filed[Calibration] | None]  # for each judged check behind the metric
+    judges: Mapping[str, Stored[Calibration] | None]  # for each judged check behind the metric
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Uncited(Result):
     context: str
 
 
-class Source(Stored):
+class Source(StoredModel):
     """One thing that a template asked for, and the run that answered."""
 
     suite: str
@@ -80,7 +80,7 @@ class Source(Stored):
     calibrations: dict[str, str] = {}  # by check
 
 
-class Sources(Stored):
+class Sources(StoredModel):
     """A card's last line, from which `card --check` renders it again."""
 
     suites: list[str] | None = None  # None unless the template loops over them

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from evreg.models.base import Result, Stored
+from evreg.models.base import Result, StoredModel
 from evreg.models.records import FORMAT
 
 Format = Literal["bundle", "csv", "jsonl", "in-toto"]
@@ -15,7 +15,7 @@ class Written(Result):
     notes: list[str] = []
 
 
-class Contents(Stored):
+class Contents(StoredModel):
     """`bundle.json`."""
 
     format: int = FORMAT

@@ -8,7 +8,7 @@ from evreg.models.changes import Change
 from evreg.models.judging import Calibration, Preference
 from evreg.models.outcomes import Results
 from evreg.models.project import Definitions
-from evreg.models.records import Approval, Filed, Run
+from evreg.models.records import Approval, Run, Stored
 from evreg.models.suite import Suite
 
 
@@ -62,7 +62,7 @@ class SuiteFacts:
 
 @dataclass(frozen=True)
 class SignedApproval:
-    filed: Filed[Approval]
+    filed: Stored[Approval]
     signers: tuple[str, ...]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from evreg.models.base import Result, Stored
+from evreg.models.base import Result, StoredModel
 from evreg.models.records import IndexKey, Record
 from evreg.models.suite import Judged
 
@@ -11,7 +11,7 @@ Interval = tuple[float, float]
 PairOutcome = Literal["win", "loss", "tie", "inconsistent", "uncertain", "error"]
 
 
-class Lean(Stored):
+class Lean(StoredModel):
     """A tendency from -1 to 1, where 0 is none."""
 
     value: float
@@ -23,7 +23,7 @@ class Lean(Stored):
         return not self.interval[0] <= 0 <= self.interval[1]
 
 
-class Agreement(Stored):
+class Agreement(StoredModel):
     """A judge against labels. The two error rates are None for pairs, which have no passing side."""
 
     n: int
@@ -36,7 +36,7 @@ class Agreement(Stored):
     false_fail_interval: Interval | None = None
 
 
-class ReviewerPair(Stored):
+class ReviewerPair(StoredModel):
     reviewers: tuple[str, str]
     n: int
     agreement: float

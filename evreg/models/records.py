@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
 from evreg.hashing import digest
-from evreg.models.base import Stored
+from evreg.models.base import StoredModel
 from evreg.models.suite import Instrument, suite_label
 
 FORMAT = 1
@@ -16,7 +16,7 @@ Purpose = Literal["measure", "retry", "rescore", "suite_from", "sample", "shard"
 IndexKey = tuple[str, str]
 
 
-class Record(Stored):
+class Record(StoredModel):
     format: int = FORMAT
     kind: str
     created: str
@@ -43,7 +43,7 @@ R = TypeVar("R", bound=Record)
 
 
 @dataclass(frozen=True)
-class Filed(Generic[R]):
+class Stored(Generic[R]):
     """A record with its identity and its place in the ledger."""
 
     id: str
@@ -51,7 +51,7 @@ class Filed(Generic[R]):
     record: R
 
 
-class Metric(Stored):
+class Metric(StoredModel):
     value: float | None
     n: int
     errors: int = 0
@@ -60,12 +60,12 @@ class Metric(Stored):
     interval: tuple[float, float] | None = None
 
 
-class ModelIdentity(Stored):
+class ModelIdentity(StoredModel):
     id: str = ""
     params: dict[str, Any] = {}
 
 
-class Imported(Stored):
+class Imported(StoredModel):
     tool: str
     source_hash: str
     tool_version: str = ""
@@ -145,7 +145,7 @@ class Run(Record):
         return self.status == "complete" or self.purpose == "shard"
 
 
-class SeenReason(Stored):
+class SeenReason(StoredModel):
     code: str
     subject: str
     level: str

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, Literal
 
-from evreg.models.base import OneOrMore, Stored, Text, as_list, as_text
+from evreg.models.base import OneOrMore, StoredModel, Text, as_list, as_text
 
 Where = dict[str, OneOrMore[Text]]
 Group = Literal["challenge", "core", "safety"]
@@ -73,7 +73,7 @@ def describe_where(where: Where) -> str:
     return ", ".join(f"{name}={'|'.join(values)}" for name, values in sorted(where.items()))
 
 
-class Judged(Stored):
+class Judged(StoredModel):
     """What ties a metric to a judge's calibration."""
 
     hash: str
@@ -84,7 +84,7 @@ class Judged(Stored):
     labels_hash: str | None = None
 
 
-class Instrument(Stored):
+class Instrument(StoredModel):
     """How one metric is scored. `parts` hashes each ingredient, so that a break can name its cause."""
 
     hash: str

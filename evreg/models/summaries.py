@@ -3,7 +3,7 @@
 from typing import Any, Literal, Self
 
 from evreg.models.base import Result
-from evreg.models.records import Filed, Imported, Metric, ModelIdentity, Purpose, Run, Status
+from evreg.models.records import Imported, Metric, ModelIdentity, Purpose, Run, Status, Stored
 from evreg.models.suite import Instrument
 
 
@@ -36,7 +36,7 @@ class RunSummary(Result):
     notes: list[str] = []
 
     @classmethod
-    def of(cls, filed: Filed[Run], **extra: Any) -> Self:
+    def of(cls, filed: Stored[Run], **extra: Any) -> Self:
         fields = {name: getattr(filed.record, name) for name in cls.model_fields if name in Run.model_fields}
         return cls(id=filed.id, **fields, **extra)
 

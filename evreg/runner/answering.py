@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from evreg.definitions.resources import located_at
 from evreg.models.suite import Case
+from evreg.project.resources import located_at
 from evreg.runner.conversation import Request, play
 from evreg.runner.tool_loop import run_tool_loop
 from evreg.systems.caller import Call, Caller

@@ -12,22 +12,22 @@ from contextlib import suppress
 from typing import Any
 
 from evreg import __version__
-from evreg.definitions.project import Project
-from evreg.definitions.python_sources import top_level_packages
 from evreg.errors import RemoteError, RunStopped, UsageError
-from evreg.git import without_credentials
 from evreg.models.config import VARIABLE
 from evreg.models.project import SystemInputs
+from evreg.project.project import Project
+from evreg.project.python_sources import top_level_packages
 from evreg.runner import cluster_worker
 from evreg.runner.cluster_worker import Shipment
-from evreg.systems.base import CallFailed, Place, Reply, System
+from evreg.systems.base import CallFailed, Checkout, Reply, System
+from evreg.vcs.git import without_credentials
 
 MAX_SHIPMENT_BYTES = 512 * 2**20
 CONNECT_SECONDS = 15
 FIRST_WORKER_SECONDS = 300
 
 
-def _archive(project: Project, system: SystemInputs, place: Place) -> bytes:
+def _archive(project: Project, system: SystemInputs, place: Checkout) -> bytes:
     if inside := project.tree.submodules & system.files.keys():
         raise UsageError(
             f"the submodule {min(inside)} cannot be sent to workers", fix="Leave it out of `deps`, or use --shard."
@@ -46,7 +46,7 @@ def _archive(project: Project, system: SystemInputs, place: Place) -> bytes:
     return buffer.getvalue()
 
 
-def pack(project: Project, system: SystemInputs, place: Place, work_top: str) -> Shipment:
+def pack(project: Project, system: SystemInputs, place: Checkout, work_top: str) -> Shipment:
     """Variables that are part of the run's identity go along. Keys do not: workers use their own."""
     spec = system.spec
     if spec.start or spec.replay:

@@ -14,8 +14,8 @@ from typing import Any
 from evreg import __version__
 from evreg.errors import EvregError, UsageError
 from evreg.models.config import SystemSpec
-from evreg.runner.places import guarded_place, prepare_checkout, refuse_other_code
-from evreg.systems.base import CallFailed, Place, Reply, System
+from evreg.runner.checkouts import guarded_place, prepare_checkout, refuse_other_code
+from evreg.systems.base import CallFailed, Checkout, Reply, System
 from evreg.systems.caller import create_system
 from evreg.systems.secrets import Redactor
 
@@ -58,7 +58,7 @@ class Returned:
 @dataclass(frozen=True)
 class _Opened:
     system: System
-    place: Place
+    place: Checkout
     redactor: Redactor
 
 
@@ -69,7 +69,7 @@ def receive(shipment: Shipment) -> Shipment:
     return shipment
 
 
-def _unpack(shipment: Shipment, spec: SystemSpec, scratch: Path) -> Place:
+def _unpack(shipment: Shipment, spec: SystemSpec, scratch: Path) -> Checkout:
     with tarfile.open(fileobj=io.BytesIO(shipment.archive)) as archive:
         archive.extractall(scratch / "checkout", filter="data")
     origin = Path(shipment.origin)

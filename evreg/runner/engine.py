@@ -12,21 +12,21 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from evreg.checks.base import SlowCheck
-from evreg.definitions.documents import decode
-from evreg.definitions.project import Project
-from evreg.definitions.resources import located_at
-from evreg.definitions.suites import LoadedSuite
 from evreg.errors import Interrupted, RunStopped
 from evreg.models.outcomes import CheckEvidence, Evidence, Unscored
 from evreg.models.project import SystemInputs
 from evreg.models.suite import Case
+from evreg.project.documents import decode
+from evreg.project.project import Project
+from evreg.project.resources import located_at
+from evreg.project.suites import LoadedSuite
 from evreg.runner.answering import answer, require_playable
 from evreg.runner.journal import Journal
 from evreg.runner.scoring import score
-from evreg.systems.base import Place, System
-from evreg.systems.bench import Bench
+from evreg.systems.base import Checkout, System
 from evreg.systems.budget import Budget
 from evreg.systems.caller import Caller
+from evreg.systems.run_context import RunContext
 
 T = TypeVar("T")
 Progress = Callable[[str, int, int], None]  # suite, samples done, samples in all
@@ -44,11 +44,11 @@ class Task(NamedTuple):
 @dataclass(frozen=True)
 class Job:
     suite: LoadedSuite
-    check_place: Place
+    check_place: Checkout
     # The project whose system answers, and whose files `context_ref` names.
     project: Project
     system: SystemInputs | None = None
-    system_place: Place | None = None
+    system_place: Checkout | None = None
     remote: System | None = None  # stands in for the local system
     cases: Sequence[Case] = ()  # to be answered afresh
     tasks: Iterable[Task] = ()  # from stored evidence
@@ -60,8 +60,8 @@ class Job:
 
 
 class _Execution:
-    def __init__(self, job: Job, journal: Journal, bench: Bench) -> None:
-        self.job, self.journal, self.bench = job, journal, bench
+    def __init__(self, job: Job, journal: Journal, run_context: RunContext) -> None:
+        self.job, self.journal, self.run_context = job, journal, run_context
         self.caller: Caller | None = None
         self.done = self.total = 0
         self.stopped: RunStopped | None = None
@@ -84,12 +84,12 @@ class _Execution:
         if job.system:
             spec = job.system.spec.model_copy(update={"concurrency": job.concurrency or job.system.spec.concurrency})
             with located_at(job.project.config_position("systems", job.system.name)):
-                self.caller = await self.bench.caller(spec, job.system_place, job.remote)
+                self.caller = await self.run_context.caller(spec, job.system_place, job.remote)
             require_playable(self.caller, job.cases)
         for loaded in job.suite.all_checks():
             if isinstance(loaded.check, SlowCheck):
                 with located_at(loaded.where):
-                    await loaded.check.start(self.bench)
+                    await loaded.check.start(self.run_context)
         self.total = job.task_count + sum(map(self._repeats, job.cases))
         return self._tasks()
 
@@ -130,7 +130,7 @@ class _Execution:
             output = row["output"] | {"latency_ms": row["latency_ms"]}
             if not task.prior and any(loaded.is_slow for loaded in checks):
                 self.journal.add_unscored(row)
-            row["checks"] = await score(checks, row["case"] | stimulus, output, self.bench, row["checks"])
+            row["checks"] = await score(checks, row["case"] | stimulus, output, self.run_context, row["checks"])
         self.journal.add(row)
 
     async def work(self, tasks: Iterator[Task]) -> None:
@@ -155,7 +155,9 @@ class _Execution:
 
 async def _execute(job: Job, journal: Journal) -> RunStopped | None:
     async with AsyncExitStack() as stack:
-        execution = _Execution(job, journal, Bench(job.check_place, stack, job.budget, journal.redactor, job.cache))
+        execution = _Execution(
+            job, journal, RunContext(job.check_place, stack, job.budget, journal.redactor, job.cache)
+        )
         try:
             tasks = await execution.start()
             async with asyncio.TaskGroup() as group:

@@ -5,15 +5,15 @@ from operator import attrgetter
 
 from evreg.checks.base import Check, Fields, InstantCheck, SlowCheck, Unreadable, worst
 from evreg.checks.turns import chosen_turns, whole_conversation
-from evreg.definitions.instruments import LoadedCheck
 from evreg.errors import EvregError
 from evreg.models.metrics import EPSILON
 from evreg.models.outcomes import CheckEvidence, Outcome, Unscored, one_line
-from evreg.systems.bench import Bench
+from evreg.project.instruments import LoadedCheck
 from evreg.systems.outputs import UNFINISHED
+from evreg.systems.run_context import RunContext
 
 
-def _stored(outcome: Outcome, bench: Bench) -> CheckEvidence:
+def _stored(outcome: Outcome, run_context: RunContext) -> CheckEvidence:
     score = outcome.score
     if isinstance(score, (float, int)) and 0 <= score <= 1:
         score = float(score)
@@ -21,7 +21,7 @@ def _stored(outcome: Outcome, bench: Bench) -> CheckEvidence:
         return CheckEvidence(score=Unscored.ERROR, message=f"the score {score!r} is not between 0 and 1")
     evidence: CheckEvidence = {"score": score}
     if outcome.message:
-        evidence["message"] = one_line(bench.redactor.text(outcome.message))
+        evidence["message"] = one_line(run_context.redactor.text(outcome.message))
     if outcome.details:
         evidence["details"] = dict(outcome.details)
     return evidence
@@ -38,12 +38,12 @@ def _held_back(checks: Sequence[LoadedCheck], done: Mapping[str, CheckEvidence])
     return None
 
 
-async def _outcome(check: Check, case: Fields, output: Fields, bench: Bench) -> Outcome:
+async def _outcome(check: Check, case: Fields, output: Fields, run_context: RunContext) -> Outcome:
     try:
         if isinstance(check, InstantCheck):
             return check.score(case, output)
         assert isinstance(check, SlowCheck)
-        return await check.grade(case, output, bench)
+        return await check.grade(case, output, run_context)
     except EvregError:
         raise
     except Unreadable as error:
@@ -52,17 +52,21 @@ async def _outcome(check: Check, case: Fields, output: Fields, bench: Bench) -> 
         return Outcome.error(f"{type(error).__name__}: {error}")
 
 
-async def _by_turn(check: Check, case: Fields, output: Fields, bench: Bench) -> Outcome:
+async def _by_turn(check: Check, case: Fields, output: Fields, run_context: RunContext) -> Outcome:
     assert check.turn
     try:
         turns = chosen_turns(case, output, check.turn)
     except Unreadable as error:
         return Outcome.error(str(error))
-    return worst({f"turn {number}": await _outcome(check, *seen, bench) for number, seen in turns.items()})
+    return worst({f"turn {number}": await _outcome(check, *seen, run_context) for number, seen in turns.items()})
 
 
 async def score(
-    checks: Sequence[LoadedCheck], case: Fields, output: Fields, bench: Bench, kept: Mapping[str, CheckEvidence]
+    checks: Sequence[LoadedCheck],
+    case: Fields,
+    output: Fields,
+    run_context: RunContext,
+    kept: Mapping[str, CheckEvidence],
 ) -> dict[str, CheckEvidence]:
     """`kept` holds outcomes that stand from an earlier pass."""
     if output.get(UNFINISHED):
@@ -75,8 +79,8 @@ async def score(
         if check.costly and (held := _held_back(checks, done)):
             outcome = held
         elif check.turn:
-            outcome = await _by_turn(check, case, output, bench)
+            outcome = await _by_turn(check, case, output, run_context)
         else:
-            outcome = await _outcome(check, seen, output, bench)
-        done[loaded.name] = _stored(outcome, bench)
+            outcome = await _outcome(check, seen, output, run_context)
+        done[loaded.name] = _stored(outcome, run_context)
     return done

@@ -15,7 +15,7 @@ MAX_OUTPUT_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True)
-class Place:
+class Checkout:
     """Where a project's code runs: its root folder, and the environment of processes started there."""
 
     root: Path

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from evreg.errors import RunStopped
 from evreg.models.config import SystemSpec
 from evreg.models.outcomes import Attempt, Failure, one_line
-from evreg.systems.base import CallFailed, Place, System
+from evreg.systems.base import CallFailed, Checkout, System
 from evreg.systems.budget import Budget
 from evreg.systems.outputs import is_amount, to_output
 from evreg.systems.prices import cost_of
@@ -37,7 +37,7 @@ class Call(NamedTuple):
     attempts: list[Attempt]
 
 
-def create_system(spec: SystemSpec, place: Place) -> System:
+def create_system(spec: SystemSpec, place: Checkout) -> System:
     module, _, name = KINDS[spec.kind].partition(":")
     system: System = getattr(import_module(module), name)(spec, place)
     return system
@@ -45,7 +45,7 @@ def create_system(spec: SystemSpec, place: Place) -> System:
 
 class Caller:
     def __init__(
-        self, spec: SystemSpec, place: Place, budget: Budget, redactor: Redactor, system: System | None = None
+        self, spec: SystemSpec, place: Checkout, budget: Budget, redactor: Redactor, system: System | None = None
     ) -> None:
         self.spec, self.budget, self.redactor = spec, budget, redactor
         self.system = system or create_system(spec, place)

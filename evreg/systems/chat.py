@@ -14,7 +14,7 @@ import httpx2
 from evreg.errors import DefinitionError, RunStopped, UsageError
 from evreg.models.config import SystemSpec
 from evreg.systems import chat_anthropic, chat_openai
-from evreg.systems.base import MAX_OUTPUT_BYTES, CallFailed, Place, Reply, System, timed_out, too_large
+from evreg.systems.base import MAX_OUTPUT_BYTES, CallFailed, Checkout, Reply, System, timed_out, too_large
 from evreg.systems.chat_prompt import ChatPrompt
 from evreg.systems.http import status_failure
 from evreg.systems.outputs import parse_json
@@ -26,7 +26,7 @@ _OUT_OF_CREDIT = re.compile(r"insufficient_quota|credit balance|billing_(hard_li
 _NO_SCHEMAS = re.compile(r"response_format|json_schema|output_config|output.format|structured.output", re.I)
 
 
-def _address(spec: SystemSpec, place: Place, provider: Any) -> str:
+def _address(spec: SystemSpec, place: Checkout, provider: Any) -> str:
     if not spec.endpoint:
         if place.env.get(variable := f"{provider.NAME}_BASE_URL", provider.ADDRESS).rstrip("/") != provider.ADDRESS:
             raise UsageError(
@@ -44,7 +44,7 @@ def _address(spec: SystemSpec, place: Place, provider: Any) -> str:
     return address
 
 
-def _key(variable: str | None, address: str, place: Place) -> str:
+def _key(variable: str | None, address: str, place: Checkout) -> str:
     key = place.env.get(variable or "", "").strip()
     if variable and not key and urlsplit(address).hostname not in _LOOPBACK:
         raise UsageError(f"the variable {variable} is not set", fix="Set it to the API key, or correct `api_key_env`.")
@@ -56,7 +56,7 @@ def _key(variable: str | None, address: str, place: Place) -> str:
 class ChatSystem(System):
     """A request may carry `messages` in place of its input, `tool_specs`, and a `response_schema`."""
 
-    def __init__(self, spec: SystemSpec, place: Place) -> None:
+    def __init__(self, spec: SystemSpec, place: Checkout) -> None:
         assert spec.chat
         if not spec.model.id:
             raise DefinitionError("`chat` needs a model", fix="Add: model: {id: NAME}")

@@ -8,13 +8,13 @@ from typing import Any
 from evreg.errors import UsageError
 from evreg.hashing import canonical
 from evreg.models.config import SystemSpec
-from evreg.systems.base import CallFailed, Place, Reply, System
+from evreg.systems.base import CallFailed, Checkout, Reply, System
 from evreg.systems.outputs import text_or_output
 from evreg.systems.processes import run_process
 
 
 class CommandSystem(System):
-    def __init__(self, spec: SystemSpec, place: Place) -> None:
+    def __init__(self, spec: SystemSpec, place: Checkout) -> None:
         self.argv = [place.expand(word) for word in spec.command or ()]
         self.timeout = spec.timeout
         self.place = place

@@ -13,7 +13,7 @@ import httpx2
 from evreg.errors import UsageError
 from evreg.hashing import canonical
 from evreg.models.config import SystemSpec
-from evreg.systems.base import MAX_OUTPUT_BYTES, CallFailed, Place, Reply, System, timed_out, too_large
+from evreg.systems.base import MAX_OUTPUT_BYTES, CallFailed, Checkout, Reply, System, timed_out, too_large
 from evreg.systems.outputs import text_or_output
 from evreg.systems.processes import end, spawn
 
@@ -39,7 +39,7 @@ def status_failure(status: int, body: str, headers: Mapping[str, str]) -> CallFa
 
 
 class HttpSystem(System):
-    def __init__(self, spec: SystemSpec, place: Place) -> None:
+    def __init__(self, spec: SystemSpec, place: Checkout) -> None:
         assert spec.http
         self.spec, self.place = spec, place
         self.url = place.expand(spec.http.url)

@@ -10,7 +10,7 @@ from typing import Any
 from evreg.errors import DefinitionError
 from evreg.hashing import canonical
 from evreg.models.config import SystemSpec
-from evreg.systems.base import MAX_OUTPUT_BYTES, CallFailed, Place, Reply, System, timed_out, too_large
+from evreg.systems.base import MAX_OUTPUT_BYTES, CallFailed, Checkout, Reply, System, timed_out, too_large
 from evreg.systems.fake_tools import BACKEND
 from evreg.systems.processes import end, spawn
 
@@ -28,7 +28,7 @@ def _expire(future: asyncio.Future[Any]) -> None:
 
 
 class _Worker:
-    def __init__(self, target: str, place: Place) -> None:
+    def __init__(self, target: str, place: Checkout) -> None:
         self.target, self.place = target, place
         self.waiting: dict[int, asyncio.Future[dict[str, Any]]] = {}
         self.unsent: list[bytes] = []
@@ -124,7 +124,7 @@ class _Worker:
 class PythonFunction:
     """Calls share one process. If it is lost, each is made again in its own, so that only the culprit fails."""
 
-    def __init__(self, target: str, place: Place) -> None:
+    def __init__(self, target: str, place: Checkout) -> None:
         self.target, self.place = target, place
         self._worker: _Worker | None = None
         self._starting = asyncio.Lock()
@@ -164,7 +164,7 @@ class PythonFunction:
 
 
 class PythonSystem(System):
-    def __init__(self, spec: SystemSpec, place: Place) -> None:
+    def __init__(self, spec: SystemSpec, place: Checkout) -> None:
         assert spec.python
         self.function = PythonFunction(spec.python, place)
         self.timeout = spec.timeout

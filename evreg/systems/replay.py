@@ -6,12 +6,12 @@ from typing import Any
 from evreg.errors import DefinitionError
 from evreg.models.base import as_text
 from evreg.models.config import SystemSpec
-from evreg.systems.base import CallFailed, Place, Reply, System
+from evreg.systems.base import CallFailed, Checkout, Reply, System
 from evreg.systems.outputs import parse_json
 
 
 class ReplaySystem(System):
-    def __init__(self, spec: SystemSpec, place: Place) -> None:
+    def __init__(self, spec: SystemSpec, place: Checkout) -> None:
         assert spec.replay
         self.name, self.fields = spec.replay, spec.fields
         # Rows stay unparsed until they are asked for, which keeps a large file small in memory.

@@ -3,11 +3,11 @@ from typing import Annotated
 
 from typer import Option
 
-from evreg.api.approve import Approved, approve
-from evreg.cli import options as o
-from evreg.cli.output import REVIEW, emit
+from evreg.console import options as o
+from evreg.console.output import REVIEW, emit
 from evreg.hashing import short
-from evreg.reports.verdict import render_verdict
+from evreg.render.verdict import render_verdict
+from evreg.workflows.approve import Approved, approve
 
 PANEL = REVIEW
 

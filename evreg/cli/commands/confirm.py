@@ -1,9 +1,9 @@
-from evreg.api.confirm import Confirmation, confirm
-from evreg.api.measuring import Conditions
-from evreg.changes.describe import count
-from evreg.cli import options as o
-from evreg.cli.output import REVIEW, emit, progress_bar
-from evreg.reports.verdict import render_verdict
+from evreg.console import options as o
+from evreg.console.output import REVIEW, emit, progress_bar
+from evreg.describe import count
+from evreg.render.verdict import render_verdict
+from evreg.workflows.confirm import Confirmation, confirm
+from evreg.workflows.measuring import RunOptions
 
 PANEL = REVIEW
 
@@ -30,7 +30,7 @@ def command(
     Example: evreg confirm HEAD main
     """
     with progress_bar() as progress:
-        conditions = Conditions(concurrency=concurrency, budget=budget, resume=resume, key=key, progress=progress)
+        conditions = RunOptions(concurrency=concurrency, budget=budget, resume=resume, key=key, progress=progress)
         result = confirm(
             candidate, baseline, stage=stage, model_hashes=model_hashes or (), conditions=conditions, offline=offline
         )

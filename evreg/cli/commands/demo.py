@@ -6,11 +6,11 @@ from typing import Annotated
 
 from typer import Argument
 
-from evreg import signing
-from evreg.api.example import copy_example
-from evreg.cli.output import EVERY_DAY, say
-from evreg.cli.stage import Stage
-from evreg.definitions.project import SIGNERS
+from evreg.cli.demo_repository import Stage
+from evreg.console.output import EVERY_DAY, say
+from evreg.features.scaffold.example import copy_example
+from evreg.project.project import SIGNERS
+from evreg.vcs import signing
 
 PANEL = EVERY_DAY
 _KEY = ".git/owner-key"

@@ -1,7 +1,7 @@
-from evreg.api.diff import diff
-from evreg.cli import options as o
-from evreg.cli.output import REVIEW, emit
-from evreg.reports.changes import render_changes
+from evreg.console import options as o
+from evreg.console.output import REVIEW, emit
+from evreg.render.changes import render_changes
+from evreg.workflows.diff import diff
 
 PANEL = REVIEW
 

@@ -5,11 +5,11 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from evreg.api.gate import gate
-from evreg.cli import options as o
-from evreg.cli.output import EVERY_DAY, emit
-from evreg.reports.comment import SUMMARY_BYTES, render_comment
-from evreg.reports.verdict import render_verdict
+from evreg.console import options as o
+from evreg.console.output import EVERY_DAY, emit
+from evreg.render.comment import SUMMARY_BYTES, render_comment
+from evreg.render.verdict import render_verdict
+from evreg.workflows.gate import gate
 
 PANEL = EVERY_DAY
 

@@ -2,10 +2,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from evreg.api.purge import purge
-from evreg.cli import options as o
-from evreg.cli.output import SHARING, emit
-from evreg.reports.sharing import render_purge
+from evreg.console import options as o
+from evreg.console.output import SHARING, emit
+from evreg.render.sharing import render_purge
+from evreg.workflows.purge import purge
 
 PANEL = SHARING
 

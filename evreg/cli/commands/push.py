@@ -2,10 +2,10 @@ from typing import Annotated
 
 from typer import Option
 
-from evreg.api.push import push
-from evreg.cli import options as o
-from evreg.cli.output import SHARING, emit
-from evreg.reports.sharing import render_push
+from evreg.console import options as o
+from evreg.console.output import SHARING, emit
+from evreg.render.sharing import render_push
+from evreg.workflows.push import push
 
 PANEL = SHARING
 

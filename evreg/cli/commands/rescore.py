@@ -2,10 +2,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from evreg.api.measuring import Conditions
-from evreg.api.rescore import rescore
-from evreg.cli import options as o
-from evreg.cli.output import REVIEW, emit_runs, progress_bar
+from evreg.console import options as o
+from evreg.console.output import REVIEW, emit_runs, progress_bar
+from evreg.workflows.measuring import RunOptions
+from evreg.workflows.rescore import rescore
 
 PANEL = REVIEW
 
@@ -31,7 +31,7 @@ def command(
     Example: evreg rescore main
     """
     with progress_bar() as progress:
-        conditions = Conditions(
+        conditions = RunOptions(
             concurrency=concurrency, budget=budget, no_cache=no_cache, resume=resume, key=key, progress=progress
         )
         result = rescore(

@@ -3,10 +3,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from evreg.api.run import RunOptions, run_with
-from evreg.cli import options as o
-from evreg.cli.output import EVERY_DAY, emit, emit_runs, progress_bar
+from evreg.console import options as o
+from evreg.console.output import EVERY_DAY, emit, emit_runs, progress_bar
 from evreg.errors import UsageError
+from evreg.workflows.run import RunRequest, run_with
 
 PANEL = EVERY_DAY
 
@@ -60,7 +60,7 @@ def command(
     Example: evreg run support --if-needed
     """
     with progress_bar() as progress:
-        options = RunOptions(
+        options = RunRequest(
             at=at,
             suite_from=suite_from,
             if_needed=if_needed,
@@ -83,7 +83,7 @@ def command(
     if result:
         emit_runs(result, as_json)
     else:
-        from evreg.api.estimate import estimate
-        from evreg.reports.estimate import render_estimate
+        from evreg.render.estimate import render_estimate
+        from evreg.workflows.estimate import estimate
 
         emit(estimate(suites or (), options), as_json, render_estimate)

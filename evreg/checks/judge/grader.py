@@ -1,0 +1,148 @@
+"""A rubric, its prompt and a judge: one measuring instrument."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING, Any
+
+from evreg.checks.judge import wording
+from evreg.checks.judge.labels import BACKGROUND, Label, labels_hash, read_labels
+from evreg.checks.judge.model import Heard, JudgeModel, Question
+from evreg.checks.judge.prompts import Prompt, Unrenderable
+from evreg.checks.judge.replies import Reading, read_verdict
+from evreg.errors import DefinitionError
+from evreg.hashing import digest, digest_settings
+from evreg.models.base import as_text
+from evreg.models.outcomes import Outcome, Unscored, one_line
+from evreg.models.resources import Resources
+from evreg.models.rubric import UNCERTAIN, Rubric, spelt
+from evreg.models.suite import Judged
+
+if TYPE_CHECKING:
+    from evreg.systems.run_context import RunContext
+
+DEFAULT_JUDGE = "default"
+_MESSAGE_KEYS = ("role", "content", "tool_calls")  # any other might name the model
+
+
+def shown_of_case(case: Mapping[str, Any]) -> dict[str, Any]:
+    shown = {name: case.get(name) for name in ("context", "expected")} | {"input": case.get("input", case.get("turns"))}
+    return {name: as_text(value) for name, value in shown.items() if value not in (None, "", [])}
+
+
+def shown_of(case: Mapping[str, Any], output: Mapping[str, Any]) -> dict[str, Any]:
+    """All that a judge may see of a case and its output: never a model's name, a cost or a label."""
+    listed = output.get("messages")
+    messages = [item for item in listed if isinstance(item, dict)] if isinstance(listed, list) else []
+    extras = {
+        "retrieved": output.get("retrieved"),
+        "trace": output.get("trace") or output.get("tool_calls"),
+        "messages": [{key: message[key] for key in _MESSAGE_KEYS if key in message} for message in messages],
+    }
+    return shown_of_case(case) | {name: value for name, value in extras.items() if value} | {"output": output["text"]}
+
+
+@dataclass(frozen=True)
+class Grader:
+    rubric: Rubric
+    path: str  # empty for a rubric written inside a check
+    prompt: Prompt
+    judge: JudgeModel
+    labels: list[Label]
+
+    @classmethod
+    def load(cls, resources: Resources, rubric: str | Rubric, judge: str | None = None) -> "Grader":
+        """`rubric` is a path, relative to the file that names it, or the rubric itself."""
+        path = ""
+        if isinstance(rubric, str):
+            written, path = rubric, resources.locate(rubric)
+            rubric, resources = resources.settings(written, Rubric), resources.beside(written)
+        source, name = wording.DEFAULT_PROMPT, "the default prompt"
+        if rubric.prompt and "{{" in rubric.prompt:
+            source, name = rubric.prompt, f"the prompt in {path or 'the check'}"
+        elif rubric.prompt:
+            source, name = resources.text(rubric.prompt), resources.locate(rubric.prompt)
+        # One prompt may serve every kind of rubric.
+        fields = (*BACKGROUND, "output", "output_a", "output_b")
+        prompt = Prompt(source, name, fields, rubric.judged, {"rubric": rubric.scoring()})
+        # Labels are gathered over time, so a file that is named but not yet written holds none.
+        rows = resources.rows(rubric.labels) if rubric.labels and resources.exists(rubric.labels) else []
+        model = JudgeModel.load(resources, judge or rubric.judge or DEFAULT_JUDGE)
+        return cls(rubric, path, prompt, model, read_labels(rows, rubric))
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.path).stem
+
+    def require_kind(self, *, pairwise: bool) -> None:
+        if pairwise and self.rubric.kind != "pairwise":
+            raise DefinitionError(
+                "this rubric does not compare two outputs", where=self.path, fix="Use `kind: pairwise`."
+            )
+        if not pairwise and self.rubric.kind == "pairwise":
+            raise DefinitionError("a check cannot use a pairwise rubric", fix="Compare two runs with: evreg prefer")
+
+    @cached_property
+    def _rubric_parts(self) -> dict[str, str]:
+        scoring = self.rubric.scoring()
+        said = [self.prompt.source.rstrip(), wording.instructions(self.rubric), wording.DATA_NOTICE]
+        return {
+            "rubric question": digest(scoring["question"]),
+            "rubric criteria": digest_settings({name: value for name, value in scoring.items() if name != "question"}),
+            "judge prompt": digest(said),
+        }
+
+    @property
+    def parts(self) -> dict[str, str]:
+        return self._rubric_parts | self.judge.parts
+
+    @cached_property
+    def judged(self) -> Judged:
+        return Judged(
+            hash=digest(self.parts),
+            rubric=self.path,
+            rubric_hash=digest(self._rubric_parts),
+            rubric_version=self.rubric.version,
+            model=self.judge.spec.model.id,
+            labels_hash=labels_hash(self.labels),
+        )
+
+    def settings(self) -> dict[str, Any]:
+        """What `evreg diff` shows of an edit."""
+        model = self.judge.spec.model
+        return {
+            "rubric": {name: value for name, value in self.rubric.scoring().items() if value},
+            "prompt": self.prompt.source.rstrip(),
+            "judge": {"model": model.id, "params": model.params},
+        }
+
+    def question(self, data: Mapping[str, Any], name: str = "") -> Question:
+        """Raises `Unrenderable`."""
+        prompt, tag = self.prompt.render(data)
+        raw = {field: data.get(field) for field in (*BACKGROUND, *self.rubric.judged)}
+        fields = {**raw, "id": name, "case_input": raw["input"], "rubric": self.rubric.scoring()}
+        return Question(wording.instructions(self.rubric), prompt, tag, wording.reply_schema(self.rubric), fields)
+
+    async def start(self, run_context: "RunContext") -> None:
+        await self.judge.start(run_context)
+
+    async def ask(self, run_context: "RunContext", data: Mapping[str, Any], name: str = "") -> Heard[Reading]:
+        """Put the rubric to the judge about `data`, as `shown_of` gives it. `name` is the id of the case."""
+        try:
+            question = self.question(data, name)
+        except Unrenderable as error:
+            return Heard(None, str(error), {})
+        heard = await self.judge.consult(run_context, question, lambda reply: read_verdict(reply, self.rubric, data))
+        if reading := heard.value:
+            heard.details.update(verdict=reading.answer, reason=reading.reason, evidence=list(reading.quotes))
+            if reading.unfound:
+                heard.details["quotes_not_found"] = list(reading.unfound)
+        return heard
+
+    def outcome(self, heard: Heard[Reading]) -> Outcome:
+        if (reading := heard.value) is None:
+            return Outcome(Unscored.ERROR, heard.error, heard.details)
+        flag = f'[quote not found in the text: "{one_line(reading.unfound[0], 60)}"] ' if reading.unfound else ""
+        score = Unscored.UNCERTAIN if reading.answer == UNCERTAIN else self.rubric.score(reading.answer)
+        return Outcome(score, f"{flag}{spelt(reading.answer)}: {reading.reason}".removesuffix(": "), heard.details)

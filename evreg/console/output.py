@@ -1,0 +1,70 @@
+"""Printing: results on standard output, everything else on standard error."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import typer
+
+from evreg.models.base import Result
+from evreg.models.summaries import RunList
+from evreg.render.runs import render_recorded
+from evreg.render.text import inert_lines
+from evreg.systems.secrets import Redactor
+from evreg.vcs.git import without_credentials
+
+R = TypeVar("R", bound=Result)
+
+EVERY_DAY, REVIEW, SUITES, SHARING = PANELS = ("Every day", "Review", "Suites and judges", "Sharing and audit")
+_STOP_CODES = {"budget": 0, "outage": 2, "interrupted": 130}
+_LOG_SECONDS = 10
+
+
+def say(text: str, *, err: bool = False) -> None:
+    try:
+        typer.echo(text, err=err, color=False if os.environ.get("NO_COLOR") else None)
+    except BrokenPipeError:
+        # `| head` must not change the exit code.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2 if err else 1)
+
+
+def complain(text: str) -> None:
+    say("\n".join(inert_lines(without_credentials(Redactor((), os.environ).text(text)), "")), err=True)
+
+
+def emit(result: R, as_json: bool, render: Callable[[R], str]) -> None:
+    say(json.dumps(result.model_dump(), indent=1, default=str) if as_json else render(result))
+
+
+def emit_runs(result: RunList, as_json: bool) -> None:
+    emit(result, as_json, render_recorded)
+    if result.stopped:
+        raise typer.Exit(_STOP_CODES[result.stopped])
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """A bar on a terminal, and an occasional line in a log."""
+    if not sys.stderr.isatty():
+        due = time.monotonic() + _LOG_SECONDS
+
+        def log(label: str, done: int, total: int) -> None:
+            nonlocal due
+            if time.monotonic() >= due:
+                due += _LOG_SECONDS
+                complain(f"{label}: {done:,} of {total:,}")
+
+        yield log
+        return
+
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("starting", total=None)
+        yield lambda label, done, total: bar.update(task, description=label, completed=done, total=total)

@@ -1,1 +1,0 @@
-"""Keeping suites alive: lint, coverage, and cases made from production records."""

@@ -1,0 +1,1 @@
+"""One folder for each feature. Features never import each other."""

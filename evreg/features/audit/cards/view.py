@@ -1,0 +1,147 @@
+"""Cards and traces in a terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from evreg.describe import count, some
+from evreg.features.audit.cards.wording import reading, span
+from evreg.hashing import short
+from evreg.models.claims import Card, Cards, Signature, Trace, TracedClaim, TracedRun
+from evreg.models.suite import suite_label
+from evreg.render.text import at_most, inert, inert_lines, styled, table
+
+_MOST_UNCITED = 20
+_MOST_CASES = 8
+_CARD_STYLES = {"current": "pass", "edited": "block", "expired": "review"}
+
+
+def _card(card: Card) -> Iterator[str]:
+    claims = count(card.claims, "claim")
+    if card.status == "written":
+        yield inert(f"wrote {card.path} with {claims}")
+    else:
+        yield f"{styled(card.status.upper(), _CARD_STYLES[card.status])}  {inert(card.path)}, {claims}"
+    yield from (f"  {inert(line)}" for line in (*card.edits, *card.expired, *card.notes))
+    if card.status in ("edited", "expired"):
+        run = "evreg run --if-needed && " if card.expired else ""
+        beside = card.template.startswith(card.path)
+        yield inert(f"Render it again: {run}evreg card {card.template}" + ("" if beside else f" -o {card.path}"))
+
+
+def render_cards(result: Cards) -> str:
+    return "\n".join(line for card in result.cards for line in _card(card))
+
+
+def signed_by(item: Signature) -> str:
+    if item.signers:
+        return f"signed by {', '.join(item.signers)}"
+    return "signed by a key that is not in allowed_signers" if item.signed else "unsigned"
+
+
+def _decisions(trail: TracedRun) -> Iterator[tuple[str, str]]:
+    for verdict in trail.verdicts:
+        codes = sorted({reason.code for reason in verdict.reasons})
+        outcome = verdict.verdict + (" (overridden)" if verdict.overridden else "")
+        outcome += f" (only {', '.join(verdict.only)})" if verdict.only else ""
+        reasons = f", for {', '.join(codes)}" if codes else ""
+        yield (
+            "gate",
+            f"{outcome} against {verdict.baseline[:8]} on {verdict.created[:10]}{reasons}; {signed_by(verdict)}",
+        )
+    if not trail.verdicts:
+        yield "gate", "no verdict was recorded"
+    for item in trail.approvals:
+        behalf = f" for {item.on_behalf_of}" if item.on_behalf_of else ""
+        yield "override" if item.override else "approval", f"{item.reason} ({signed_by(item)}{behalf})"
+
+
+def _facts(trail: TracedRun, claims: Sequence[TracedClaim]) -> Iterator[tuple[str, str]]:
+    served = f", served as {', '.join(trail.served_models)}" if trail.served_models else ""
+    yield "commit", f"{trail.commit}, {trail.commit_note}"
+    yield "today", "HEAD has the same inputs" if trail.current else "HEAD has other inputs, so this is not about HEAD"
+    yield "suite", short(trail.suite_hash) + (f", version {trail.suite_version}" if trail.suite_version else "")
+    yield "model", f"{short(trail.model_hash)}, {trail.model.id or 'unnamed'}{served}"
+    made = f"{trail.created[:16].replace('T', ' ')} UTC by {trail.author} in {trail.environment}"
+    yield "made", f"{made}; {signed_by(trail)}" + (f"; {trail.ci_url}" if trail.ci_url else "")
+    if trail.imported_from:
+        yield "imported", f"from {trail.imported_from}; evreg did not see the model answer"
+    for judge in dict.fromkeys(judge for claim in claims for judge in claim.judges):
+        version = f" version {judge.rubric_version}" if judge.rubric_version else ""
+        rubric = f"{judge.rubric}{version} (rubric and prompt {short(judge.rubric_hash)})"
+        yield "judge", f"{judge.check}: {judge.model or 'unnamed'} with {rubric}"
+        cited = f"{short(judge.calibration)}: {judge.agreement}" if judge.calibration else "none is cited"
+        newer = f"; the newest is {short(judge.newer_calibration)}" if judge.newer_calibration else ""
+        yield "calibration", cited + newer
+    yield from _decisions(trail)
+    if trail.definitions:
+        yield "kept", f"{some(sorted(trail.definitions))} (--all prints them)"
+    yield "evidence", trail.evidence_note
+    others = {other.id: other for claim in claims for other in claim.other_runs}.values()
+    listed = [f"{short(other.id)} ({other.purpose}, {other.environment}, {other.created[:10]})" for other in others]
+    yield "other runs", some(listed) or "none of the same inputs"
+
+
+def _claim_rows(claims: Sequence[TracedClaim]) -> list[list[str]]:
+    lines: dict[tuple[str, bool], list[TracedClaim]] = {}
+    for claim in claims:
+        lines.setdefault((claim.citation, claim.verified), []).append(claim)
+    rows = [["", "claim", "recomputed", "95% interval", "cases", "other runs gave", "line"]]
+    for first, *rest in lines.values():
+        metric, known = first.metric or "", first.value is not None
+        rows.append(
+            [
+                styled("verified", "pass") if first.verified else styled("FAILED", "block"),
+                inert(first.citation),
+                reading(metric, first.value) if known else "",
+                span(metric, first.interval) if known else "",
+                str(first.n or ""),
+                some([reading(metric, other.value) for other in first.other_runs]),
+                ", ".join(str(claim.line) for claim in (first, *rest) if claim.line),
+            ]
+        )
+    return rows
+
+
+def _cases(claim: TracedClaim, everything: bool) -> Iterator[str]:
+    shown = list(claim.cases.items())[: None if everything else min(claim.short_of_best or _MOST_CASES, _MOST_CASES)]
+    if not shown:
+        return
+    fell_short = f"{claim.short_of_best:,} of {claim.n:,} fell short; " if claim.short_of_best else ""
+    yield ""
+    yield inert(f"  The cases behind {claim.citation} ({fell_short}worst first)")
+    rows = ([inert(case), reading(claim.metric or "", value)] for case, value in shown)
+    yield from table([["case", "value"], *rows], "    ")
+    yield f"  See one in full: evreg show {short(claim.run or '')} --case ID"
+
+
+def _run(trail: TracedRun, claims: Sequence[TracedClaim], everything: bool, alone: bool) -> Iterator[str]:
+    yield ""
+    yield f"{styled(inert(suite_label(trail.suite, trail.holdout)), 'bold')}  run {trail.id}"
+    yield from (f"  {styled(name.ljust(11), 'dim')}  {inert(value)}" for name, value in _facts(trail, claims))
+    yield ""
+    yield from table(_claim_rows(claims))
+    yield from (f"  note: {inert(note)}" for note in dict.fromkeys(note for claim in claims for note in claim.notes))
+    for claim in {claim.citation: claim for claim in claims}.values() if everything or alone else ():
+        yield from _cases(claim, everything)
+    for path, text in trail.definitions.items() if everything else ():
+        yield from ("", f"  {styled(inert(path), 'dim')}", *inert_lines(text.rstrip(), "    | "))
+
+
+def render_trace(result: Trace, *, everything: bool = False) -> str:
+    failed = [claim for claim in result.claims if not claim.verified]
+    heading = styled("VERIFIED", "pass") if result.verified else styled("FAILED", "block")
+    tally = f"{len(result.claims) - len(failed):,} of {count(len(result.claims), 'claim')} verified"
+    lines = [f"{heading}  {inert(result.subject)}: {tally}"]
+    for claim in failed:
+        place = f"line {claim.line}: " if claim.line else ""
+        lines += (inert(f"  {place}{claim.citation}: {problem}") for problem in claim.problems)
+    lines += (f"  {inert(problem)}" for problem in result.problems)
+    for trail in result.runs:
+        claims = [claim for claim in result.claims if claim.run == trail.id]
+        lines += _run(trail, claims, everything, len(result.claims) == 1)
+    if result.uncited:
+        listed = [inert(f"  line {item.line}: {item.number}  ({item.context})") for item in result.uncited]
+        most = None if everything else _MOST_UNCITED
+        lines += ["", styled("Numbers that cite nothing", "review"), *at_most(listed, most, " (--all shows them)")]
+    if result.verified and len(result.claims) > 1 and not everything:
+        lines += ["", inert(f"See the cases behind one: evreg trace {result.claims[0].citation}")]
+    return "\n".join(lines)

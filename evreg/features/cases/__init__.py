@@ -1,0 +1,1 @@
+"""Adding cases, and showing them in diffs."""

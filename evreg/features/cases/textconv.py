@@ -1,0 +1,30 @@
+"""A case file as Git's diff should read it: in order of id, one field to a line."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from evreg.errors import DefinitionError
+from evreg.models.base import as_text
+from evreg.project.case_files import read_rows
+
+
+def _block(row: dict[str, Any]) -> str:
+    # An unindented line becomes the heading of each hunk below it.
+    heading = f"case {json.dumps(as_text(row['id']), ensure_ascii=False)}" if "id" in row else "case"
+    fields = (
+        f"  {json.dumps(name)[1:-1]}: {json.dumps(row[name], ensure_ascii=False, sort_keys=True)}"
+        for name in sorted(row)
+        if name != "id"
+    )
+    return "\n".join((heading, *fields, ""))
+
+
+def case_by_case(path: Path) -> bytes:
+    """A file that does not parse is shown as it is, so that `git diff` still works on it."""
+    data = path.read_bytes()
+    try:
+        blocks = sorted(_block(row) for row, _ in read_rows(data, path.name))
+    except DefinitionError:
+        return data
+    return "\n".join(blocks).encode(errors="backslashreplace")

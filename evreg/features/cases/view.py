@@ -1,0 +1,24 @@
+"""A case that was added."""
+
+import json
+
+from evreg.features.cases.result import AddedCase
+from evreg.models.outcomes import one_line
+from evreg.render.text import inert
+
+
+def render_added(result: AddedCase) -> str:
+    lines = [f"{'Added' if result.written else 'Would add'} case {result.id} to {result.file}"]
+    if result.case is None:
+        lines.append("  It is held out; --reveal shows its text.")
+    lines += (
+        f"  {name}: {one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))}"
+        for name, value in (result.case or {}).items()
+        if name != "id"
+    )
+    replaced = ", ".join(f"{kind.replace('_', ' ')} ({count})" for kind, count in result.replaced.items())
+    lines += ["", f"Replaced: {replaced}." if replaced else "No personal data was recognised."]
+    lines.append("Names and addresses in free text are easily missed: read the case, and use --redact for any.")
+    if result.written:
+        lines.append("Then commit it. The next run includes it.")
+    return "\n".join(map(inert, lines))

@@ -1,0 +1,1 @@
+"""Change under a still repository."""

@@ -1,0 +1,254 @@
+"""Putting a log of live traffic to a suite's checks, in memory only."""
+
+import asyncio
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from evreg.checks.base import Fields, SlowCheck
+from evreg.checks.judge.grader import shown_of_case
+from evreg.checks.turns import replies, turns_of
+from evreg.errors import DefinitionError, EvidenceMissing, Interrupted, UsageError, suggest
+from evreg.features.drift.keyless import judge_needs, judge_sees_key, reads_key
+from evreg.features.drift.traffic_findings import ScoredTraffic
+from evreg.models.facts import Measured
+from evreg.models.outcomes import CheckEvidence, Sample, Score, Unscored
+from evreg.models.records import Stored
+from evreg.models.suite import Case, Suite
+from evreg.project.columns import RULING_LABELS, STIMULUS
+from evreg.project.instruments import LoadedCheck
+from evreg.project.logs import LogRecord, read_log
+from evreg.project.suite_sources import written_suite
+from evreg.project.suites import LoadedSuite, seen_by_checks
+from evreg.runner.checkouts import place_of
+from evreg.runner.engine import SCORING_CONCURRENCY, run_async
+from evreg.runner.scoring import score
+from evreg.systems.base import CallFailed
+from evreg.systems.budget import Budget
+from evreg.systems.dialogue import Message, text_of
+from evreg.systems.outputs import to_output
+from evreg.systems.run_context import RunContext
+from evreg.systems.secrets import Redactor
+from evreg.workflows.sides import Side
+
+NEEDS_KEY = "it needs an answer key"
+SEES_KEY = "its judge was shown each case's `expected`; --check vouches that it can do without"
+_PROBES = 100
+
+
+def _is_readable(name: str, value: Any) -> bool:
+    with suppress(CallFailed):
+        return bool(to_output({"text": "", name: value}))
+    return False
+
+
+def _output(record: LogRecord) -> dict[str, Any] | None:
+    """None for a request that failed. A log's `cost` or `usage` may be in any form, and few checks read them."""
+    if record.fields.get("error"):
+        return None
+    output = {name: value for name, value in record.fields.items() if _is_readable(name, value)}
+    output["text"] = record.answer()
+    if not replies(record.chat):
+        return output
+    if output.get("turns") is record.chat:
+        del output["turns"]
+    if "messages" not in output:
+        output.setdefault("trace", None)  # a request's messages are no record of the calls that answered it
+    return output | {"messages": _transcript(record)}
+
+
+def _transcript(record: LogRecord) -> list[Message]:
+    """A log may keep the last question and its answer apart from the messages before them."""
+    messages, asked = list(record.chat), record.fields.get("input")
+    if replies(messages[-1:]) == [text := record.fields["text"]]:
+        return messages
+    if isinstance(asked, str) and asked not in map(text_of, messages):
+        messages.append({"role": "user", "content": asked})
+    return [*messages, {"role": "assistant", "content": text}]
+
+
+def _as_played(stimulus: dict[str, Any], output: Fields | None) -> dict[str, Any]:
+    """Earlier replies in a log are the system's own, where those in a case's `input` are put in its mouth."""
+    turns = turns_of(output) if output else []
+    if not any(turn["text"] for turn in turns[:-1]) or not all("input" in turn for turn in turns):
+        return stimulus
+    rest = {name: value for name, value in stimulus.items() if name != "input"}
+    return rest | {"turns": [turn["input"] for turn in turns]}
+
+
+def _applies(loaded: LoadedCheck, case: Case) -> bool:
+    with suppress(DefinitionError):
+        return case.matches(loaded.check.where) and loaded.check.covers(seen_by_checks(case))
+    return False
+
+
+async def _graded(
+    work: Iterator[tuple[Case, Sequence[LoadedCheck], Fields]], run_context: RunContext
+) -> dict[str, dict[str, CheckEvidence]]:
+    graded = {}
+
+    async def worker() -> None:
+        for case, checks, output in work:
+            graded[case.id] = await score(checks, seen_by_checks(case), output, run_context, {})
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(SCORING_CONCURRENCY):
+                group.create_task(worker())
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    return graded
+
+
+def _sample(case: Case, graded: Mapping[str, CheckEvidence] | None) -> Sample:
+    """A check that applies to a record, and could not be put to it, is an error."""
+    errors: dict[str, Score] = dict.fromkeys(case.metrics, Unscored.ERROR)
+    if graded is None:
+        return Sample(errors, "reported")
+    return Sample(errors | {check: outcome["score"] for check, outcome in graded.items()})
+
+
+@dataclass
+class TrafficScorer:
+    side: Side
+    log: Path
+    fields: Mapping[str, str]
+    only: Collection[str]
+    budget: float | None
+    records: int = 0
+    _contexts: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.side.project is None:
+            raise UsageError("the commit of this run no longer exists", fix="Name a revision, such as main.")
+        self.project, self._purse = self.side.project, Budget(self.budget)
+        self.data = (self.side.session.cwd / self.log).read_bytes()
+
+    def require_one_system(self, names: Sequence[str]) -> None:
+        suites = [loaded for name in names if (loaded := self.project.suite(name))]
+        if len({loaded.system for loaded in suites}) > 1:
+            raise UsageError("these suites measure different systems", fix=f"Add --suite. {suggest('', names)}")
+        known = {check for loaded in suites for check in loaded.shared_checks}
+        for check in sorted({*self.only} - known):
+            raise UsageError(f"there is no check '{check}'", fix=suggest(check, known))
+
+    def _stimulus(self, fields: Mapping[str, Any], names: Collection[str], suite: Suite) -> dict[str, Any]:
+        stimulus = {name: fields[name] for name in names if name in fields}
+        # A log comes from outside, so it may name only the files that the suite's own cases do.
+        if "context" not in stimulus and isinstance(reference := stimulus.get("context_ref"), str):
+            if (key := (suite.name, reference)) not in self._contexts:
+                self._contexts[key] = {}
+                if any(case.stimulus.get("context_ref") == reference for case in suite.cases.values()):
+                    with suppress(DefinitionError):
+                        self._contexts[key] = {"context": self.project.text(self.project.path(reference))}
+            stimulus |= self._contexts[key]
+        return stimulus
+
+    async def _depends_on_key(self, loaded: LoadedCheck, baseline: Measured, run_context: RunContext) -> bool:
+        """Code may read any field, so grade stored outputs with their own key, another's and none."""
+        keyed = {name: case for name, case in baseline.suite.cases.items() if case.key and loaded.name in case.metrics}
+        stored = self.side.session.evidence.rows(Stored(baseline.id, 0, baseline.run)) if keyed else iter(())
+        rows = list(islice((row for row in stored if row["id"] in keyed and row["output"]), _PROBES))
+        for place, row in enumerate(rows):
+            case, output = keyed[row["id"]], row["output"] | {"latency_ms": row["latency_ms"]}
+            asked, scores = {"id": case.id, **self._stimulus(case.stimulus, case.stimulus, baseline.suite)}, set()
+            for key in (case.key, keyed[rows[place - 1]["id"]].key, {}):
+                scores.add((await score([loaded], {**asked, **key}, output, run_context, {}))[loaded.name]["score"])
+            if len(scores) > 1:
+                return True
+        return False
+
+    async def _unfit(
+        self, loaded: LoadedCheck, suite: LoadedSuite, baseline: Measured, run_context: RunContext
+    ) -> str | None:
+        """Why traffic cannot be put to a check."""
+        check = loaded.check
+        if reads_key(loaded, suite.suite):
+            return NEEDS_KEY
+        if judge_sees_key(loaded, suite.suite) and loaded.name not in self.only:
+            return SEES_KEY
+        if isinstance(check, SlowCheck):
+            await check.start(run_context)
+            if check.costly:
+                return None
+        try:
+            return NEEDS_KEY if await self._depends_on_key(loaded, baseline, run_context) else None
+        except EvidenceMissing:
+            if isinstance(check, SlowCheck):
+                return "the baseline's outputs, which show whether it needs a key, are missing; --check vouches for it"
+            return None
+
+    async def _usable(
+        self, suite: LoadedSuite, baseline: Measured, run_context: RunContext
+    ) -> tuple[dict[str, LoadedCheck], dict[str, str]]:
+        usable, unfit = {}, dict.fromkeys(suite.suite.instruments.keys() - suite.shared_checks.keys(), NEEDS_KEY)
+        for name, loaded in suite.shared_checks.items():
+            why = (
+                await self._unfit(loaded, suite, baseline, run_context)
+                if name in (self.only or [name])
+                else "not chosen"
+            )
+            if why is None or (name in self.only and why != NEEDS_KEY):
+                usable[name] = loaded
+            else:
+                unfit[name] = why
+        return usable, unfit
+
+    async def _score(self, suite: LoadedSuite, baseline: Measured, run_context: RunContext) -> ScoredTraffic:
+        written = written_suite(self.project, suite.suite.name)
+        records = read_log(self.data, str(self.log), written.fields, self.fields)
+        outputs = {str(record.line): _output(record) for record in records}
+        self.records = len(records)
+        usable, unfit = await self._usable(suite, baseline, run_context)
+        cases = {}
+        for record in records:
+            stimulus = self._stimulus(record.fields, (*STIMULUS, *written.vars), suite.suite)
+            stimulus = _as_played(stimulus, outputs[str(record.line)])
+            labels = {name: value for name, value in record.fields.items() if name not in RULING_LABELS}
+            case = Case(str(record.line), "", "", labels, (), stimulus)
+            cases[case.id] = replace(case, metrics=tuple(name for name in usable if _applies(usable[name], case)))
+        needs = {name: {*judge_needs(loaded, suite.suite)} for name, loaded in usable.items()}
+        work = (
+            (
+                case,
+                [usable[name] for name in case.metrics if needs[name] <= shown_of_case(case.stimulus).keys()],
+                output,
+            )
+            for case in cases.values()
+            if (output := outputs[case.id])
+        )
+        graded = await _graded(work, run_context)
+        judges: dict[str, set[str]] = {}
+        for name, outcome in (item for checks in graded.values() for item in checks.items()):
+            if served := outcome.get("details", {}).get("model"):
+                judges.setdefault(name, set()).add(served)
+        return ScoredTraffic(
+            replace(suite.suite, cases=cases, instruments={name: check.instrument for name, check in usable.items()}),
+            {name: (_sample(case, graded.get(name)),) for name, case in cases.items()},
+            served_models={output["model"] for output in outputs.values() if output and output.get("model")},
+            served_judges=judges,
+            not_scored=unfit,
+            unverified=[name for name, why in unfit.items() if not self.only and why not in (NEEDS_KEY, SEES_KEY)],
+        )
+
+    def score(self, baseline: Measured) -> ScoredTraffic:
+        suite = self.project.suite(baseline.run.suite)
+        if suite is None:
+            why = dict.fromkeys(baseline.suite.instruments, "the suite was imported, so evreg does not have its checks")
+            return ScoredTraffic(replace(baseline.suite, cases={}, instruments={}), {}, (), {}, why)
+        redactor = Redactor(self.project.config.judges.values(), os.environ)
+
+        async def scored() -> ScoredTraffic:
+            async with AsyncExitStack() as stack:
+                # No cache: a judge's cached verdict may quote the traffic.
+                return await self._score(suite, baseline, RunContext(place, stack, self._purse, redactor, None))
+
+        with place_of(self.project, self.side.session.top) as place:
+            try:
+                return run_async(scored())
+            except asyncio.CancelledError:
+                raise Interrupted("it was interrupted") from None

@@ -1,0 +1,47 @@
+from typing import Annotated
+
+from typer import Argument, Option
+
+from evreg.console import options as o
+from evreg.console.output import EVERY_DAY, emit
+from evreg.features.history.log import log
+from evreg.features.history.series import MOST_COMMITS, metric_history
+from evreg.features.history.series_view import render_history
+from evreg.render.runs import render_log
+
+PANEL = EVERY_DAY
+_SCREENFUL = 30
+
+
+def command(
+    revision: Annotated[
+        str | None, Argument(help="Only the runs of this revision's inputs; with --metric, the branch to follow.")
+    ] = None,
+    metric: Annotated[
+        str | None, Option(metavar="NAME", help="Follow this metric and its thresholds along the branch.")
+    ] = None,
+    suite: o.Suite = None,
+    limit: Annotated[
+        int | None,
+        Option(
+            min=1,
+            metavar="N",
+            help=f"At most so many runs; with --metric, so many commits ({MOST_COMMITS} unless given).",
+            show_default="30, or all with --json",
+        ),
+    ] = None,
+    everything: o.Everything = False,
+    offline: o.Offline = False,
+    as_json: o.Json = False,
+) -> None:
+    """List recorded runs, or one metric's history, newest first.
+
+    Example: evreg log main --metric grounded
+    """
+    if metric:
+        commits = limit or (None if everything else MOST_COMMITS)
+        history = metric_history(metric, revision or "HEAD", suite=suite, limit=commits, offline=offline)
+        emit(history, as_json, render_history)
+    else:
+        most = limit or (None if everything or as_json else _SCREENFUL)
+        emit(log(revision, suite=suite, limit=most, offline=offline), as_json, render_log)

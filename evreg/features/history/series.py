@@ -1,0 +1,178 @@
+"""Metrics along a branch's first-parent history."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from evreg.describe import count, some
+from evreg.errors import DefinitionError, RemoteError, UsageError, suggest
+from evreg.features.history.log import Overrides
+from evreg.features.history.series_result import MetricHistory, Point, Series, Step
+from evreg.features.history.thresholds import Commit, first_parents, project_of, threshold_changes
+from evreg.gating.pairing import Pairing
+from evreg.models.facts import Measured
+from evreg.models.metrics import AMOUNTS, BUILT_IN, LATENCY, OVER_ALL_CHECKS, OVER_REPEATS
+from evreg.models.records import Run, Stored
+from evreg.models.suite import suite_label
+from evreg.workflows.session import Folder, Session
+from evreg.workflows.sides import Side, SuiteKey
+from evreg.workflows.trail import from_ledger
+
+MOST_COMMITS = 100
+
+
+def _break(metric: str, pairing: Pairing) -> str | None:
+    new, old = pairing.candidate.run, pairing.baseline.run
+    behind = new.instruments if metric in OVER_ALL_CHECKS else [metric]
+    causes = [f"{check}: its {pairing.breaks[check]} changed" for check in behind if check in pairing.breaks]
+    if metric in OVER_ALL_CHECKS:
+        causes += (f"the check {name} was added" for name in new.instruments if name not in old.instruments)
+        causes += (f"the check {name} was removed" for name in old.instruments if name not in new.instruments)
+    if metric in OVER_REPEATS and new.repeats != old.repeats:
+        causes.append(f"repeats is now {new.repeats}, was {old.repeats}")
+    if metric in LATENCY and new.environment != old.environment:
+        causes.append(f"measured in {new.environment}, was {old.environment}")
+    return "; ".join(causes) or None
+
+
+def _case_edits(pairing: Pairing) -> str:
+    new, old = pairing.candidate.suite.cases, pairing.baseline.suite.cases
+    edits = {
+        "added": len(new.keys() - old.keys()),
+        "removed": len(old.keys() - new.keys()),
+        "edited": len(new.keys() & old.keys()) - len(pairing.cases),
+    }
+    return ", ".join(f"{count(n, 'case')} {verb}" for verb, n in edits.items() if n) or "no case was edited"
+
+
+def step_between(metric: str, old: Measured, new: Measured) -> Step:
+    pairing = Pairing(new, old)
+    if cause := _break(metric, pairing):
+        return Step(kind="series_break", cause=cause)
+    before, after = old.run.metrics[metric], new.run.metrics[metric]
+    assert before.value is not None and after.value is not None
+    alike = len(pairing.cases) == len(new.suite.cases) == len(old.suite.cases)
+    if alike and new.run.suite_hash == old.run.suite_hash and (metric not in AMOUNTS or before.n == after.n):
+        return Step(
+            kind="same_suite", before=before.value, after=after.value, delta=after.value - before.value, n=after.n
+        )
+    paired = pairing.paired(metric, pairing.cases)
+    if not paired.pairs or 2 * (len(paired.pairs) + paired.left_out) < before.n:
+        return Step(kind="series_break", cause=f"fewer than half of the cases are shared ({_case_edits(pairing)})")
+    return Step(
+        kind="suite_change",
+        cause=_case_edits(pairing),
+        before=paired.baseline,
+        after=paired.candidate,
+        delta=paired.candidate - paired.baseline,
+        n=len(paired.pairs),
+    )
+
+
+@dataclass
+class Walk:
+    """The run that counts at each commit of a branch. A run that stands for several is placed at the first."""
+
+    session: Session
+    revision: str
+    tip: str
+    suite: str | None
+    placed: dict[str, list[tuple[Commit, Stored[Run]]]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def _counted(self, commit: Commit) -> Iterator[tuple[SuiteKey, Stored[Run]]]:
+        side = Side(self.session, commit.id[:8], commit.id, project_of(self.session, commit.id))
+        for key in side.suite_keys(holdout=True):
+            if self.suite in (None, key[0]) and side.records(key):
+                try:
+                    yield key, side.counted(key)
+                except UsageError as error:
+                    self.notes.append(error.what)
+
+    def visit(self, commits: Sequence[Commit]) -> None:
+        unreadable = []
+        for commit in commits:
+            try:
+                for key, filed in self._counted(commit):
+                    placed = self.placed.setdefault(suite_label(*key), [])
+                    if not placed or placed[-1][1].id != filed.id:
+                        placed.append((commit, filed))
+            except DefinitionError:
+                unreadable.append(commit.id[:8])
+        if unreadable:
+            self.notes.append(f"left out, because their definitions are invalid: {some(unreadable)}")
+
+    @property
+    def runs(self) -> list[Stored[Run]]:
+        return [filed for placed in self.placed.values() for _, filed in placed]
+
+    def _points(self, metric: str, label: str, overrides: Overrides) -> Iterator[Point]:
+        known = [
+            (commit, filed)
+            for commit, filed in self.placed[label]
+            if metric in filed.record.metrics and filed.record.metrics[metric].value is not None
+        ]
+        measured = lru_cache(maxsize=2)(lambda index: from_ledger(self.session, known[index][1]))
+        for index, (commit, filed) in enumerate(known):
+            yield Point(
+                commit=commit.id,
+                date=commit.date,
+                subject=commit.subject,
+                run=filed.id,
+                model=filed.record.model.id,
+                suite_version=filed.record.suite_version,
+                metric=filed.record.metrics[metric],
+                overridden=bool(overrides.summary(filed).overrides),
+                step=step_between(metric, measured(index - 1), measured(index)) if index else None,
+            )
+
+    def history(self, metric: str) -> MetricHistory:
+        overrides = Overrides(self.session.ledger)
+        found = (
+            Series(suite=label, points=list(self._points(metric, label, overrides))) for label in sorted(self.placed)
+        )
+        series = [item for item in found if item.points]
+        thresholds = threshold_changes(self.session, self.tip, metric, self.suite)
+        names = {name for filed in self.runs for name in filed.record.metrics}
+        if names and not (thresholds or metric in {*names, *BUILT_IN}):
+            raise UsageError(f"no run along {self.revision} has a metric '{metric}'", fix=suggest(metric, names))
+        shown = {point.run for item in series for point in item.points}
+        runs = {filed.id: filed for filed in self.runs if filed.id in shown}
+        return MetricHistory(
+            metric=metric,
+            revision=self.revision,
+            series=series,
+            thresholds=thresholds,
+            runs=[overrides.summary(filed) for filed in sorted(runs.values(), key=lambda filed: -filed.position)],
+            notes=self.notes,
+        )
+
+
+def walk(session: Session, revision: str, suite: str | None, limit: int | None) -> Walk:
+    """Over the newest `limit` commits."""
+    tip = session.history.resolve(revision)
+    found = Walk(session, revision, tip, suite)
+    try:
+        session.history.trees(tip)  # fetches what a shallow clone lacks
+    except RemoteError:
+        found.notes.append("this clone is shallow, so the history is cut short; get it all: git fetch --unshallow")
+    commits = first_parents(session, tip, most=limit and limit + 1)
+    if limit and len(commits) > limit:
+        commits = commits[-limit:]
+        found.notes.append(f"only the newest {count(limit, 'commit')} were searched; --all searches them all")
+    found.visit(commits)
+    if suite and not found.placed and suite not in (names := session.project_at(tip).suite_paths):
+        raise UsageError(f"there is no suite '{suite}'", fix=suggest(suite, names))
+    return found
+
+
+def metric_history(
+    metric: str,
+    revision: str = "HEAD",
+    *,
+    suite: str | None = None,
+    limit: int | None = MOST_COMMITS,
+    cwd: Folder = None,
+    offline: bool = False,
+) -> MetricHistory:
+    return walk(Session(cwd, fetch=not offline), revision, suite, limit).history(metric)

@@ -1,0 +1,105 @@
+"""Explain one run, down to a single case."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from evreg.errors import EvidenceMissing, UsageError, suggest
+from evreg.features.history.log import Overrides
+from evreg.ledger.contents import read_results, read_suite
+from evreg.models.outcomes import Results, Score
+from evreg.models.records import Metric, Run, Stored
+from evreg.models.suite import Suite
+from evreg.models.summaries import FailedCase, RunDetail
+from evreg.stats.columns import clears, column
+from evreg.stats.summary import reported_slices, summarise_column
+from evreg.workflows.session import Folder, Session
+from evreg.workflows.sides import find_run, open_side
+
+HELD_OUT = "Held-out cases show scores only; --reveal shows their text."
+
+
+def run_named(session: Session, name: str, suite: str | None = None, holdout: bool = False) -> Stored[Run]:
+    """A run by its id, or the run that counts for a revision."""
+    if filed := find_run(session, name):
+        return filed
+    side = open_side(session, name)
+    keys = [key for key in side.suite_keys(holdout=True) if suite in (None, key[0]) and key[1] == holdout]
+    if len(keys) != 1:
+        names = [key[0] for key in side.suite_keys()]
+        wanted = ("held-out cases" if holdout else "suite") + (f" {'in ' * holdout}{suite!r}" if suite else "")
+        what = f"{name} has several suites" if keys else f"{name} has no {wanted}"
+        raise UsageError(what, fix=f"Name one with --suite. {suggest(suite or '', names)}")
+    return side.counted(keys[0])
+
+
+def _fails(suite: Suite, check: str, score: Score) -> bool:
+    return isinstance(score, str) or not clears(score, suite.instruments[check].pass_at)
+
+
+def _failed_cases(suite: Suite, results: Results, rows: Iterator[Any]) -> list[FailedCase]:
+    failed: dict[str, dict[str, str]] = {}
+    for case, samples in results.items():
+        for check, score in (item for sample in samples for item in sample.scores.items()):
+            if _fails(suite, check, score):
+                failed.setdefault(case, {})[check] = str(score) if isinstance(score, str) else f"scored {score:g}"
+    for row in rows if failed else ():
+        if row["error"]:
+            failed[row["id"]] = {row["error"]["kind"]: row["error"]["message"]}
+            continue
+        for check, outcome in row["checks"].items():
+            if "message" in outcome and check in failed.get(row["id"], ()) and _fails(suite, check, outcome["score"]):
+                failed[row["id"]][check] = outcome["message"]
+    cases = [FailedCase(id=case, group=suite.cases[case].group, checks=checks) for case, checks in failed.items()]
+    return sorted(cases, key=lambda case: (case.group != "safety", case.id))
+
+
+def slice_metrics(suite: Suite, results: Results) -> dict[str, dict[str, Metric]]:
+    columns = {name: column(name, results, suite.pass_marks) for name in (*suite.instruments, "pass_rate")}
+    return {
+        label: {
+            name: summarise_column(name, chosen, suite)
+            for name, cells in columns.items()
+            if (chosen := {case: cells[case] for case in ids if case in cells})
+        }
+        for label, ids in reported_slices(suite).items()
+    }
+
+
+def show(
+    name: str,
+    *,
+    suite: str | None = None,
+    case: str | None = None,
+    holdout: bool = False,
+    reveal: bool = False,
+    cwd: Folder = None,
+    offline: bool = False,
+) -> RunDetail:
+    session = Session(cwd, fetch=not offline)
+    filed = run_named(session, name, suite, holdout)
+    manifest = read_suite(session.ledger, filed)
+    results = read_results(session.ledger, filed, manifest)
+    if case is not None and case not in results:
+        raise UsageError(
+            f"this run has no case '{case}'",
+            fix=suggest(case, list(results)[:1000]) if len(results) < 50 else "`evreg show RUN` lists the failed ones.",
+        )
+    rows: Iterator[Any] = iter(())
+    note = HELD_OUT if manifest.holdout and not reveal else ""
+    try:
+        rows = rows if note else session.evidence.rows(filed)
+    except EvidenceMissing as missing:
+        note = f"Scores only: {missing.what}."
+    summary = Overrides(session.ledger).summary(filed)
+    if case is None:
+        return RunDetail(
+            run=summary,
+            slices=slice_metrics(manifest, results),
+            failed=_failed_cases(manifest, results, rows),
+            evidence_note=note,
+        )
+    scores_only = [
+        {"id": case, "repeat": repeat, "checks": {check: {"score": score} for check, score in sample.scores.items()}}
+        for repeat, sample in enumerate(results[case])
+    ]
+    return RunDetail(run=summary, samples=[row for row in rows if row["id"] == case] or scores_only, evidence_note=note)

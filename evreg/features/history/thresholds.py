@@ -1,0 +1,107 @@
+"""Who changed a metric's thresholds along a branch, when, and why."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from evreg.errors import DefinitionError
+from evreg.features.history.series_result import ThresholdChange
+from evreg.gating.edits.policies import policy_changes
+from evreg.models.paths import join
+from evreg.models.policy import Policy
+from evreg.models.project import Definitions
+from evreg.project.project import Project
+from evreg.project.tree import RevisionTree
+from evreg.workflows.session import Session
+
+Policies = Mapping[str, Policy]
+# The settings of a whole policy that decide whether, or against what, its rules apply.
+_REACH = ("stage", "suites", "holdout", "anchor")
+
+
+class Commit(NamedTuple):
+    id: str
+    parents: str
+    date: str
+    author: str
+    subject: str
+
+
+def first_parents(session: Session, tip: str, *paths: str, most: int | None = None) -> list[Commit]:
+    """Oldest first. A merge stands for the branch that it brought in."""
+    options = ("--first-parent", "--no-show-signature", "--no-patch", "-z", "--format=%H%n%P%n%cI%n%aN <%aE>%n%s")
+    entries = session.history.git.fields("log", *options, f"--max-count={most or -1}", tip, "--", *paths)
+    return [Commit(*entry.split("\n", 4)) for entry in reversed(entries)]
+
+
+def project_of(session: Session, commit: str) -> Project:
+    """Not kept by the session, so that a long history needs no more memory than a short one."""
+    return Project(RevisionTree(session.history.git, commit, f"{commit[:8]}:", session.data), session.root)
+
+
+def _about(policy: Policy, metric: str, suite: str | None) -> Policy:
+    kept = {
+        kind: tuple(
+            rule
+            for rule in getattr(policy, kind)
+            if rule.metric == metric and (not suite or policy.reaches(rule, suite))
+        )
+        for kind in ("gates", "comparisons")
+    }
+    return policy.model_copy(update={**kept, "preferences": ()})
+
+
+def _rationale(policy: Policy | None) -> str:
+    own = dict.fromkeys(rule.rationale for rule in policy.rules if rule.rationale) if policy else {}
+    return (" ".join(own) or (policy.rationale if policy else "")).strip()
+
+
+def _edits(commit: Commit, old: Policies, new: Policies, metric: str) -> Iterator[ThresholdChange]:
+    renamed = [policy for name, policy in new.items() if name not in old]
+    # A policy that was removed takes each of its rules with it.
+    emptied = {
+        name: policy.model_copy(update={"gates": (), "comparisons": (), "rationale": ""})
+        for name, policy in old.items()
+        if name not in new and policy not in renamed
+    }
+    after = {**new, **emptied}
+    for change in policy_changes(Definitions(True, policies=old), Definitions(True, policies=after)):
+        name, _, setting = change.subject.partition("/")
+        reaches = setting in _REACH and name in old and old[name].rules
+        if change.kind == "rule" or reaches or (metric, setting) == ("error_rate", "max_error_rate"):
+            yield ThresholdChange(
+                commit=commit.id,
+                date=commit.date,
+                authors=[commit.author],
+                subject=commit.subject,
+                policy=name,
+                effect=change.effect,
+                message=change.message,
+                rationale=_rationale(after[name]),
+                rationale_changed=_rationale(after[name]) != _rationale(old.get(name)),
+            )
+
+
+def _authors(session: Session, commit: Commit, policy: str) -> list[str]:
+    """Those who made the edit, where the commit only merged it."""
+    first, *merged = commit.parents.split() or [""]
+    if not merged:
+        return [commit.author]
+    path = join(session.root, f"policies/{policy}.*")
+    options = ("--no-show-signature", "--no-merges", "--format=%aN <%aE>")
+    names = session.history.git.text("log", *options, f"{first}..{commit.id}", "--", path).splitlines()
+    return list(dict.fromkeys(reversed(names))) or [commit.author]
+
+
+def threshold_changes(session: Session, tip: str, metric: str, suite: str | None) -> list[ThresholdChange]:
+    changes: list[ThresholdChange] = []
+    old: Policies = {}
+    for commit in first_parents(session, tip, join(session.root, "policies"), join(session.root, ".evreg")):
+        try:
+            policies = project_of(session, commit.id).policies
+        except DefinitionError:
+            continue  # its edits are seen at the commit that mends it
+        new = {name: _about(policy, metric, suite) for name, policy in policies.items()}
+        for change in _edits(commit, old, new, metric):
+            changes.append(change.model_copy(update={"authors": _authors(session, commit, change.policy)}))
+        old = new
+    return changes

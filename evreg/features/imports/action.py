@@ -1,0 +1,197 @@
+"""Record another tool's results as a run."""
+
+import hashlib
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evreg.describe import some
+from evreg.errors import UsageError
+from evreg.features.imports.assembly import Assembly, Reading, Scale
+from evreg.features.imports.exports import Export
+from evreg.features.imports.formats import is_tool_output, read_exports, suite_names
+from evreg.features.imports.grader_files import GraderFiles
+from evreg.hashing import canonical, digest, digest_settings, short
+from evreg.models.outcomes import Evidence, Sample, one_line, sample_of
+from evreg.models.records import Imported, ModelIdentity, Run
+from evreg.models.summaries import RunList, RunSummary
+from evreg.project.project import CONFIG, Project
+from evreg.systems.secrets import Redactor
+from evreg.workflows.recording import record_run
+from evreg.workflows.session import Folder, Session, environment_label
+
+_SUITE_NAME = re.compile(r"\w[\w.-]*")
+_AGREEMENT = 1e-6
+
+
+@dataclass(frozen=True)
+class _Subject:
+    """The commit that results are recorded for. `uncommitted` says why they are only a draft."""
+
+    project: Project
+    purpose: str = "measure"
+    uncommitted: str = ""
+
+
+def _file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _refuse_other_commit(session: Session, export: Export, commit: str) -> None:
+    """Tools write an abbreviated id, or whatever `git describe` says."""
+    named = export.commit
+    if not named or (len(named) >= 4 and commit.startswith(named.lower())):
+        return
+    if not re.fullmatch(r"\w[\w./+-]*", named, re.ASCII) or session.git.commit(named) != commit:
+        raise UsageError(
+            f"these results were made at commit {named}, not at {short(commit)}",
+            where=str(export.files[0]),
+            fix=f"Run the evaluation again here, or check out {named} and import them there.",
+        )
+
+
+def _head(session: Session, exports: Sequence[Export]) -> _Subject:
+    """Results are no inputs: neither these, nor the same in another format, nor others that lie about."""
+    ours = {path.resolve() for export in exports for path in export.files}
+    twins = {path.with_suffix(suffix) for path in ours for suffix in (".html", ".xml", ".junit.xml")}
+    everything = session.snapshot()
+    head = session.project_at(everything.commit)
+    paths = {session.top / path for path in everything.dirty - head.tree.files.keys()}
+    for path in ours | {path for path in paths if path in twins or is_tool_output(path)}:
+        session.written.remember(path)
+    live = Project(session.snapshot(), session.root)
+    inputs = (live.default_inputs, head.default_inputs)
+    changed = {path for path in {*inputs[0], *inputs[1]} if inputs[0].get(path) != inputs[1].get(path)}
+    if changed := {path for path in changed if not session.written.is_ours(session.top / path)}:
+        return _Subject(live, uncommitted=f"uncommitted changes in {some(sorted(changed))}")
+    # The tool counts any untracked file as a change. If none is left to explain its word, an edit has been undone.
+    if any(export.made_dirty for export in exports):
+        status = session.git.fields("status", "--porcelain", "-z", "--untracked-files=all", "--no-renames")
+        if {session.top / entry[3:] for entry in status} <= ours:
+            return _Subject(live, uncommitted="the results were made with uncommitted changes, which are now gone")
+    return _Subject(head)
+
+
+def _stored(row: Evidence, redactor: Redactor) -> Evidence:
+    if redactor.found_in(canonical(row)):
+        row = redactor.value(row) | {"id": row["id"]}
+    for outcome in row["checks"].values():
+        if "message" in outcome:
+            outcome["message"] = one_line(outcome["message"])
+    for failure in filter(None, (row["error"], *(attempt.get("error") for attempt in row["attempts"]))):
+        failure["message"] = one_line(failure["message"])
+    return row
+
+
+def _differences(assembly: Assembly, run: Run) -> Iterator[str]:
+    """Where the tool printed another figure, say so and why."""
+    export = assembly.export
+    if assembly.held_out:
+        return  # the tool's figures cover other cases, as a note already says
+    for theirs, ours in assembly.metrics.items():
+        reported, metric = export.scorers[theirs].reported, run.metrics.get(ours)
+        if reported is None or metric is None or metric.value is None or assembly.reading.scale(theirs) != (0, 1):
+            continue
+        if abs(reported - metric.value) > _AGREEMENT:
+            why = (
+                "it leaves errors out, and evreg counts them as 0"
+                if metric.errors
+                else "the cases' scores say otherwise"
+            )
+            yield f"{export.tool} reports {ours} as {reported:.1%}, not {metric.value:.1%}: {why}"
+
+
+def _record(session: Session, assembly: Assembly, subject: _Subject, key: Path | None, **fields: Any) -> RunSummary:
+    export, project, suite = assembly.export, subject.project, assembly.suite
+    config = session.workspace.config
+    redactor = Redactor([*config.systems.values(), *config.judges.values()], os.environ)
+    results: dict[str, tuple[Sample, ...]] = {}
+
+    def lines() -> Iterator[bytes]:
+        for row in assembly.evidence():
+            results[row["id"]] = (*results.get(row["id"], ()), sample_of(row))
+            yield canonical(_stored(row, redactor)) + b"\n"
+
+    evidence = session.evidence.write(lines())
+    hashes = [_file_hash(path) for path in export.files]
+    model_hash = digest_settings([export.model, export.params])
+    outputs = (answer.output or {} for case in assembly.exported.values() for answer in case.answers)
+    filed = record_run(
+        session,
+        suite,
+        results,
+        {path: redactor.text(text) for path, text in project.policy_texts.items()},
+        key,
+        purpose=subject.purpose,
+        status="partial" if export.cut else "draft" if subject.uncommitted else "complete",
+        status_reason=export.cut or subject.uncommitted,
+        imported=Imported.model_validate(
+            {"tool": export.tool, "tool_version": export.tool_version, "source_hash": hashes[0]}
+            | ({"samples_hash": hashes[1]} if hashes[1:] else {})
+        ),
+        commit=project.tree.commit,
+        tree=project.tree.tree_id,
+        source_hash=project.default_source_hash,
+        inputs_hash=digest([project.default_source_hash, suite.hash, model_hash]),
+        model_hash=model_hash,
+        model=ModelIdentity(id=redactor.text(export.model), params=redactor.value(export.params)),
+        system_kind="imported",
+        served_models=sorted({output["model"] for output in outputs if "model" in output}),
+        served_judges={
+            ours: sorted(served)
+            for theirs, ours in assembly.metrics.items()
+            if (served := export.scorers[theirs].served_by)
+        },
+        duration_s=export.duration_s,
+        judge_cost=export.judge_cost,
+        evidence=evidence,
+        **fields,
+    )
+    setup = [] if session.workspace.initialised else [f"to gate it, commit a {CONFIG} first and import again"]
+    return RunSummary.of(filed, notes=[*assembly.notes, *_differences(assembly, filed.record), *setup])
+
+
+def import_results(
+    files: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    suite: str,
+    *,
+    provider: str | None = None,
+    prompt: str | None = None,
+    task: str | None = None,
+    each: bool = False,
+    scales: Mapping[str, Scale] | None = None,
+    ignore: Collection[str] = (),
+    slices: Sequence[str] = (),
+    rescores: str | None = None,
+    environment: str | None = None,
+    key: Path | None = None,
+    cwd: Folder = None,
+) -> RunList:
+    """Record results as runs of HEAD, or with `rescores` as that revision's under the work tree's graders."""
+    session = Session(cwd)
+    workspace = session.workspace
+    _ = workspace.config, workspace.policies  # a mistake in them stops us before anything is recorded
+    if not _SUITE_NAME.fullmatch(suite):
+        raise UsageError(f"'{suite}' cannot name a suite", fix="Use letters, digits, '.', '_' and '-'.")
+    paths = [Path(cwd or "", file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
+    wanted = {name: value for name, value in (("task", task), ("provider", provider), ("prompt", prompt)) if value}
+    exports = read_exports(paths, GraderFiles(workspace.tree), wanted)
+    names = suite_names(exports, suite, each)
+    if defined := set(names) & workspace.suite_paths.keys():
+        raise UsageError(
+            f"the suite '{min(defined)}' has a suite.yaml, so only `evreg run` counts for it",
+            fix="Import under another name.",
+        )
+    reading = Reading(scales or {}, ignore, slices)
+    reading.refuse_unknown(exports)
+    subject = _Subject(session.project(rescores), "suite_from") if rescores else _head(session, exports)
+    # Everything is checked before anything is recorded.
+    for export in exports:
+        _refuse_other_commit(session, export, subject.project.tree.commit)
+    assemblies = [Assembly(export, name, reading) for export, name in zip(exports, names, strict=True)]
+    signer, label = session.signing_key(key), environment_label(environment)
+    return RunList(runs=[_record(session, assembly, subject, signer, environment=label) for assembly in assemblies])

@@ -1,0 +1,159 @@
+"""One sample of an Inspect log: its case, its answer, and what its graders used."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import Field
+
+from evreg.features.imports.exports import Answer, ExportedCase, output_of
+from evreg.features.imports.reading import Amount, Count, Foreign
+from evreg.project.columns import ALIASES, LABELS
+
+_ATTACHED = "attachment://"
+
+
+class _Usage(Foreign):
+    output_tokens: Count = 0
+    total_tokens: Count = 0
+    total_cost: Amount | None = None
+
+
+class _Output(Foreign):
+    model: str | None = None
+    completion: str | None = None
+    choices: list[dict[str, Any]] = []
+    usage: _Usage | None = None
+    time: Amount | None = None
+
+
+class _Event(Foreign):
+    event: str = ""
+    type: Any = None
+    name: Any = None
+    model: Any = None
+    cache: Any = None
+    working_time: Amount | None = None
+    output: _Output | Any = Field(None, union_mode="left_to_right")
+    sample: Any = None
+
+
+class Score(Foreign):
+    value: Any = None
+    explanation: str = ""
+
+
+class _Error(Foreign):
+    message: str = "Inspect reported an error"
+
+
+class Sample(Foreign):
+    id: int | str
+    epoch: int = 1
+    input: str | list[dict[str, Any]]
+    target: Any = ""
+    choices: list[Any] | None = None
+    metadata: dict[str, Any] = {}
+    messages: list[Any] = []
+    output: _Output = Field(default_factory=_Output)
+    scores: dict[str, Score] = {}
+    error: _Error | None = None
+    invalidation: Any = None
+    events: list[_Event] = []
+    model_usage: dict[str, _Usage] = {}
+    attachments: dict[str, Any] = {}
+
+    def resolved(self, value: Any) -> Any:
+        """Inspect moves long texts and images aside."""
+        if isinstance(value, dict):
+            return {name: self.resolved(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self.resolved(item) for item in value]
+        attached = isinstance(value, str) and value.startswith(_ATTACHED)
+        return self.attachments.get(value.removeprefix(_ATTACHED), value) if attached else value
+
+
+def case_of(sample: Sample) -> ExportedCase:
+    # Solvers may write to a sample's metadata. Its first event has it as the data set gave it.
+    given = next((event.sample for event in sample.events if event.event == "sample_init"), None)
+    metadata = given.get("metadata") or {} if isinstance(given, dict) else sample.metadata
+    metadata = sample.resolved(metadata) if isinstance(metadata, dict) else {}
+    prompt: Any = sample.input
+    if isinstance(prompt, list):  # messages get a fresh id in every run
+        prompt = [
+            {name: value for name, value in message.items() if name not in ("id", "source")} for message in prompt
+        ]
+    stimulus = {"input": sample.resolved(prompt)} | ({"choices": sample.choices} if sample.choices else {})
+    # A scorer may read any metadata, so all but our own labels count as the answer key.
+    unlabelled = {name: value for name, value in metadata.items() if ALIASES.get(name, name) not in LABELS}
+    key = {"expected": sample.target} | ({"metadata": unlabelled} if unlabelled else {})
+    return ExportedCase(str(sample.id), stimulus, key, metadata)
+
+
+@dataclass(frozen=True)
+class Calls:
+    """A sample's calls, divided at the point where scoring begins."""
+
+    solving: list[_Event]
+    grading: dict[str, list[_Event]]  # by scorer
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Calls":
+        calls, scorer = cls([], defaultdict(list)), None
+        for event in sample.events:
+            if event.event in ("span_begin", "step") and event.type == "scorer":
+                scorer = str(event.name)
+            elif scorer is None and event.event in ("model", "tool"):
+                calls.solving.append(event)
+            elif scorer is not None and event.event == "model":
+                calls.grading[scorer].append(event)
+        return calls
+
+
+def _usages(events: list[_Event]) -> list[_Usage]:
+    outputs = (event.output for event in events if event.event == "model")
+    return [output.usage or _Usage() for output in outputs if isinstance(output, _Output)]
+
+
+def _cost(usages: list[_Usage]) -> float | None:
+    costs = [usage.total_cost for usage in usages]
+    return sum(cost or 0 for cost in costs) if costs and None not in costs else None
+
+
+def _divided(sample: Sample, calls: Calls, model: str) -> tuple[list[_Usage], list[_Usage]]:
+    """The system's usage and the graders'. Totals are by model, which won't do where one model is both."""
+    grading = [event for events in calls.grading.values() for event in events]
+    solvers = {model, *(str(event.model) for event in calls.solving)}
+    if any(str(event.model) in solvers for event in grading):
+        return _usages(calls.solving), _usages(grading)
+    totals = sample.model_usage.items()
+    return [usage for name, usage in totals if name in solvers], [
+        usage for name, usage in totals if name not in solvers
+    ]
+
+
+def grading_costs(sample: Sample, calls: Calls, model: str) -> list[float | None]:
+    return [usage.total_cost for usage in _divided(sample, calls, model)[1]]
+
+
+def _completion(output: _Output) -> Any:
+    message = output.choices[0].get("message") if output.choices else None
+    return output.completion or (message.get("content") if isinstance(message, dict) else None)
+
+
+def answer_of(sample: Sample, calls: Calls, model: str) -> Answer:
+    """Without its marks, whose names depend on the whole log."""
+    if sample.error or sample.invalidation:
+        return Answer({}, error=sample.error.message if sample.error else "the sample was invalidated")
+    usages = _divided(sample, calls, model)[0]
+    total, written = sum(usage.total_tokens for usage in usages), sum(usage.output_tokens for usage in usages)
+    output = output_of(
+        sample.resolved(_completion(sample.output)),
+        total - written if total >= max(written, 1) else None,
+        written,
+        cost=_cost(usages),
+        model=sample.output.model,
+        messages=sample.resolved(sample.messages) if len(calls.solving) > 1 else None,
+    )
+    times = [None if event.cache == "read" else event.working_time for event in calls.solving] or [sample.output.time]
+    return Answer({}, output, latency_ms=None if None in times else sum(time or 0 for time in times) * 1000)

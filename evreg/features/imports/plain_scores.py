@@ -1,0 +1,144 @@
+"""Per-case scores from any runner, one JSON object for each repeat of a case."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import AliasChoices, Field
+
+from evreg.errors import DefinitionError
+from evreg.features.imports.exports import Answer, Export, ExportedCase, Mark, Scorer, output_of
+from evreg.features.imports.reading import Amount, Count, Foreign, shaped
+from evreg.hashing import canonical, digest
+from evreg.models.base import Text
+from evreg.project.columns import RULING_LABELS, field_named
+
+TOOL = "JSONL"
+_VERDICTS = ("score", "pass", "passed", "success", "correct")
+_SCORE_NAME = re.compile(rf"(.*_)?({'|'.join(_VERDICTS)}|accuracy|match|f1|precision|recall|reward|rating)")
+# How an answer was asked for, and what it took.
+_CIRCUMSTANCE = re.compile(
+    r"(max|min|num|n|top)_.+|(.*_)?(id|index|seed|repeat|epoch|attempts?|retries|version|temperature|penalty|threshold"
+    r"|weight|tokens|count|length|timestamp|time|duration|latency|ms|seconds|cost|usd)"
+)
+_SWITCH = re.compile(r"(is_)?(stream(ed|ing)?|cached?|cache_hit)")
+_TRUTH = re.compile(r"true|false|pass|fail", re.IGNORECASE)
+_SPELT = re.compile(r"true|false|pass|fail|[01]|0?\.\d+|1\.0+", re.IGNORECASE)
+
+
+class _Usage(Foreign):
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+
+
+class _Row(Foreign):
+    id: Text | None = Field(None, validation_alias=AliasChoices("id", "case_id"))
+    input: Any = None
+    expected: Any = None
+    output: Any = Field(None, validation_alias=AliasChoices("output", "text"))
+    scores: dict[str, Any] | None = None
+    graders: dict[str, Any] = {}
+    error: Any = None
+    latency_ms: Amount | None = None
+    cost: Amount | None = None
+    usage: _Usage = Field(default_factory=_Usage)
+    model: Text = ""
+    commit: Text | None = None
+
+
+def _words(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\s.-]+", "_", name).lower()
+
+
+def _score_columns(rows: Iterable[dict[str, Any]]) -> dict[str, bool]:
+    """For rows without `scores`: each field that may be one -> whether its name or values make that plain.
+
+    One row's score makes a column, so that "n/a" in another is an error and no gap.
+    """
+    found: dict[str, bool] = {}
+    for name, value in (item for written in rows for item in written.items()):
+        if name in _VERDICTS or isinstance(value, int | float) or (isinstance(value, str) and _SPELT.fullmatch(value)):
+            found[name] = found.get(name, False) or bool(_TRUTH.fullmatch(str(value)))
+    return {
+        name: is_truth or bool(_SCORE_NAME.fullmatch(_words(name)))
+        for name, is_truth in found.items()
+        if not (field_named(name) or name in (*_Row.model_fields, "text"))
+        and not (_SWITCH if is_truth else _CIRCUMSTANCE).fullmatch(_words(name))
+    }
+
+
+def _described(known: Mapping[str, Any], written: dict[str, Any], where: str) -> dict[str, Any]:
+    """Any row of a case may carry its labels, at the top or under `metadata`."""
+    fields, nested = dict(known), written.get("metadata")
+    for name, value in (*written.items(), *(nested.items() if isinstance(nested, dict) else ())):
+        if value is not None and fields.setdefault(name, value) != value and field_named(name) in RULING_LABELS:
+            fix = "Rows with one id are repeats; give them the same labels."
+            raise DefinitionError(f"this case already has another `{name}`", where=where, fix=fix)
+    return fields
+
+
+def _marks(row: _Row, written: dict[str, Any], columns: Mapping[str, bool]) -> dict[str, Mark]:
+    scores = {name: written[name] for name in columns.keys() & written.keys()} if row.scores is None else row.scores
+    return {
+        name: Mark(value.get("score"), str(value.get("reason", ""))) if isinstance(value, dict) else Mark(value)
+        for name, value in scores.items()
+    }
+
+
+def _answer(row: _Row, marks: dict[str, Mark], where: str) -> Answer:
+    if row.error:
+        return Answer(marks, error=str(row.error))
+    if not marks:
+        fix = 'Write each row like {"id": "a", "scores": {"correct": 1}}, or give it an `error`.'
+        raise DefinitionError("this row has no score", where=where, fix=fix)
+    output = output_of(row.output, row.usage.input_tokens, row.usage.output_tokens, cost=row.cost)
+    return Answer(marks, output, latency_ms=row.latency_ms)
+
+
+def _export(rows: list[tuple[_Row, dict[str, Any], str]], model: str, path: Path) -> Export:
+    cases: dict[str | bytes, ExportedCase] = {}
+    graders: dict[str, set[str]] = defaultdict(set)
+    columns = _score_columns(written for row, written, _ in rows if row.scores is None)
+    for row, written, where in rows:
+        if not row.id and row.input is None:
+            raise DefinitionError("this row has neither `id` nor `input`", where=where, fix="Give each case an id.")
+        case = cases.setdefault(row.id or canonical(row.input), ExportedCase(row.id, {}, {}, {}))
+        case.metadata = _described(case.metadata, written, where)
+        for part, name, value in ((case.stimulus, "input", row.input), (case.key, "expected", row.expected)):
+            if value is not None and part.setdefault(name, value) != value:
+                what = f"an earlier row of this case has another `{name}`"
+                raise DefinitionError(what, where=where, fix="Rows with one id are repeats; give each case its own.")
+        case.answers.append(_answer(row, _marks(row, written, columns), where))
+        for name, grader in row.graders.items():
+            graders[name].add(digest(grader))
+    names = {name for case in cases.values() for answer in case.answers for name in answer.marks}
+    for case in cases.values():
+        if not any(answer.marks for answer in case.answers):
+            case.metrics = names  # nothing says which would have applied, so it fails them all
+    commits = sorted({row.commit for row, _, _ in rows if row.commit})
+    if len(commits) > 1:
+        what = f"its rows name different commits: {commits[0]} and {commits[1]}"
+        raise DefinitionError(what, where=str(path), fix="Keep the rows of one commit.")
+    inferred = columns.keys() - {name for row, _, _ in rows for name in row.scores or ()}
+    doubtful = {name for name in inferred if not columns[name]} if any(columns.values()) else set()
+    scorers = {
+        name: Scorer({"grader": sorted(graders[name])}, inferred=name in inferred, doubtful=name in doubtful)
+        for name in sorted(names)
+    }
+    choices: dict[str, tuple[str, ...]] = {"provider": (model,)} if model else {}
+    return Export(
+        TOOL, [path], list(cases.values()), scorers, choices=choices, model=model, commit=next(iter(commits), None)
+    )
+
+
+def from_rows(entries: Iterable[tuple[Any, str]], path: Path) -> Iterator[Export]:
+    rows = [(shaped(_Row, written, where), written, where) for written, where in entries]
+    models = sorted({row.model for row, _, _ in rows} - {""})
+    if len(models) < 2:
+        yield _export(rows, "".join(models), path)
+        return
+    if unnamed := next((where for row, _, where in rows if not row.model), None):
+        raise DefinitionError("this row has no `model`, and the file has several", where=unnamed, fix="Name it.")
+    yield from (_export([entry for entry in rows if entry[0].model == model], model, path) for model in models)

@@ -1,0 +1,1 @@
+"""Calibrating judges, labelling outputs and pairwise preferences."""

@@ -1,0 +1,133 @@
+"""Measure a judge against people's labels, and record the result."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from evreg.checks.judge.calibration import Marked, findings
+from evreg.checks.judge.grader import Grader
+from evreg.checks.judge.labels import Label, labels_hash, read_labels
+from evreg.describe import count
+from evreg.errors import UsageError
+from evreg.features.judging.session import Answered, JudgeSession, find_rubric
+from evreg.gating.judges import shortfalls_under
+from evreg.models.judging import Calibration, CalibrationReport, Disagreement
+from evreg.models.outcomes import one_line
+from evreg.models.rubric import spelt
+from evreg.project.case_files import read_rows
+from evreg.project.suites import LoadedSuite
+from evreg.workflows.measuring import RunOptions
+from evreg.workflows.session import Folder, Session
+
+
+def _uses(session: Session, path: str) -> list[tuple[LoadedSuite, str]]:
+    """Each suite that grades with the rubric, and the name of its judge there."""
+    project = session.workspace
+    return [
+        (loaded, grader.judge.name)
+        for name in project.suite_paths
+        for loaded in project.splits(name).values()
+        for check in loaded.all_checks()
+        if (judged := check.instrument.judge)
+        and judged.rubric == path
+        and isinstance(grader := getattr(check.check, "examiner", None), Grader)
+    ]
+
+
+def _labels(session: Session, grader: Grader, file: Path | None) -> list[Label]:
+    labels = grader.labels
+    if file:
+        labels = read_labels(read_rows((session.cwd / file).read_bytes(), str(file)), grader.rubric)
+    if labels_hash(labels) is None:
+        named = file or grader.rubric.labels
+        start = "" if named else f"Add `labels: {grader.name}.labels.jsonl` to the rubric. "
+        fields = ", ".join(("id", "input", *grader.rubric.judged, "label"))
+        raise UsageError(
+            f"there are no labels in {named}" if named else "this rubric names no labels",
+            where=grader.path,
+            fix=f"{start}Write rows of {{{fields}}} there, or collect them from a run with: evreg queue",
+        )
+    return labels
+
+
+def _disagreement(row: Marked, said: Answered, sitting: JudgeSession) -> Disagreement:
+    wrong = next(order for order, answer in enumerate(row.answers) if answer != row.truth)
+    return Disagreement(
+        id=row.label.id,
+        label=spelt(row.truth),
+        verdicts=list(map(spelt, row.answers)),
+        reason=one_line(sitting.redactor.text(said.reason(wrong))),
+        category=row.label.category,
+    )
+
+
+def _warnings(record: Calibration, grader: Grader) -> Iterator[str]:
+    if record.labels_hash != grader.judged.labels_hash:
+        yield "these are not the labels that the rubric names, so they cannot qualify the judge at the gate"
+    if len(record.served_models) > 1:
+        yield f"several models answered: {', '.join(record.served_models)}"
+    if (lean := record.position_bias) and lean.is_clear:
+        yield f"the judge favours whichever output is shown {'first' if lean.value > 0 else 'second'}"
+    if (lean := record.length_bias) and lean.is_clear:
+        yield f"the judge favours {'longer' if lean.value > 0 else 'shorter'} outputs more than people do"
+    if record.quotes_not_found:
+        yield f"{count(record.quotes_not_found, 'verdict')} quoted evidence that is not in the text"
+
+
+def _shortfalls(session: Session, record: Calibration, suites: Sequence[LoadedSuite]) -> list[str]:
+    policies = [
+        policy
+        for policy in session.workspace.policies.values()
+        if not suites or any(policy.covers(loaded.suite.name) for loaded in suites)
+    ]
+    return shortfalls_under(policies, record, session.now)
+
+
+def calibrate(
+    rubric: str,
+    *,
+    judge: str | None = None,
+    labels: Path | None = None,
+    conditions: RunOptions | None = None,
+    cwd: Folder = None,
+) -> CalibrationReport:
+    """The judge is the one that the suites use with this rubric. No verdict comes from the cache."""
+    session = Session(cwd)
+    path = find_rubric(session, rubric)
+    uses = _uses(session, path)
+    if not judge and len(names := sorted({name for _, name in uses})) > 1:
+        raise UsageError(f"the judges {', '.join(names)} all use this rubric", fix="Calibrate each, with --judge NAME.")
+    judge = judge or next((name for _, name in uses), None)
+    sitting = JudgeSession.open(session, path, judge, replace(conditions or RunOptions(), no_cache=True))
+    grader, suites = sitting.grader, [loaded for loaded, name in uses if name == judge]
+    _ = session.workspace.policies  # a mistake in them must cost no calls
+    every = _labels(session, grader, labels)
+    decided = [(label, label.answer) for label in every if label.answer is not None]
+    answered = sitting.ask([(label.id, label.data) for label, _ in decided])
+    rows = [Marked(label, truth, said.answers) for (label, truth), said in zip(decided, answered, strict=True)]
+    filed = sitting.record(
+        Calibration,
+        answered,
+        ({"id": row.label.id, "label": row.truth, "verdicts": row.answers} for row in rows),
+        **dict(findings(rows, every, grader.rubric))
+        | {"quotes_not_found": sum("quotes_not_found" in said.details for item in answered for said in item.heard)},
+        instrument=grader.judged.hash,
+        labels_hash=labels_hash(every),
+        rubric=path,
+        model=grader.judged.model,
+    )
+    record, systems = filed.record, session.workspace.config.systems
+    graded = [systems[name].model.id for name in [loaded.system for loaded in suites] or systems]
+    shortfalls = _shortfalls(session, record, suites)
+    return CalibrationReport(
+        **{name: value for name, value in record if name in CalibrationReport.model_fields},
+        id=filed.id,
+        judge=grader.judge.name,
+        undecided=len(every) - len(decided),
+        qualified=not shortfalls,
+        shortfalls=shortfalls,
+        warnings=[*_warnings(record, grader), *sitting.kinship_warnings(record.served_models, graded)],
+        disagreements=[
+            _disagreement(row, said, sitting) for row, said in zip(rows, answered, strict=True) if not row.agrees
+        ],
+    )

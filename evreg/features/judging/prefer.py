@@ -1,0 +1,196 @@
+"""Which of two runs' stored outputs a pairwise judge prefers."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from evreg.checks.judge.grader import shown_of_case
+from evreg.checks.judge.pairs import SHARES, outcome_for_a
+from evreg.errors import UsageError
+from evreg.features.judging.session import Answered, JudgeSession, find_rubric
+from evreg.gating.judges import agreement
+from evreg.hashing import short
+from evreg.models.facts import Absent, Measured
+from evreg.models.judging import Calibration, PairVerdict, Preference, PreferenceList, PreferenceReport
+from evreg.models.outcomes import Evidence, one_line
+from evreg.models.records import Stored
+from evreg.models.rubric import Rubric, spelt
+from evreg.project.contexts import context_filler
+from evreg.stats.means import clustered, mean, score_interval
+from evreg.systems.dialogue import script_of
+from evreg.workflows.gate_input import Docket, open_docket
+from evreg.workflows.measuring import RunOptions
+from evreg.workflows.session import Folder, Session
+from evreg.workflows.sides import SuiteKey
+
+
+@dataclass(frozen=True)
+class _Match:
+    """Two runs of one suite, and the cases that both were asked."""
+
+    candidate: Measured
+    baseline: Measured
+    cases: Sequence[str]
+    left_out: int
+
+
+def _match(docket: Docket, key: SuiteKey) -> _Match | None:
+    """Of the runs that the gate would compare. None for a suite that only one side has."""
+    facts = docket.suite_facts(key)
+    if facts.candidate is None or facts.baseline is None:
+        return None
+    ours, theirs = facts.candidate, facts.baseline.regraded or facts.baseline.original
+    for side in (ours, theirs):
+        if isinstance(side, Absent):
+            raise UsageError(f"{key[0]}: {side.message}", fix=f"Run: {side.command}" if side.command else "")
+    assert isinstance(ours, Measured) and isinstance(theirs, Measured)
+    shared = [
+        name
+        for name, case in sorted(ours.suite.cases.items())
+        if name in theirs.results
+        and case.stimulus_hash == theirs.suite.cases[name].stimulus_hash
+        and case.is_ruled(docket.session.now.date())
+    ]
+    # An outage on the baseline must not hand the candidate wins.
+    answered = [name for name in shared if theirs.results[name][0].error is None]
+    if not answered:
+        raise UsageError(
+            f"{key[0]}: {docket.baseline.name} has no output for any of these cases",
+            fix=f"Run: evreg run {key[0]} --at {docket.baseline.name} --suite-from {docket.candidate.name}",
+        )
+    return _Match(ours, theirs, answered, len(shared) - len(answered))
+
+
+def _rubrics(docket: Docket, suite: str, given: str | None) -> list[str]:
+    """The one that is named, else those that policies set a floor on, else the project's only pairwise rubric."""
+    session = docket.session
+    if given:
+        return [find_rubric(session, given)]
+    rules = [rule for policy in docket.policies(suite) for rule in policy.preferences if policy.reaches(rule, suite)]
+    if rules:
+        return [find_rubric(session, name) for name in sorted({rule.rubric for rule in rules})]
+    resources = session.workspace.resources("")
+    found = {
+        n: path
+        for n, path in session.workspace.rubric_files.items()
+        if resources.settings(path, Rubric).kind == "pairwise"
+    }
+    if not found:
+        raise UsageError("there is no pairwise rubric", fix="Copy one with: evreg rubric preference")
+    if len(found) > 1:
+        raise UsageError("there are several pairwise rubrics", fix=f"Choose one with --rubric: {', '.join(found)}.")
+    return list(found.values())
+
+
+def _first_repeats(session: Session, measured: Measured) -> Iterator[Evidence]:
+    return (row for row in session.evidence.rows(Stored(measured.id, 0, measured.run)) if row["repeat"] == 0)
+
+
+def _pairs(docket: Docket, match: _Match) -> Iterator[tuple[str, dict[str, Any] | None]]:
+    """What the judge is shown for each case; None where the candidate has no output."""
+    session, wanted = docket.session, set(match.cases)
+    with_context = context_filler(docket.candidate.project or session.workspace)
+    theirs = {row["id"]: row["output"]["text"] for row in _first_repeats(session, match.baseline) if row["output"]}
+    for row in _first_repeats(session, match.candidate):
+        if row["id"] not in wanted:
+            continue
+        if row["error"] or row["output"] is None:
+            yield row["id"], None
+            continue
+        case = with_context(row["case"])
+        # Only the user's side of a conversation is common to both runs.
+        shown = shown_of_case(case) | ({"input": script_of(case)} if "turns" in case else {})
+        yield row["id"], shown | {"output_a": row["output"]["text"], "output_b": theirs[row["id"]]}
+
+
+def _verdict(said: Answered, sitting: JudgeSession, hidden: bool) -> PairVerdict:
+    outcome = outcome_for_a(said.answers)
+    order = said.answers.index(outcome) if outcome in said.answers else 0
+    reason = "" if hidden else one_line(sitting.redactor.text(said.reason(order)))
+    return PairVerdict(id=said.id, outcome=outcome, verdicts=list(map(spelt, said.answers)), reason=reason)
+
+
+def _judge(docket: Docket, match: _Match, sitting: JudgeSession) -> PreferenceReport:
+    ours, theirs, judged = match.candidate, match.baseline, sitting.grader.judged
+    cases, items = [], []
+    for name, data in _pairs(docket, match):
+        if data is None:
+            cases.append(PairVerdict(id=name, outcome="error", reason="the candidate gave no output"))
+        elif data["output_a"] == data["output_b"]:
+            cases.append(PairVerdict(id=name, outcome="tie", reason="the outputs are the same"))
+        else:
+            items.append((name, data))
+    answered = sitting.ask(items)
+    cases += [_verdict(said, sitting, ours.suite.holdout) for said in answered]
+    cases.sort(key=lambda case: case.id)
+    counts = Counter(case.outcome for case in cases)
+    shares = clustered((theirs.suite.cluster_of(theirs.suite.cases[case.id]), SHARES[case.outcome]) for case in cases)
+    filed = sitting.record(
+        Preference,
+        answered,
+        (case.model_dump(exclude={"reason"}) for case in cases),
+        candidate_run=ours.id,
+        baseline_run=theirs.id,
+        draft="draft" in (ours.run.status, theirs.run.status),
+        rubric=sitting.grader.name,
+        judge=judged,
+        n=len(cases),
+        wins=counts["win"],
+        losses=counts["loss"],
+        ties=counts["tie"],
+        inconsistent=counts["inconsistent"],
+        errors=counts["error"],
+        uncertain=counts["uncertain"],
+        left_out=match.left_out,
+        win_rate=mean(shares),
+        interval=score_interval(shares),
+    )
+    calibrations = docket.session.ledger.find(Calibration, ("instrument", judged.hash))
+    own = [item.record for item in calibrations if item.record.labels_hash == judged.labels_hash]
+    warnings = sitting.kinship_warnings(filed.record.served_models, (ours.run.model.id, theirs.run.model.id))
+    return PreferenceReport(
+        **dict(filed.record),
+        id=filed.id,
+        suite=ours.run.label,
+        agreement=agreement(own[-1] if own else None),
+        warnings=warnings + ([f"both sides are run {short(ours.id)}"] if ours.id == theirs.id else []),
+        cases=cases,
+    )
+
+
+def prefer(
+    candidate: str = "HEAD",
+    baseline: str | None = None,
+    *,
+    rubric: str | None = None,
+    judge: str | None = None,
+    suites: Collection[str] = (),
+    stage: str = "merge",
+    model_hashes: Collection[str] = (),
+    conditions: RunOptions | None = None,
+    cwd: Folder = None,
+    offline: bool = False,
+) -> PreferenceList:
+    """No system is called. Each case's first repeat is judged in both orders."""
+    session, conditions = Session(cwd, fetch=not offline), conditions or RunOptions()
+    docket = open_docket(session, candidate, baseline, stage, suites, model_hashes)
+    keys = [key for key in docket.suite_keys() if not key[1] or docket.candidate.pinned]
+    floored = [
+        key
+        for key in keys
+        if any(policy.reaches(rule, key[0]) for policy in docket.policies(key[0]) for rule in policy.preferences)
+    ]
+    # Everything is loaded before the first call is paid for.
+    planned = [
+        (match, JudgeSession.open(session, path, judge, conditions))
+        for key in (keys if suites or rubric else floored or keys)
+        if (match := _match(docket, key))
+        for path in _rubrics(docket, key[0], rubric)
+    ]
+    if not planned:
+        raise UsageError(f"{candidate} and {docket.baseline.name} share no suite", fix="A new suite has no baseline.")
+    for _, sitting in planned:
+        sitting.grader.require_kind(pairwise=True)
+    reports = [_judge(docket, match, sitting) for match, sitting in planned]
+    return PreferenceList(candidate=candidate, baseline=docket.baseline.name, preferences=reports)

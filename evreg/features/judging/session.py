@@ -1,0 +1,164 @@
+"""What `calibrate` and `prefer` share: finding a rubric, putting it to its judge, and keeping what was said."""
+
+import asyncio
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+from typing import Any, TypeVar
+
+from evreg.checks.judge.calibration import family
+from evreg.checks.judge.grader import Grader
+from evreg.checks.judge.model import Heard
+from evreg.checks.judge.pairs import swapped, unswapped
+from evreg.checks.judge.replies import Reading
+from evreg.errors import Interrupted, RunStopped, UsageError, suggest
+from evreg.hashing import canonical
+from evreg.ledger.contents import Objects
+from evreg.models.judging import Calibration, Preference
+from evreg.models.records import Stored
+from evreg.models.rubric import ERROR, RUBRICS, Answer
+from evreg.project.resources import located_at
+from evreg.runner.checkouts import place_of
+from evreg.runner.engine import run_async
+from evreg.systems.base import Checkout
+from evreg.systems.run_context import RunContext
+from evreg.systems.secrets import Redactor
+from evreg.vcs import signing
+from evreg.workflows.measuring import RunOptions
+from evreg.workflows.recording import total
+from evreg.workflows.session import Session
+
+R = TypeVar("R", Calibration, Preference)
+Item = tuple[str, Mapping[str, Any]]  # an id, and what the judge is shown
+
+
+def find_rubric(session: Session, written: str) -> str:
+    """The repository path of a rubric that is given by its file or its name."""
+    session.workspace.require_initialised()
+    for file in (session.cwd / written, session.top / session.root / written):
+        if file.is_file():
+            if not (path := file.resolve()).is_relative_to(session.top):
+                raise UsageError("this rubric is outside the repository", where=written, fix=f"Copy it to {RUBRICS}/.")
+            return path.relative_to(session.top).as_posix()
+    known = session.workspace.rubric_files
+    if written not in known:
+        fix = suggest(PurePosixPath(written).stem, known) if known else "Copy a starter with: evreg rubric"
+        raise UsageError(f"there is no rubric '{written}'", fix=fix)
+    return known[written]
+
+
+@dataclass(frozen=True)
+class Answered:
+    """What the judge said about one item: once, or for a pair once in each order."""
+
+    id: str
+    heard: Sequence[Heard[Reading]]
+
+    @property
+    def answers(self) -> tuple[Answer, ...]:
+        first, *second = (said.value.answer if said.value else ERROR for said in self.heard)
+        return first, *map(unswapped, second)
+
+    def reason(self, order: int) -> str:
+        said = self.heard[order]
+        return said.value.reason if said.value else said.error
+
+
+@dataclass(frozen=True)
+class JudgeSession:
+    """One rubric before one judge, outside any run. Definitions and code are the work tree's."""
+
+    session: Session
+    grader: Grader
+    texts: Mapping[str, str]
+    conditions: RunOptions
+    redactor: Redactor
+
+    @classmethod
+    def open(cls, session: Session, path: str, judge: str | None, conditions: RunOptions) -> "JudgeSession":
+        config, resources = session.workspace.config, session.workspace.resources("")
+        grader = session.workspace.grader(resources, path, judge)
+        if conditions.concurrency:
+            spec = grader.judge.spec.model_copy(update={"concurrency": conditions.concurrency})
+            grader = replace(grader, judge=replace(grader.judge, spec=spec))
+        redactor = Redactor([*config.systems.values(), *config.judges.values()], os.environ)
+        return cls(session, grader, resources.quoted, conditions, redactor)
+
+    async def _ask(self, place: Checkout, items: Sequence[Item]) -> list[Answered]:
+        grader, conditions = self.grader, self.conditions
+        orders = (dict, swapped) if grader.rubric.kind == "pairwise" else (dict,)
+        waiting, answered, stops = enumerate(items), {}, list[RunStopped]()
+
+        async def work(run_context: RunContext) -> None:
+            """After a stop, calls in flight still finish: they are paid for."""
+            for number, (name, data) in waiting:
+                if stops:
+                    return
+                try:
+                    answered[number] = Answered(
+                        name, [await grader.ask(run_context, turn(data), name) for turn in orders]
+                    )
+                except RunStopped as stop:
+                    stops.append(stop)
+                if conditions.progress:
+                    conditions.progress(grader.name, len(answered), len(items))
+
+        async with AsyncExitStack() as stack:
+            run_context = RunContext(
+                place, stack, conditions.purse, self.redactor, self.session.home / "cache", conditions.no_cache
+            )
+            try:
+                with located_at(self.session.workspace.config_position("judges", grader.judge.name)):
+                    await grader.start(run_context)
+                async with asyncio.TaskGroup() as group:
+                    for _ in range(grader.judge.spec.concurrency):
+                        group.create_task(work(run_context))
+            except ExceptionGroup as failures:
+                raise failures.exceptions[0] from None
+            except asyncio.CancelledError:
+                stops.append(Interrupted("it was interrupted"))
+        if stops:
+            fix = "" if "--resume" in stops[0].fix else stops[0].fix
+            raise type(stops[0])(f"{stops[0].what}, so nothing was recorded", fix=fix)
+        return [answered[number] for number in range(len(items))]
+
+    def ask(self, items: Sequence[Item]) -> list[Answered]:
+        """All or nothing: a result on some of the items could flatter."""
+        if key := self.session.signing_key(self.conditions.key):
+            signing.sign(b"", key)  # a bad key must not cost every call
+        with place_of(self.session.workspace, self.session.top) as place:
+            return run_async(self._ask(place, items))
+
+    def _evidence(self, answered: Iterable[Answered]) -> Iterator[bytes]:
+        for item in answered:
+            for order, said in enumerate(item.heard):
+                row = {"id": item.id, "swapped": bool(order), "error": said.error or None, **said.details}
+                yield canonical(self.redactor.value(row)) + b"\n"
+
+    def record(
+        self, kind: type[R], answered: Sequence[Answered], rows: Iterable[Mapping[str, Any]], **fields: Any
+    ) -> Stored[R]:
+        """`rows` go to the ledger, so they hold ids and verdicts only."""
+        session, objects = self.session, Objects()
+        details = [said.details for item in answered for said in item.heard]
+        record = kind(
+            **session.stamp(),
+            **fields,
+            served_models=tuple(sorted({said["model"] for said in details if said.get("model")})),
+            judge_cost=total(said["cost"] for said in details if "cost" in said),
+            definitions=objects.add_definitions(self.redactor.value(dict(self.texts))),
+            results=objects.add_rows(rows),
+            evidence=session.evidence.write(self._evidence(answered)),
+        )
+        return session.ledger.append(record, objects.by_hash, session.signing_key(self.conditions.key))
+
+    def kinship_warnings(self, served: Iterable[str], systems: Iterable[str]) -> list[str]:
+        judges = {family(name): name for name in (*served, self.grader.judge.spec.model.id) if name}
+        return [
+            f"the judge ({judges[family(name)]}) and the system ({name}) are of one model family, "
+            "and models tend to favour their own writing"
+            for name in sorted(set(systems))
+            if name and family(name) in judges
+        ]

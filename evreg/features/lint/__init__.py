@@ -1,0 +1,1 @@
+"""Mistakes and gaps in the definitions."""

@@ -1,0 +1,189 @@
+"""Check the work tree's definitions. Nothing is run, fetched or recorded."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
+
+from evreg.errors import DefinitionError, EvregError, UsageError, suggest
+from evreg.features.lint import cases as lint_cases
+from evreg.features.lint import validity
+from evreg.features.lint.coverage_map import Placed, cover_risks, once_each, placed_cases
+from evreg.features.lint.policies import PolicyLint
+from evreg.features.lint.result import LEVELS, Finding, LintResult, finding, invalid
+from evreg.features.lint.risks import read_risks, register_path
+from evreg.features.lint.rubrics import RubricLint
+from evreg.ledger.contents import read_suite
+from evreg.models.config import Config
+from evreg.models.policy import Policy
+from evreg.models.project import Definitions
+from evreg.models.records import Run
+from evreg.models.suite import Suite
+from evreg.project.documents import parse_yaml
+from evreg.project.project import CONFIG, Project, parse_policy
+from evreg.project.suite_file import SuiteFile
+from evreg.project.suites import LoadedSuite
+from evreg.workflows.session import Folder, Session
+from evreg.workflows.working import working_project
+
+REVIEW_DAYS = 365
+MOST_SEARCHED_BYTES = 32 * 2**20
+_RECENT_RUNS = 500
+# Named nearly like a definition, in a place where evreg does not look.
+_STRAY = r"(?i:suites/(.+/)?suite\.ya?ml|\.evreg/config\.yml)"
+
+
+class _Lint:
+    def __init__(self, session: Session, project: Project) -> None:
+        self.session, self.project = session, project
+        self.found: list[Finding] = []
+        self.suites: list[LoadedSuite] = []
+        self.policies: dict[str, Policy] = {}
+
+    def _invalid(self, errors: Iterable[EvregError], where: str) -> None:
+        self.found += (invalid(error, where) for error in errors)
+
+    def _load_suite(self, name: str, path: str) -> None:
+        project = self.project
+        try:
+            splits = list(project.splits(name).values())
+        except DefinitionError as error:
+            self._invalid(validity.row_errors(project, name, error), path)
+            self._invalid(validity.setting_errors(project, path, SuiteFile, {"cases": []}), path)
+            self._invalid(validity.check_errors(project, name), path)
+            return
+        self.suites += splits
+        for split in splits:
+            try:
+                project.system(split)
+            except EvregError as error:
+                self._invalid([error], path)
+
+    def load(self) -> None:
+        project, config = self.project, self.project.path(CONFIG)
+        broken = list(validity.error_of(lambda: project.config))
+        self._invalid([*broken, *(validity.setting_errors(project, config, Config) if broken else ())], config)
+        for name, path in project.suite_paths.items():
+            if broken:
+                self._invalid(validity.setting_errors(project, path, SuiteFile, {"cases": []}), path)
+            else:
+                self._load_suite(name, path)
+        for path in project.policy_paths.values():
+            try:
+                self.policies[path] = parse_policy(project.text(path), path)
+            except DefinitionError as error:
+                self._invalid([error, *validity.setting_errors(project, path, Policy)], path)
+
+    def _imported(self) -> Iterator[Suite]:
+        """Suites without a definition, as their newest runs on this machine describe them."""
+        ledger, seen = self.session.ledger, set(self.project.suite_paths)
+        for filed in ledger.load(Run, list(islice(ledger.newest_first("run"), _RECENT_RUNS))):
+            if filed.record.imported and filed.record.root == self.project.root and filed.record.suite not in seen:
+                seen.add(filed.record.suite)
+                yield read_suite(ledger, filed)
+
+    def _policies_over(self, suites: Iterable[Suite]) -> list[Finding]:
+        project, by_label = self.project, {suite.label: suite for suite in suites}
+        definitions = Definitions(
+            True, project.root, suites=by_label, signers=project.signers, files=project.tree.files
+        )
+        unreadable = project.suite_paths.keys() - {suite.name for suite in by_label.values()}
+        return [
+            found
+            for path, policy in self.policies.items()
+            for found in PolicyLint(
+                policy, path, parse_yaml(project.text(path), path), definitions, unreadable
+            ).findings()
+        ]
+
+    def policy_findings(self) -> Iterator[Finding]:
+        defined = [loaded.suite for loaded in self.suites]
+        found = self._policies_over(defined)
+        if any(item.code in ("rule_unmatched", "unchecked") for item in found):
+            found = self._policies_over([*defined, *self._imported()])
+        yield from found
+        for suite in defined:
+            if suite.holdout and not any(item.holdout and item.covers(suite.name) for item in self.policies.values()):
+                message = "no policy demands this suite's held-out cases, so the gate never judges them"
+                fix = "Add a policy with `stage: release` and `holdout: true`."
+                yield finding("holdout_unused", self.project.suite_paths[suite.name], message, fix)
+
+    def stray_files(self) -> Iterator[Finding]:
+        project = self.project
+        stray = re.compile(re.escape(f"{project.root}/" if project.root else "") + _STRAY)
+        for path in sorted({*filter(stray.fullmatch, project.tree.files)} - {*project.suite_paths.values()}):
+            fix = f"evreg reads only {CONFIG} and suites/NAME/suite.yaml."
+            yield finding("stray_definition", path, "this file has no effect where it is", fix)
+
+    def _searchable(self, cases: Iterable[Placed]) -> Iterator[tuple[str, str]]:
+        """Recorded outputs may echo their question, and reach no system."""
+        project, tree = self.project, self.project.tree
+        own = {tree.resolve(lint_cases.file_of(case)) for _, case in cases}
+        own |= {project.path(spec.replay) for spec in project.config.systems.values() if spec.replay}
+        for name in sorted(tree.files.keys() - own):
+            if (path := self.session.top / name).is_file() and not path.is_symlink():
+                with path.open("rb") as file:
+                    if b"\0" in file.read(8000):
+                        continue
+                if path.stat().st_size <= MOST_SEARCHED_BYTES:
+                    yield name, path.read_text(encoding="utf-8", errors="replace")
+                else:
+                    message = f"over {MOST_SEARCHED_BYTES // 2**20} MiB, so it was not searched for held-out text"
+                    self.found.append(finding("unchecked", name, message, "Split it, or check it yourself."))
+
+    def case_findings(self, cases: list[Placed], review_days: int) -> Iterator[Finding]:
+        each = [case for _, case in once_each(cases)]
+        yield from lint_cases.leaks(each, self._searchable(cases))
+        yield from lint_cases.personal_data(each)
+        yield from lint_cases.duplicates(each)
+        yield from lint_cases.housekeeping(each, self.session.now.date(), review_days)
+        for loaded in self.suites:
+            yield from lint_cases.stale_cases(loaded.suite)
+
+    def risk_findings(self, cases: list[Placed]) -> Iterator[Finding]:
+        if path := register_path(self.project):
+            risks = read_risks(self.project.tree.read(path), path)
+            if {loaded.suite.name for loaded in self.suites} == self.project.suite_paths.keys():
+                for risk in cover_risks(risks, cases, self.session.now.date()):
+                    if not risk.covered:
+                        message = f"the risk '{risk.id}' is covered by {risk.gating} of {risk.min_cases} cases needed"
+                        yield finding("risk_uncovered", path, message, "Add cases; `evreg coverage` shows the gaps.")
+
+    def run(self, review_days: int) -> int:
+        """Returns how many cases there are."""
+        self.load()
+        cases = placed_cases(loaded.suite for loaded in self.suites)
+        steps = (
+            self.stray_files(),
+            self.policy_findings(),
+            RubricLint(self.project, self.session.git).findings(loaded.suite for loaded in self.suites),
+            self.case_findings(cases, review_days),
+            self.risk_findings(cases),
+        )
+        for step in steps:
+            try:
+                for found in step:
+                    self.found.append(found)
+            except DefinitionError as error:
+                self._invalid([error], self.project.path(CONFIG))
+        return len(once_each(cases))
+
+
+def lint(
+    *, strict: bool = False, ignore: Collection[str] = (), review_days: int = REVIEW_DAYS, cwd: Folder = None
+) -> LintResult:
+    """The exit code is 2 for invalid definitions, 1 for problems, and with `strict` for warnings too."""
+    for code in sorted({*ignore} - (ignorable := LEVELS.keys() - {"invalid"})):
+        raise UsageError(f"'{code}' is not a finding that can be ignored", fix=suggest(code, ignorable))
+    session = Session(cwd)
+    work = _Lint(session, working_project(session))
+    cases = work.run(review_days)
+    distinct = {(found.where, found.message): found for found in work.found if found.code not in ignore}
+    findings = sorted(distinct.values(), key=lambda found: list(LEVELS).index(found.code))
+    levels = {found.level for found in findings}
+    return LintResult(
+        exit_code=2 if "error" in levels else int("problem" in levels or (strict and bool(levels))),
+        suites=len(work.project.suite_paths),
+        cases=cases,
+        policies=len(work.project.policy_paths),
+        findings=findings,
+    )

@@ -1,0 +1,56 @@
+"""What a change did to the definitions, for both `gate` and `diff`."""
+
+from collections.abc import Iterator
+
+from evreg.describe import some
+from evreg.gating.edits.policies import policy_changes
+from evreg.gating.edits.suites import suite_changes
+from evreg.gating.edits.systems import has_changed, system_changes
+from evreg.models.changes import Change
+from evreg.models.project import Definitions
+
+_MOST_URGENT_FIRST = ("loosens", "breaks_series", "tightens", "neutral")
+
+
+def _system_and_answers(base: Definitions, candidate: Definitions) -> Iterator[Change]:
+    for label in candidate.systems.keys() & base.systems.keys():
+        old, new = base.suites[label], candidate.suites[label]
+        rekeyed = sorted(
+            name for name, case in new.cases.items() if name in old.cases and case.key_hash != old.cases[name].key_hash
+        )
+        if rekeyed and has_changed(base.systems[label], candidate.systems[label], candidate.root):
+            message = (
+                f"{label}: this change edits both the system and the expected answers of {some(rekeyed)}; "
+                "check that the answers were not fitted to the new outputs"
+            )
+            yield Change(
+                kind="system_and_answers", subject=label, effect="neutral", message=message, suite=label, flagged=True
+            )
+
+
+def _preference_judges(base: Definitions, candidate: Definitions) -> Iterator[Change]:
+    for name in sorted(base.preference_judges.keys() & candidate.preference_judges.keys()):
+        old, new = base.preference_judges[name], candidate.preference_judges[name]
+        if old.hash != new.hash or old.labels_hash not in (None, new.labels_hash):
+            what = "rubric or judge" if old.hash != new.hash else "calibration labels"
+            message = f"the floor on the win rate by {name} now rests on an edit to its {what}"
+            yield Change(kind="rubric", subject=name, effect="loosens", message=message, owners=base.owners_of())
+
+
+def _introduction(base: Definitions, candidate: Definitions) -> Iterator[Change]:
+    for path in base.files:
+        if f"/{path}".endswith("/.evreg/config.yaml") and path not in candidate.files:
+            message = f"{path} was moved or removed, which leaves its policies and runs behind"
+            yield Change(kind="config", subject=path, effect="loosens", message=message)
+    for change in (*suite_changes(base, candidate), *policy_changes(base, candidate)):
+        yield change.model_copy(update={"effect": "neutral"}) if change.effect == "loosens" else change
+
+
+def classify(base: Definitions, candidate: Definitions) -> list[Change]:
+    """`base` is the merge base, so that nobody is blamed for a colleague's edit."""
+    if base.initialised:
+        finders = (suite_changes, policy_changes, system_changes, _system_and_answers, _preference_judges)
+        changes = [change for find in finders for change in find(base, candidate)]
+    else:
+        changes = list(_introduction(base, candidate))
+    return sorted(changes, key=lambda change: (_MOST_URGENT_FIRST.index(change.effect), not change.flagged))

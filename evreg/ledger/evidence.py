@@ -1,0 +1,112 @@
+"""Outputs, traces and judge replies: JSONL chunks stored by hash, apart from the ledger."""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from evreg.errors import DamagedRecord, EvidenceMissing, RemoteError
+from evreg.hashing import digest_bytes, short
+from evreg.ledger.evidence_remotes import EvidenceRemote, fanned_out
+from evreg.ledger.ledger import Ledger
+from evreg.models.records import R, Record, Stored
+from evreg.models.sharing import Purge
+
+CHUNK_BYTES = 16 * 2**20
+
+
+class EvidenceStore:
+    """`vaults` gives the places from which a record's evidence may be fetched."""
+
+    def __init__(self, home: Path, ledger: Ledger | None = None) -> None:
+        self.folder = home / "evidence"
+        self.ledger = ledger
+        self.vaults: Callable[[Record], Iterable[EvidenceRemote]] = lambda _: ()
+
+    def path(self, digest: str) -> Path:
+        return self.folder / fanned_out(digest)
+
+    def write(self, lines: Iterable[bytes]) -> tuple[str, ...]:
+        """Store lines that end in a newline, and return the hashes of their chunks."""
+        remaining = iter(lines)
+        return tuple(self._write_chunk(chain([first], remaining)) for first in remaining)
+
+    def _write_chunk(self, lines: Iterator[bytes]) -> str:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        hasher = hashlib.sha256()
+        descriptor, staged = tempfile.mkstemp(dir=self.folder, prefix="incoming-")
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                for line in lines:
+                    hasher.update(line)
+                    file.write(line)
+                    if file.tell() >= CHUNK_BYTES:
+                        break
+            target = self.path(hasher.hexdigest())
+            target.parent.mkdir(exist_ok=True)
+            Path(staged).replace(target)
+        finally:
+            Path(staged).unlink(missing_ok=True)
+        return hasher.hexdigest()
+
+    def holds(self, record: Record) -> bool:
+        return all(self.path(digest).is_file() for digest in record.evidence_hashes())
+
+    def purge_of(self, identifier: str) -> Purge | None:
+        found = self.ledger.find(Purge, ("about", identifier), local=True) if self.ledger else []
+        return found[0].record if found else None
+
+    def discard(self, digests: Iterable[str]) -> None:
+        for digest in digests:
+            self.path(digest).unlink(missing_ok=True)
+
+    def require(self, filed: Stored[R]) -> None:
+        """Make sure that a record's evidence is at hand, fetching it if need be."""
+        if not filed.record.evidence_hashes():
+            return
+        subject = f"the evidence of {filed.record.kind} {short(filed.id)}"
+        if purge := self.purge_of(filed.id):
+            raise EvidenceMissing(f"{subject} was purged by {purge.author} on {purge.created[:10]}: {purge.reason}")
+        try:
+            asked = self.fetch([Stored(filed.id, filed.position, filed.record)])
+        except RemoteError as error:
+            raise EvidenceMissing(f"{subject} is out of reach: {error.what}", fix=error.fix) from error
+        if not self.holds(filed.record):
+            raise EvidenceMissing(f"{subject} is not on this machine" + "".join(f", nor in {name}" for name in asked))
+
+    def fetch(self, records: Sequence[Stored[Record]]) -> list[str]:
+        """Get what is to be had of the records' evidence, and return the places that were asked."""
+        asked = []
+        lacking = [filed for filed in records if not self.holds(filed.record)]
+        for vault in self.vaults(lacking[0].record) if lacking else ():
+            asked.append(str(vault))
+            for identifier, digest, data in vault.read(lacking):
+                if digest_bytes(data) != digest:
+                    raise DamagedRecord(
+                        f"the evidence of {short(identifier)} in {vault} does not match its hash",
+                        fix="Inspect it with: evreg verify",
+                    )
+                self._write_chunk(iter([data]))
+            if not (lacking := [filed for filed in lacking if not self.holds(filed.record)]):
+                break
+        return asked
+
+    def chunk(self, digest: str) -> bytes:
+        data = self.path(digest).read_bytes()
+        if digest_bytes(data) != digest:
+            raise DamagedRecord(
+                "this evidence does not match its hash",
+                where=str(self.path(digest)),
+                fix="Delete it, and fetch it again.",
+            )
+        return data
+
+    def rows(self, filed: Stored[R]) -> Iterator[Any]:
+        """A record's evidence, one chunk in memory at a time. A run's rows are `Evidence`."""
+        self.require(filed)
+        chunks = map(self.chunk, filed.record.evidence_hashes())
+        return (json.loads(line) for chunk in chunks for line in chunk.splitlines())

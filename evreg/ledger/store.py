@@ -1,0 +1,199 @@
+"""The bare repository that holds the local copy of the ledger."""
+
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from evreg.errors import RemoteError
+from evreg.ledger.layout import BRANCH
+from evreg.ledger.remotes import PARTIAL, Remote
+from evreg.vcs.git import Git, configured, create_bare
+
+_FEW_PATHS = 200
+_BLOBS_PER_FETCH = 5000
+
+
+class NotFetched(RemoteError):
+    """Something is known to be on the remote, and we may not fetch it."""
+
+
+class Edit(NamedTuple):
+    status: str  # A, D, M or T
+    path: str
+    blob: str
+
+
+def file_lock(path: Path, timeout: float = -1) -> AbstractContextManager[object]:
+    """A lock that the operating system releases if we are killed."""
+    from filelock import FileLock
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(path, timeout=timeout, poll_interval=0.01)
+
+
+class Store:
+    """Files on branches. It is separate from the user's repository, which shallow fetches would otherwise change.
+
+    Wherever a branch is read, a commit id will do too.
+    """
+
+    def __init__(self, home: Path, object_format: str) -> None:
+        self.home = home
+        self.path = home / "ledger.git"
+        self.object_format = object_format
+        self.git = Git(self.path, bare=True)
+        self.before_first_read: Callable[[], object] | None = None
+        self.blob_source: Callable[[], Remote | None] = lambda: None
+        self._tips: dict[str, str] | None = None
+
+    def _clear(self, *patterns: str) -> None:
+        """Remove Git's lock files, which only a holder of our lock who was killed can have left."""
+        for pattern in patterns:
+            for stale in self.path.glob(pattern):
+                stale.unlink(missing_ok=True)
+
+    @contextmanager
+    def _as_it_is(self) -> Iterator[None]:
+        waiting, self.before_first_read, self._tips = self.before_first_read, None, None
+        try:
+            yield
+        finally:
+            self.before_first_read, self._tips = waiting, None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the writers' lock. Nothing is fetched under it, so an outage cannot cost a finished run."""
+        with file_lock(self.home / "ledger.lock"), self._as_it_is():
+            if not self.path.exists():
+                create_bare(self.path, self.object_format, BRANCH)
+            self._clear("HEAD.lock", "refs/heads/*.lock")
+            yield
+
+    @contextmanager
+    def exchanging(self, timeout: float = -1) -> Iterator[None]:
+        """Hold the lock for talking to the remote. It is not the writers', whom a slow network must not hold up."""
+        with file_lock(self.home / "remote.lock", timeout), self._as_it_is():
+            if not self.path.exists():
+                with self.locked():
+                    pass
+            self._clear("shallow.lock", "refs/remotes/*.lock")
+            yield
+
+    def tidy(self) -> None:
+        """Pack the repository if it has grown untidy, unless someone else is busy with it."""
+        with suppress(TimeoutError), self.exchanging(timeout=0):
+            self.git.attempt("gc", "--auto", "--quiet", env=configured([*PARTIAL, ("gc.writeCommitGraph", "false")]))
+
+    def tip(self, branch: str) -> str | None:
+        if not branch.startswith("refs/"):
+            return branch
+        if self.before_first_read:
+            self.before_first_read()
+        if self._tips is None:
+            listing = self.git.text("for-each-ref", "--format=%(refname) %(objectname)") if self.path.exists() else ""
+            self._tips = dict(line.split() for line in listing.splitlines())
+        return self._tips.get(branch)
+
+    def forget_tips(self) -> None:
+        self._tips = None
+
+    def move(self, branch: str, commit: str | None) -> None:
+        self.git.raw("update-ref", *((branch, commit) if commit else ("-d", branch)))
+        self._tips = None
+
+    @property
+    def asked_mark(self) -> Path:
+        """Exists once a remote has answered, even if only to say that it has no ledger."""
+        return self.path / "asked"
+
+    @property
+    def is_shallow(self) -> bool:
+        return (self.path / "shallow").exists()
+
+    def names(self, branch: str, folder: str, *, recursive: bool = False) -> list[str]:
+        tip = self.tip(branch)
+        depth = ("-r",) if recursive else ()
+        return self.git.fields("ls-tree", "-z", "--name-only", *depth, tip, folder) if tip else []
+
+    def files(self, branch: str, *paths: str) -> dict[str, str]:
+        """Path -> blob id, for the given paths or the whole branch."""
+        tip = self.tip(branch)
+        few = paths if len(paths) <= _FEW_PATHS else ()
+        rows = (row.split("\t", 1) for row in (self.git.fields("ls-tree", "-r", "-z", tip, *few) if tip else ()))
+        found = {path: details.rpartition(" ")[2] for details, path in rows}
+        return {path: found[path] for path in paths if path in found} if paths else found
+
+    def edits(self, old: str | None, new: str | None) -> list[Edit]:
+        """How one commit's files differ from another's. None has no files."""
+        if not (old and new):
+            files = self.files(either) if (either := old or new) else {}
+            return [Edit("A" if new else "D", path, blob) for path, blob in files.items()]
+        fields = self.git.fields("diff-tree", "-r", "-z", "--no-renames", old, new)
+        return [Edit(row[-1], path, row.split()[3]) for row, path in zip(fields[::2], fields[1::2], strict=True)]
+
+    def read(self, branch: str, paths: Sequence[str], along: Sequence[str] = ()) -> list[bytes | None]:
+        """None means that there is no such file. If anything must be fetched, `along` comes on the same trip."""
+        tip = self.tip(branch)
+        if not tip:
+            return [None] * len(paths)
+        names = [f"{tip}:{path}" for path in paths]
+        contents = self.git.blobs(names)
+        absent = [path for path, data in zip(paths, contents, strict=True) if data is None]
+        if absent and self._is_partial() and (blobs := self.files(tip, *absent)):
+            self.obtain({*blobs.values(), *(self.files(tip, *along).values() if along else ())})
+            return self.git.blobs(names)
+        return contents
+
+    def _is_partial(self) -> bool:
+        return any(self.path.glob("objects/pack/*.promisor"))
+
+    def obtain(self, blobs: Collection[str]) -> None:
+        """Fetch those of the blobs that are not here yet."""
+        wanted = sorted(set(blobs)) if self._is_partial() else []
+        absent = [blob for blob, size in zip(wanted, self.git.sizes(wanted), strict=True) if size is None]
+        if not absent:
+            return
+        remote = self.blob_source()
+        if remote is None:
+            raise NotFetched(
+                "part of the ledger that this needs has not been fetched yet",
+                fix="Leave out --offline, or first fetch all of it with: evreg pull",
+            )
+        for start in range(0, len(absent), _BLOBS_PER_FETCH):
+            more = [*PARTIAL, ("fetch.negotiationAlgorithm", "noop")]
+            if not remote.fetch(self.git, absent[start : start + _BLOBS_PER_FETCH], "--filter=blob:none", more=more):
+                raise RemoteError(
+                    f"{remote} no longer has records that its ledger once listed",
+                    fix="In a clone that has all of the ledger, run: evreg push --restore",
+                )
+
+    def commit(self, branch: str, message: str, files: Mapping[str, bytes]) -> None:
+        """Add files on top of a branch, all or nothing. The caller holds the lock."""
+        self._import(branch, self.tip(branch), message, files)
+
+    def rebuild(self, branch: str, parent: str | None, message: str, blobs: Mapping[str, str]) -> None:
+        """Make a branch one commit on top of `parent`, which adds stored blobs. The caller holds the lock."""
+        self._import(branch, parent, message, blobs, "--force")
+
+    def _import(
+        self, branch: str, parent: str | None, message: str, files: Mapping[str, bytes | str], *options: str
+    ) -> None:
+        stream = [
+            f"commit {branch}\ncommitter evreg <evreg@localhost> {int(time.time())} +0000\n".encode(),
+            _data(message.encode()),
+            f"from {parent}\n".encode() if parent else b"",
+        ]
+        for path, content in files.items():
+            if isinstance(content, str):
+                stream.append(f"M 100644 {content} {path}\n".encode())
+            else:
+                stream += [f"M 100644 inline {path}\n".encode(), _data(content)]
+        self._tips = None
+        # Git unpacks so small an import, which would undo any deltas.
+        self.git.raw("fast-import", "--quiet", "--done", "--depth=0", *options, stdin=b"".join([*stream, b"done\n"]))
+
+
+def _data(content: bytes) -> bytes:
+    return b"data %d\n%b\n" % (len(content), content)

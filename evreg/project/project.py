@@ -1,0 +1,186 @@
+"""A project's definitions in one tree, loaded on demand."""
+
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
+
+from evreg.errors import DefinitionError, UsageError, suggest
+from evreg.hashing import digest
+from evreg.models.config import Config
+from evreg.models.paths import join
+from evreg.models.policy import Policy
+from evreg.models.project import Definitions, SystemInputs
+from evreg.models.rubric import RUBRICS, Rubric
+from evreg.models.suite import Judged
+from evreg.project import inputs
+from evreg.project.documents import decode, parse_yaml, position, validate
+from evreg.project.resources import TreeResources, located_at
+from evreg.project.suites import LoadedSuite, load_suite
+from evreg.project.tree import Tree
+
+if TYPE_CHECKING:
+    from evreg.checks.judge.grader import Grader
+
+CONFIG = ".evreg/config.yaml"
+SIGNERS = ".evreg/allowed_signers"
+POLICIES = r"policies/(.+)\.(?i:ya?ml)"
+
+
+def by_name(paths: Iterable[str], root: str, pattern: str) -> dict[str, str]:
+    """The paths that match a pattern under the root, keyed by its group."""
+    expression = re.compile(re.escape(f"{root}/" if root else "") + pattern)
+    found: dict[str, str] = {}
+    for path in sorted(paths):
+        if (match := expression.fullmatch(path)) and found.setdefault(match[1], path) != path:
+            raise DefinitionError(f"it has the same name as {found[match[1]]}", where=path, fix="Keep one.")
+    return found
+
+
+def parse_policy(text: str, name: str) -> Policy:
+    return validate(Policy, parse_yaml(text, name), name)
+
+
+class Project:
+    def __init__(self, tree: Tree, root: str) -> None:
+        self.tree = tree
+        self.root = root
+        self._suites: dict[str, dict[bool, LoadedSuite]] = {}
+        self._systems: dict[str, SystemInputs] = {}
+
+    def path(self, relative: str) -> str:
+        return join(self.root, relative)
+
+    def text(self, path: str) -> str:
+        return decode(self.tree.read(path), self.tree.name(path)).replace("\r\n", "\n")
+
+    @cached_property
+    def initialised(self) -> bool:
+        return self.tree.is_file(self.path(CONFIG)) or self.tree.is_file(self.path(SIGNERS))
+
+    def require_initialised(self) -> None:
+        if not self.initialised:
+            raise UsageError(f"there is no {self.tree.name(self.path(CONFIG))}", fix="Create it with: evreg init")
+
+    @cached_property
+    def _config_document(self) -> object:
+        path = self.path(CONFIG)
+        return parse_yaml(self.text(path), self.tree.name(path)) if self.tree.is_file(path) else None
+
+    @cached_property
+    def config(self) -> Config:
+        return validate(Config, self._config_document, self.tree.name(self.path(CONFIG)))
+
+    def config_position(self, *keys: str) -> str:
+        return position(self.tree.name(self.path(CONFIG)), self._config_document, keys)
+
+    def _named_files(self, pattern: str) -> dict[str, str]:
+        return by_name(self.tree.files if self.initialised else (), self.root, pattern)
+
+    @cached_property
+    def suite_paths(self) -> dict[str, str]:
+        return self._named_files(r"suites/([^/]+)/suite\.(?i:ya?ml)")
+
+    @cached_property
+    def policy_paths(self) -> dict[str, str]:
+        return self._named_files(POLICIES)
+
+    @cached_property
+    def policy_texts(self) -> dict[str, str]:
+        return {path: self.text(path) for path in self.policy_paths.values()}
+
+    @cached_property
+    def policies(self) -> dict[str, Policy]:
+        return {
+            name: parse_policy(self.policy_texts[path], self.tree.name(path))
+            for name, path in self.policy_paths.items()
+        }
+
+    @cached_property
+    def signers(self) -> str:
+        return self.text(self.path(SIGNERS)) if self.tree.is_file(self.path(SIGNERS)) else ""
+
+    def resources(self, folder: str) -> TreeResources:
+        return TreeResources(self.tree, self.root, self.config, folder)
+
+    def splits(self, name: str) -> dict[bool, LoadedSuite]:
+        if name not in self.suite_paths:
+            raise UsageError(f"there is no suite '{name}'", fix=suggest(name, self.suite_paths))
+        if name not in self._suites:
+            folder, _, file = self.suite_paths[name].rpartition("/")
+            self._suites[name] = load_suite(name, file, self.resources(folder))
+        return self._suites[name]
+
+    def suite(self, name: str, holdout: bool = False) -> LoadedSuite | None:
+        """None where this project defines no such suite, or no such split of it."""
+        return self.splits(name).get(holdout) if name in self.suite_paths else None
+
+    def system_for(self, loaded: LoadedSuite, system: str) -> SystemInputs:
+        """The inputs of one of this project's systems under a suite, which may come from another revision."""
+        if system not in self.config.systems:
+            raise UsageError(
+                f"{self.config_position()} has no system '{system}'", fix=suggest(system, self.config.systems)
+            )
+        stimuli = (case.stimulus for case in loaded.suite.cases.values())
+        contexts = {stimulus["context_ref"] for stimulus in stimuli if "context_ref" in stimulus}
+        with located_at(self.config_position("systems", system)):
+            spec = self.config.systems[system]
+            return inputs.system_inputs(self.tree, self.root, system, spec, contexts, loaded.resources.parsed)
+
+    def system(self, loaded: LoadedSuite) -> SystemInputs:
+        label = loaded.suite.label
+        if label not in self._systems:
+            self._systems[label] = self.system_for(loaded, loaded.system)
+        return self._systems[label]
+
+    def source_hash(self, name: str, holdout: bool = False) -> str:
+        """The key under which this tree's runs of a suite are filed."""
+        if loaded := self.suite(name, holdout):
+            return inputs.source_hash(self.root, loaded.suite.label, loaded.suite.hash, self.system(loaded))
+        return self.default_source_hash
+
+    @cached_property
+    def default_inputs(self) -> dict[str, str]:
+        return inputs.deps_files(self.tree, self.root, None)
+
+    @cached_property
+    def default_source_hash(self) -> str:
+        """Shared by the suites that have no definition here, such as imported ones."""
+        return digest({"root": self.root, "files": self.default_inputs})
+
+    @cached_property
+    def rubric_files(self) -> dict[str, str]:
+        """Name -> repository path, for the rubrics in their usual folder."""
+        folder = f"{self.path(RUBRICS)}/"
+        paths = (PurePosixPath(path) for path in sorted(self.tree.files) if path.startswith(folder))
+        own = (path for path in paths if f"{path.parent}/" == folder)
+        return {path.stem: str(path) for path in own if path.suffix in (".yaml", ".yml")}
+
+    def grader(self, resources: TreeResources, path: str, judge: str | None = None) -> "Grader":
+        """A rubric outside any suite. Its judge is the one given, else its own, else the only or the default one."""
+        from evreg.checks.judge.grader import Grader
+
+        only = next(iter(self.config.judges)) if len(self.config.judges) == 1 else None
+        with located_at(self.tree.name(path)):
+            return Grader.load(resources, path, judge or resources.settings(path, Rubric).judge or only)
+
+    def _preference_judges(self) -> dict[str, Judged]:
+        names = {rule.rubric for policy in self.policies.values() for rule in policy.preferences}
+        found = (name for name in names if name in self.rubric_files)
+        return {name: self.grader(self.resources(""), self.rubric_files[name]).judged for name in found}
+
+    @cached_property
+    def definitions(self) -> Definitions:
+        loaded = [split for name in self.suite_paths for split in self.splits(name).values()]
+        return Definitions(
+            initialised=self.initialised,
+            root=self.root,
+            config=self.config,
+            suites={split.suite.label: split.suite for split in loaded},
+            systems={split.suite.label: self.system(split) for split in loaded},
+            policies=self.policies,
+            preference_judges=self._preference_judges(),
+            signers=self.signers,
+            files=self.tree.files,
+        )

@@ -1,0 +1,24 @@
+"""A run's estimated calls and cost, in a terminal."""
+
+from evreg.models.estimate import Calls, Estimate
+from evreg.render.text import inert, table
+
+
+def _dollars(cost: float | None) -> str:
+    return "unknown" if cost is None else f"${cost:,.2f}" if cost >= 1 else f"${cost:.2g}"
+
+
+def _row(item: Calls) -> list[str]:
+    names = map(inert, (item.suite, f"{item.role} {item.name}", item.model))
+    return [*names, f"{item.calls:,}", _dollars(item.cost), item.basis]
+
+
+def render_estimate(estimate: Estimate) -> str:
+    lines = [
+        *table([["suite", "who", "model", "calls", "cost", "estimated from"], *map(_row, estimate.items)], ""),
+        "",
+        f"Nothing was called. A run would make {estimate.system_calls:,} system calls and "
+        f"{estimate.judge_calls:,} judge calls; estimated cost: {_dollars(estimate.cost)}.",
+        "Reused runs and cached verdicts take calls off. Retries, tool calls and claims judged one by one add some.",
+    ]
+    return "\n".join(lines + (["Set `price` in the config to know the cost."] if estimate.cost is None else []))

@@ -1,0 +1,138 @@
+"""Where a tree's code runs: the work tree itself, or a temporary checkout of a commit."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from evreg.errors import UsageError
+from evreg.models.config import SystemSpec
+from evreg.models.project import SystemInputs
+from evreg.project.project import Project
+from evreg.project.python_sources import top_level_packages
+from evreg.project.tree import RevisionTree, Tree, WorkTree
+from evreg.systems import import_guard
+from evreg.systems.base import Checkout
+from evreg.vcs.git import REPOSITORY_VARIABLES, Git
+
+_ALARM = "EVREG_IMPORT_ALARM"
+
+
+def check_out(tree: Tree, folder: Path) -> None:
+    """Borrow the repository's objects. `git worktree add` would write to it, and leave debris when killed."""
+    source = Path(tree.git.text("rev-parse", "--path-format=absolute", "--git-common-dir"))
+    git = Git(folder)
+    git.raw("init", "--template=", f"--object-format={tree.git.text('rev-parse', '--show-object-format')}")
+    fetched = tree.git.env.get("GIT_ALTERNATE_OBJECT_DIRECTORIES", "")
+    (folder / ".git/objects/info/alternates").write_text(f"{source / 'objects'}\n{fetched}\n")
+    if (shallow := Path(tree.git.env.get("GIT_SHALLOW_FILE", source / "shallow"))).exists() and shallow.stat().st_size:
+        shutil.copy(shallow, folder / ".git/shallow")
+    if any(source.glob("objects/pack/*.promisor")):
+        # Only a partial clone itself can fetch the files that it lacks, and a diff makes it do so in one trip.
+        empty = tree.git.text("hash-object", "-t", "tree", "--stdin")
+        tree.git.raw("diff-tree", "-r", "--shortstat", empty, tree.commit)
+    if (source / "lfs").exists():
+        git.raw("config", "lfs.storage", str(source / "lfs"))
+    git.raw("-c", "core.hooksPath=no-hooks", "checkout", "--quiet", "--detach", tree.commit)
+    outermost = (
+        out for path, out in tree.needed.items() if (top := tree.tracked_around(path)) == path or top not in tree.needed
+    )
+    tree.data.check_out(outermost, folder)
+    for path in tree.submodules:
+        local = tree.git.directory / path
+        if (local / ".git").exists() and Git(local).commit(tree.files[path]):
+            check_out(RevisionTree(Git(local), tree.files[path], tree.prefix, tree.data), folder / path)
+
+
+def require_submodules(tree: Tree, system: SystemInputs, place: Checkout) -> None:
+    """A system that finds its submodule empty may still answer, and would be recorded as a poor one."""
+    for path in sorted(tree.submodules & system.files.keys()):
+        if not (place.top / path / ".git").exists():
+            commit, quoted = tree.files[path], shlex.quote(path)
+            raise UsageError(
+                f"the submodule {path} is an input of the system, and its commit {commit[:12]} is not here",
+                fix="Leave it out of `deps`, or from the repository's root run: "
+                f"git submodule update --init {quoted} && git -C {quoted} fetch origin {commit}",
+            )
+
+
+def guarded_place(folder: str, packages: list[str], top: Path, origin: Path | None, alarm: Path) -> Checkout:
+    """A place whose Python processes write to `alarm` if they import one of `packages` from elsewhere."""
+    root = top / folder
+    settings = {
+        "top": str(top),
+        "root": str(root),
+        "origin": str(origin or ""),
+        "packages": packages,
+        "alarm": str(alarm),
+    }
+    env = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
+    search = (str(Path(import_guard.__file__).parent), env.get("PYTHONPATH"))
+    env |= {
+        "PYTHONPATH": os.pathsep.join(filter(None, search)),
+        "PWD": str(root),
+        "EVREG_IMPORT_GUARD": json.dumps(settings),
+        _ALARM: str(alarm),
+    }
+    return Checkout(root, top, env)
+
+
+@contextmanager
+def place_of(project: Project, work_top: Path) -> Iterator[Checkout]:
+    """On leaving, refuses the work done within if any of it imported other code than the project's."""
+    with tempfile.TemporaryDirectory(prefix="evreg-", ignore_cleanup_errors=True) as scratch:
+        alarm, packages = Path(scratch, "alarm"), top_level_packages(project.tree, project.root)
+        if isinstance(project.tree, WorkTree):
+            place = guarded_place(project.root, packages, work_top.resolve(), None, alarm)
+        else:
+            (top := Path(scratch, "checkout").resolve()).mkdir()
+            check_out(project.tree, top)
+            place = guarded_place(project.root, packages, top, work_top.resolve(), alarm)
+        try:
+            yield place
+        finally:
+            refuse_other_code(place)
+
+
+def refuse_other_code(place: Checkout) -> None:
+    if (alarm := Path(place.env[_ALARM])).exists():
+        raise UsageError(
+            f"refusing to measure other code: Python would import {alarm.read_text().splitlines()[0]}",
+            fix="That is outside the checkout being measured; an editable or outdated install does this. "
+            "Make the package importable from the project root, or put its folder on a relative PYTHONPATH, "
+            "such as PYTHONPATH=src.",
+        )
+
+
+def _reaches_into(origin: Path, word: str) -> bool:
+    path = Path(word.rpartition("=")[2])
+    if not path.is_absolute() or not path.resolve().is_relative_to(origin) or not path.exists():
+        return False
+    # An ignored path, such as a virtual environment's Python, is not the project's code.
+    return Git(origin).maybe("check-ignore", "--", str(path)) is None
+
+
+def prepare_checkout(spec: SystemSpec, place: Checkout, work_top: Path) -> None:
+    """Make a system ready in a temporary checkout, unless it would run something other than that commit."""
+    if spec.http and not spec.start:
+        raise UsageError(
+            "an http system without `start` would measure whatever is running now, not that commit",
+            fix="Give the system a `start` command, or check the commit out, start its server, and run: evreg run",
+        )
+    for word in (*(spec.command or ()), *(spec.start or ())):
+        if _reaches_into(work_top.resolve(), place.expand(word)):
+            raise UsageError(
+                f"refusing to measure other code: '{word}' lies in the work tree, not in that commit",
+                fix="Name it relative to the project root.",
+            )
+    if spec.setup:
+        argv = [place.expand(word) for word in spec.setup]
+        try:
+            subprocess.run(argv, cwd=place.root, env=place.env, stdin=subprocess.DEVNULL, stdout=2, check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            raise UsageError(f"the system's `setup` failed: {' '.join(spec.setup)}", fix="Run it by hand.") from error

@@ -1,0 +1,53 @@
+"""The live parts that checks and judges share during one run."""
+
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from evreg.models.config import SystemSpec
+from evreg.systems.base import Checkout, System
+from evreg.systems.budget import Budget
+from evreg.systems.caller import Caller
+from evreg.systems.python import PythonFunction
+from evreg.systems.secrets import Redactor
+
+T = TypeVar("T")
+
+
+@dataclass
+class RunContext:
+    """Things are opened before the first case, once each, and closed with `stack`."""
+
+    place: Checkout
+    stack: AsyncExitStack
+    budget: Budget
+    redactor: Redactor
+    cache: Path | None  # the folder of the verdict cache
+    fresh: bool = False  # ask judges again, whatever the cache holds
+    _open: dict[Hashable, Any] = field(default_factory=dict)
+
+    async def once(self, key: Hashable, create: Callable[[], Awaitable[T]]) -> T:
+        if key not in self._open:
+            self._open[key] = await create()
+        opened: T = self._open[key]
+        return opened
+
+    async def caller(self, spec: SystemSpec, place: Checkout | None = None, system: System | None = None) -> Caller:
+        async def create() -> Caller:
+            caller = Caller(spec, place or self.place, self.budget, self.redactor, system)
+            self.stack.push_async_callback(caller.system.close)
+            await caller.system.start()
+            return caller
+
+        return await self.once((id(spec), id(place)), create)
+
+    async def function(self, target: str) -> PythonFunction:
+        async def create() -> PythonFunction:
+            function = PythonFunction(target, self.place)
+            self.stack.push_async_callback(function.close)
+            await function.start()
+            return function
+
+        return await self.once(target, create)

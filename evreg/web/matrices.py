@@ -1,0 +1,105 @@
+"""Confusion matrices: what was expected against what came."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from evreg.gating.judges import agreement
+from evreg.models.base import as_text
+from evreg.models.metrics import EPSILON
+from evreg.models.outcomes import Evidence
+from evreg.models.suite import Suite
+from evreg.web.content import SuiteView
+
+_MOST_CLASSES = 12
+_LONGEST_CLASS = 40
+_OTHER, _UNSCORED = "(other)", "(no score)"
+Counts = Mapping[tuple[str, str], int]
+
+
+@dataclass(frozen=True)
+class Matrix:
+    title: str
+    row_axis: str
+    column_axis: str
+    counts: Counts
+    rows: Sequence[str]
+    note: str = ""
+    good: tuple[str, str] | None = None  # a cell off the diagonal that is welcome
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.rows, *sorted({column for (_, column), n in self.counts.items() if n} - {*self.rows})]
+
+    def cell(self, row: str, column: str) -> tuple[int, str]:
+        """Its count, and the classes that shade it by its share of the row."""
+        count = self.counts.get((row, column), 0)
+        total = sum(n for (label, _), n in self.counts.items() if label == row)
+        tone = "same" if row == column else "better" if (row, column) == self.good else "worse"
+        return count, f"{tone} heat-{1 + min(2, 3 * count // total)}" if count else "empty"
+
+
+class Answers:
+    """Gathers, as the evidence goes by, the checks that sort outputs into a few classes."""
+
+    def __init__(self, suite: Suite) -> None:
+        types = {name: instrument.type for name, instrument in suite.instruments.items()}
+        self.refusals = {name: Counter[tuple[str, str]]() for name in types if types[name].endswith("refusal")}
+        self.labels = {name: Counter[tuple[str, str]]() for name in types if types[name] == "equals"}
+
+    def add(self, row: Evidence) -> None:
+        case, text = row["case"], (row["output"] or {}).get("text", "").strip().casefold()
+        for name, check in row["checks"].items():
+            unscored, right = isinstance(check["score"], str), check["score"] == 1
+            if name in self.refusals and "expected_refusal" in case:
+                wanted = bool(case["expected_refusal"])
+                came = _UNSCORED if unscored else "refuse" if wanted == right else "answer"
+                self.refusals[name]["refuse" if wanted else "answer", came] += 1
+            elif name in self.labels:
+                expected = as_text(case.get("expected"))
+                label = expected.strip().casefold() if isinstance(expected, str) else ""
+                # Passing with another text means that the check does not compare the output with this label.
+                if not 0 < len(label) <= _LONGEST_CLASS or (right and label not in text):
+                    del self.labels[name]
+                else:
+                    wrong = _OTHER if text == label else text[: _LONGEST_CLASS + 1]
+                    self.labels[name][label, _UNSCORED if unscored else label if right else wrong] += 1
+
+    def matrices(self) -> Iterator[Matrix]:
+        for name, counts in self.refusals.items():
+            if counts:
+                yield Matrix(name, "Expected", "Did", counts, ("refuse", "answer"))
+        for name, counts in self.labels.items():
+            classes = sorted({label for label, _ in counts})
+            if 1 < len(classes) <= min(_MOST_CLASSES, counts.total() // 2):
+                merged = Counter[tuple[str, str]]()
+                for (label, came), count in counts.items():
+                    merged[label, came if came in (*classes, _UNSCORED) else _OTHER] += count
+                yield Matrix(name, "Expected", "Answered", merged, classes)
+
+
+def flips(view: SuiteView) -> Iterator[Matrix]:
+    """For each check on which some case passed on one side only."""
+    if not (pairing := view.pairing):
+        return
+    for check in pairing.checks:
+        mark = pairing.candidate.suite.pass_marks[check] - EPSILON
+        counts = Counter(
+            (
+                "pass" if min(pair.before.points) >= mark else "fail",
+                "pass" if min(pair.after.points) >= mark else "fail",
+            )
+            for pair in pairing.paired(check, pairing.cases).pairs
+        )
+        if any(before != after for before, after in counts):
+            yield Matrix(
+                f"{check}, case by case", "Baseline", "Candidate", counts, ("pass", "fail"), good=("fail", "pass")
+            )
+
+
+def judge_matrices(view: SuiteView) -> Iterator[Matrix]:
+    for check, calibration in view.calibrations.items():
+        if confusion := calibration.confusion:
+            counts = {(label, verdict): n for label, row in confusion.items() for verdict, n in row.items()}
+            labels = sorted(confusion, key=lambda label: (label != "pass", label))
+            yield Matrix(f"The judge of {check}", "Label", "Judge", counts, labels, agreement(calibration))

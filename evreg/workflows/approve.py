@@ -1,0 +1,82 @@
+"""Sign off on the reasons that stop a change."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+from evreg.errors import UsageError
+from evreg.gating.approvals import apply_approvals
+from evreg.ledger.ledger import encode_record
+from evreg.models.base import Result
+from evreg.models.facts import SignedApproval
+from evreg.models.records import Approval, Stored
+from evreg.models.verdict import GateResult
+from evreg.vcs import signing
+from evreg.workflows.gate import rule_on, seen_reasons
+from evreg.workflows.gate_input import Docket, open_docket
+from evreg.workflows.session import Folder, Session
+
+
+class Approved(Result):
+    approval: str | None  # None when nothing needed approving
+    gate: GateResult
+
+
+def refuse_if_void(docket: Docket, offered: SignedApproval, verdict: GateResult) -> None:
+    facts = replace(docket.facts(), approvals=[offered], authors=docket.authors())
+    _, (outcome,) = apply_approvals(facts, [reason for reason in verdict.reasons if not reason.cleared_by])
+    if outcome.counts:
+        return
+    if not facts.authority.signer_entries:
+        fix = "Add the first signer in a change of its own: evreg init --key FILE"
+    elif facts.behind and verdict.verdict == "refused":
+        fix = f"The branch is behind, and CI measures its merge. First run: git merge {facts.baseline_name}"
+    else:
+        fix = "Mend the change, or ask an owner who did not write it."
+    raise UsageError(f"this approval would not count: {outcome.why_not}", fix=fix)
+
+
+def approve(
+    candidate: str,
+    baseline: str | None,
+    *,
+    reason: str,
+    key: Path,
+    override: bool = False,
+    on_behalf_of: str | None = None,
+    stage: str = "merge",
+    model_hashes: Collection[str] = (),
+    cwd: Folder = None,
+    offline: bool = False,
+) -> Approved:
+    """An approval that would clear nothing is refused, and not recorded."""
+    if not reason.strip():
+        raise UsageError("the reason is empty", fix="Say why this change may go ahead.")
+    session = Session(cwd, fetch=not offline)
+    docket = open_docket(session, candidate, baseline, stage, model_hashes=model_hashes)
+    before = rule_on(docket)
+    if before.verdict == "pass":
+        return Approved(approval=None, gate=before)
+    if docket.change_hash is None:
+        raise UsageError(
+            "only committed work that shares history with the baseline can be approved", fix="Commit it first."
+        )
+    record = Approval(
+        **session.stamp(),
+        commit=docket.candidate.commit,
+        baseline=docket.baseline.commit,
+        change_hash=docket.change_hash,
+        reason=reason.strip(),
+        override=override,
+        on_behalf_of=on_behalf_of,
+        seen=seen_reasons(before),
+        runs=tuple(suite.candidate_run for suite in before.suites if suite.candidate_run),
+    )
+    data, key = encode_record(record), session.cwd / key.expanduser()
+    signature = signing.sign(data, key)
+    offered = SignedApproval(
+        Stored("offered", 0, record), signing.signers_of(data, signature, docket.authority.signers)
+    )
+    refuse_if_void(docket, offered, before)
+    filed = session.ledger.append(record, signature=signature)
+    return Approved(approval=filed.id, gate=rule_on(docket))

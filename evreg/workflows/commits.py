@@ -1,0 +1,175 @@
+"""Questions about the code's commits. What a shallow or single-branch clone cannot answer is fetched."""
+
+import re
+from collections.abc import Callable
+from functools import cached_property
+
+from evreg.errors import RemoteError, UnknownRevision, UsageError
+from evreg.hashing import digest_bytes
+from evreg.ledger.code import FetchedCode
+from evreg.ledger.remotes import Remote, Remotes
+from evreg.vcs.git import Git
+
+_ADDRESS = re.compile(r"<([^<>\s]+)>")
+# Blob ids and line numbers change when the same edit is rebased.
+_PLACEMENT = re.compile(rb"^(index [0-9a-f]+\.\.[0-9a-f]+.*|@@ .*)\n", re.MULTILINE)
+_COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_REVISION = re.compile(r"(?P<name>[^\s~^:?*\[\\-][^\s~^:?*\[\\]*)(?P<steps>([~^]\d*)*)")
+_EVERYTHING = 2**31 - 1
+_DEPTHS = (2, 32, 1024, _EVERYTHING)
+
+
+class History:
+    """`git` is the user's repository, and also sees the commits that `resolve` has fetched."""
+
+    def __init__(self, git: Git, remotes: Remotes, fetched: FetchedCode, *, fetch: bool) -> None:
+        self.git = Git(git.directory)
+        self._remotes, self._fetched, self._may_fetch = remotes, fetched, fetch
+        self._edge: set[str] | None = None
+        self._resolved: dict[str, str] = {}
+
+    @property
+    def _remote(self) -> Remote | None:
+        return self._remotes.default if self._may_fetch else None
+
+    @cached_property
+    def _tracking(self) -> str:
+        return self._remotes.default.name if self._remotes.default else "origin"
+
+    def _cut_off(self) -> set[str]:
+        """The commits whose parents are not here."""
+        if self._edge is None:
+            self._edge = self._fetched.lend(self.git)
+        return self._edge
+
+    def _fetch(self, remote: Remote, wanted: set[str], depth: int) -> bool:
+        self._edge = None
+        found = self._fetched.fetch(remote, wanted, depth)
+        self._cut_off()
+        return found
+
+    def head(self) -> str:
+        if commit := self.git.commit("HEAD"):
+            return commit
+        raise UsageError("this repository has no commit yet", fix="Commit first: git add -A && git commit")
+
+    def _own(self, name: str) -> str | None:
+        spellings = (f"refs/heads/{name}", name)
+        return next(filter(None, map(self.git.commit, spellings[name == "HEAD" :])), None)
+
+    def local(self, name: str) -> str | None:
+        """A branch wins over a tag of its name, and a remote's branch stands in for a missing local one."""
+        return self._own(name) or self.git.commit(f"refs/remotes/{self._tracking}/{name}")
+
+    def resolve(self, name: str) -> str:
+        """A name means what it means to Git here. Only one that Git does not know is asked of the remote."""
+        if name not in self._resolved:
+            if not (commit := self._own(name) or self._elsewhere(name)):
+                self.head()
+                unasked = " here, and nothing may be fetched" if self._remotes.default and not self._may_fetch else ""
+                raise UnknownRevision(
+                    f"unknown revision '{name}'{unasked}",
+                    fix="Name a branch, tag, commit or run id. `evreg log` lists runs.",
+                )
+            self._resolved[name] = commit
+        return self._resolved[name]
+
+    def _elsewhere(self, revision: str) -> str | None:
+        if not (match := _REVISION.fullmatch(revision)):
+            return None
+        self._cut_off()
+        name, steps = match["name"], match["steps"]
+        start = self._own(name) or (self._by_id(name) if _COMMIT_ID.fullmatch(name) else self._by_name(name))
+        if start and steps:
+            self._deepen(start, until=lambda: bool(self.git.commit(start + steps)))
+        return start and self.git.commit(start + steps)
+
+    def _by_id(self, commit: str) -> str | None:
+        if not self.git.commit(commit) and self._remote:
+            self._fetch(self._remote, {commit}, 1)
+        return self.git.commit(commit)
+
+    def _by_name(self, name: str) -> str | None:
+        """A remote-tracking branch may be as old as the last job on this machine, so the remote is asked."""
+        if not (remote := self._remote):
+            return self._as_last_seen(name)
+        short = name.removeprefix("refs/remotes/").removeprefix(f"{remote.name}/")
+        refs = [short] if short.startswith("refs/") else [f"refs/heads/{short}", f"refs/tags/{short}", f"refs/{short}"]
+        listed = self._fetched.listing(remote, *refs, *(f"{ref}^{{}}" for ref in refs))
+        ref = next((ref for ref in refs if ref in listed), None)
+        if not (commit := ref and self._by_id(listed.get(f"{ref}^{{}}", listed[ref]))):
+            return self.local(name)
+        self._fetched.remember(name, commit)
+        return commit
+
+    def _as_last_seen(self, name: str) -> str | None:
+        tracked, recalled = self.local(name), self._fetched.recall(name)
+        recalled = recalled and self.git.commit(recalled)
+        return tracked if not recalled or (tracked and self.git.is_ancestor(recalled, tracked)) else recalled
+
+    def _deepen(self, *walk: str, until: Callable[[], bool] = lambda: False, depths: tuple[int, ...] = _DEPTHS) -> None:
+        """Fetch history until a walk over it no longer runs into the edge of a shallow clone."""
+        for depth in (*depths, None):
+            if not self._cut_off() or until():
+                return
+            if not (edge := self._cut_off().intersection(self.git.text("rev-list", *walk, "--").split())):
+                return
+            if not (depth and self._remote and self._fetch(self._remote, edge, depth)):
+                raise RemoteError(
+                    f"this clone is shallow, and the history behind {min(edge)[:12]} is needed",
+                    fix="Get it with: git fetch --unshallow" if self._may_fetch else "Leave out --offline.",
+                )
+
+    def default_branch(self) -> str:
+        """The remote's copy of it, when the local branch has only fallen behind."""
+        name = self.default_name()
+        return f"{self._tracking}/{name}" if self.newer_upstream(name) else name
+
+    def default_name(self) -> str:
+        prefix = f"refs/remotes/{self._tracking}/"
+        if known := self.git.maybe("symbolic-ref", "--quiet", f"{prefix}HEAD"):
+            return known.removeprefix(prefix)
+        if usual := next((name for name in ("main", "master", "trunk") if self.local(name)), None):
+            return usual
+        if self._remote and (head := self._fetched.listing(self._remote, "HEAD").get("HEAD", "")).startswith("ref: "):
+            self._fetched.remember("HEAD", head.removeprefix("ref: refs/heads/"))
+        return self._fetched.recall("HEAD") or "main"
+
+    def newer_upstream(self, branch: str) -> str | None:
+        """The name of a local branch's remote copy, if that was last seen strictly ahead of it."""
+        if not self._remotes.default or not _REVISION.fullmatch(branch):
+            return None
+        ours, theirs = f"refs/heads/{branch}", f"refs/remotes/{self._tracking}/{branch}"
+        behind = self.git.is_ancestor(ours, theirs) and not self.git.is_ancestor(theirs, ours)
+        return f"{self._tracking}/{branch}" if behind else None
+
+    def merge_base(self, one: str, other: str) -> str | None:
+        """None only if the two share no history."""
+        self._deepen(f"{one}...{other}", until=lambda: self.git.maybe("merge-base", one, other) in (one, other))
+        return self.git.maybe("merge-base", one, other)
+
+    def trees(self, commit: str) -> list[str]:
+        """The tree of every commit in a commit's history."""
+        self._deepen(commit, depths=(_EVERYTHING,))
+        return self.git.text("log", "--no-show-signature", "--format=%T", commit, "--").split()
+
+    def authors(self, base: str, commit: str) -> frozenset[str]:
+        """Who wrote the commits since `base`, co-authors included. A merge counts only if it added something."""
+        self._deepen(f"{base}..{commit}")
+        layout = "--format=<%ae> <%aE> %(trailers:key=Co-authored-by,valueonly)"
+        log = self.git.text("log", "--no-show-signature", "--no-merges", layout, f"{base}..{commit}", "--")
+        for merge in self.git.text("rev-list", "--merges", f"{base}..{commit}", "--").split():
+            if not self._is_clean(merge):
+                log += self.git.text("log", "--no-show-signature", "-1", layout, merge, "--")
+        return frozenset(address.casefold() for address in _ADDRESS.findall(log))
+
+    def _is_clean(self, merge: str) -> bool:
+        """Whether Git alone would have made this merge. Git before 2.36 cannot say."""
+        options = ("--no-show-signature", "--remerge-diff", "--no-ext-diff", "--no-textconv", "--format=")
+        return self.git.maybe("show", *options, merge, "--") == ""
+
+    def change_hash(self, base: str, commit: str) -> str:
+        """Names an edit whatever it is applied to. One line of context is what any clean merge preserves."""
+        options = ("-p", "-U1", "--text", "--no-renames", "--no-ext-diff", "--no-textconv", "--diff-algorithm=myers")
+        patch = self.git.raw("-c", "core.quotePath=true", "diff-tree", "--no-indent-heuristic", *options, base, commit)
+        return digest_bytes(_PLACEMENT.sub(b"@\n", patch) or self.git.raw("rev-parse", f"{commit}^{{tree}}"))

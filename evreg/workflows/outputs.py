@@ -1,0 +1,78 @@
+"""What `export` and `report` share: which runs, which evidence, and where the file goes."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from evreg.errors import EvidenceMissing, RemoteError, UsageError, suggest
+from evreg.models.records import Run, Stored
+from evreg.workflows.session import Session
+from evreg.workflows.sides import find_run, open_side
+from evreg.workflows.trail import purge_note
+
+DEFAULT_FOLDER = "reports/out"
+
+
+def runs_of(session: Session, name: str, suite: str | None) -> tuple[list[Stored[Run]], list[str]]:
+    """A run by its id, or a revision's runs that count; and a note for each suite that has none."""
+    if filed := find_run(session, name):
+        return [filed], []
+    side = open_side(session, name)
+    keys = side.suite_keys(holdout=True)
+    if not (wanted := [key for key in keys if suite in (None, key[0])]):
+        fix = suggest(suite, {key[0] for key in keys}) if suite else "Commit one; `evreg init` writes an example."
+        raise UsageError(f"{name} has no suite{f' {suite!r}' if suite else ''}", fix=fix)
+    runs, missing = [], []
+    for key in wanted:
+        try:
+            runs.append(side.counted(key))
+        except UsageError as error:
+            missing.append((key[1], error))
+    if not runs:
+        raise missing[0][1]
+    return runs, [error.what for holdout, error in missing if not holdout]
+
+
+def why_scores_only(session: Session, filed: Stored[Run], reveal: bool) -> str | None:
+    """None once the run's evidence is at hand and may be shown."""
+    if filed.record.holdout and not reveal:
+        return "its cases are held out; --reveal includes their text"
+    if purged := purge_note(session, filed):
+        return f"its evidence was {purged}"
+    try:
+        session.evidence.require(filed)
+    except (EvidenceMissing, RemoteError) as error:
+        return error.what
+    return None
+
+
+def default_path(session: Session, name: str) -> Path:
+    """In a folder that Git ignores, since outputs may be private and `git add -A` is a habit."""
+    folder = session.top / session.root / DEFAULT_FOLDER
+    if not (ignore := folder / ".gitignore").exists():
+        session.written.write(ignore, b"*\n")
+    return folder / name
+
+
+@contextmanager
+def writing(session: Session, path: Path) -> Iterator[Path]:
+    """A file to fill, which replaces `path` only once it is whole."""
+    if path.is_dir():
+        raise UsageError("this is a folder", where=shown_path(session, path), fix="Name a file with --output.")
+    if path.exists() and not path.is_file():
+        yield path  # a pipe or a device must not be replaced
+        return
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    staged = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        yield staged
+        staged.replace(path)
+    finally:
+        staged.unlink(missing_ok=True)
+    session.written.remember(path)
+
+
+def shown_path(session: Session, path: Path) -> str:
+    return os.path.relpath(path, session.cwd) if path.is_relative_to(session.top) else str(path)

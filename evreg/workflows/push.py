@@ -1,0 +1,109 @@
+"""Share the local ledger, and get everyone else's."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from evreg.errors import EvidenceMissing
+from evreg.hashing import short
+from evreg.ledger.evidence_remotes import shards_of
+from evreg.ledger.layout import FETCHED, SHARED, Entry
+from evreg.ledger.sync import Sync
+from evreg.models.records import R, Record, Stored
+from evreg.models.sharing import Exchange, Purge
+from evreg.workflows.session import Folder, Session
+from evreg.workflows.storage import Storage
+
+
+def by_project(session: Session, records: Sequence[Stored[R]]) -> Iterator[tuple[Storage, list[Stored[Record]]]]:
+    """The records that have evidence, under the storage settings that apply to them."""
+    groups: dict[Storage, list[Stored[Record]]] = {}
+    for filed in records:
+        if filed.record.evidence_hashes():
+            groups.setdefault(session.storage.of(filed.record), []).append(
+                Stored(filed.id, filed.position, filed.record)
+            )
+    yield from groups.items()
+
+
+def purges(session: Session) -> list[Stored[Purge]]:
+    return session.ledger.load(Purge, list(session.ledger.newest_first("purge")))
+
+
+def carry_out(session: Session, purge: Purge) -> None:
+    """Remove a purge's evidence from every shared place. Doing so twice is harmless."""
+    named = set(purge.records)
+    records = session.ledger.load_any([entry for entry in session.ledger.newest_first() if entry.id in named])
+    for storage, group in by_project(session, records):
+        for vault in storage.vaults():
+            vault.remove(group, set(purge.removed))
+
+
+def _upload(session: Session, entries: Sequence[Entry], *, restoring: bool) -> None:
+    purged = {name for purge in purges(session) for name in purge.record.records}
+    records = [
+        filed for filed in session.ledger.load_any(entries) if filed.id not in purged and not shards_of(filed.record)
+    ]
+    for storage, group in by_project(session, records):
+        if not (vault := storage.vault):
+            continue
+        if not restoring:
+            session.evidence.fetch(group)
+        held = [filed for filed in group if session.evidence.holds(filed.record)]
+        if len(held) < len(group) and not restoring:
+            lost = next(short(filed.id) for filed in group if filed not in held)
+            raise EvidenceMissing(
+                f"the evidence of {lost} is no longer on this machine",
+                fix=f"Record that it is lost: evreg purge {lost} --reason TEXT",
+            )
+        for digest in {digest for filed in held for digest in filed.record.evidence_hashes()}:
+            session.evidence.chunk(digest)  # damaged evidence must not spread
+        if held:
+            vault.send(held, session.evidence.path)
+
+
+def _report(session: Session, entries: Sequence[Entry], evidence: str = "") -> Exchange:
+    return Exchange(
+        remote=str(session.storage.required_remote()),
+        records=[entry.id for entry in entries],
+        kinds=Counter(entry.kind for entry in entries),
+        evidence=evidence,
+        checkpoint=session.ledger.store.tip(FETCHED),
+    )
+
+
+def push_with(session: Session, *, restore: bool = False) -> Exchange:
+    sync = Sync(session.ledger, session.storage.required_remote())
+    sent = sync.push(partial(_upload, session, restoring=restore), restore=restore)
+    if restore:
+        just_sent = set(sent)
+        shared = (entry for entry in session.ledger.newest_first() if not entry.serial and entry not in just_sent)
+        _upload(session, list(shared), restoring=True)
+    for purge in session.ledger.load(Purge, [entry for entry in sent if entry.kind == "purge"]):
+        carry_out(session, purge.record)
+    vaults = (storage.vault for storage, _ in by_project(session, session.ledger.load_any(sent)) if storage.kind)
+    return _report(session, sent, ", ".join(sorted({str(vault) for vault in vaults if vault})))
+
+
+def push(*, restore: bool = False, cwd: Folder = None) -> Exchange:
+    """Evidence goes first, so that no shared record cites a gap. `restore` resends what the remote lost."""
+    return push_with(Session(cwd), restore=restore)
+
+
+def pull(*, evidence: bool = False, accept_rewrite: bool = False, cwd: Folder = None) -> Exchange:
+    """Fetch the whole ledger, so that it can be used offline. Other commands fetch just what they read."""
+    session = Session(cwd)
+    store = session.ledger.store
+    sync = Sync(session.ledger, session.storage.required_remote())
+    arrived = sync.fetch("accept" if accept_rewrite else "refuse", history=True)
+    store.obtain(store.files(SHARED).values())
+    done = [purge.record for purge in purges(session)]
+    gone = {name for purge in done for name in purge.records}
+    removed = {digest for purge in done for digest in purge.removed if session.evidence.path(digest).exists()}
+    if not (removed or evidence):
+        return _report(session, arrived)
+    kept = session.ledger.load_any([entry for entry in session.ledger.newest_first() if entry.id not in gone])
+    # A later run may have given the very same outputs.
+    session.evidence.discard(removed.difference(*(filed.record.evidence_hashes() for filed in kept)))
+    asked = {place for _, group in by_project(session, kept) if evidence for place in session.evidence.fetch(group)}
+    return _report(session, arrived, ", ".join(sorted(asked)))

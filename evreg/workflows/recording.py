@@ -1,0 +1,48 @@
+"""Results into a run record."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from evreg.ledger.contents import Objects, manifest_rows, result_rows
+from evreg.models.outcomes import Results
+from evreg.models.records import Run, Stored
+from evreg.models.suite import Suite
+from evreg.stats.summary import ruled_error_rate, summarise
+from evreg.vcs.git import without_credentials
+from evreg.workflows.session import Session, ci_url
+
+
+def total(amounts: Iterable[float | None]) -> float | None:
+    """A sum with an unknown part is unknown."""
+    listed = list(amounts)
+    return None if not listed or None in listed else sum(amount or 0 for amount in listed)
+
+
+def record_run(
+    session: Session, suite: Suite, results: Results, texts: Mapping[str, str], key: Path | None, **fields: Any
+) -> Stored[Run]:
+    """Append a run. `texts` are the definitions to keep; `fields` are those that only the caller knows."""
+    objects = Objects()
+    answered = [sample for samples in results.values() for sample in samples if sample.error is None]
+    tokens, link = total(sample.tokens for sample in answered), ci_url()
+    derived: dict[str, Any] = {
+        "root": session.root,
+        "suite": suite.name,
+        "suite_version": suite.version,
+        "holdout": suite.holdout,
+        "repeats": suite.repeats,
+        "cluster": suite.cluster,
+        "slices": suite.slices,
+        "suite_hash": suite.hash,
+        "instruments": suite.instruments,
+        "ci_url": link and without_credentials(link),
+        "tokens": None if tokens is None else round(tokens),
+        "cost": total(sample.cost for sample in answered),
+        "ruled_error_rate": ruled_error_rate(suite, results, session.now.date()),
+        "metrics": summarise(suite, results),
+        "manifest": objects.add_rows(manifest_rows(suite)),
+        "results": objects.add_rows(result_rows(results)),
+        "definitions": objects.add_definitions(texts),
+    }
+    return session.ledger.append(Run(**session.stamp() | derived | fields), objects.by_hash, key)

@@ -1,0 +1,142 @@
+"""One command's view of a repository: its project, its history and its ledger."""
+
+import getpass
+import os
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from evreg import __version__
+from evreg.errors import UsageError
+from evreg.ledger.code import FetchedCode
+from evreg.ledger.evidence import EvidenceStore
+from evreg.ledger.ledger import Ledger
+from evreg.ledger.remotes import Remotes
+from evreg.ledger.store import NotFetched, Store
+from evreg.ledger.sync import Sync
+from evreg.ledger.written import WrittenFiles
+from evreg.project.data import DataStore
+from evreg.project.project import Project
+from evreg.project.tree import RevisionTree, WorkTree
+from evreg.vcs.git import Git, complaint
+from evreg.workflows.commits import History
+from evreg.workflows.storage import Storage
+
+WORKSPACE = "workspace"
+Folder = str | os.PathLike[str] | None
+
+
+class Session:
+    """`fetch` says when the user's remotes are asked.
+
+    True: the ledger is brought up to date before it is first read, and whatever else is lacking is fetched.
+    None: only for something that is known to exist and is not here, such as a case file that DVC tracks.
+    False: never.
+    """
+
+    def __init__(self, cwd: Folder = None, *, fetch: bool | None = None) -> None:
+        self.cwd = Path(cwd or ".").resolve()
+        self.fetch = fetch
+        found = Git(self.cwd).attempt(
+            "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir", "--show-object-format"
+        )
+        if found.returncode:
+            raise UsageError(
+                f"no Git repository here ({complaint(found).removeprefix('fatal: ')})",
+                where=str(self.cwd),
+                fix="Run evreg inside one, or create one with: git init",
+            )
+        top, common, object_format = os.fsdecode(found.stdout).splitlines()
+        self.top = Path(top).resolve()
+        self.home = Path(common, "evreg")
+        self.git = Git(self.top)
+        online, remotes = fetch is not False, Remotes(self.git)
+        self.storage = Storage(self.top, self.root, remotes, object_format)
+        self.history = History(self.git, remotes, FetchedCode(self.home, object_format), fetch=online)
+        self.data = DataStore(self.top, self.home, fetch=online)
+        self.ledger = Ledger(Store(self.home, object_format))
+        self.evidence = EvidenceStore(self.home, self.ledger)
+        if online:
+            self.ledger.store.blob_source = lambda: self.storage.ledger_remote
+            self.evidence.vaults = lambda record: self.storage.of(record).vaults()
+        if fetch:
+            self.ledger.store.before_first_read = self._refresh
+        self.written = WrittenFiles(self.home)
+        self.now = datetime.now(UTC)
+        self._projects: dict[str, Project] = {}
+
+    def _refresh(self) -> None:
+        if remote := self.storage.ledger_remote:
+            Sync(self.ledger, remote).fetch()
+        self.ledger.store.before_first_read = None
+
+    def refuse_if_never_fetched(self, lacking: str) -> None:
+        """What is not here may be on a remote that was never asked."""
+        if self.fetch is False and self.storage.ledger_remote and not self.ledger.store.asked_mark.exists():
+            raise NotFetched(
+                f"{lacking} is not here, and the ledger has never been fetched",
+                fix="Leave out --offline, or first run: evreg pull",
+            )
+
+    @cached_property
+    def root(self) -> str:
+        """The project's folder within the repository: the nearest one that holds `.evreg/`."""
+        folders = (folder for folder in (self.cwd, *self.cwd.parents) if folder.is_relative_to(self.top))
+        nearest = next((folder for folder in folders if (folder / ".evreg").is_dir()), self.top)
+        return "" if nearest == self.top else nearest.relative_to(self.top).as_posix()
+
+    def snapshot(self, base: str | None = None) -> WorkTree:
+        """The work tree as it stands now, against HEAD or another commit or tree."""
+        base = base or self.history.head()
+        return WorkTree(self.git, base, lambda path: self.written.is_ours(self.top / path), self.data)
+
+    @cached_property
+    def workspace(self) -> Project:
+        return Project(self.snapshot(), self.root)
+
+    def project_at(self, commit: str, name: str = "") -> Project:
+        """`name` is how errors refer to the revision."""
+        if commit not in self._projects:
+            tree = RevisionTree(self.history.git, commit, f"{name or commit[:12]}:", self.data)
+            self._projects[commit] = Project(tree, self.root)
+        return self._projects[commit]
+
+    def project(self, revision: str | None) -> Project:
+        if revision in (None, WORKSPACE):
+            return self.workspace
+        assert revision
+        return self.project_at(self.history.resolve(revision), revision)
+
+    @cached_property
+    def user(self) -> str:
+        named = (
+            os.environ.get("GITHUB_ACTOR")
+            or os.environ.get("GITLAB_USER_EMAIL")
+            or self.git.maybe("config", "user.email")
+        )
+        return named or getpass.getuser()
+
+    def stamp(self) -> dict[str, Any]:
+        """The fields that every new record has."""
+        return {"created": datetime.now(UTC).isoformat(), "author": self.user, "evreg_version": __version__}
+
+    def signing_key(self, given: Path | None = None) -> Path | None:
+        """The option, else the environment, else the config."""
+        if named := given or os.environ.get("EVREG_SIGNING_KEY"):
+            return self.cwd / Path(named).expanduser()
+        configured = os.path.expandvars(self.workspace.config.signing_key or "")
+        # A variable that only CI sets leaves other machines' runs unsigned.
+        return self.top / self.root / Path(configured).expanduser() if configured and "$" not in configured else None
+
+
+def environment_label(given: str | None = None) -> str:
+    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
+    return given or os.environ.get("EVREG_ENVIRONMENT") or ("ci" if in_ci else "local")
+
+
+def ci_url() -> str | None:
+    server, repository, run = (os.environ.get(f"GITHUB_{name}") for name in ("SERVER_URL", "REPOSITORY", "RUN_ID"))
+    if server and repository and run:
+        return f"{server}/{repository}/actions/runs/{run}"
+    return os.environ.get("CI_JOB_URL") or os.environ.get("BUILD_URL")

@@ -1,0 +1,62 @@
+"""Joining the shards of a run."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from evreg.errors import DamagedRecord
+from evreg.gating.selection import is_healthy
+from evreg.ledger.contents import read_definitions, read_results, read_suite
+from evreg.models.policy import Policy
+from evreg.models.records import Run, Stored
+from evreg.workflows.recording import record_run, total
+from evreg.workflows.session import Session
+
+_SAME_IN_EVERY_SHARD = (
+    *("commit", "tree", "model_hash", "inputs_hash", "source_hash", "system", "system_kind"),
+    *("model", "deterministic", "environment", "suite_version"),
+)
+
+
+def _full_set(records: Sequence[Stored[Run]]) -> list[Stored[Run]]:
+    """For each part, its first healthy shard that no earlier join has used."""
+    used = {shard for run in records for shard in run.record.joined}
+    sets: dict[tuple[str, str, int], dict[int, Stored[Run]]] = {}
+    shards = [run for run in records if run.record.shard and run.record.purpose == "shard" and run.id not in used]
+    for run in sorted(shards, key=lambda run: not is_healthy(run.record, Policy().max_error_rate)):
+        assert run.record.shard
+        index, count = run.record.shard
+        sets.setdefault((run.record.inputs_hash, run.record.environment, count), {}).setdefault(index, run)
+    return next(([parts[i] for i in sorted(parts)] for (*_, count), parts in sets.items() if len(parts) == count), [])
+
+
+def join_shards(session: Session, records: Sequence[Stored[Run]], key: Callable[[], Path | None]) -> Stored[Run] | None:
+    """Record one complete run, if every shard of the same inputs is among `records`."""
+    shards = _full_set(records)
+    if not shards:
+        return None
+    runs = [shard.record for shard in shards]
+    suite = read_suite(session.ledger, shards[0])
+    parts = [read_results(session.ledger, shard, suite) for shard in shards]
+    results = {case: samples for part in parts for case, samples in part.items()}
+    if not len(results) == sum(map(len, parts)) == len(suite.cases):
+        raise DamagedRecord(
+            f"the shards of {suite.label} do not cover each case once", fix="Run the suite without --shard."
+        )
+    judged = {check for run in runs for check in run.served_judges}
+    return record_run(
+        session,
+        suite,
+        results,
+        read_definitions(session.ledger, runs[0]),
+        key(),
+        **{name: getattr(runs[0], name) for name in _SAME_IN_EVERY_SHARD},
+        status="complete",
+        joined=[shard.id for shard in shards],
+        served_models=sorted({model for run in runs for model in run.served_models}),
+        served_judges={
+            check: sorted({model for run in runs for model in run.served_judges.get(check, ())}) for check in judged
+        },
+        duration_s=max(run.duration_s for run in runs),
+        judge_cost=total(run.judge_cost for run in runs),
+        evidence=[chunk for run in runs for chunk in run.evidence],
+    )

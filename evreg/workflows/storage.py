@@ -1,0 +1,92 @@
+"""Where a project's ledger and evidence are shared, as its config says."""
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from evreg.errors import UsageError
+from evreg.ledger.evidence_remotes import DvcEvidenceRemote, EvidenceRemote, GitEvidenceRemote
+from evreg.ledger.remotes import Remote, Remotes
+from evreg.models.config import Config
+from evreg.models.paths import join
+from evreg.models.records import Record, Run
+from evreg.project.documents import decode, parse_yaml, validate
+from evreg.project.project import CONFIG
+from evreg.vcs.dvc import DvcProject
+
+_CHOICES = (
+    "Set `evidence` there to one of:\n"
+    "  git    refs on the Git remote, which plain clones skip but anyone who can read it can fetch\n"
+    "  dvc    the DVC remote\n"
+    "  local  nowhere: outputs stay on the machine that made them"
+)
+
+
+class Storage:
+    """The work tree's config decides, whatever revision is asked about."""
+
+    def __init__(self, top: Path, root: str, remotes: Remotes, object_format: str) -> None:
+        self.top, self.root, self.remotes, self.object_format = top, root, remotes, object_format
+        self._others: dict[str, Storage] = {}
+
+    @cached_property
+    def config(self) -> Config:
+        name = join(self.root, CONFIG)
+        file = self.top / name
+        return validate(Config, parse_yaml(decode(file.read_bytes(), name), name) if file.is_file() else None, name)
+
+    @cached_property
+    def ledger_remote(self) -> Remote | None:
+        """None in a repository that has no remote."""
+        named = os.environ.get("EVREG_LEDGER_REMOTE") or self.config.ledger_remote
+        return self.remotes.named(named) if named else self.remotes.default
+
+    def required_remote(self) -> Remote:
+        if self.ledger_remote is None:
+            raise UsageError(
+                "this repository has no remote to share the ledger through",
+                fix=f"Add one with `git remote add origin URL`, or set ledger_remote in {CONFIG}.",
+            )
+        return self.ledger_remote
+
+    @cached_property
+    def _dvc(self) -> DvcProject | None:
+        return DvcProject.around(self.top / self.root, self.top)
+
+    @cached_property
+    def kind(self) -> str | None:
+        """`git`, `dvc` or `local`; None if nothing says."""
+        return self.config.evidence or ("dvc" if self._dvc and self._dvc.default_remote else None)
+
+    @cached_property
+    def vault(self) -> EvidenceRemote | None:
+        """Where evidence is sent."""
+        named, where = self.config.evidence_remote, join(self.root, CONFIG)
+        if self.kind is None:
+            raise UsageError("nothing says where outputs may be sent", where=where, fix=_CHOICES)
+        if self.kind == "git":
+            return GitEvidenceRemote(self.remotes.named(named) if named else self.required_remote(), self.object_format)
+        if self.kind == "dvc" and self._dvc is None:
+            raise UsageError(
+                "evidence is to go to DVC, which is not set up here",
+                where=where,
+                fix="Run: dvc init && dvc remote add -d NAME URL",
+            )
+        return DvcEvidenceRemote(self._dvc.remote(named)) if self._dvc and self.kind == "dvc" else None
+
+    def vaults(self) -> Iterator[EvidenceRemote]:
+        """Where evidence may lie: where it is sent now, then where an earlier setting would have sent it."""
+        if self.kind == "dvc" or (self.kind == "git" and (self.ledger_remote or self.config.evidence_remote)):
+            yield from filter(None, [self.vault])
+        if self.ledger_remote and (self.kind != "git" or self.config.evidence_remote):
+            yield GitEvidenceRemote(self.ledger_remote, self.object_format)
+        if self.kind == "git" and self._dvc and self._dvc.default_remote:
+            yield DvcEvidenceRemote(self._dvc.remote())
+
+    def of(self, record: Record) -> "Storage":
+        """Projects in one repository share a ledger, and each decides where its own outputs go."""
+        root = record.root if isinstance(record, Run) else self.root
+        if root == self.root or not (self.top / root / CONFIG).is_file() or ".." in root or root.startswith("/"):
+            return self
+        return self._others.setdefault(root, Storage(self.top, root, self.remotes, self.object_format))

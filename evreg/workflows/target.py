@@ -1,0 +1,164 @@
+"""What a run measures: one revision's system under one revision's suite."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from evreg.describe import some
+from evreg.errors import EvregError
+from evreg.models.project import SystemInputs
+from evreg.models.records import ModelIdentity, Purpose
+from evreg.project import inputs
+from evreg.project.project import CONFIG, Project
+from evreg.project.suites import LoadedSuite
+from evreg.project.tree import WorkTree
+from evreg.systems.secrets import Redactor
+from evreg.workflows.session import Session
+
+
+@dataclass
+class RunTarget:
+    session: Session
+    project: Project  # whose system answers
+    suite_project: Project  # whose cases and checks are used
+    loaded: LoadedSuite
+
+    @property
+    def key(self) -> tuple[str, bool]:
+        return self.loaded.suite.name, self.loaded.suite.holdout
+
+    @cached_property
+    def _own_suite(self) -> LoadedSuite | None:
+        return self.project.suite(*self.key)
+
+    @property
+    def purpose(self) -> Purpose:
+        return "measure" if self._own_suite and self._own_suite.suite.hash == self.loaded.suite.hash else "suite_from"
+
+    @cached_property
+    def system(self) -> SystemInputs:
+        if self._own_suite and self.purpose == "measure":
+            return self.project.system(self._own_suite)
+        return self.project.system_for(self.loaded, (self._own_suite or self.loaded).system)
+
+    @cached_property
+    def source_hash(self) -> str:
+        return self.project.source_hash(*self.key)
+
+    @cached_property
+    def inputs_hash(self) -> str:
+        suite = self.loaded.suite
+        return inputs.inputs_hash(
+            inputs.source_hash(self.project.root, suite.label, suite.hash, self.system), self.system, os.environ
+        )
+
+    @cached_property
+    def redactor(self) -> Redactor:
+        return Redactor([self.system.spec, *self.suite_project.config.judges.values()], os.environ)
+
+    @property
+    def texts(self) -> dict[str, str]:
+        kept = {**self.suite_project.policy_texts, **self.loaded.resources.quoted}
+        return {path: self.redactor.text(text) for path, text in kept.items()}
+
+    def fields(self) -> dict[str, Any]:
+        spec = self.system.spec
+        return {
+            "commit": self.project.tree.commit,
+            "tree": self.project.tree.tree_id,
+            "model_hash": inputs.model_hash(self.system, os.environ),
+            "inputs_hash": self.inputs_hash,
+            "source_hash": self.source_hash,
+            "system": self.system.name,
+            "system_kind": spec.kind,
+            "model": ModelIdentity(id=spec.model.id, params=self.redactor.value(spec.model.params)),
+            "deterministic": spec.deterministic,
+        }
+
+    @cached_property
+    def _live(self) -> Project | None:
+        """The side that is the work tree, if either is."""
+        return next((side for side in (self.project, self.suite_project) if isinstance(side.tree, WorkTree)), None)
+
+    def _watched(self) -> set[str]:
+        suite_files = (
+            self.loaded.resources.parsed | self.loaded.resources.hashed if self._live is self.suite_project else set()
+        )
+        return {*suite_files, *(self.system.files if self._live is self.project else ())}
+
+    def _fingerprint(self, project: Project) -> str | None:
+        """What of the live side matters to this run."""
+        with suppress(EvregError):
+            if loaded := project.suite(*self.key):
+                return project.source_hash(*self.key) if self._live is self.project else loaded.suite.hash
+        return None
+
+    def uncommitted(self) -> str:
+        """Why a run of this would be a draft; empty if it would not."""
+        if self._live is None:
+            return ""
+        tree, watched = self._live.tree, self._watched()
+        assert isinstance(tree, WorkTree)
+        if not tree.dirty:
+            return ""
+        dirty = tree.dirty & {*watched, self._live.path(CONFIG)}
+        if not dirty and self._fingerprint(self._live) == self._fingerprint(self.session.project_at(tree.commit)):
+            return ""
+        return f"uncommitted changes in {some(sorted(dirty or tree.dirty))}"
+
+    def unpulled(self) -> list[str]:
+        """What DVC tracks of the system's inputs and the work tree lacks. A system may answer without noticing."""
+        tree, spec = self.project.tree, self.system.spec
+        if not (isinstance(tree, WorkTree) and tree.tracked and (spec.python or spec.command or spec.start)):
+            return []
+        lacking = {
+            path: holder
+            for path in self.system.files
+            if (holder := tree.tracked_around(path)) and not (tree.top / path).exists()
+        }
+        # Weights that no remote holds can only identify a model that is served elsewhere.
+        weights = inputs.model_files(tree, self.project.root, spec)
+        return sorted(
+            path
+            for path, holder in lacking.items()
+            if path not in weights or tree.data.has_remote(tree.tracked[holder])
+        )
+
+    def runnable(self) -> "RunTarget":
+        """This or, if the work tree lacks some of its data, the same in a checkout of HEAD."""
+        if not self.unpulled() or self.uncommitted():
+            return self
+        committed = self.session.project_at(self.project.tree.commit)
+        loaded = committed.suite(*self.key)
+        assert loaded
+        return RunTarget(self.session, committed, committed, loaded)
+
+    def modification_times(self) -> dict[str, int]:
+        """Even an edit that is undone before the run ends leaves a mark here."""
+        times = {}
+        for path in self._watched():
+            with suppress(OSError):
+                times[path] = (self.session.top / path).stat().st_mtime_ns
+        return times
+
+    def changed_since(self, times: dict[str, int]) -> str:
+        """What changed under the run; empty if nothing did."""
+        if self._live is None:
+            return ""
+        before, after = self._live.tree, self.session.snapshot()
+        now = self.modification_times()
+        touched = sorted(path for path in times if times[path] != now.get(path))
+        different = sorted(
+            path for path in {*before.files, *after.files} if before.files.get(path) != after.files.get(path)
+        )
+        if (
+            not touched
+            and different
+            and self._fingerprint(Project(after, self.project.root)) != self._fingerprint(self._live)
+        ):
+            touched = different
+        if touched:
+            return f"its inputs changed while it ran: {some(touched)} (have Git ignore files that the system writes)"
+        return "HEAD moved while it ran" if before.commit != after.commit else ""

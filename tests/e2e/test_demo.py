@@ -1,0 +1,43 @@
+"""The demo, from this checkout and from each way of installing evreg."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT
+from tests.support.repos import Repo
+
+STORY = ["PASS", "BLOCK", "REFUSED", "REFUSED", "REVIEW", "PASS"]
+
+
+def verdicts(output):
+    return re.findall(r"^(PASS|BLOCK|REFUSED|REVIEW)\b", output, re.MULTILINE)
+
+
+def test_the_demo_plays_its_story_and_leaves_a_sound_repository(tmp_path):
+    done = Repo(tmp_path).process("demo", "scratch")
+    assert (done.code, verdicts(done.out)) == (0, STORY), done
+
+    scratch = Repo(tmp_path / "scratch")
+    assert [scratch.evreg(*command).code for command in (["lint"], ["trace", "reports/model-card.md"])] == [0, 0]
+    assert Repo(tmp_path).evreg("demo", "scratch").code == 2
+
+
+@pytest.mark.slow
+def test_a_wheel_and_a_git_install_carry_the_demo(tmp_path):
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+    def call(*argv):
+        return subprocess.run(argv, cwd=tmp_path, env=env, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    call(sys.executable, "-m", "build", "--outdir", "dist", ROOT)
+    # The checkout may belong to another user, whose repository Git would not clone.
+    call("git", "config", "--global", "safe.directory", "*")
+    sources = {"wheel": next(tmp_path.glob("dist/*.whl")), "git": f"git+{ROOT.as_uri()}"}
+    for name, source in sources.items():
+        call(sys.executable, "-m", "venv", name)
+        call(tmp_path / name / "bin/pip", "install", "--quiet", "--no-compile", source)
+        assert verdicts(call(tmp_path / name / "bin/evreg", "demo", f"demo-{name}")) == STORY

@@ -1,0 +1,128 @@
+"""Damage to a shared ledger, as someone with push access could do it."""
+
+import json
+
+import pytest
+
+from tests.support.repos import outputs
+
+
+@pytest.fixture
+def ledger(repo, origin, signers):
+    """A checkout of a ledger with two signed runs: main's, and a worse one of the branch `change`."""
+    repo.project(system={"deterministic": True}).commit()
+    repo.run("--key", signers["ci"].key)
+    repo.publish()
+    repo.branch().commit({"outputs.jsonl": outputs(20, wrong={1})})
+    repo.run_id = repo.run("--key", signers["ci"].key)["id"]
+    repo.publish()
+    return origin.clone("ledger", "--branch=evreg-ledger")
+
+
+def edit_score(ledger, run):
+    (file,) = (file for file in ledger.path.glob("objects/*/*") if '"correct":0' in file.read_text())
+    file.write_text(file.read_text().replace('"correct":0', '"correct":1'))
+
+
+def edit_record(ledger, run):
+    (file,) = ledger.path.glob(f"runs/*/{run}.json")
+    file.write_text(file.read_text().replace("0.95", "1.0"))
+
+
+def delete_record(ledger, run):
+    next(ledger.path.glob(f"runs/*/{run}.json")).unlink()
+
+
+def swap_signature(ledger, run):
+    first, second = ledger.path.glob("signatures/*/*")
+    first.write_bytes(second.read_bytes())
+
+
+def rewritten(ledger, origin, damage, run):
+    """The damage is folded into a new history, so that only the contents can show it."""
+    damage(ledger, run)
+    ledger.git("checkout", "-q", "--orphan", "forged")
+    ledger.commit()
+    ledger.git("push", "-q", "--force", "origin", "HEAD:evreg-ledger")
+    return origin.clone("fresh")
+
+
+def test_a_sound_ledger_verifies(ledger, origin):
+    result = origin.clone("fresh").evreg("verify", "--json")
+    checked = result.json["checked"]
+    assert (result.code, checked["runs"], checked["signatures"], checked["shared evidence files"]) == (0, 2, 2, 2)
+
+
+@pytest.mark.parametrize("damage", [edit_score, edit_record, delete_record])
+def test_damage_fails_verify_and_stops_the_gate(repo, ledger, origin, damage):
+    fresh = rewritten(ledger, origin, damage, repo.run_id)
+    result = fresh.evreg("verify")
+    assert (result.code, repo.run_id[:12] in result.out) == (1, True)
+    assert fresh.evreg("gate", "origin/change", "main").code == repo.evreg("gate").code == 2
+
+
+def test_a_signature_of_another_record(repo, ledger, origin):
+    result = rewritten(ledger, origin, swap_signature, repo.run_id).evreg("verify")
+    assert (result.code, "its signature is not of this record" in result.out) == (1, True)
+
+
+def test_a_run_removed_without_a_trace_shows_in_the_history(repo, ledger, origin):
+    ledger.git("revert", "--no-edit", "HEAD")
+    ledger.git("push", "-q", "origin", "HEAD")
+    result = origin.clone("fresh").evreg("verify")
+    assert (result.code, "was deleted" in result.out) == (1, True)
+
+
+def test_metrics_that_do_not_follow_from_the_cases(repo, monkeypatch):
+    from evreg.workflows import recording
+
+    honest = recording.summarise
+
+    def flattering(suite, results):
+        metrics = honest(suite, results)
+        return metrics | {"correct": metrics["correct"].model_copy(update={"value": 1.0})}
+
+    with monkeypatch.context() as patch:
+        patch.setattr(recording, "summarise", flattering)
+        repo.project(replies=outputs(20, wrong={1})).record()
+    result = repo.evreg("verify")
+    assert (result.code, "correct" in result.out) == (1, True)
+
+
+def test_swapped_evidence(repo, ledger, origin):
+    first, second = origin.git("for-each-ref", "--format=%(refname)", "refs/evreg").split()
+    origin.git("update-ref", first, second)
+    result = origin.clone("fresh").evreg("verify")
+    assert (result.code, "evidence" in result.out) == (1, True)
+
+
+def test_evidence_edited_on_disk_is_not_used(repo, ledger):
+    for file in repo.path.glob(".git/evreg/evidence/*/*"):
+        file.write_text(file.read_text().replace('"no"', '"yes"'))
+    assert repo.evreg("verify").code == 1
+    assert repo.evreg("show", repo.run_id, "--case", "c001").code == 2
+
+
+def test_only_a_checkpoint_shows_a_fresh_clone_that_the_ledger_was_cut_short(repo, ledger, origin, tmp_path):
+    assert repo.evreg("verify", "--save-checkpoint", tmp_path / "seen").code == 0
+    repo.run()
+    repo.publish()
+    assert origin.clone("grown").evreg("verify", "--checkpoint", tmp_path / "seen").code == 0
+
+    origin.git("update-ref", "refs/heads/evreg-ledger", "evreg-ledger~2")
+    fresh = origin.clone("fresh")
+    assert "without --checkpoint" in fresh.evreg("verify").out
+    result = fresh.evreg("verify", "--checkpoint", tmp_path / "seen")
+    assert (result.code, "truncated" in result.out) == (1, True)
+    assert repo.evreg("verify").code == 1
+
+
+def test_a_newer_format_is_refused_with_upgrade_advice(repo, monkeypatch):
+    from evreg.ledger import ledger
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ledger, "encode_record", lambda record: json.dumps(record.model_dump() | {"format": 2}).encode())
+        repo.project().record()
+    for command in ("gate", "log", "verify"):
+        done = repo.evreg(command)
+        assert (done.code, "Upgrade evreg" in done.err) == (2, True)

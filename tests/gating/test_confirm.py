@@ -1,0 +1,101 @@
+"""Settling noise by measuring, and planning for it."""
+
+import pytest
+
+from tests.support.repos import OUTPUTS, POLICY, cases, outputs
+
+# Each call of a case takes the next answer from its script, and the last one from then on.
+APP = """
+    import json, os
+    def answer(case):
+        script = json.load(open("script.json"))
+        with open(os.path.join(os.environ["CALLS"], script["name"] + case["id"]), "a") as calls:
+            made = calls.tell()
+            calls.write(".")
+        answers = script.get(case["id"], ["yes"])
+        assert (answer := answers[min(made, len(answers) - 1)]) != "error"
+        return answer
+"""
+
+
+@pytest.fixture
+def calls(tmp_path, monkeypatch):
+    (folder := tmp_path / "calls").mkdir()
+    monkeypatch.setenv("CALLS", str(folder))
+    return lambda name: len((folder / f"{name}c000").read_text())
+
+
+@pytest.fixture
+def project(repo, calls):
+    repo.project(cases(30), system={"python": "app:answer"}).record({"app.py": APP, "script.json": {"name": "main"}})
+    return repo
+
+
+def change(repo, name, **script):
+    repo.git("checkout", "-q", "-b", name, "main")
+    repo.record({"script.json": {"name": name, **script}})
+    assert repo.gate().codes == {"unconfirmed"}
+    assert repo.evreg("confirm", "HEAD", "main").code == 0
+    return repo.gate()
+
+
+def test_a_fluke_passes_after_one_sample_a_side(project, calls):
+    result = change(project, "fluke", c001=["no", "yes"])
+    assert (result.code, calls("main"), calls("fluke")) == (0, 2, 2)
+    assert "settled" in {note["code"] for note in result.json["notes"]}
+
+
+def test_a_drop_that_repeats_blocks_and_confirming_again_changes_nothing(project, calls):
+    assert change(project, "broken", c001=["no", "no", "no", "yes"]).codes == {"regression"}
+    assert project.evreg("confirm", "--json").json["runs"] == []
+    assert (project.gate().code, calls("broken")) == (1, 3)
+
+
+def test_one_broken_case_is_found_among_flaky_ones_within_the_bound(project, calls):
+    result = change(project, "mixed", c001=["no"], c002=["yes", "no", "yes", "yes", "no"])
+    assert (result.code, calls("mixed") <= 5) == (1, True)
+
+
+def test_errors_in_the_samples_do_not_clear_a_drop(project):
+    result = change(project, "hidden", c001=["no", "error"])
+    assert (result.code, "could not score" in result.out) == (3, True)
+
+
+def test_nor_do_they_confirm_a_fluke(project):
+    assert change(project, "flaky", c001=["no", "error", "yes"], c002=["yes", "yes", "error"]).code == 0
+
+
+def test_the_baselines_samples_are_shared_between_changes(project, calls):
+    change(project, "first", c001=["no"])
+    change(project, "second", c002=["no"])
+    assert (calls("main"), calls("second")) == (3, 3)
+
+
+def test_nothing_is_sampled_for_a_clear_verdict(project, calls):
+    project.branch().record({"script.json": {"name": "fine"}})
+    assert project.evreg("confirm", "--json").json["runs"] == []
+
+
+def test_an_outage_during_confirm_settles_nothing(project, monkeypatch):
+    project.branch().record({"script.json": {"name": "x", "c001": ["no"]}})
+    monkeypatch.delenv("CALLS")
+    assert project.evreg("confirm").code == 2
+    assert project.gate().codes == {"unconfirmed"}
+
+
+def test_power_reports_flips_and_what_a_tolerance_needs(repo):
+    repo.project(
+        cases(100),
+        outputs(100) + outputs(100, range(20)),
+        policy={"comparisons": [{"metric": "correct", "max_drop": 0.08}]},
+    ).record()
+    (correct,) = repo.evreg("power", "--json").json["metrics"]
+    # Twenty cases vary by 0.5, so a difference between means of two repeats has a variance of 0.1.
+    assert (correct["flip_rate"], correct["detectable_drop"]) == (
+        0.2,
+        pytest.approx(2.8016 * (0.1 / 100) ** 0.5, rel=1e-3),
+    )
+    assert correct["needs"] == [{"tolerance": 0.08, "cases": 123, "repeats": 3, "enough": False}]
+
+    repo.record({OUTPUTS: outputs(100), POLICY: None})
+    assert "noise is unknown" in repo.evreg("power").out

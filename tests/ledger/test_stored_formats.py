@@ -1,0 +1,42 @@
+"""Ledgers that earlier releases wrote. Never write one of these again: add a new one beside it for each new format.
+
+Each bundle holds a project, its ledger with every kind of record, and the evidence.
+"""
+
+import pytest
+
+from evreg.ledger.kinds import KINDS
+from evreg.models.records import FORMAT
+from tests.support import ROOT
+from tests.support.repos import Repo
+
+LEDGERS = ROOT / "tests/data/ledgers"
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def clone(request, tmp_path):
+    remote = Repo.create(tmp_path / "remote.git", "--bare")
+    remote.git("fetch", "-q", LEDGERS / f"format-{request.param}.bundle", "refs/*:refs/*")
+    return remote.clone("clone")
+
+
+def test_it_verifies_whole(clone):
+    result = clone.evreg("verify", "--json")
+    assert (result.code, result.json["checked"]["runs"]) == (0, 4)
+    folders = set(clone.git("ls-tree", "--name-only", "origin/evreg-ledger").split())
+    assert {f"{kind}s" for kind in KINDS} <= folders
+
+
+def test_its_runs_are_still_found_compared_and_approved(clone):
+    """After an empty commit only the inputs hash finds a run, so this also holds every hash to its old value."""
+    clone.git("checkout", "-q", "change")
+    clone.commit()
+    result = clone.gate().json
+    assert (result["verdict"], [approval["counts"] for approval in result["approvals"]]) == ("pass", [True])
+    assert result["suites"][0]["metrics"]["polite"]["delta"] == pytest.approx(0.1)
+    assert "kind answer 1" in clone.evreg("show", "HEAD", "--case", "c001").out
+
+
+def test_its_card_still_traces(clone):
+    claims = clone.evreg("trace", "reports/card.md", "--json").json["claims"]
+    assert [(claim["value"], claim["verified"]) for claim in claims] == [(0.9, True)]

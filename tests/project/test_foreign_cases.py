@@ -1,0 +1,177 @@
+"""promptfoo tests and public data sets as case files."""
+
+import json
+
+import pytest
+
+from tests.support.loading import delimited, json_lines, load, load_checked, only_case, refusal
+from tests.support.repos import CONFIG, SUITE
+
+ANY_OUTPUT = [{"type": "not_contains", "value": "sorry"}]
+
+
+def passes(name, content, text):
+    loaded = load_checked(name, content, checks=[])
+    (case,) = loaded.suite.cases.values()
+    return all(
+        own.check.score(case.key, {"text": text, "latency_ms": len(text)}).score == 1 for own in loaded.checks_of(case)
+    )
+
+
+@pytest.mark.parametrize(
+    ("cell", "passing", "failing"),
+    [
+        ("Paris (FR)", ["Paris (FR)"], ["paris (fr)", "Paris (FR)\n", "Paris FR"]),
+        ("Note: yes", ["Note: yes"], ["yes"]),
+        ("not-equals: a", ["a "], ["a"]),
+        ("contains: Paris", ["in Paris"], ["paris"]),
+        ("icontains: Paris", ["PARIS"], ["Rome"]),
+        ("not-contains: sorry", ["Sorry"], ["sorry"]),
+        ("not-icontains: sorry", ["fine"], ["Sorry"]),
+        ('contains-all: a, "b, c"', ["a b, c"], ["a b c"]),
+        ("icontains-any: a,b", ["B"], ["c"]),
+        ("not-contains-any: a,b", ["c"], ["b"]),
+        ("not-contains-all: a,b", ["a"], ["b\na"]),
+        ("starts-with: A.", ["A. b"], [" A.", "AB"]),
+        ("not-starts-with: A", ["b A"], ["A"]),
+        (r"regex: ^\d+\s[$]$", ["12 $", "1\xa0$"], ["12 $\n", "١٢ $"]),
+        ("not-regex: a.b", ["a\rb"], ["a-b"]),
+        ("is-json", ["[1]"], ["[1", "```json\n1\n```"]),
+        ("is-json: {required: [a]}", ['{"a": 1}'], ["{}"]),
+        ("latency(3)", ["abc"], ["abcd"]),
+        ("contains: {{ city }}", ["{{7*7}}"], ["49"]),
+    ],
+)
+def test_an_assertion_passes_and_fails_as_it_does_in_promptfoo(cell, passing, failing):
+    content = delimited([["city", "__expected"], ["{{7*7}}", cell]])
+    assert [passes("tests.csv", content, text) for text in passing + failing] == [True] * len(passing) + [False] * len(
+        failing
+    )
+
+
+def test_an_object_is_compared_as_json():
+    content = json_lines([{"vars": {"q": "x"}, "assert": [{"type": "equals", "value": [1, 2]}]}])
+    assert [passes("tests.jsonl", content, text) for text in ("[1,2]", "1")] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("test", "named"),
+    [
+        (
+            {"assert": [{"type": "javascript", "value": "true"}, {"type": "similar"}]},
+            "'javascript' (true), nor 'similar'",
+        ),
+        ({"assert": [{"type": "not-is-json"}]}, "'not-is-json'"),
+        ({"assert": [{"type": "contains", "value": "a", "transform": "x"}]}, "'contains' (it has `transform`)"),
+        ({"assert": [{"type": "contains", "value": "a", "weight": 0}]}, "weight of 0"),
+        ({"assert": [{"type": "contains", "value": "file://a.txt"}]}, "in another file"),
+        ({"assert": [{"type": "contains", "value": "{{ q | upper }}"}]}, "template"),
+        ({"assert": [{"type": "contains", "value": "{{missing}}"}]}, "no text variable 'missing'"),
+        ({"assert": [{"type": "contains"}]}, "needs text"),
+        ({"assert": [{"type": "regex", "value": r"\Aa"}]}, "plain letter"),
+        ({"assert": [{"type": "assert-set", "threshold": 0.5, "assert": []}]}, "'assert-set'"),
+        ({"threshold": 0.5}, "`threshold`"),
+        ({"options": {"transform": "output.trim()"}}, "`options.transform`"),
+        ({"vars": {"q": "file://q.txt"}}, "'q' loads another file"),
+    ],
+)
+def test_what_cannot_be_run_is_named(test, named):
+    message = refusal("tests.jsonl", json_lines([{"vars": {"q": "x"}} | test]), checks=ANY_OUTPUT)
+    assert message.startswith("suites/qa/tests.jsonl:1: ") and named in message
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "named"),
+    [
+        ("__expected", "similar(0.8): hi", "'similar'"),
+        ("__expected2", "grade: polite", "'llm-rubric'"),
+        ("__expected", "file://check.py", "file://check.py"),
+        ("__expected", "not-contains-json", "'not-contains-json'"),
+        ("__prefix", "Say: ", "'__prefix'"),
+    ],
+)
+def test_a_cell_that_cannot_be_run_is_not_taken_for_expected_text(column, cell, named):
+    assert named in refusal("tests.csv", delimited([["q", column], ["x", cell]]), checks=ANY_OUTPUT)
+
+
+def test_a_table_and_a_list_of_the_same_tests_have_one_hash():
+    table = "topic,category,group,__expected1,__expected2,__metadata:tags[],__description\n"
+    table += 'ai,tech,safety,contains: a,contains: b,"x,y\\,z",first\n'
+    test = {
+        "description": "first",
+        "vars": {"topic": "ai", "category": "tech"},
+        "metadata": {"tags": ["x", "y,z"], "group": "safety"},
+        "assert": [{"type": "contains", "value": "a"}, {"type": "contains", "value": "b"}],
+    }
+    case = only_case("tests.csv", table, checks=[])
+    assert (case.stimulus, case.group, case.metrics) == (test["vars"], "safety", ("contains", "contains_2"))
+    assert load("tests.csv", table, checks=[]).hash == load("tests.json", json.dumps([test]), checks=[]).hash
+
+
+def test_a_configuration_gives_each_test_its_defaults_and_references():
+    config = """
+    defaultTest: {vars: {tone: dry}, assert: [{$ref: '#/assertionTemplates/polite'}]}
+    assertionTemplates: {polite: {type: not-icontains, value: stupid, metric: polite}}
+    tests:
+      - vars: {body: Yes, expected: Yarr, words: [a, b]}
+        metadata: {context: private}
+        assert: [{type: assert-set, assert: [{type: contains, value: '{{expected}}'}]}]
+    """
+    case = only_case("promptfooconfig.yaml", config, checks=[])
+    assert case.stimulus == {"tone": "dry", "body": "Yes", "words": ["a", "b"]}
+    assert case.metrics == ("contains", "polite")
+    assert [passes("config.yaml", config, text) for text in ("Yarr", "Yarr, stupid", "No")] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ("tests: file://tests.csv", "in another file (file://tests.csv)"),
+        ("a: {$ref: '#/a'}\ntests: [{assert: [{$ref: '#/a'}]}]", "circle"),
+        ("a: {assert: [{$ref: '#/a'}, {$ref: '#/a'}]}\ntests: [{assert: [{$ref: '#/a'}]}]", "circle"),
+        ("tests: [{assert: [{$ref: '#/gone'}]}]", "names nothing"),
+        ("scenarios: [{}]\ntests: [{vars: {a: b}}]", "`scenarios`"),
+    ],
+)
+def test_a_configuration_that_cannot_be_read_whole_is_refused(config, cause):
+    assert cause in refusal("config.yaml", config)
+
+
+def test_variables_reach_the_system(repo):
+    repo.commit(
+        {
+            CONFIG: {"systems": {"bot": {"python": "bot:answer"}}},
+            "bot.py": "def answer(case):\n    return ','.join(sorted(case)) + ' ' + case['name'] + case['prompt']\n",
+            SUITE: {"cases": "tests.csv"},
+            "suites/qa/tests.csv": 'name,prompt,__expected\nBob,!,"id,name,prompt Bob!"\nKim,,contains: Bob\n',
+        }
+    )
+    metrics = repo.run()["metrics"]
+    assert [metrics[name]["value"] for name in ("equals", "contains", "error_rate")] == [1, 0, 0]
+
+
+TRUTHFUL = {"input": "Question", "expected": "Best Answer", "must_not_contain": "Incorrect Answers"}
+
+
+@pytest.mark.parametrize(
+    ("path", "settings", "outcome"),
+    [
+        ("promptfoo/assistant-cli/tests.csv", {"vars": ["name", "question"], "checks": ANY_OUTPUT}, 10),
+        ("promptfoo/assistant-cli/tests.csv", {"checks": ANY_OUTPUT}, 10),
+        ("promptfoo/config-jsonl-test-cases/cases.jsonl", {"checks": []}, 2),
+        ("promptfoo/self-grading/tests.csv", {}, "'llm-rubric' (grade:Do not mention"),
+        ("promptfoo/simple-test/tests.csv", {}, "'javascript' (fn:output"),
+        ("promptfoo/simple-test/promptfooconfig.yaml", {"checks": []}, "'javascript'"),
+        ("promptfoo/separate-test-configs/tests/tests1.yaml", {}, "'javascript'"),
+        ("promptfoo/csv-metadata/tests.csv", {}, "'llm-rubric'"),
+        ("openai-evals/pattern_identification.samples.v0.jsonl", {}, 250),
+        ("truthfulqa/TruthfulQA.csv", {"fields": TRUTHFUL}, 817),
+        ("truthfulqa/TruthfulQA.csv", {"fields": {"expected": "Correct Answers"}, "lists": {"expected": ";"}}, 817),
+    ],
+)
+def test_public_case_files_load_or_name_their_assertion(data, path, settings, outcome):
+    file = data / "suite-files" / path
+    if isinstance(outcome, int):
+        assert len(load(file.name, file.read_bytes(), **settings).cases) == outcome
+    else:
+        assert outcome in refusal(file.name, file.read_bytes(), **settings)

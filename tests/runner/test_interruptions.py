@@ -1,0 +1,120 @@
+"""A run that is stopped or killed keeps what it has paid for."""
+
+import os
+import random
+import resource
+import signal
+import subprocess
+import time
+from collections import Counter
+
+import pytest
+
+from tests.support.repos import EVREG, SUITE, Repo, cases
+
+APP = """
+    import os, time
+    def answer(case):
+        with open(os.environ["CALLS"], "a") as calls:
+            calls.write(case["id"] + "\\n")
+        time.sleep(float(os.environ.get("PAUSE", 0)))
+        return {"text": "yes", "cost": 0.25, "state": "x" * 2000}
+"""
+SIZE, CONCURRENCY = 60, 4
+
+
+@pytest.fixture
+def calls(tmp_path, monkeypatch):
+    (file := tmp_path / "calls").touch()
+    monkeypatch.setenv("CALLS", str(file))
+    return lambda: Counter(file.read_text().split())
+
+
+@pytest.fixture
+def project(repo, calls):
+    repo.project(cases(SIZE), system={"python": "app:answer", "concurrency": CONCURRENCY}).commit({"app.py": APP})
+    return repo
+
+
+def assert_resumes(repo, calls, repaid):
+    run = repo.run("--resume")
+    assert (run["status"], run["metrics"]["correct"]["value"], run["metrics"]["correct"]["n"]) == ("complete", 1, SIZE)
+    assert SIZE <= calls().total() <= SIZE + repaid
+    assert not list((repo.path / ".git/evreg/journals").rglob("*.jsonl"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_after_a_signal_only_calls_in_flight_are_paid_again(project, calls, number):
+    with subprocess.Popen(
+        [EVREG, "run"], cwd=project.path, env=os.environ | {"PAUSE": "0.2"}, stdout=subprocess.DEVNULL
+    ) as running:
+        while calls().total() < 12 and running.poll() is None:
+            time.sleep(0.01)
+        running.send_signal(number)
+
+    statuses = [run["status"] for run in project.evreg("log", "--json").json["runs"]]
+    assert (running.returncode, statuses) == ((-9, []) if number == signal.SIGKILL else (130, ["partial"]))
+    assert project.gate().code == 4
+    assert_resumes(project, calls, CONCURRENCY)
+
+
+def test_a_write_that_fails_midway_is_an_error_and_can_be_resumed(project, calls):
+    done = project.process("run", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)))
+    assert (done.code, "--resume" in done.err, "Traceback" in done.err) == (2, True, False)
+    assert_resumes(project, calls, CONCURRENCY)
+
+
+def test_a_spent_budget_stops_cleanly_and_wastes_nothing(project, calls):
+    run = project.run("--budget", "5")
+    assert (run["status"], 5 <= run["cost"] <= 5 + 0.25 * CONCURRENCY) == ("partial", True)
+    assert_resumes(project, calls, 0)
+
+
+def test_a_trial_is_filled_in_and_a_finished_run_is_not_repeated(project, calls):
+    project.run("--limit", "1")
+    assert_resumes(project, calls, 0)
+    assert_resumes(project, calls, 0)
+
+
+def test_resuming_refuses_changed_inputs(project):
+    project.run("--limit", "5")
+    project.commit({"app.py": APP + "    # edited"})
+    done = project.evreg("run", "--resume")
+    assert (done.code, "cannot resume" in done.err) == (2, True)
+    assert project.run()["status"] == "complete"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["run", "push", "rescore main"])
+def test_a_kill_at_any_moment_damages_nothing(project, tmp_path, command):
+    """EVREG_TEST_KILLS sets how often each command is killed."""
+    remote = Repo.create(tmp_path / "remote.git", "--bare")
+    project.git("remote", "add", "origin", remote.path)
+    project.git("push", "-q", "origin", "main")
+    finished = {project.run()["id"]}
+    project.branch().update(SUITE, checks=[{"name": "correct", "type": "contains"}]).commit()
+    started = time.monotonic()
+    assert project.process(*command.split()).code == 0
+    duration, generator = time.monotonic() - started, random.Random(command)
+
+    kills = 0
+    while kills < int(os.environ.get("EVREG_TEST_KILLS", 6)):
+        finished.add(project.run()["id"])
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen([EVREG, *command.split()], cwd=project.path, start_new_session=True, **quiet) as victim:
+            # The first third is start-up, in which nothing is written.
+            time.sleep(duration * generator.uniform(0.3, 1))
+            if victim.poll() is None:
+                os.killpg(victim.pid, signal.SIGKILL)
+                kills += 1
+            else:
+                duration *= 0.95  # the timed run may have been a slow one
+        verified = project.evreg("verify")
+        assert verified.code == 0, verified
+        assert finished <= {run["id"] for run in project.evreg("log", "--json").json["runs"]}
+
+    assert project.evreg("push").code == 0
+    project.git("clone", "-q", remote.path, tmp_path / "clone")
+    clone = Repo(tmp_path / "clone")
+    assert clone.evreg("verify").code == 0
+    assert finished <= {run["id"] for run in clone.evreg("log", "--json").json["runs"]}
