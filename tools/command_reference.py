@@ -8,6 +8,7 @@ from typing import Any
 import typer.main
 
 from evreg.cli.main import build_app
+from evreg.console.commands import PANELS
 
 PAGE = Path(__file__).parent.parent / "docs/commands.md"
 _INTRODUCTION = """# Commands
@@ -20,7 +21,13 @@ document on standard output, and progress goes to standard error. Every command 
 
 def commands() -> dict[str, Any]:
     group: Any = typer.main.get_command(build_app())
-    return {name: command for name, command in group.commands.items() if not command.hidden}
+    found = {}
+    for name, command in group.commands.items():
+        found |= {f"{name} {word}": inner for word, inner in getattr(command, "commands", {}).items()} or {
+            name: command
+        }
+    listed = [(name, command) for name, command in found.items() if not command.hidden]
+    return dict(sorted(listed, key=lambda item: (PANELS.index(item[1].rich_help_panel), item[0])))
 
 
 def _row(parameter: Any) -> str:

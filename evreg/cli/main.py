@@ -2,45 +2,47 @@
 
 import io
 import os
+import re
 import sys
 import traceback
 from importlib import import_module
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from evreg import __version__
-from evreg.console.output import PANELS, complain
+from evreg.console.commands import PANELS, command
+from evreg.console.output import complain
 from evreg.errors import EvregError, Interrupted
 
 BAD_INPUT = 2
 INTERRUPTED = 130
 
-# Each of these folders has a `commands` folder, with one module for each command.
-COMMAND_HOMES = (
-    "cli",
-    "features/audit",
-    "features/cases",
-    "features/drift",
-    "features/history",
-    "features/imports",
-    "features/judging",
-    "features/lint",
-    "features/power",
-    "features/scaffold",
-    "web",
-)
+# Each module and its commands. `add-case` is its function `add_case_command`, and `exp run` is `exp_run_command`.
+COMMANDS = {
+    "cli.demo": ["demo"],
+    "cli.gate": ["gate"],
+    "cli.review": ["approve", "confirm", "diff"],
+    "cli.run": ["rescore", "run"],
+    "cli.sharing": ["pull", "purge", "push"],
+    "features.audit.commands": ["card", "export", "trace", "verify"],
+    "features.cases.commands": ["add-case", "textconv"],
+    "features.drift.commands": ["drift"],
+    "features.history.commands": ["log", "show"],
+    "features.imports.commands": ["import"],
+    "features.judging.commands": ["calibrate", "label", "prefer", "queue"],
+    "features.lint.commands": ["coverage", "lint"],
+    "features.power.commands": ["power"],
+    "features.scaffold.commands": ["init", "rubric", "schemas"],
+    "web.commands.report": ["report"],
+}
 
 
-def command_modules() -> dict[str, str]:
-    """Command name -> module. `import_.py` is `import`, and `add_case.py` is `add-case`."""
-    package = Path(__file__).parents[1]
-    return {
-        file.stem.rstrip("_").replace("_", "-"): f"evreg.{home.replace('/', '.')}.commands.{file.stem}"
-        for home in COMMAND_HOMES
-        for file in sorted((package / home / "commands").glob("[a-z]*.py"))
-    }
+def _function(module: str, name: str) -> Any:
+    loaded = import_module(f"evreg.{module}")
+    if module == "web.commands.report":
+        return command(loaded.PANEL)(loaded.command)
+    return getattr(loaded, f"{re.sub('[- ]', '_', name)}_command")
 
 
 def _show_version(wanted: bool) -> None:
@@ -59,20 +61,26 @@ def _root(
 
 def build_app(only: str | None = None) -> typer.Typer:
     """With `only`, just that command is imported, which keeps start-up short."""
-    paths = command_modules()
+    homes = {name: module for module, names in COMMANDS.items() for name in names}
+    chosen = [name for name in homes if name.split()[0] == only]
+    functions = {name: _function(homes[name], name) for name in chosen or homes}
     app = typer.Typer(
         name="evreg",
         add_completion=False,
         no_args_is_help=True,
         # Panels group the list of commands, but would show each flag as if it took a value.
-        rich_markup_mode=None if only in paths else "rich",
+        rich_markup_mode=None if chosen else "rich",
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
-    modules = {name: import_module(paths[name]) for name in ([only] if only in paths else paths)}
-    for name, module in sorted(modules.items(), key=lambda item: (PANELS.index(item[1].PANEL), item[0])):
-        app.command(name, rich_help_panel=module.PANEL, hidden=getattr(module, "HIDDEN", False))(module.command)
+    groups = {"": app}
+    for name, function in sorted(functions.items(), key=lambda item: (PANELS.index(item[1].panel), item[0])):
+        group, _, word = name.rpartition(" ")
+        if group not in groups:
+            groups[group] = typer.Typer(no_args_is_help=True, help=sys.modules[function.__module__].__doc__)
+            app.add_typer(groups[group], name=group, rich_help_panel=function.panel)
+        groups[group].command(word, rich_help_panel=function.panel, hidden=function.hidden)(function)
     return app
 
 

@@ -1,9 +1,12 @@
 """Arguments and options that mean the same in every command."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
+
+from evreg.errors import UsageError
 
 Candidate = Annotated[str, Argument(help="A revision, a run id, or 'workspace' for uncommitted work.")]
 Baseline = Annotated[str | None, Argument(help="A revision or a run id.", show_default="the default branch")]
@@ -42,3 +45,18 @@ Resume = Annotated[bool, Option("--resume", help="Carry on from where an unfinis
 Environment = Annotated[
     str | None, Option("--environment", metavar="LABEL", help="Where this runs.", show_default="ci or local")
 ]
+LogFields = Annotated[
+    list[str] | None,
+    Option("--field", metavar="NAME=PATH", help="Where the log keeps a field, such as input=body.question."),
+]
+
+
+def pairs(option: str, written: Iterable[str] | None) -> dict[str, str]:
+    """The values of an option that is written NAME=VALUE."""
+    found = {}
+    for item in written or ():
+        name, equals, value = item.partition("=")
+        if not (name.strip() and equals):
+            raise UsageError(f"{option} needs a name, '=' and a value", fix=f"For example: {option} input=question")
+        found[name.strip()] = value
+    return found

@@ -10,16 +10,16 @@ from typing import TypeVar
 
 import typer
 
+from evreg.console.commands import EVERY_DAY as EVERY_DAY
 from evreg.models.base import Result
 from evreg.models.summaries import RunList
+from evreg.render.escape import printable_lines
 from evreg.render.runs import render_recorded
-from evreg.render.text import inert_lines
 from evreg.systems.secrets import Redactor
 from evreg.vcs.git import without_credentials
 
 R = TypeVar("R", bound=Result)
 
-EVERY_DAY, REVIEW, SUITES, SHARING = PANELS = ("Every day", "Review", "Suites and judges", "Sharing and audit")
 _STOP_CODES = {"budget": 0, "outage": 2, "interrupted": 130}
 _LOG_SECONDS = 10
 
@@ -33,7 +33,7 @@ def say(text: str, *, err: bool = False) -> None:
 
 
 def complain(text: str) -> None:
-    say("\n".join(inert_lines(without_credentials(Redactor((), os.environ).text(text)), "")), err=True)
+    say("\n".join(printable_lines(without_credentials(Redactor((), os.environ).text(text)), "")), err=True)
 
 
 def emit(result: R, as_json: bool, render: Callable[[R], str]) -> None:

@@ -2,20 +2,17 @@
 
 import csv
 import json
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
 from evreg.models.base import as_list
 from evreg.models.facts import Measured
 from evreg.models.outcomes import Evidence
+from evreg.render.escape import spreadsheet_cell
 from evreg.stats.columns import passes
 
 _FIRST = ("run", "suite", "id", "repeat", "passed")
 _LAST = ("error", "latency_ms", "cost", "tokens", "input", "expected", "output", "messages")
-_FORMULA = re.compile("[\t\r\n]|\\s*[-=+@\uff1d\uff0b\uff0d\uff20]")
-# NUL ends a file for many readers, and a lone surrogate is not UTF-8.
-_UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff]")
 
 
 def _row(measured: Measured, case: str, repeat: int) -> dict[str, Any]:
@@ -50,15 +47,6 @@ def write_jsonl(file: TextIO, rows: Iterable[dict[str, Any]]) -> None:
     file.writelines(json.dumps(row) + "\n" for row in rows)
 
 
-def cell(value: Any) -> str | float:
-    """Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        return value
-    text = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    text = _UNWRITABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-    return f"'{text}" if _FORMULA.match(text) else text
-
-
 def _label(value: Any) -> Any:
     listed = as_list(value)
     return ", ".join(listed) if all(isinstance(item, str) for item in listed) else value
@@ -75,7 +63,7 @@ def write_csv(file: TextIO, runs: Sequence[Measured], rows: Iterable[dict[str, A
     ]
     # Quoting all text keeps a cell whole where a spreadsheet splits on semicolons too.
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(map(cell, header))
+    writer.writerow(map(spreadsheet_cell, header))
     for row in rows:
         case = row.get("case", {})
         flat = row | {
@@ -86,4 +74,4 @@ def write_csv(file: TextIO, runs: Sequence[Measured], rows: Iterable[dict[str, A
         }
         cells = [*map(flat.get, _FIRST), *map(row["scores"].get, checks)]
         cells += [*(_label(row["labels"].get(name)) for name in labels), *map(flat.get, _LAST)]
-        writer.writerow(map(cell, cells))
+        writer.writerow(map(spreadsheet_cell, cells))

@@ -6,8 +6,7 @@ from evreg.hashing import short
 from evreg.models.suite import suite_label
 from evreg.models.verdict import CaseChange, GateResult, SuiteResult
 from evreg.render.changes import changes_as_markdown
-from evreg.render.markup import plain
-from evreg.render.text import inert
+from evreg.render.escape import markdown_text, printable
 from evreg.render.verdict import rule_cells
 
 MARKER = "<!-- evreg gate -->"  # how a pipeline finds its own comment again
@@ -21,7 +20,7 @@ Section = tuple[list[str], list[str]]  # lines that always stand, and lines that
 
 
 def _text(value: str) -> str:
-    return plain(value if len(value) <= _LONGEST_TEXT else f"{value[:_LONGEST_TEXT]}…")
+    return markdown_text(value if len(value) <= _LONGEST_TEXT else f"{value[:_LONGEST_TEXT]}…")
 
 
 def _row(cells: Sequence[str]) -> str:
@@ -67,7 +66,7 @@ def _sections(result: GateResult) -> list[Section]:
         "Reasons": reasons,
         "Approvals": approvals,
         # An indented block has no fence that a name could close.
-        "Next": [f"    {inert(command[:_LONGEST_TEXT])}" for command in result.next_commands],
+        "Next": [f"    {printable(command[:_LONGEST_TEXT])}" for command in result.next_commands],
         "Regressed cases": [line for suite in result.suites for line in _cases(suite, suite.regressed)],
         "New cases that fail": [line for suite in result.suites for line in _cases(suite, suite.new_failures)],
         "Changes": list(changes_as_markdown(result.changes)),

@@ -1,7 +1,8 @@
 """A run's estimated calls and cost, in a terminal."""
 
 from evreg.models.estimate import Calls, Estimate
-from evreg.render.text import inert, table
+from evreg.render.escape import printable
+from evreg.render.text import table
 
 
 def _dollars(cost: float | None) -> str:
@@ -9,7 +10,7 @@ def _dollars(cost: float | None) -> str:
 
 
 def _row(item: Calls) -> list[str]:
-    names = map(inert, (item.suite, f"{item.role} {item.name}", item.model))
+    names = map(printable, (item.suite, f"{item.role} {item.name}", item.model))
     return [*names, f"{item.calls:,}", _dollars(item.cost), item.basis]
 
 

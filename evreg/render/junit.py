@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from evreg.models.verdict import GateResult, RuleResult
-from evreg.render.text import inert
+from evreg.render.escape import printable
 from evreg.render.verdict import rule_cells
 
 _COLUMNS = ("baseline", "candidate", "change", "limit", "95% interval", "cases")
@@ -13,11 +13,11 @@ _COLUMNS = ("baseline", "candidate", "change", "limit", "95% interval", "cases")
 def _case(group: str, name: str, outcome: str | None = None, message: str = "") -> Any:
     import junitparser
 
-    case = junitparser.TestCase(inert(name), classname=inert(group))
+    case = junitparser.TestCase(printable(name), classname=printable(group))
     if outcome:
-        case.result = [getattr(junitparser, outcome)(inert(message))]
+        case.result = [getattr(junitparser, outcome)(printable(message))]
     elif message:
-        case.system_out = inert(message)
+        case.system_out = printable(message)
     return case
 
 

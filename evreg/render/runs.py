@@ -9,7 +9,8 @@ from evreg.models.metrics import AMOUNTS
 from evreg.models.records import Metric
 from evreg.models.suite import suite_label
 from evreg.models.summaries import RunDetail, RunList, RunSummary
-from evreg.render.text import at_most, inert, inert_lines, interval, number, share, styled, table
+from evreg.render.escape import printable, printable_lines
+from evreg.render.text import at_most, interval, labelled, number, share, styled, table
 
 _MOST_FAILURES = 20
 _PURPOSES = {
@@ -32,19 +33,19 @@ def _status(run: RunSummary) -> str:
 
 
 def _heading(run: RunSummary) -> Iterator[str]:
-    status = styled(inert(_status(run)), "pass" if run.status == "complete" else "review")
+    status = styled(printable(_status(run)), "pass" if run.status == "complete" else "review")
     verb = "reused run" if run.reused else "run"
-    name = styled(inert(suite_label(run.suite, run.holdout)), "bold")
+    name = styled(printable(suite_label(run.suite, run.holdout)), "bold")
     yield f"{name}  {verb} {short(run.id)} at {run.commit[:8]}  {status}"
-    yield from (f"  {inert(line)}" for line in (run.status_reason, *run.notes) if line)
-    yield from (f"  override by {inert(line)}" for line in run.overrides)
+    yield from (f"  {printable(line)}" for line in (run.status_reason, *run.notes) if line)
+    yield from (f"  override by {printable(line)}" for line in run.overrides)
 
 
 def _metric_row(name: str, metric: Metric) -> list[str]:
     apart = ((metric.errors, "errored"), (metric.uncertain, "uncertain"), (metric.skipped, "skipped"))
     value = "unknown" if metric.value is None else share(name, metric.value, metric.n)
     counts = ", ".join(f"{count} {word}" for count, word in apart if count and name != "error_rate")
-    return [inert(name), value, interval(name, metric.interval), str(metric.n), counts]
+    return [printable(name), value, interval(name, metric.interval), str(metric.n), counts]
 
 
 def _metrics(metrics: Mapping[str, Metric], instruments: Mapping[str, object], *, unknown: bool) -> list[str]:
@@ -84,7 +85,7 @@ def render_log(result: RunList) -> str:
             run.environment,
             _status(run),
         ]
-        return list(map(inert, cells))
+        return list(map(printable, cells))
 
     header = ["run", "UTC", "commit", "suite", "model", "pass_rate", "errors", "where", "status"]
     return (
@@ -100,15 +101,15 @@ def _field(name: str, value: Any) -> Iterator[str]:
         else json.dumps(value, ensure_ascii=False, indent=1 if len(str(value)) > 100 else None)
     )
     if "\n" in text:
-        yield f"  {styled(inert(name), 'dim')}"
-        yield from inert_lines(text, "    | ")
+        yield f"  {styled(printable(name), 'dim')}"
+        yield from printable_lines(text, "    | ")
     else:
-        yield f"  {styled(inert(name), 'dim')}  {inert(text)}"
+        yield f"  {styled(printable(name), 'dim')}  {printable(text)}"
 
 
 def _sample(row: Mapping[str, Any], first: bool) -> Iterator[str]:
     yield ""
-    yield styled(f"case {inert(row['id'])}" + (f", repeat {row['repeat'] + 1}" if row["repeat"] else ""), "bold")
+    yield styled(f"case {printable(row['id'])}" + (f", repeat {row['repeat'] + 1}" if row["repeat"] else ""), "bold")
     for name, value in row.get("case", {}).items() if first else ():
         yield from _field(name, value) if name != "id" else ()
     for name, value in (row.get("output") or {}).items():
@@ -119,9 +120,9 @@ def _sample(row: Mapping[str, Any], first: bool) -> Iterator[str]:
         yield from _field("latency", f"{number('latency_p50', row['latency_ms'])} ms")
     checks = [
         [
-            inert(name),
+            printable(name),
             check["score"] if isinstance(check["score"], str) else f"{check['score']:.4g}",
-            inert(check.get("message", "")),
+            printable(check.get("message", "")),
         ]
         for name, check in row["checks"].items()
     ]
@@ -138,12 +139,12 @@ def _provenance(run: RunSummary) -> Iterator[str]:
         "made": f"{run.created[:19].replace('T', ' ')} UTC by {run.author} in {run.environment}, {run.duration_s:g} s",
         "from": run.parent and f"run {short(run.parent)}",
     }
-    yield from (f"  {styled(name.ljust(6), 'dim')}  {inert(value)}" for name, value in facts.items() if value)
+    yield from labelled(facts.items())
 
 
 def render_detail(detail: RunDetail, *, everything: bool = False) -> str:
     run = detail.run
-    lines = [*_heading(run), *([f"  {inert(detail.evidence_note)}"] if detail.evidence_note else [])]
+    lines = [*_heading(run), *([f"  {printable(detail.evidence_note)}"] if detail.evidence_note else [])]
     if detail.samples:
         return "\n".join(
             [*lines, *(line for index, row in enumerate(detail.samples) for line in _sample(row, index == 0))]
@@ -154,15 +155,17 @@ def render_detail(detail: RunDetail, *, everything: bool = False) -> str:
         names = ["pass_rate", *(run.instruments if everything and len(run.instruments) > 1 else ())]
         rows = [
             [
-                inert(label),
+                printable(label),
                 *(share(name, metrics[name].value, metrics[name].n) if name in metrics else "" for name in names),
             ]
             for label, metrics in detail.slices.items()
         ]
-        lines += ["", *at_most(table([["slice", *map(inert, names)], *rows]), most, " (--all shows them)")]
+        lines += ["", *at_most(table([["slice", *map(printable, names)], *rows]), most, " (--all shows them)")]
     if detail.failed:
         rows = [
-            [inert(case.id), inert(check), inert(why)] for case in detail.failed for check, why in case.checks.items()
+            [printable(case.id), printable(check), printable(why)]
+            for case in detail.failed
+            for check, why in case.checks.items()
         ]
         lines += ["", *at_most(table([["failed case", "check", "why"], *rows]), most, " (--all shows them)")]
         lines += ["", f"See one in full: evreg show {short(run.id)} --case ID"]

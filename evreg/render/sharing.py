@@ -3,7 +3,8 @@
 from evreg.describe import count
 from evreg.hashing import short
 from evreg.models.sharing import Exchange, Purged, Verification
-from evreg.render.text import at_most, inert, styled
+from evreg.render.escape import printable
+from evreg.render.text import at_most, styled
 
 _MOST_PROBLEMS = 30
 
@@ -14,17 +15,17 @@ def _kinds(result: Exchange) -> str:
 
 def render_push(result: Exchange) -> str:
     if not result.records:
-        return inert(f"{result.remote} is up to date. Drafts and partial runs stay here.")
+        return printable(f"{result.remote} is up to date. Drafts and partial runs stay here.")
     evidence = f" The evidence is in {result.evidence}." if result.evidence else ""
-    return inert(f"Pushed {_kinds(result)} to {result.remote}.{evidence}") + f"\ncheckpoint {result.checkpoint}"
+    return printable(f"Pushed {_kinds(result)} to {result.remote}.{evidence}") + f"\ncheckpoint {result.checkpoint}"
 
 
 def render_pull(result: Exchange) -> str:
     evidence = f" Evidence was fetched from {result.evidence}." if result.evidence else ""
     if result.checkpoint is None:
-        return inert(f"{result.remote} has no ledger yet.")
+        return printable(f"{result.remote} has no ledger yet.")
     news = f"Pulled {_kinds(result)} from" if result.records else "Up to date with"
-    return inert(f"{news} {result.remote}.{evidence}")
+    return printable(f"{news} {result.remote}.{evidence}")
 
 
 def render_purge(result: Purged) -> str:
@@ -46,12 +47,12 @@ def render_verification(result: Verification) -> str:
         count(number, name.removesuffix("s")) if name.endswith("s") else f"{number:,} {name}"
         for name, number in result.checked.items()
     )
-    problems = [inert(f"  {problem.subject}: {problem.message}") for problem in result.problems]
+    problems = [printable(f"  {problem.subject}: {problem.message}") for problem in result.problems]
     return "\n".join(
         [
-            f"{heading}  checked {inert(checked) or 'nothing'}",
+            f"{heading}  checked {printable(checked) or 'nothing'}",
             *at_most(problems, _MOST_PROBLEMS, " (--json lists them)"),
-            *(inert(f"note: {note}") for note in result.notes),
+            *(printable(f"note: {note}") for note in result.notes),
             *([f"checkpoint {result.checkpoint}"] if result.checkpoint else []),
         ]
     )

@@ -1,26 +1,13 @@
-"""Numbers, tables and untrusted text for a terminal."""
+"""Numbers, colours and tables for a terminal."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from evreg.models.metrics import AMOUNTS, LATENCY
+from evreg.render.escape import printable
 
-# Control characters, lone surrogates, and marks that reorder or break lines.
-_UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _STYLE = re.compile("\x1b\\[\\d+m")
-# CI runners obey these in a job's log.
-_WORKFLOW_COMMAND = re.compile(r"(?<=:)(?=:[a-z-]+[ :])|(?<=##)(?=(vso)?\[)", re.IGNORECASE)
 _COLOURS = {"bold": 1, "dim": 2, "block": 31, "pass": 32, "review": 33, "refused": 35}
-
-
-def inert(text: object) -> str:
-    """One line that a terminal or CI log shows as it is, and does not obey."""
-    escaped = _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
-    return _WORKFLOW_COMMAND.sub("\\\\", escaped)
-
-
-def inert_lines(text: str, indent: str) -> list[str]:
-    return [f"{indent}{inert(line)}" for line in text.replace("\r\n", "\n").split("\n")]
 
 
 def styled(text: str, style: str) -> str:
@@ -52,22 +39,37 @@ def share(metric: str, value: float | None, cases: int) -> str:
     return number(metric, value) + (f" ({round(hits)}/{cases})" if counted else "")
 
 
+def _width(cell: str) -> int:
+    text = _STYLE.sub("", cell)
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len  # on use: the import takes longer than drawing most tables
+
+    return cell_len(text)
+
+
 def table(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
     """Aligned columns under a header row. A column that is empty below its header is left out."""
-
-    def width(cell: str) -> int:
-        return len(_STYLE.sub("", cell))
-
     columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    widths = [max(map(width, column)) for column in columns]
+    widths = [max(map(_width, column)) for column in columns]
     lines = [
-        indent + "  ".join(cell + " " * (size - width(cell)) for cell, size in zip(row, widths, strict=True)).rstrip()
+        indent + "  ".join(cell + " " * (size - _width(cell)) for cell, size in zip(row, widths, strict=True)).rstrip()
         for row in zip(*columns, strict=True)
     ]
     return [styled(lines[0], "dim"), *lines[1:]] if lines else []
+
+
+def labelled(facts: Iterable[tuple[str, object]]) -> list[str]:
+    """A line for each name and its value, with the values aligned and escaped. Empty values are left out."""
+    shown = [(name, value) for name, value in facts if value]
+    width = max((len(name) for name, _ in shown), default=0)
+    return [f"  {styled(name.ljust(width), 'dim')}  {printable(value)}" for name, value in shown]
 
 
 def at_most(lines: Sequence[str], most: int | None, rest: str = "") -> list[str]:
     if most is None or len(lines) <= most + 1:
         return list(lines)
     return [*lines[:most], f"  … and {len(lines) - most:,} more{rest}"]
+
+
+inert = printable

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from evreg.hashing import short
 from evreg.models.suite import suite_label
 from evreg.models.verdict import CaseChange, GateResult, Reason, RuleResult, SuiteResult
-from evreg.render.text import at_most, inert, interval, number, share, styled, table
+from evreg.render.escape import printable
+from evreg.render.text import at_most, interval, number, share, styled, table
 
 _MOST_RULES = 14
 _MOST_REASONS = 8
@@ -44,7 +45,7 @@ def rule_cells(rule: RuleResult) -> list[str]:
 
 def _row(rule: RuleResult) -> list[str]:
     verdict = styled(rule.verdict, "dim" if rule.advisory else rule.verdict)
-    return [verdict, *map(inert, rule_cells(rule))]
+    return [verdict, *map(printable, rule_cells(rule))]
 
 
 def _cases(title: str, changes: Sequence[CaseChange], most: int | None) -> Iterator[str]:
@@ -54,7 +55,7 @@ def _cases(title: str, changes: Sequence[CaseChange], most: int | None) -> Itera
     if by_case:
         shown = [f"{case} ({', '.join(checks)})" for case, checks in list(by_case.items())[:most]]
         rest = f" and {len(by_case) - len(shown):,} more" if len(shown) < len(by_case) else ""
-        yield inert(f"  {title}: {', '.join(shown)}{rest}")
+        yield printable(f"  {title}: {', '.join(shown)}{rest}")
 
 
 def _suite(result: GateResult, suite: SuiteResult, everything: bool) -> Iterator[str]:
@@ -63,7 +64,7 @@ def _suite(result: GateResult, suite: SuiteResult, everything: bool) -> Iterator
         return
     against = f" against {short(suite.baseline_run)}" if suite.baseline_run else ""
     yield ""
-    yield f"{styled(inert(label), 'bold')}  {styled(f'run {short(suite.candidate_run)}{against}', 'dim')}"
+    yield f"{styled(printable(label), 'bold')}  {styled(f'run {short(suite.candidate_run)}{against}', 'dim')}"
     rules = [rule for rule in result.rules if rule.suite == label]
     # When the screen is full, slices and defaults that hold give way.
     crowded = len(result.rules) > _MOST_RULES and not everything
@@ -72,7 +73,7 @@ def _suite(result: GateResult, suite: SuiteResult, everything: bool) -> Iterator
         for rule in rules
         if not (crowded and rule.verdict == "pass" and (rule.slice or rule.policy is None) and rule.kind != "safety")
     ]
-    header = ["", "rule", *map(inert, _names(result)), "change", "limit", "95% interval", "cases"]
+    header = ["", "rule", *map(printable, _names(result)), "change", "limit", "95% interval", "cases"]
     yield from table([header, *map(_row, shown)])
     if hidden := len(rules) - len(shown):
         yield f"  {hidden} more rule{'s hold' if hidden > 1 else ' holds'}{_SEE_ALL}"
@@ -80,7 +81,7 @@ def _suite(result: GateResult, suite: SuiteResult, everything: bool) -> Iterator
     yield from _cases("regressed", suite.regressed, most)
     yield from _cases("new and failing", suite.new_failures, most)
     if suite.known_failures:
-        yield inert(f"  known failures: {', '.join(suite.known_failures[:most])}")
+        yield printable(f"  known failures: {', '.join(suite.known_failures[:most])}")
 
 
 def _names(result: GateResult) -> tuple[str, str]:
@@ -103,19 +104,19 @@ def render_verdict(result: GateResult, *, everything: bool = False) -> str:
     heading = result.verdict.upper() + (" (overridden)" if result.overridden else "")
     baseline, candidate = _names(result)
     pair = f"{candidate} ({result.candidate_commit[:8]}) against {baseline} ({result.baseline_commit[:8]})"
-    lines = [f"{styled(heading, result.verdict)}  {inert(pair)}"]
+    lines = [f"{styled(heading, result.verdict)}  {printable(pair)}"]
     for suite in result.suites:
         lines += _suite(result, suite, everything)
-    reasons = [f"  {_level(reason)} {reason.code}: {inert(reason.message)}" for reason in result.reasons]
+    reasons = [f"  {_level(reason)} {reason.code}: {printable(reason.message)}" for reason in result.reasons]
     approvals = [
-        inert(f"  {'override' if item.override else 'approval'} by {item.signer}: {item.reason}")
-        + ("" if item.counts else inert(f" (does not count: {item.why_not})"))
+        printable(f"  {'override' if item.override else 'approval'} by {item.signer}: {item.reason}")
+        + ("" if item.counts else printable(f" (does not count: {item.why_not})"))
         for item in result.approvals
     ]
     lines += _section("Reasons", reasons, None if everything else _MOST_REASONS)
     lines += _section("Approvals", approvals, None)
     lines += _section(
-        "Notes", [f"  {inert(note.message)}" for note in result.notes], None if everything else _MOST_NOTES
+        "Notes", [f"  {printable(note.message)}" for note in result.notes], None if everything else _MOST_NOTES
     )
-    lines += _section("Next", [f"  {inert(command)}" for command in result.next_commands], None)
+    lines += _section("Next", [f"  {printable(command)}" for command in result.next_commands], None)
     return "\n".join(lines)

@@ -4,7 +4,7 @@ import json
 
 from evreg.features.cases.result import AddedCase
 from evreg.models.outcomes import one_line
-from evreg.render.text import inert
+from evreg.render.escape import printable
 
 
 def render_added(result: AddedCase) -> str:
@@ -21,4 +21,4 @@ def render_added(result: AddedCase) -> str:
     lines.append("Names and addresses in free text are easily missed: read the case, and use --redact for any.")
     if result.written:
         lines.append("Then commit it. The next run includes it.")
-    return "\n".join(map(inert, lines))
+    return "\n".join(map(printable, lines))

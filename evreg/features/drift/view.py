@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from evreg.features.drift.result import DriftedSuite, DriftResult
 from evreg.hashing import short
 from evreg.models.suite import suite_label
-from evreg.render.text import at_most, inert, interval, number, styled, table
+from evreg.render.escape import printable
+from evreg.render.text import at_most, interval, number, styled, table
 from evreg.render.verdict import rule_counts, rule_name
 
 _MOST = 8
@@ -22,7 +23,7 @@ def _compared(result: DriftResult, suite: DriftedSuite) -> str:
 
 def _suite(result: DriftResult, suite: DriftedSuite, most: int | None) -> Iterator[str]:
     label = suite_label(suite.suite, suite.holdout)
-    yield from ("", f"{styled(inert(label), 'bold')}  {styled(inert(_compared(result, suite)), 'dim')}")
+    yield from ("", f"{styled(printable(label), 'bold')}  {styled(printable(_compared(result, suite)), 'dim')}")
     rules = [rule for rule in result.rules if rule.suite == label]
     crowded = most is not None and len(rules) > 2 * most
     shown = [rule for rule in rules if not (crowded and rule.slice and rule.verdict == "pass")]
@@ -30,14 +31,14 @@ def _suite(result: DriftResult, suite: DriftedSuite, most: int | None) -> Iterat
     rows = [
         [
             styled(rule.verdict, "dim" if rule.advisory else rule.verdict),
-            inert(rule_name(rule)),
+            printable(rule_name(rule)),
             "" if rule.baseline is None else number(rule.metric, rule.baseline),
             number(rule.metric, rule.candidate),
             "" if rule.delta is None else number(rule.metric, rule.delta, signed=True),
             rule.limit + (" (advisory)" if rule.advisory else ""),
             interval(rule.metric, rule.interval, signed=True),
             f"{rule.n:,}",
-            inert(rule_counts(rule)),
+            printable(rule_counts(rule)),
         ]
         for rule in shown
     ]
@@ -46,21 +47,21 @@ def _suite(result: DriftResult, suite: DriftedSuite, most: int | None) -> Iterat
         yield f"  {len(rules) - len(shown)} more slices hold (--all shows them)"
     if listed := suite.regressed[:most]:
         rest = f" and {len(suite.regressed) - len(listed):,} more" if len(listed) < len(suite.regressed) else ""
-        yield inert(f"  worse than in the first run: {', '.join(listed)}{rest}")
-    yield from (inert(f"  not scored: {check} ({why})") for check, why in suite.not_scored.items())
+        yield printable(f"  worse than in the first run: {', '.join(listed)}{rest}")
+    yield from (printable(f"  not scored: {check} ({why})") for check, why in suite.not_scored.items())
 
 
 def render_drift(result: DriftResult, *, everything: bool = False) -> str:
     most = None if everything else _MOST
     subject = f"{'re-runs of' if result.paired else 'live traffic against'} {result.revision} ({result.commit[:8]})"
-    lines = [f"{styled(result.verdict.upper(), result.verdict)}  {inert(subject)}", result.method]
+    lines = [f"{styled(result.verdict.upper(), result.verdict)}  {printable(subject)}", result.method]
     lines += (line for suite in result.suites if suite.baseline_run for line in _suite(result, suite, most))
     sections = {
         "Reasons": [
-            f"  {styled(item.level, item.level)} {item.code}: {inert(item.message)}" for item in result.reasons
+            f"  {styled(item.level, item.level)} {item.code}: {printable(item.message)}" for item in result.reasons
         ],
-        "Notes": [f"  {inert(note.message)}" for note in result.notes],
-        "Next": [f"  {inert(command)}" for command in result.next_commands],
+        "Notes": [f"  {printable(note.message)}" for note in result.notes],
+        "Next": [f"  {printable(command)}" for command in result.next_commands],
     }
     for title, section in sections.items():
         lines += ["", styled(title, "bold"), *at_most(section, most, " (--all shows them)")] if section else []

@@ -21,7 +21,8 @@ from evreg.models.records import Run, Stored
 from evreg.models.rubric import UNCERTAIN
 from evreg.models.suite import Case
 from evreg.project.contexts import context_filler
-from evreg.render.case_rows import cell, write_jsonl
+from evreg.render.case_rows import write_jsonl
+from evreg.render.escape import spreadsheet_cell
 from evreg.stats.columns import clears
 from evreg.systems.templates import as_prose
 from evreg.workflows.outputs import default_path, shown_path, writing
@@ -140,7 +141,7 @@ def _write_csv(file: TextIO, rows: Sequence[dict[str, Any]]) -> None:
     file.write("\ufeff")  # without it, Excel misreads UTF-8
     writer = csv.writer(file, quoting=csv.QUOTE_ALL)
     writer.writerow(header)
-    writer.writerows([cell(as_prose(row.get(name))) for name in header] for row in rows)
+    writer.writerows([spreadsheet_cell(as_prose(row.get(name))) for name in header] for row in rows)
 
 
 def queue(

@@ -6,7 +6,8 @@ from evreg.describe import count
 from evreg.hashing import short
 from evreg.models.judging import Agreement, CalibrationReport, Interval, Lean, PreferenceList, PreferenceReport
 from evreg.models.outcomes import one_line
-from evreg.render.text import at_most, inert, styled, table
+from evreg.render.escape import printable
+from evreg.render.text import at_most, styled, table
 
 SCREENFUL = 10
 _REASON_WIDTH = 80
@@ -46,7 +47,7 @@ def _measures(report: CalibrationReport) -> list[list[str]]:
 
 def _category(name: str, item: Agreement) -> list[str]:
     rates = map(_rate, (item.false_pass, item.false_fail))
-    return [inert(name), str(item.n), _rate(item.accuracy), _kappa(item.kappa), *rates]
+    return [printable(name), str(item.n), _rate(item.accuracy), _kappa(item.kappa), *rates]
 
 
 def _tables(report: CalibrationReport) -> Iterator[list[list[str]]]:
@@ -62,14 +63,14 @@ def _tables(report: CalibrationReport) -> Iterator[list[list[str]]]:
     yield [
         ["reviewers", "rows", "agree", "kappa"],
         *(
-            [inert(" and ".join(pair.reviewers)), str(pair.n), _rate(pair.agreement), _kappa(pair.kappa)]
+            [printable(" and ".join(pair.reviewers)), str(pair.n), _rate(pair.agreement), _kappa(pair.kappa)]
             for pair in report.reviewers
         ),
     ]
     yield [
         ["disagreement", "label", "judge", "its reason"],
         *(
-            [inert(item.id), item.label, ", ".join(item.verdicts), inert(one_line(item.reason, _REASON_WIDTH))]
+            [printable(item.id), item.label, ", ".join(item.verdicts), printable(one_line(item.reason, _REASON_WIDTH))]
             for item in report.disagreements
         ),
     ]
@@ -81,7 +82,7 @@ def _section(rows: list[list[str]], everything: bool) -> list[str]:
 
 
 def _notes(warnings: list[str], cost: float | None) -> list[str]:
-    lines = [f"  {styled('warning', 'review')} {inert(text)}" for text in warnings]
+    lines = [f"  {styled('warning', 'review')} {printable(text)}" for text in warnings]
     lines += [f"  cost: judge ${cost:.4g}"] if cost else []
     return ["", *lines] if lines else []
 
@@ -91,9 +92,9 @@ def render_calibration(report: CalibrationReport, everything: bool = False) -> s
     model = f" ({'+'.join(report.served_models) or report.model or 'unnamed'})"
     undecided = f", without {report.undecided} that people did not decide" if report.undecided else ""
     lines = [
-        f"{word}  {inert(f'judge {report.judge}{model} on {report.rubric}')}",
+        f"{word}  {printable(f'judge {report.judge}{model} on {report.rubric}')}",
         f"  calibration {short(report.id)} on {count(report.n, 'label')}{undecided}",
-        *(f"  {inert(text)}" for text in report.shortfalls),
+        *(f"  {printable(text)}" for text in report.shortfalls),
         "",
         *table(_measures(report)),
     ]
@@ -107,10 +108,11 @@ def _preference(report: PreferenceReport, names: str, everything: bool) -> str:
     counts = [f"{report.wins} won", f"{report.losses} lost", f"{report.ties} tied"]
     counts += [f"{report.inconsistent} inconsistent between orders", *(f"{n} {word}" for n, word in apart if n)]
     listed = [case for outcome in _LISTED for case in report.cases if case.outcome == outcome]
-    rows = [[inert(case.id), case.outcome, inert(one_line(case.reason, _REASON_WIDTH))] for case in listed]
+    rows = [[printable(case.id), case.outcome, printable(one_line(case.reason, _REASON_WIDTH))] for case in listed]
     return "\n".join(
         [
-            f"{styled(inert(report.suite), 'bold')}  {names} by {inert(report.rubric)}, recorded as {short(report.id)}",
+            f"{styled(printable(report.suite), 'bold')}  {names} by {printable(report.rubric)}, "
+            f"recorded as {short(report.id)}",
             f"  win rate {_rate(report.win_rate)} {_range(report.interval)} on {count(report.n, 'case')}; "
             f"judge: {report.agreement}",
             f"  {', '.join(counts)}",
@@ -121,5 +123,5 @@ def _preference(report: PreferenceReport, names: str, everything: bool) -> str:
 
 
 def render_preferences(result: PreferenceList, everything: bool = False) -> str:
-    names = inert(f"{result.candidate} against {result.baseline}")
+    names = printable(f"{result.candidate} against {result.baseline}")
     return "\n\n".join(_preference(report, names, everything) for report in result.preferences)

@@ -5,7 +5,8 @@ from itertools import groupby
 
 from evreg.describe import count
 from evreg.features.lint.result import LintResult
-from evreg.render.text import inert, styled
+from evreg.render.escape import printable
+from evreg.render.text import styled
 
 _MOST_OF_A_KIND = 10
 _STYLES = {"error": "block", "problem": "block", "warning": "review"}
@@ -18,10 +19,11 @@ def render_lint(result: LintResult, *, everything: bool = False) -> str:
         shown = findings if everything or code == "invalid" else findings[:_MOST_OF_A_KIND]
         for found, following in zip(shown, [*shown[1:], None], strict=True):
             lines.append(
-                f"{inert(found.where)}: {styled(found.level, _STYLES[found.level])} {code}: {inert(found.message)}"
+                f"{printable(found.where)}: {styled(found.level, _STYLES[found.level])} {code}: "
+                f"{printable(found.message)}"
             )
             if found.fix and (following is None or following.fix != found.fix):
-                lines.append(styled(f"  {inert(found.fix)}", "dim"))
+                lines.append(styled(f"  {printable(found.fix)}", "dim"))
         if len(shown) < len(findings):
             lines.append(f"  … and {len(findings) - len(shown):,} more of {code} (--all shows them)")
     tally = ", ".join(count(n, level) for level, n in Counter(found.level for found in result.findings).items())

@@ -1,7 +1,8 @@
 """What a suite can detect, in a terminal."""
 
 from evreg.features.power.result import MetricPower, Need, PowerReport
-from evreg.render.text import inert, table
+from evreg.render.escape import printable
+from evreg.render.text import table
 
 
 def _need(need: Need) -> str:
@@ -14,8 +15,8 @@ def _row(item: MetricPower) -> list[str]:
     flips = "unknown" if item.flipping is None else f"{item.flipping} ({item.flip_rate:.1%})"
     needs = "; ".join(map(_need, item.needs))
     return [
-        inert(item.suite),
-        inert(item.metric),
+        printable(item.suite),
+        printable(item.metric),
         str(item.cases),
         str(item.samples),
         flips,

@@ -21,7 +21,7 @@ from evreg.models.judging import Calibration
 from evreg.models.metrics import AMOUNTS
 from evreg.models.records import Stored
 from evreg.models.suite import Where
-from evreg.render.markup import plain
+from evreg.render.escape import markdown_text
 from evreg.stats.columns import column
 from evreg.stats.summary import reported_slices
 
@@ -192,7 +192,7 @@ def render_card(name: str, read: Callable[[str], tuple[str, str]], library: Libr
     )
     # Rendering must be repeatable.
     del environment.filters["random"], environment.globals["lipsum"]
-    environment.filters["plain"] = plain
+    environment.filters["plain"] = markdown_text
     environment.globals["suites"] = _Suites(library)
     for helper in (helpers.claim, helpers.table, helpers.slice_fields, helpers.model_index, helpers.front_matter):
         environment.globals[helper.__name__] = helper

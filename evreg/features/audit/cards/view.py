@@ -7,7 +7,8 @@ from evreg.features.audit.cards.wording import reading, span
 from evreg.hashing import short
 from evreg.models.claims import Card, Cards, Signature, Trace, TracedClaim, TracedRun
 from evreg.models.suite import suite_label
-from evreg.render.text import at_most, inert, inert_lines, styled, table
+from evreg.render.escape import printable, printable_lines
+from evreg.render.text import at_most, styled, table
 
 _MOST_UNCITED = 20
 _MOST_CASES = 8
@@ -17,14 +18,14 @@ _CARD_STYLES = {"current": "pass", "edited": "block", "expired": "review"}
 def _card(card: Card) -> Iterator[str]:
     claims = count(card.claims, "claim")
     if card.status == "written":
-        yield inert(f"wrote {card.path} with {claims}")
+        yield printable(f"wrote {card.path} with {claims}")
     else:
-        yield f"{styled(card.status.upper(), _CARD_STYLES[card.status])}  {inert(card.path)}, {claims}"
-    yield from (f"  {inert(line)}" for line in (*card.edits, *card.expired, *card.notes))
+        yield f"{styled(card.status.upper(), _CARD_STYLES[card.status])}  {printable(card.path)}, {claims}"
+    yield from (f"  {printable(line)}" for line in (*card.edits, *card.expired, *card.notes))
     if card.status in ("edited", "expired"):
         run = "evreg run --if-needed && " if card.expired else ""
         beside = card.template.startswith(card.path)
-        yield inert(f"Render it again: {run}evreg card {card.template}" + ("" if beside else f" -o {card.path}"))
+        yield printable(f"Render it again: {run}evreg card {card.template}" + ("" if beside else f" -o {card.path}"))
 
 
 def render_cards(result: Cards) -> str:
@@ -90,7 +91,7 @@ def _claim_rows(claims: Sequence[TracedClaim]) -> list[list[str]]:
         rows.append(
             [
                 styled("verified", "pass") if first.verified else styled("FAILED", "block"),
-                inert(first.citation),
+                printable(first.citation),
                 reading(metric, first.value) if known else "",
                 span(metric, first.interval) if known else "",
                 str(first.n or ""),
@@ -107,41 +108,43 @@ def _cases(claim: TracedClaim, everything: bool) -> Iterator[str]:
         return
     fell_short = f"{claim.short_of_best:,} of {claim.n:,} fell short; " if claim.short_of_best else ""
     yield ""
-    yield inert(f"  The cases behind {claim.citation} ({fell_short}worst first)")
-    rows = ([inert(case), reading(claim.metric or "", value)] for case, value in shown)
+    yield printable(f"  The cases behind {claim.citation} ({fell_short}worst first)")
+    rows = ([printable(case), reading(claim.metric or "", value)] for case, value in shown)
     yield from table([["case", "value"], *rows], "    ")
     yield f"  See one in full: evreg show {short(claim.run or '')} --case ID"
 
 
 def _run(trail: TracedRun, claims: Sequence[TracedClaim], everything: bool, alone: bool) -> Iterator[str]:
     yield ""
-    yield f"{styled(inert(suite_label(trail.suite, trail.holdout)), 'bold')}  run {trail.id}"
-    yield from (f"  {styled(name.ljust(11), 'dim')}  {inert(value)}" for name, value in _facts(trail, claims))
+    yield f"{styled(printable(suite_label(trail.suite, trail.holdout)), 'bold')}  run {trail.id}"
+    yield from (f"  {styled(name.ljust(11), 'dim')}  {printable(value)}" for name, value in _facts(trail, claims))
     yield ""
     yield from table(_claim_rows(claims))
-    yield from (f"  note: {inert(note)}" for note in dict.fromkeys(note for claim in claims for note in claim.notes))
+    yield from (
+        f"  note: {printable(note)}" for note in dict.fromkeys(note for claim in claims for note in claim.notes)
+    )
     for claim in {claim.citation: claim for claim in claims}.values() if everything or alone else ():
         yield from _cases(claim, everything)
     for path, text in trail.definitions.items() if everything else ():
-        yield from ("", f"  {styled(inert(path), 'dim')}", *inert_lines(text.rstrip(), "    | "))
+        yield from ("", f"  {styled(printable(path), 'dim')}", *printable_lines(text.rstrip(), "    | "))
 
 
 def render_trace(result: Trace, *, everything: bool = False) -> str:
     failed = [claim for claim in result.claims if not claim.verified]
     heading = styled("VERIFIED", "pass") if result.verified else styled("FAILED", "block")
     tally = f"{len(result.claims) - len(failed):,} of {count(len(result.claims), 'claim')} verified"
-    lines = [f"{heading}  {inert(result.subject)}: {tally}"]
+    lines = [f"{heading}  {printable(result.subject)}: {tally}"]
     for claim in failed:
         place = f"line {claim.line}: " if claim.line else ""
-        lines += (inert(f"  {place}{claim.citation}: {problem}") for problem in claim.problems)
-    lines += (f"  {inert(problem)}" for problem in result.problems)
+        lines += (printable(f"  {place}{claim.citation}: {problem}") for problem in claim.problems)
+    lines += (f"  {printable(problem)}" for problem in result.problems)
     for trail in result.runs:
         claims = [claim for claim in result.claims if claim.run == trail.id]
         lines += _run(trail, claims, everything, len(result.claims) == 1)
     if result.uncited:
-        listed = [inert(f"  line {item.line}: {item.number}  ({item.context})") for item in result.uncited]
+        listed = [printable(f"  line {item.line}: {item.number}  ({item.context})") for item in result.uncited]
         most = None if everything else _MOST_UNCITED
         lines += ["", styled("Numbers that cite nothing", "review"), *at_most(listed, most, " (--all shows them)")]
     if result.verified and len(result.claims) > 1 and not everything:
-        lines += ["", inert(f"See the cases behind one: evreg trace {result.claims[0].citation}")]
+        lines += ["", printable(f"See the cases behind one: evreg trace {result.claims[0].citation}")]
     return "\n".join(lines)

@@ -10,8 +10,8 @@ from evreg.models.claims import Figure, Stated
 from evreg.models.metrics import AMOUNTS, LATENCY
 from evreg.models.records import Run
 from evreg.models.suite import describe_where
-from evreg.render.markup import plain
-from evreg.render.text import inert, number
+from evreg.render.escape import markdown_text, printable
+from evreg.render.text import number
 
 TABLE_HEAD = "| Metric | Score | 95% interval | Cases | Model and suite | Citation |\n|---|--:|--:|--:|---|---|"
 MODEL_SEPARATOR = " + "
@@ -65,11 +65,11 @@ def _spread(figure: Figure) -> str:
 
 def _score(figure: Figure, *, full: bool = False) -> str:
     beside = "; ".join(filter(None, (_spread(figure) if full else "", _agreement(figure))))
-    return reading(figure.citation.metric, figure.metric.value) + (f" ({plain(beside)})" if beside else "")
+    return reading(figure.citation.metric, figure.metric.value) + (f" ({markdown_text(beside)})" if beside else "")
 
 
 def _description(figure: Figure) -> str:
-    return re.sub(r'["\\|<>&`]', r"\\\g<0>", inert(f"{_origin(figure.run)}, {_spread(figure)}"))
+    return re.sub(r'["\\|<>&`]', r"\\\g<0>", printable(f"{_origin(figure.run)}, {_spread(figure)}"))
 
 
 def link(figure: Figure, *, full: bool = False) -> str:
@@ -78,11 +78,11 @@ def link(figure: Figure, *, full: bool = False) -> str:
 
 def _cells(figure: Figure) -> list[str]:
     return [
-        plain(_subject(figure)).strip(),
+        markdown_text(_subject(figure)).strip(),
         _score(figure),
         span(figure.citation.metric, figure.metric.interval),
         f"{figure.metric.n}{_unscored(figure)}",
-        plain(_origin(figure.run)).strip(),
+        markdown_text(_origin(figure.run)).strip(),
     ]
 
 

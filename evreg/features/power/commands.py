@@ -1,16 +1,18 @@
+"""`evreg power`."""
+
 from typing import Annotated
 
 from typer import Argument, Option
 
 from evreg.console import options as o
-from evreg.console.output import REVIEW, emit
+from evreg.console.commands import REVIEW, command
+from evreg.console.output import emit
 from evreg.features.power.action import power
 from evreg.features.power.view import render_power
 
-PANEL = REVIEW
 
-
-def command(
+@command(REVIEW)
+def power_command(
     revision: Annotated[str, Argument(help="The revision or run whose recorded runs to study.")] = "HEAD",
     suites: o.Suites = None,
     tolerances: Annotated[

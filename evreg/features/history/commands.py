@@ -1,19 +1,24 @@
+"""`evreg log` and `evreg show`."""
+
+from functools import partial
 from typing import Annotated
 
 from typer import Argument, Option
 
 from evreg.console import options as o
-from evreg.console.output import EVERY_DAY, emit
+from evreg.console.commands import EVERY_DAY, command
+from evreg.console.output import emit
 from evreg.features.history.log import log
 from evreg.features.history.series import MOST_COMMITS, metric_history
 from evreg.features.history.series_view import render_history
-from evreg.render.runs import render_log
+from evreg.features.history.show import show
+from evreg.render.runs import render_detail, render_log
 
-PANEL = EVERY_DAY
 _SCREENFUL = 30
 
 
-def command(
+@command(EVERY_DAY)
+def log_command(
     revision: Annotated[
         str | None, Argument(help="Only the runs of this revision's inputs; with --metric, the branch to follow.")
     ] = None,
@@ -45,3 +50,22 @@ def command(
     else:
         most = limit or (None if everything or as_json else _SCREENFUL)
         emit(log(revision, suite=suite, limit=most, offline=offline), as_json, render_log)
+
+
+@command(EVERY_DAY)
+def show_command(
+    run: Annotated[str, Argument(help="A run id, or a revision for the run that counts.")] = "HEAD",
+    case: Annotated[str | None, Option(metavar="ID", help="This case's input, output and checks.")] = None,
+    suite: o.Suite = None,
+    holdout: o.Holdout = False,
+    reveal: o.Reveal = False,
+    everything: o.Everything = False,
+    offline: o.Offline = False,
+    as_json: o.Json = False,
+) -> None:
+    """Explain a run: its origin, metrics, slices and failed cases.
+
+    Example: evreg show main --suite support --case refund-window
+    """
+    detail = show(run, suite=suite, case=case, holdout=holdout, reveal=reveal, offline=offline)
+    emit(detail, as_json, partial(render_detail, everything=everything))

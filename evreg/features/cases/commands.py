@@ -1,3 +1,5 @@
+"""`evreg add-case` and `evreg textconv`."""
+
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -5,19 +7,19 @@ from typing import Annotated
 from typer import Argument, Option
 
 from evreg.console import options as o
-from evreg.console.output import SUITES, emit
-from evreg.console.pairs import LogFields, pairs
+from evreg.console.commands import REVIEW, SUITES, command
+from evreg.console.output import emit
 from evreg.features.cases.add_case import add_case
+from evreg.features.cases.textconv import case_by_case
 from evreg.features.cases.view import render_added
-
-PANEL = SUITES
 
 
 def _read(log: Path) -> tuple[str, bytes]:
     return ("stdin", sys.stdin.buffer.read()) if str(log) == "-" else (str(log), log.read_bytes())
 
 
-def command(
+@command(SUITES)
+def add_case_command(
     log: Annotated[Path | None, Argument(help="A production log, as JSONL or JSON; - reads standard input.")] = None,
     run: Annotated[
         str | None, Option("--run", metavar="RUN", help="Take a failed case of this run or revision.")
@@ -41,7 +43,7 @@ def command(
     holdout: Annotated[bool, Option("--holdout", help="Add it to the held-out split.")] = False,
     until: Annotated[str | None, Option(metavar="DATE", help="Make it a known failure until YYYY-MM-DD.")] = None,
     others: Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any other field.")] = None,
-    fields: LogFields = None,
+    fields: o.LogFields = None,
     redact: Annotated[list[str] | None, Option(metavar="TEXT", help="Also replace this, such as a name.")] = None,
     keep: Annotated[list[str] | None, Option(metavar="TEXT", help="Leave this, such as a public number.")] = None,
     to: Annotated[Path | None, Option(metavar="FILE", help="Which of the suite's case files.")] = None,
@@ -75,8 +77,8 @@ def command(
         run=run,
         case=case,
         line=line,
-        log_fields=pairs("--field", fields),
-        fields=pairs("--set", others) | {name: value for name, value in given.items() if value is not None},
+        log_fields=o.pairs("--field", fields),
+        fields=o.pairs("--set", others) | {name: value for name, value in given.items() if value is not None},
         redact=redact or (),
         keep=keep or (),
         to=to,
@@ -85,3 +87,12 @@ def command(
         offline=offline,
     )
     emit(result, as_json, render_added)
+
+
+@command(REVIEW, hidden=True)
+def textconv_command(file: Annotated[Path, Argument(help="A case file.")]) -> None:
+    """Print a case file in order of id, one field to a line. Git's diff driver calls this.
+
+    Example: evreg textconv suites/support/cases.jsonl
+    """
+    sys.stdout.buffer.write(case_by_case(file))

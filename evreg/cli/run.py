@@ -1,14 +1,17 @@
+"""`evreg run` and `evreg rescore`."""
+
 import re
 from typing import Annotated
 
 from typer import Argument, Option
 
 from evreg.console import options as o
-from evreg.console.output import EVERY_DAY, emit, emit_runs, progress_bar
+from evreg.console.commands import EVERY_DAY, REVIEW, command
+from evreg.console.output import emit, emit_runs, progress_bar
 from evreg.errors import UsageError
+from evreg.workflows.measuring import RunOptions
+from evreg.workflows.rescore import rescore
 from evreg.workflows.run import RunRequest, run_with
-
-PANEL = EVERY_DAY
 
 
 def _where(filters: list[str]) -> dict[str, list[str]]:
@@ -28,7 +31,8 @@ def _shard(text: str | None) -> tuple[int, int] | None:
     raise UsageError(f"--shard {text} is not a part of a whole", fix="Write it like --shard 1/4")
 
 
-def command(
+@command(EVERY_DAY)
+def run_command(
     suites: Annotated[list[str] | None, Argument(help="Suites to run.", show_default="all")] = None,
     at: Annotated[str | None, Option(metavar="REV", help="Run this commit, in a temporary checkout.")] = None,
     suite_from: o.SuiteFrom = None,
@@ -87,3 +91,40 @@ def command(
         from evreg.workflows.estimate import estimate
 
         emit(estimate(suites or (), options), as_json, render_estimate)
+
+
+@command(REVIEW)
+def rescore_command(
+    revision: Annotated[str, Argument(help="The revision or run whose stored outputs to grade.")],
+    suites: o.Suites = None,
+    suite_from: o.SuiteFrom = None,
+    holdout: o.Holdout = False,
+    if_needed: Annotated[
+        bool, Option("--if-needed", help="Only what the gate needs, policies' anchors included.")
+    ] = False,
+    resume: o.Resume = False,
+    budget: o.Budget = None,
+    concurrency: o.Concurrency = None,
+    no_cache: o.NoCache = False,
+    key: o.Key = None,
+    offline: o.Offline = False,
+    as_json: o.Json = False,
+) -> None:
+    """Grade a revision's stored outputs with the work tree's checks, without calling the system.
+
+    Example: evreg rescore main
+    """
+    with progress_bar() as progress:
+        conditions = RunOptions(
+            concurrency=concurrency, budget=budget, no_cache=no_cache, resume=resume, key=key, progress=progress
+        )
+        result = rescore(
+            revision,
+            suites=suites or (),
+            suite_from=suite_from,
+            holdout=holdout,
+            if_needed=if_needed,
+            conditions=conditions,
+            offline=offline,
+        )
+    emit_runs(result, as_json)

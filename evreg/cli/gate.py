@@ -1,3 +1,5 @@
+"""`evreg gate`."""
+
 import os
 from functools import partial
 from pathlib import Path
@@ -6,15 +8,15 @@ from typing import Annotated
 from typer import Exit, Option
 
 from evreg.console import options as o
-from evreg.console.output import EVERY_DAY, emit
+from evreg.console.commands import EVERY_DAY, command
+from evreg.console.output import emit
 from evreg.render.comment import SUMMARY_BYTES, render_comment
 from evreg.render.verdict import render_verdict
 from evreg.workflows.gate import gate
 
-PANEL = EVERY_DAY
 
-
-def command(
+@command(EVERY_DAY)
+def gate_command(
     candidate: o.Candidate = "HEAD",
     baseline: o.Baseline = None,
     stage: o.Stage = "merge",

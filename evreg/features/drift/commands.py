@@ -1,3 +1,5 @@
+"""`evreg drift`."""
+
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -5,16 +7,15 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from evreg.console import options as o
-from evreg.console.output import SUITES, emit
-from evreg.console.pairs import LogFields, pairs
+from evreg.console.commands import SUITES, command
+from evreg.console.output import emit
 from evreg.errors import UsageError
 from evreg.features.drift.action import drift, traffic_drift
 from evreg.features.drift.view import render_drift
 
-PANEL = SUITES
 
-
-def command(
+@command(SUITES)
+def drift_command(
     revision: Annotated[str, Argument(help="A revision, or the id of a run.")] = "HEAD",
     traffic: Annotated[
         Path | None,
@@ -24,7 +25,7 @@ def command(
     checks: Annotated[
         list[str] | None, Option("--check", metavar="NAME", help="Put traffic only to this check; may be repeated.")
     ] = None,
-    fields: LogFields = None,
+    fields: o.LogFields = None,
     budget: o.Budget = None,
     stage: o.Stage = "merge",
     model_hashes: o.ModelHashes = None,
@@ -46,7 +47,7 @@ def command(
             revision,
             suites=suites or (),
             checks=checks or (),
-            fields=pairs("--field", fields),
+            fields=o.pairs("--field", fields),
             stage=stage,
             model_hashes=model_hashes or (),
             budget=budget,

@@ -1,3 +1,5 @@
+"""`evreg demo`."""
+
 import shutil
 import subprocess
 import tempfile
@@ -7,12 +9,12 @@ from typing import Annotated
 from typer import Argument
 
 from evreg.cli.demo_repository import Stage
-from evreg.console.output import EVERY_DAY, say
+from evreg.console.commands import EVERY_DAY, command
+from evreg.console.output import say
 from evreg.features.scaffold.example import copy_example
 from evreg.project.project import SIGNERS
 from evreg.vcs import signing
 
-PANEL = EVERY_DAY
 _KEY = ".git/owner-key"
 
 
@@ -70,7 +72,8 @@ def _audit(stage: Stage) -> None:
     stage.evreg(f"trace {citation}")
 
 
-def command(
+@command(EVERY_DAY)
+def demo_command(
     folder: Annotated[Path | None, Argument(help="An empty folder to work in.", show_default="a temporary one")] = None,
 ) -> None:
     """Watch evreg pass, block and refuse real changes in a scratch repository. Needs no key or download.

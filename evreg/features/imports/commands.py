@@ -1,3 +1,5 @@
+"""`evreg import`."""
+
 import re
 from pathlib import Path
 from typing import Annotated
@@ -5,11 +7,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from evreg.console import options as o
-from evreg.console.output import SUITES, emit_runs
+from evreg.console.commands import SUITES, command
+from evreg.console.output import emit_runs
 from evreg.errors import UsageError
 from evreg.features.imports.action import import_results
-
-PANEL = SUITES
 
 _NUMBER = r"-?\d{1,15}(?:\.\d+)?"
 
@@ -21,7 +22,8 @@ def _scale(written: str) -> tuple[str, tuple[float, float]]:
     return match[1], (float(match[2]), float(match[3]))
 
 
-def command(
+@command(SUITES)
+def import_command(
     files: Annotated[
         list[Path],
         Argument(metavar="FILE...", help="Results from promptfoo, Inspect or lm-eval, or a JSONL of scores."),
