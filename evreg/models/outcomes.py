@@ -19,6 +19,8 @@ class Unscored(StrEnum):
 
 
 Score = float | Unscored
+ClassPair = tuple[str, str]  # the class that a case expects, and the one that the answer gave
+NO_CLASS = "(none)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +49,7 @@ class Sample:
     latency_ms: float | None = None
     cost: float | None = None
     tokens: int | None = None
+    classes: Mapping[str, ClassPair] = field(default_factory=dict, kw_only=True)  # by `label` check
 
     @property
     def errored(self) -> bool:
@@ -67,7 +70,10 @@ class Attempt(TypedDict):
 
 
 class CheckEvidence(TypedDict):
-    """`details` may carry `cost` and `model` (as served), which the run adds up for its judges."""
+    """`details` may carry `cost` and `model` (as served), which the run adds up for its judges.
+
+    A `label` check puts its `class_pair` there, and that alone is copied to the ledger.
+    """
 
     score: Score
     message: NotRequired[str]
@@ -98,6 +104,11 @@ def sample_of(evidence: Evidence) -> Sample:
         latency_ms=evidence["latency_ms"],
         cost=output.get("cost"),
         tokens=None if None in counts else sum(count or 0 for count in counts),
+        classes={
+            name: tuple(check["details"]["class_pair"])
+            for name, check in evidence["checks"].items()
+            if "class_pair" in check.get("details", ())
+        },
     )
 
 

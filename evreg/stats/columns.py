@@ -5,8 +5,9 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from evreg.models.metrics import AMOUNTS, BUILT_IN, EPSILON, LATENCY, OVER_ALL_CHECKS, OVER_REPEATS
-from evreg.models.outcomes import Results, Sample, Score, Unscored
+from evreg.models.metrics import AMOUNTS, BUILT_IN, EPSILON, LATENCY, MACRO_F1, OVER_ALL_CHECKS, OVER_REPEATS, check_of
+from evreg.models.outcomes import ClassPair, Results, Sample, Score, Unscored
+from evreg.stats.classes import EVERY_OTHER
 
 Marks = Mapping[str, float]  # check -> the score at which it passes
 Forgiven = tuple[Unscored, ...]
@@ -21,6 +22,7 @@ class Cell(NamedTuple):
     errored: bool = False
     uncertain: bool = False
     skipped: bool = False
+    classes: tuple[ClassPair, ...] = ()  # for macro-F1, which is no mean of `value`
 
 
 Column = dict[str, Cell]
@@ -39,7 +41,9 @@ _shared = lru_cache(maxsize=4096)
 
 def metric_names(checks: Iterable[str], results: Results) -> list[str]:
     repeated = max(map(len, results.values()), default=1) > 1
-    return [*checks, *(name for name in BUILT_IN if repeated or name not in OVER_REPEATS)]
+    classifiers = {check for samples in results.values() for sample in samples for check in sample.classes}
+    own = [name for check in checks for name in ([check, check + MACRO_F1] if check in classifiers else [check])]
+    return [*own, *(name for name in BUILT_IN if repeated or name not in OVER_REPEATS)]
 
 
 def clears(score: Score, mark: float, forgiven: Forgiven = ()) -> bool:
@@ -104,16 +108,38 @@ def _amounts(metric: str, results: Results, errors_cost_most: bool) -> Column:
     return {case: _amount_cell(read, samples, highest) for case, samples in results.items()}
 
 
+def _class_pair(sample: Sample, check: str, forgiven: Forgiven, errors_cost_most: bool) -> ClassPair:
+    expected, given = sample.classes[check]
+    if (score := sample.scores[check]) in forgiven:
+        return expected, expected
+    return expected, EVERY_OTHER if errors_cost_most and isinstance(score, Unscored) else given
+
+
+def _classified(check: str, results: Results, forgiven: Forgiven, errors_cost_most: bool) -> Column:
+    return {
+        case: cell._replace(classes=pairs)
+        for case, cell in column(check, results, {}, forgiven).items()
+        if (
+            pairs := tuple(
+                _class_pair(s, check, forgiven, errors_cost_most) for s in results[case] if check in s.classes
+            )
+        )
+    }
+
+
 def column(
     metric: str, results: Results, marks: Marks, forgiven: Forgiven = (), *, errors_cost_most: bool = False
 ) -> Column:
     """A metric for every case that it applies to.
 
     Unscored outcomes count as 0, or as 1 if `forgiven`. With `errors_cost_most`, a failed call is
-    given the run's highest latency or cost, so that failing fast never looks good.
+    given the run's highest latency or cost, so that failing fast never looks good. For macro-F1 it
+    then counts against every class, so that an error never scores above a wrong answer.
     """
     if metric in AMOUNTS:
         return _amounts(metric, results, errors_cost_most)
+    if metric.endswith(MACRO_F1) and metric not in marks:
+        return _classified(check_of(metric), results, forgiven, errors_cost_most)
     repeats = results.values()
     cells: list[Cell | None]
     if metric == "error_rate":

@@ -8,8 +8,9 @@ from evreg.models.metrics import AMOUNTS, LATENCY
 from evreg.models.outcomes import Results
 from evreg.models.records import Metric
 from evreg.models.suite import ALWAYS_SLICED, Case, Suite
+from evreg.stats.classes import macro_f1, macro_f1_by_case
 from evreg.stats.columns import Cell, Column, column, metric_names
-from evreg.stats.means import Clusters, amount_interval, clustered, mean, score_interval
+from evreg.stats.means import Clusters, Interval, amount_interval, clustered, mean, score_interval
 from evreg.stats.quantiles import quantile, quantile_interval
 
 
@@ -19,6 +20,8 @@ def value_of(metric: str, cells: Collection[Cell]) -> float | None:
         return None
     if metric in LATENCY:
         return quantile([point for cell in cells for point in cell.points], LATENCY[metric])
+    if classified := [cell.classes for cell in cells if cell.classes]:
+        return macro_f1(classified)
     return mean([values])
 
 
@@ -26,6 +29,12 @@ def by_cluster(suite: Suite, cases: Iterable[str], values: Iterable[float]) -> C
     if suite.cluster is None:
         return list(zip(values, strict=True))
     return clustered((suite.cluster_of(suite.cases[case]), value) for case, value in zip(cases, values, strict=True))
+
+
+def _macro_f1_interval(cells: Column, suite: Suite) -> Interval | None:
+    by_case = macro_f1_by_case([cell.classes for cell in cells.values()])
+    interval = amount_interval(by_cluster(suite, cells, by_case))
+    return interval and (max(interval[0], 0.0), min(interval[1], 1.0))
 
 
 def summarise_column(metric: str, cells: Column, suite: Suite) -> Metric:
@@ -36,6 +45,8 @@ def summarise_column(metric: str, cells: Column, suite: Suite) -> Metric:
     elif metric in LATENCY:
         points = [point for cell in cells.values() for point in cell.points]
         interval = quantile_interval(points, LATENCY[metric], len(clusters))
+    elif any(cell.classes for cell in cells.values()) and len(set(known.values())) > 1:
+        interval = _macro_f1_interval(cells, suite)
     else:
         interval = amount_interval(clusters) if metric in AMOUNTS else score_interval(clusters)
     errors, uncertain, skipped = (
