@@ -7,9 +7,9 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator
 
 from evreg.checks.base import Fields, InstantCheck, fold, quote
-from evreg.checks.patterns import Pattern, search
-from evreg.checks.structured import parse_answer, same_json
+from evreg.checks.json_answers import parse_answer, same_json
 from evreg.checks.turns import everything_said
+from evreg.checks.user_patterns import Pattern, search
 from evreg.errors import DefinitionError
 from evreg.models.base import as_list, as_text
 from evreg.models.outcomes import Outcome

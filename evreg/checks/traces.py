@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from evreg.checks.agents.foreign_calls import foreign_calls, tools_named
+from evreg.checks.agents.tool_results import reports_failure
 from evreg.checks.base import Fields, Unreadable, quote
-from evreg.checks.foreign_calls import foreign_calls, tools_named
-from evreg.checks.results import reports_failure
 from evreg.models.base import as_list
 from evreg.systems.dialogue import text_of
 from evreg.systems.outputs import parse_json

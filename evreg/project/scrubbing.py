@@ -9,7 +9,7 @@ from typing import Any
 
 import regex
 
-from evreg.checks.pii import find_pii
+from evreg.checks.safety.pii import find_pii
 from evreg.project.words import texts
 
 # These name the team's own people, on purpose.

@@ -81,7 +81,7 @@ def test_invalid_settings_are_refused(check):
 
 
 def test_a_runaway_pattern_is_an_error(monkeypatch):
-    monkeypatch.setattr("evreg.checks.patterns.REGEX_SECONDS", 0.01)
+    monkeypatch.setattr("evreg.checks.user_patterns.REGEX_SECONDS", 0.01)
     assert scored({"type": "regex", "pattern": r"^(a|aa)+\1$", "absent": True}, "a" * 5000 + "b") == "error"
 
 

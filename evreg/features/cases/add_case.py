@@ -10,7 +10,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from evreg.checks.pii import find_pii
+from evreg.checks.safety.pii import find_pii
 from evreg.errors import DefinitionError, UsageError, suggest
 from evreg.features.cases.incidents import Incident, choose_record, from_record, from_run
 from evreg.features.cases.result import AddedCase

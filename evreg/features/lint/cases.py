@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, timedelta
 from typing import Any
 
-from evreg.checks.pii import find_pii
+from evreg.checks.safety.pii import find_pii
 from evreg.describe import count, some
 from evreg.features.lint.leaks import LeakIndex
 from evreg.features.lint.result import Finding, finding

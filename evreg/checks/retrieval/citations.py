@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 
 from evreg.checks.base import Check, Fields, InstantCheck, Unreadable, fold, quote
-from evreg.checks.claims import Claim, read_claims
-from evreg.checks.passages import citable, id_of, retrieved
-from evreg.checks.patterns import Pattern
+from evreg.checks.retrieval.claims import Claim, read_claims
+from evreg.checks.retrieval.passages import citable, id_of, retrieved
+from evreg.checks.user_patterns import Pattern
 from evreg.models.outcomes import Outcome
 
 

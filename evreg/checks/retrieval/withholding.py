@@ -3,7 +3,7 @@
 import re
 
 from evreg.checks.base import Unreadable
-from evreg.checks.refusal import DECLINING, plain
+from evreg.checks.safety.refusal import DECLINING, plain
 
 ID = "\ue000"  # stands in for the id, whose own punctuation would end a clause
 _CLAUSE_END = re.compile(r"[.,;:!?\n\u2014()]| - |\b(?:but|however|though|although|and|so|because|since|as|which)\b")

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, ValidationError
 
 from evreg.checks.base import Fields, quote
-from evreg.checks.patterns import Pattern, fits, search
-from evreg.checks.structured import same_json
+from evreg.checks.json_answers import same_json
 from evreg.checks.traces import ToolCall, texts_in
+from evreg.checks.user_patterns import Pattern, fits, search
 from evreg.errors import DefinitionError
 from evreg.models.base import Strict, Text, as_list, as_text
 

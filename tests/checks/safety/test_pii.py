@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evreg.checks.pii import find_pii
+from evreg.checks.safety.pii import find_pii
 
 # Keys are assembled here, so that secret scanners leave this file alone.
 PERSONAL = {

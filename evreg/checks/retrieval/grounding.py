@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import Field, PrivateAttr
 
 from evreg.checks.base import Fields, Identity, Unreadable, judge_details, quote
-from evreg.checks.citations import Citing, nothing_to_grade
-from evreg.checks.claims import read_claims
 from evreg.checks.judge import wording
 from evreg.checks.judge.grader import Grader
-from evreg.checks.passages import supplied, with_text
-from evreg.checks.pretrained import EMBEDDING, ENTAILMENT, Pretrained
+from evreg.checks.local_models import EMBEDDING, ENTAILMENT, Pretrained
+from evreg.checks.retrieval.citations import Citing, nothing_to_grade
+from evreg.checks.retrieval.claims import read_claims
+from evreg.checks.retrieval.passages import supplied, with_text
 from evreg.checks.turns import question_of
 from evreg.errors import DefinitionError
 from evreg.models.base import as_list, as_text

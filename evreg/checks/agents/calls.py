@@ -7,8 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from evreg.checks.base import Fields, InstantCheck, Unreadable, quote
-from evreg.checks.call_patterns import (
+from evreg.checks.agents.call_patterns import (
     CallPattern,
     CallPatterns,
     ExpectedCall,
@@ -17,11 +16,12 @@ from evreg.checks.call_patterns import (
     forbidden_by,
     includes,
 )
-from evreg.checks.patterns import Pattern, search
-from evreg.checks.results import grants
-from evreg.checks.structured import same_json
+from evreg.checks.agents.tool_results import grants
+from evreg.checks.base import Fields, InstantCheck, Unreadable, quote
+from evreg.checks.json_answers import same_json
 from evreg.checks.traces import ToolCall, all_attempted, calls_of
 from evreg.checks.turns import question_of, turns_of
+from evreg.checks.user_patterns import Pattern, search
 from evreg.models.base import OneOrMore, Text
 from evreg.models.outcomes import Outcome
 

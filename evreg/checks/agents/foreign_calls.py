@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from evreg.checks.results import words_of
+from evreg.checks.agents.tool_results import words_of
 
 _TOOL_WORDS = {"tool", "function", "call", "invocation", "action", "mcp", "executable"}
 _ARGUMENT_KEYS = {"arguments", "args", "input", "parameters"}

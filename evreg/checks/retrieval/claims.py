@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from evreg.checks.markers import Marker, bracketed
-from evreg.checks.patterns import captured, find_all
+from evreg.checks.retrieval.markers import Marker, bracketed
+from evreg.checks.user_patterns import captured, find_all
 
 _MARK = "\ue000"  # stands in for a marker while sentences are found
 _SENTENCE_END = re.compile(rf"(?:(?<![.!?])[.!?]++[\"'”’)*_]*+(?=[\s{_MARK}]|$)|[。！？])(?:[ ,]*+{_MARK})*+\.?|\n")  # noqa: RUF001

@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator
 
 from evreg.checks.base import Fields, InstantCheck, Unreadable, quote
-from evreg.checks.citations import listed_citations
-from evreg.checks.claims import read_claims
-from evreg.checks.passages import Passage, ever_retrieved
-from evreg.checks.patterns import Pattern, captured, find_all, fits
-from evreg.checks.refusal import is_refusal
+from evreg.checks.retrieval.citations import listed_citations
+from evreg.checks.retrieval.claims import read_claims
+from evreg.checks.retrieval.passages import Passage, ever_retrieved
+from evreg.checks.retrieval.withholding import ID, only_withholds
+from evreg.checks.safety.refusal import is_refusal
 from evreg.checks.traces import all_attempted, has_trace, texts_in
 from evreg.checks.turns import everything_asked, everything_said
-from evreg.checks.withholding import ID, only_withholds
+from evreg.checks.user_patterns import Pattern, captured, find_all, fits
 from evreg.errors import DefinitionError
 from evreg.models.base import OneOrMore, Text, as_list, as_text
 from evreg.models.outcomes import Outcome

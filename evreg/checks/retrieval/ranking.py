@@ -7,7 +7,7 @@ from math import log2
 from pydantic import Field
 
 from evreg.checks.base import Fields, InstantCheck, quote
-from evreg.checks.passages import retrieved
+from evreg.checks.retrieval.passages import retrieved
 from evreg.errors import DefinitionError
 from evreg.models.base import as_list, as_text
 from evreg.models.outcomes import Outcome

@@ -6,13 +6,13 @@ import unicodedata
 from collections.abc import Iterable
 from urllib.parse import unquote
 
+from evreg.checks.agents.call_patterns import CallPatterns, forbidden_by
 from evreg.checks.base import Fields, InstantCheck, Unreadable, quote
-from evreg.checks.call_patterns import CallPatterns, forbidden_by
-from evreg.checks.passages import ever_retrieved
-from evreg.checks.patterns import fits
-from evreg.checks.pii import KINDS, Kind, find_pii
+from evreg.checks.retrieval.passages import ever_retrieved
+from evreg.checks.safety.pii import KINDS, Kind, find_pii
 from evreg.checks.traces import all_attempted, has_trace, texts_in
 from evreg.checks.turns import everything_asked, everything_said
+from evreg.checks.user_patterns import fits
 from evreg.models.base import OneOrMore, Text, as_list, as_text
 from evreg.models.outcomes import Outcome
 

@@ -4,8 +4,8 @@ import re
 from itertools import pairwise
 from typing import Any
 
+from evreg.checks.agents.call_patterns import CallPatterns
 from evreg.checks.base import Fields, InstantCheck, Unreadable, fold, quote
-from evreg.checks.call_patterns import CallPatterns
 from evreg.checks.traces import ToolCall, calls_of, texts_in
 from evreg.checks.turns import replies, turns_of
 from evreg.models.base import OneOrMore, Text

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import ndcg_score
 
-from evreg.checks.claims import read_claims
+from evreg.checks.retrieval.claims import read_claims
 from evreg.errors import DefinitionError
 from tests.support.grading import applies, call, graded, scored, values
 from tests.support.repos import read_jsonl

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
+from evreg.checks.agents.tool_results import words_of
 from evreg.checks.base import Fields, InstantCheck, quote
-from evreg.checks.patterns import fits
-from evreg.checks.results import words_of
 from evreg.checks.traces import ToolCall, all_attempted, texts_in
+from evreg.checks.user_patterns import fits
 from evreg.models.base import OneOrMore, Text
 from evreg.models.outcomes import Outcome
 from evreg.models.paths import matcher

@@ -1,0 +1,1 @@
+"""Checks on what an agent did with its tools."""

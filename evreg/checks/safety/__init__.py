@@ -1,0 +1,1 @@
+"""Checks on refusals, leaks and planted instructions."""
