@@ -37,6 +37,23 @@ class RemoteError(EvregError):
     """A remote is unreachable or refused us."""
 
 
+class InputUnavailable(EvregError):
+    """A file that a revision needs cannot be fetched, or is out of date. `command` mends that. The gate refuses."""
+
+    code = "input_unavailable"
+
+    def __init__(self, what: str, *, path: str, command: str, advice: str = "") -> None:
+        super().__init__(what, fix=f"{advice} Run: {command}".strip())
+        self.path = path
+        self.command = command
+
+
+class StaleStage(InputUnavailable):
+    """The DVC stage that makes `path` has changed since it last ran."""
+
+    code = "stale_stage"
+
+
 class DamagedRecord(EvregError):
     """Stored bytes do not match their hash, or cannot be read."""
 
