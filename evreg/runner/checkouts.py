@@ -49,10 +49,10 @@ def check_out(tree: Tree, folder: Path) -> None:
             check_out(RevisionTree(Git(local), tree.files[path], tree.prefix, tree.data), folder / path)
 
 
-def require_submodules(tree: Tree, system: SystemInputs, place: Checkout) -> None:
+def require_submodules(tree: Tree, system: SystemInputs, checkout: Checkout) -> None:
     """A system that finds its submodule empty may still answer, and would be recorded as a poor one."""
     for path in sorted(tree.submodules & system.files.keys()):
-        if not (place.top / path / ".git").exists():
+        if not (checkout.top / path / ".git").exists():
             commit, quoted = tree.files[path], shlex.quote(path)
             raise UsageError(
                 f"the submodule {path} is an input of the system, and its commit {commit[:12]} is not here",
@@ -61,8 +61,8 @@ def require_submodules(tree: Tree, system: SystemInputs, place: Checkout) -> Non
             )
 
 
-def guarded_place(folder: str, packages: list[str], top: Path, origin: Path | None, alarm: Path) -> Checkout:
-    """A place whose Python processes write to `alarm` if they import one of `packages` from elsewhere."""
+def guarded_checkout(folder: str, packages: list[str], top: Path, origin: Path | None, alarm: Path) -> Checkout:
+    """A checkout whose Python processes write to `alarm` if they import one of `packages` from elsewhere."""
     root = top / folder
     settings = {
         "top": str(top),
@@ -83,24 +83,24 @@ def guarded_place(folder: str, packages: list[str], top: Path, origin: Path | No
 
 
 @contextmanager
-def place_of(project: Project, work_top: Path) -> Iterator[Checkout]:
+def checkout_of(project: Project, work_top: Path) -> Iterator[Checkout]:
     """On leaving, refuses the work done within if any of it imported other code than the project's."""
     with tempfile.TemporaryDirectory(prefix="evreg-", ignore_cleanup_errors=True) as scratch:
         alarm, packages = Path(scratch, "alarm"), top_level_packages(project.tree, project.root)
         if isinstance(project.tree, WorkTree):
-            place = guarded_place(project.root, packages, work_top.resolve(), None, alarm)
+            checkout = guarded_checkout(project.root, packages, work_top.resolve(), None, alarm)
         else:
             (top := Path(scratch, "checkout").resolve()).mkdir()
             check_out(project.tree, top)
-            place = guarded_place(project.root, packages, top, work_top.resolve(), alarm)
+            checkout = guarded_checkout(project.root, packages, top, work_top.resolve(), alarm)
         try:
-            yield place
+            yield checkout
         finally:
-            refuse_other_code(place)
+            refuse_other_code(checkout)
 
 
-def refuse_other_code(place: Checkout) -> None:
-    if (alarm := Path(place.env[_ALARM])).exists():
+def refuse_other_code(checkout: Checkout) -> None:
+    if (alarm := Path(checkout.env[_ALARM])).exists():
         raise UsageError(
             f"refusing to measure other code: Python would import {alarm.read_text().splitlines()[0]}",
             fix="That is outside the checkout being measured; an editable or outdated install does this. "
@@ -117,7 +117,7 @@ def _reaches_into(origin: Path, word: str) -> bool:
     return Git(origin).maybe("check-ignore", "--", str(path)) is None
 
 
-def prepare_checkout(spec: SystemSpec, place: Checkout, work_top: Path) -> None:
+def prepare_checkout(spec: SystemSpec, checkout: Checkout, work_top: Path) -> None:
     """Make a system ready in a temporary checkout, unless it would run something other than that commit."""
     if spec.http and not spec.start:
         raise UsageError(
@@ -125,14 +125,14 @@ def prepare_checkout(spec: SystemSpec, place: Checkout, work_top: Path) -> None:
             fix="Give the system a `start` command, or check the commit out, start its server, and run: evreg run",
         )
     for word in (*(spec.command or ()), *(spec.start or ())):
-        if _reaches_into(work_top.resolve(), place.expand(word)):
+        if _reaches_into(work_top.resolve(), checkout.expand(word)):
             raise UsageError(
                 f"refusing to measure other code: '{word}' lies in the work tree, not in that commit",
                 fix="Name it relative to the project root.",
             )
     if spec.setup:
-        argv = [place.expand(word) for word in spec.setup]
+        argv = [checkout.expand(word) for word in spec.setup]
         try:
-            subprocess.run(argv, cwd=place.root, env=place.env, stdin=subprocess.DEVNULL, stdout=2, check=True)
+            subprocess.run(argv, cwd=checkout.root, env=checkout.env, stdin=subprocess.DEVNULL, stdout=2, check=True)
         except (OSError, subprocess.CalledProcessError) as error:
             raise UsageError(f"the system's `setup` failed: {' '.join(spec.setup)}", fix="Run it by hand.") from error

@@ -27,13 +27,13 @@ CONNECT_SECONDS = 15
 FIRST_WORKER_SECONDS = 300
 
 
-def _archive(project: Project, system: SystemInputs, place: Checkout) -> bytes:
+def _archive(project: Project, system: SystemInputs, checkout: Checkout) -> bytes:
     if inside := project.tree.submodules & system.files.keys():
         raise UsageError(
             f"the submodule {min(inside)} cannot be sent to workers", fix="Leave it out of `deps`, or use --shard."
         )
-    paths = [path for path in sorted({*project.tree.files, *system.files}) if (place.top / path).is_file()]
-    if sum((place.top / path).stat().st_size for path in paths) > MAX_SHIPMENT_BYTES:
+    paths = [path for path in sorted({*project.tree.files, *system.files}) if (checkout.top / path).is_file()]
+    if sum((checkout.top / path).stat().st_size for path in paths) > MAX_SHIPMENT_BYTES:
         raise UsageError(
             f"the commit's files exceed {MAX_SHIPMENT_BYTES // 2**20} MiB, which is too much to send to workers",
             fix="Use --shard, with a checkout on each machine.",
@@ -42,11 +42,11 @@ def _archive(project: Project, system: SystemInputs, place: Checkout) -> bytes:
     with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=1, dereference=True) as archive:
         for path in paths:
             if project.tree.is_file(path):
-                archive.add(place.top / path, path)
+                archive.add(checkout.top / path, path)
     return buffer.getvalue()
 
 
-def pack(project: Project, system: SystemInputs, place: Checkout, work_top: str) -> Shipment:
+def pack(project: Project, system: SystemInputs, checkout: Checkout, work_top: str) -> Shipment:
     """Variables that are part of the run's identity go along. Keys do not: workers use their own."""
     spec = system.spec
     if spec.start or spec.replay:
@@ -56,12 +56,12 @@ def pack(project: Project, system: SystemInputs, place: Checkout, work_top: str)
     return Shipment(
         job=secrets.token_hex(8),
         evreg_version=__version__,
-        archive=_archive(project, system, place),
+        archive=_archive(project, system, checkout),
         root=project.root,
         packages=top_level_packages(project.tree, project.root),
         origin=work_top,
         spec=spec.model_dump(exclude_unset=True),
-        env={name: place.env.get(name) for name in names},
+        env={name: checkout.env.get(name) for name in names},
     )
 
 

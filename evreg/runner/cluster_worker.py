@@ -14,7 +14,7 @@ from typing import Any
 from evreg import __version__
 from evreg.errors import EvregError, UsageError
 from evreg.models.config import SystemSpec
-from evreg.runner.checkouts import guarded_place, prepare_checkout, refuse_other_code
+from evreg.runner.checkouts import guarded_checkout, prepare_checkout, refuse_other_code
 from evreg.systems.base import CallFailed, Checkout, Reply, System
 from evreg.systems.caller import create_system
 from evreg.systems.secrets import Redactor
@@ -58,7 +58,7 @@ class Returned:
 @dataclass(frozen=True)
 class _Opened:
     system: System
-    place: Checkout
+    checkout: Checkout
     redactor: Redactor
 
 
@@ -73,12 +73,12 @@ def _unpack(shipment: Shipment, spec: SystemSpec, scratch: Path) -> Checkout:
     with tarfile.open(fileobj=io.BytesIO(shipment.archive)) as archive:
         archive.extractall(scratch / "checkout", filter="data")
     origin = Path(shipment.origin)
-    place = guarded_place(shipment.root, shipment.packages, scratch / "checkout", origin, scratch / "alarm")
-    env = {name: value for name, value in {**place.env, **shipment.env}.items() if value is not None}
-    place = replace(place, env=env)
+    checkout = guarded_checkout(shipment.root, shipment.packages, scratch / "checkout", origin, scratch / "alarm")
+    env = {name: value for name, value in {**checkout.env, **shipment.env}.items() if value is not None}
+    checkout = replace(checkout, env=env)
     if not spec.http:
-        prepare_checkout(spec, place, origin)
-    return place
+        prepare_checkout(spec, checkout, origin)
+    return checkout
 
 
 async def _open(shipment: Shipment, scratch: Path) -> _Opened:
@@ -86,13 +86,13 @@ async def _open(shipment: Shipment, scratch: Path) -> _Opened:
         what = f"a worker has evreg {__version__}, not {shipment.evreg_version}"
         raise UsageError(what, fix="Install the same version on every worker.")
     spec = SystemSpec.model_validate(shipment.spec)
-    place = await asyncio.to_thread(_unpack, shipment, spec, scratch)
-    system = create_system(spec, place)
+    checkout = await asyncio.to_thread(_unpack, shipment, spec, scratch)
+    system = create_system(spec, checkout)
     try:
         await system.start()
     finally:
-        refuse_other_code(place)
-    return _Opened(system, place, Redactor([spec], place.env))
+        refuse_other_code(checkout)
+    return _Opened(system, checkout, Redactor([spec], checkout.env))
 
 
 async def _opened(shipment: Shipment) -> _Opened:
@@ -128,7 +128,7 @@ async def call(shipment: Shipment, request: Sealed, repeat: int) -> Returned:
             failure.args = tuple(opened.redactor.value(failure.args))
             raise
         finally:
-            refuse_other_code(opened.place)
+            refuse_other_code(opened.checkout)
         return replace(answer, value=opened.redactor.value(answer.value))
 
     return await _returned(reply())

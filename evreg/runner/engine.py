@@ -1,18 +1,14 @@
-"""Running many samples at once."""
+"""Answering and scoring a suite's cases on the worker pool, with each finished sample written to a journal."""
 
 import asyncio
-import signal
-import threading
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from evreg.checks.base import SlowCheck
-from evreg.errors import Interrupted, RunStopped
+from evreg.errors import EvregError, Interrupted, RunStopped
 from evreg.models.outcomes import CheckEvidence, Evidence, Unscored
 from evreg.models.project import SystemInputs
 from evreg.models.suite import Case
@@ -22,15 +18,11 @@ from evreg.project.resources import located_at
 from evreg.project.suites import LoadedSuite
 from evreg.runner.answering import answer, require_playable
 from evreg.runner.journal import Journal
+from evreg.runner.pool import DEFAULT_WIDTH, Pool
 from evreg.runner.scoring import score
 from evreg.systems.base import Checkout, System
-from evreg.systems.budget import Budget
 from evreg.systems.caller import Caller
 from evreg.systems.run_context import RunContext
-
-T = TypeVar("T")
-Progress = Callable[[str, int, int], None]  # suite, samples done, samples in all
-SCORING_CONCURRENCY = 8
 
 
 class Task(NamedTuple):
@@ -43,28 +35,34 @@ class Task(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
+    """The work of one run. Samples that the journal already holds are skipped, which is how a run resumes."""
+
     suite: LoadedSuite
-    check_place: Checkout
+    journal: Journal
+    check_checkout: Checkout
     # The project whose system answers, and whose files `context_ref` names.
     project: Project
     system: SystemInputs | None = None
-    system_place: Checkout | None = None
+    system_checkout: Checkout | None = None
     remote: System | None = None  # stands in for the local system
     cases: Sequence[Case] = ()  # to be answered afresh
     tasks: Iterable[Task] = ()  # from stored evidence
     task_count: int = 0
-    budget: Budget = field(default_factory=Budget)
     cache: Path | None = None
-    concurrency: int | None = None
-    progress: Progress | None = None
+
+    def clashes_with(self, other: "Job") -> bool:
+        """Whether the two systems may want the same port, lock file or device, and so cannot be up together."""
+        if not (self.system and other.system):
+            return False
+        ours, theirs = self.system.spec, other.system.spec
+        same_app = bool(ours.python and theirs.python) and self.project is other.project
+        return same_app or bool(ours.start and theirs.start) or 1 in (ours.concurrency, theirs.concurrency)
 
 
 class _Execution:
-    def __init__(self, job: Job, journal: Journal, run_context: RunContext) -> None:
-        self.job, self.journal, self.run_context = job, journal, run_context
+    def __init__(self, job: Job, run_context: RunContext) -> None:
+        self.job, self.journal, self.run_context = job, job.journal, run_context
         self.caller: Caller | None = None
-        self.done = self.total = 0
-        self.stopped: RunStopped | None = None
         self.context = lru_cache(maxsize=64)(self._read_context)
 
     def _read_context(self, reference: str) -> str | None:
@@ -79,27 +77,26 @@ class _Execution:
             stimulus["context"] = self.context(stimulus["context_ref"])
         return stimulus
 
-    async def start(self) -> Iterator[Task]:
+    async def _start(self, concurrency: int | None) -> None:
         job = self.job
         if job.system:
-            spec = job.system.spec.model_copy(update={"concurrency": job.concurrency or job.system.spec.concurrency})
+            spec = job.system.spec.model_copy(update={"concurrency": concurrency or job.system.spec.concurrency})
             with located_at(job.project.config_position("systems", job.system.name)):
-                self.caller = await self.run_context.caller(spec, job.system_place, job.remote)
+                self.caller = await self.run_context.caller(spec, job.system_checkout, job.remote)
             require_playable(self.caller, job.cases)
         for loaded in job.suite.all_checks():
             if isinstance(loaded.check, SlowCheck):
                 with located_at(loaded.where):
                     await loaded.check.start(self.run_context)
-        self.total = job.task_count + sum(map(self._repeats, job.cases))
-        return self._tasks()
 
     def _repeats(self, case: Case) -> int:
         assert self.caller
         return max(self.job.suite.suite.repeats_of(case), self.caller.system.repeats(case.id))
 
-    def _tasks(self) -> Iterator[Task]:
+    def _tasks(self, handed_out: asyncio.Event) -> Iterator[Task]:
         yield from self.job.tasks
         yield from (Task(case, repeat) for case in self.job.cases for repeat in range(self._repeats(case)))
+        handed_out.set()
 
     async def _answered(self, task: Task, stimulus: dict[str, Any]) -> Evidence:
         case = {"id": task.case.id, **task.case.stimulus, **task.case.key}
@@ -120,6 +117,8 @@ class _Execution:
         }
 
     async def _complete(self, task: Task) -> None:
+        if self.journal.has(task.case.id, task.repeat):
+            return
         stimulus = self._stimulus(task.case)
         checks = self.job.suite.checks_of(task.case)
         row = await self._answered(task, stimulus)
@@ -133,63 +132,57 @@ class _Execution:
             row["checks"] = await score(checks, row["case"] | stimulus, output, self.run_context, row["checks"])
         self.journal.add(row)
 
-    async def work(self, tasks: Iterator[Task]) -> None:
-        """After a stop, calls in flight still finish: they are paid for."""
-        while not self.stopped and (task := next(tasks, None)):
-            try:
-                if not self.journal.has(task.case.id, task.repeat):
-                    await self._complete(task)
-            except RunStopped as stop:
-                self.stopped = self.stopped or stop
-                return
-            self.done += 1
-            if self.job.progress:
-                self.job.progress(self.job.suite.suite.label, self.done, self.total)
-            if self.done % 256 == 0:
-                await asyncio.sleep(0)  # lets signals in when nothing else ever waits
-
-    @property
-    def width(self) -> int:
-        return self.caller.spec.concurrency if self.caller else self.job.concurrency or SCORING_CONCURRENCY
-
-
-async def _execute(job: Job, journal: Journal) -> RunStopped | None:
-    async with AsyncExitStack() as stack:
-        execution = _Execution(
-            job, journal, RunContext(job.check_place, stack, job.budget, journal.redactor, job.cache)
+    async def run(self, pool: Pool, handed_out: asyncio.Event) -> None:
+        await self._start(pool.concurrency)
+        await pool.each(
+            self._tasks(handed_out),
+            self._complete,
+            width=self.caller.spec.concurrency if self.caller else DEFAULT_WIDTH,
+            label=self.job.suite.suite.label,
+            total=self.job.task_count + sum(map(self._repeats, self.job.cases)),
         )
+
+
+def execute_all(jobs: Sequence[Job], pool: Pool) -> list[EvregError | None]:
+    """Fill each job's journal, and say why it ended early if it did. One job's failure does not stop the others.
+
+    A job starts as soon as the one before it has no work left for a free worker. So a budget that runs out leaves
+    whole runs, and only a few systems are up at a time.
+    """
+    endings: list[EvregError | None] = [Interrupted("it was interrupted") for _ in jobs]
+
+    async def run_one(number: int, handed_out: asyncio.Event) -> None:
+        job = jobs[number]
         try:
-            tasks = await execution.start()
-            async with asyncio.TaskGroup() as group:
-                for _ in range(execution.width):
-                    group.create_task(execution.work(tasks))
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
-        except asyncio.CancelledError:
-            return Interrupted("it was interrupted")
-        return execution.stopped
+            async with pool.context(job.check_checkout, job.journal.redactor, job.cache) as run_context:
+                await _Execution(job, run_context).run(pool, handed_out)
+            endings[number] = None
+        except EvregError as error:
+            endings[number] = error
+        finally:
+            handed_out.set()
 
+    async def run_all() -> None:
+        started: list[asyncio.Task[None]] = []
+        async with asyncio.TaskGroup() as group:
+            for number, job in enumerate(jobs):
+                if clashing := [task for task, other in zip(started, jobs, strict=False) if job.clashes_with(other)]:
+                    await asyncio.wait(clashing)
+                started.append(group.create_task(run_one(number, handed_out := asyncio.Event())))
+                await handed_out.wait()
 
-async def _cancelled_by_signals(work: Coroutine[Any, Any, T]) -> T:
-    task = asyncio.ensure_future(work)
-    if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    return await task
-
-
-def run_async(work: Coroutine[Any, Any, T]) -> T:
-    """Also works where a loop is already running, as in a notebook."""
     try:
-        asyncio.get_running_loop()
-    except RuntimeError:
+        pool.run(run_all())
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    except Interrupted:
         pass
-    else:
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, work).result()
-    return asyncio.run(_cancelled_by_signals(work))
+    return endings
 
 
-def execute(job: Job, journal: Journal) -> RunStopped | None:
-    """Fill the journal. Returns why the job ended early, if it did."""
-    return run_async(_execute(job, journal))
+def execute(job: Job, pool: Pool) -> RunStopped | None:
+    """Like `execute_all` for one job, except that a fault in its definitions is raised."""
+    [ending] = execute_all([job], pool)
+    if ending is None or isinstance(ending, RunStopped):
+        return ending
+    raise ending

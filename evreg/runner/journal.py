@@ -145,8 +145,8 @@ class Journals:
                     sizes[path] = size
         return sorted(sizes, key=sizes.__getitem__, reverse=True)
 
-    def exist(self) -> bool:
-        return bool(self._abandoned())
+    def exist(self, identity: str = "") -> bool:
+        return any(path.name.startswith(identity) for path in self._abandoned())
 
     def open(self, identity: str, redactor: Redactor, *, resume: bool) -> Journal:
         self.folder.mkdir(parents=True, exist_ok=True)

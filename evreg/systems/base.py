@@ -38,26 +38,26 @@ class Reply:
 
 
 class CallFailed(Exception):
-    """One attempt failed. A `passing` fault is worth another try."""
+    """One attempt failed. A `retryable` fault is worth another try."""
 
     def __init__(
         self,
         kind: str,
         message: str,
         *,
-        passing: bool = False,
+        retryable: bool = False,
         retry_after: float | None = None,
         latency_ms: float | None = None,
     ) -> None:
         super().__init__(message)
         self.kind = kind
-        self.passing = passing
+        self.retryable = retryable
         self.retry_after = retry_after
         self.latency_ms = latency_ms
 
 
-def timed_out(seconds: float, *, passing: bool = False) -> CallFailed:
-    return CallFailed("timeout", f"no answer within {seconds:g} s", passing=passing, latency_ms=seconds * 1000)
+def timed_out(seconds: float, *, retryable: bool = False) -> CallFailed:
+    return CallFailed("timeout", f"no answer within {seconds:g} s", retryable=retryable, latency_ms=seconds * 1000)
 
 
 def too_large() -> CallFailed:

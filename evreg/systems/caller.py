@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -37,29 +37,54 @@ class Call(NamedTuple):
     attempts: list[Attempt]
 
 
-def create_system(spec: SystemSpec, place: Checkout) -> System:
+def create_system(spec: SystemSpec, checkout: Checkout) -> System:
     module, _, name = KINDS[spec.kind].partition(":")
-    system: System = getattr(import_module(module), name)(spec, place)
+    system: System = getattr(import_module(module), name)(spec, checkout)
     return system
+
+
+class Throttle:
+    """How many calls one server or app gets at a time, and how soon the next may start."""
+
+    def __init__(self, spec: SystemSpec) -> None:
+        self.slots = asyncio.Semaphore(spec.concurrency)
+        self._interval = 60 / spec.requests_per_minute if spec.requests_per_minute else 0.0
+        self._next_start = 0.0
+
+    async def wait(self) -> None:
+        while (seconds := self._next_start - time.monotonic()) > 0:
+            await asyncio.sleep(seconds)
+        self.pause(self._interval)
+
+    def pause(self, seconds: float) -> None:
+        self._next_start = max(self._next_start, time.monotonic() + seconds)
+
+
+class Throttles:
+    """Runs that call the same model share its limits, as the variants of an experiment do."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, Throttle] = {}
+
+    def of(self, spec: SystemSpec) -> Throttle:
+        key = spec.python, spec.command, spec.endpoint, spec.model.id, spec.concurrency, spec.requests_per_minute
+        return self._known.setdefault(key, Throttle(spec))
 
 
 class Caller:
     def __init__(
-        self, spec: SystemSpec, place: Checkout, budget: Budget, redactor: Redactor, system: System | None = None
+        self,
+        system: System,
+        spec: SystemSpec,
+        checkout: Checkout,
+        budget: Budget,
+        throttle: Throttle,
+        redactor: Redactor,
     ) -> None:
-        self.spec, self.budget, self.redactor = spec, budget, redactor
-        self.system = system or create_system(spec, place)
-        self._address = place.expand(spec.endpoint) if spec.chat else ""
+        self.system, self.spec, self.budget, self.throttle, self.redactor = system, spec, budget, throttle, redactor
+        self._address = checkout.expand(spec.endpoint) if spec.chat else ""
         # Loading the price list after the first reply would add to the latency of every call in flight.
         cost_of(spec, {"input_tokens": 1, "output_tokens": 1}, address=self._address)
-        self._slots = asyncio.Semaphore(spec.concurrency)
-        self._next_start = 0.0
-
-    async def _pace(self) -> None:
-        while (wait := self._next_start - time.monotonic()) > 0:
-            await asyncio.sleep(wait)
-        if self.spec.requests_per_minute:
-            self._next_start = time.monotonic() + 60 / self.spec.requests_per_minute
 
     def _pay(self, value: Any) -> float | None:
         """A reply is paid for even if it then proves unusable."""
@@ -78,18 +103,18 @@ class Caller:
             raise RunStopped(f"the server asks for a pause of {failure.retry_after:.0f} s", fix="Use --resume then.")
         else:
             # The server speaks to all of our calls, not only this one.
-            self._next_start = max(self._next_start, time.monotonic() + failure.retry_after)
+            self.throttle.pause(failure.retry_after)
 
     async def call(
         self, request: Mapping[str, Any], repeat: int = 0, read: Callable[[Any], dict[str, Any]] = to_output
     ) -> Call:
         """`read` turns the raw reply into an output, or raises `CallFailed`."""
         attempts: list[Attempt] = []
-        async with self._slots:
+        async with self.throttle.slots:
             while True:
                 try:
                     async with self.budget.set_aside(self):
-                        await self._pace()
+                        await self.throttle.wait()
                         started = time.perf_counter()
                         reply = await self.system.call(request, repeat)
                         cost = self._pay(reply.value)
@@ -97,7 +122,7 @@ class Caller:
                 except CallFailed as failure:
                     error = Failure(kind=failure.kind, message=one_line(self.redactor.text(str(failure))))
                     attempts.append(Attempt(latency_ms=round((time.perf_counter() - started) * 1000, 3), error=error))
-                    if not failure.passing or len(attempts) > self.spec.retries:
+                    if not failure.retryable or len(attempts) > self.spec.retries:
                         return Call(None, error, failure.latency_ms, attempts)
                     await self._back_off(failure, len(attempts) - 1)
                 else:

@@ -26,15 +26,15 @@ _OUT_OF_CREDIT = re.compile(r"insufficient_quota|credit balance|billing_(hard_li
 _NO_SCHEMAS = re.compile(r"response_format|json_schema|output_config|output.format|structured.output", re.I)
 
 
-def _address(spec: SystemSpec, place: Checkout, provider: Any) -> str:
+def _address(spec: SystemSpec, checkout: Checkout, provider: Any) -> str:
     if not spec.endpoint:
-        if place.env.get(variable := f"{provider.NAME}_BASE_URL", provider.ADDRESS).rstrip("/") != provider.ADDRESS:
+        if checkout.env.get(variable := f"{provider.NAME}_BASE_URL", provider.ADDRESS).rstrip("/") != provider.ADDRESS:
             raise UsageError(
                 f"{variable} is set, but a run must say where it was answered",
                 fix=f'Unset it, or add to `chat`: base_url: "${{{variable}}}", api_key_env: {provider.NAME}_API_KEY',
             )
         return str(provider.ADDRESS)
-    address = place.expand(spec.endpoint).strip()
+    address = checkout.expand(spec.endpoint).strip()
     try:
         parsed = httpx2.URL(address)
     except httpx2.InvalidURL:
@@ -44,8 +44,8 @@ def _address(spec: SystemSpec, place: Checkout, provider: Any) -> str:
     return address
 
 
-def _key(variable: str | None, address: str, place: Checkout) -> str:
-    key = place.env.get(variable or "", "").strip()
+def _key(variable: str | None, address: str, checkout: Checkout) -> str:
+    key = checkout.env.get(variable or "", "").strip()
     if variable and not key and urlsplit(address).hostname not in _LOOPBACK:
         raise UsageError(f"the variable {variable} is not set", fix="Set it to the API key, or correct `api_key_env`.")
     if not (key.isascii() and key.isprintable()):
@@ -56,7 +56,7 @@ def _key(variable: str | None, address: str, place: Checkout) -> str:
 class ChatSystem(System):
     """A request may carry `messages` in place of its input, `tool_specs`, and a `response_schema`."""
 
-    def __init__(self, spec: SystemSpec, place: Checkout) -> None:
+    def __init__(self, spec: SystemSpec, checkout: Checkout) -> None:
         assert spec.chat
         if not spec.model.id:
             raise DefinitionError("`chat` needs a model", fix="Add: model: {id: NAME}")
@@ -64,18 +64,18 @@ class ChatSystem(System):
             raise DefinitionError(f"evreg itself sets `{min(taken)}`", fix="Take it out of the model's `params`.")
         self.spec, self.chat = spec, spec.chat
         self.provider = provider = PROVIDERS[spec.chat.provider]
-        self.prompt = ChatPrompt(spec.chat, place.root)
-        self.address = _address(spec, place, provider)
+        self.prompt = ChatPrompt(spec.chat, checkout.root)
+        self.address = _address(spec, checkout, provider)
         self.takes_schemas = spec.chat.structured_output
         self.has_answered = False
 
         # The account's key and headers, which the SDK finds in the environment, are for the provider alone.
         at_home = urlsplit(self.address)[:2] == urlsplit(provider.ADDRESS)[:2]
         self.key_variable = spec.chat.api_key_env or (f"{provider.NAME}_API_KEY" if at_home else None)
-        key = _key(self.key_variable, self.address, place)
-        lines = place.env.get(f"{provider.NAME}_CUSTOM_HEADERS", "").splitlines()
+        key = _key(self.key_variable, self.address, checkout)
+        lines = checkout.env.get(f"{provider.NAME}_CUSTOM_HEADERS", "").splitlines()
         withheld = [] if at_home else [*provider.ACCOUNT_HEADERS, *(line.partition(":")[0].strip() for line in lines)]
-        headers = {name: place.expand(value).strip() for name, value in spec.chat.headers.items()}
+        headers = {name: checkout.expand(value).strip() for name, value in spec.chat.headers.items()}
         # No redirects either: they would carry the key to an address that nobody configured.
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=spec.concurrency)
         transport = httpx2.AsyncClient(limits=limits, timeout=None, follow_redirects=False)
@@ -108,12 +108,12 @@ class ChatSystem(System):
             async with asyncio.timeout(self.spec.timeout):
                 response = await self.client.post(self.provider.PATH, cast_to=httpx2.Response, content=content)
         except TimeoutError:
-            raise timed_out(self.spec.timeout, passing=True) from None
+            raise timed_out(self.spec.timeout, retryable=True) from None
         except self.sdk.APIStatusError as error:
             raise self._failure(error.response) from None
         except (self.sdk.APIConnectionError, httpx2.HTTPError) as error:
             cause = error.__cause__ or error
-            raise CallFailed("connection", f"{type(cause).__name__}: {cause}", passing=True) from None
+            raise CallFailed("connection", f"{type(cause).__name__}: {cause}", retryable=True) from None
         self.has_answered = True
         if len(response.content) > MAX_OUTPUT_BYTES:
             raise too_large()
@@ -125,7 +125,7 @@ class ChatSystem(System):
             found = self.provider.output(reply) | {"model": reply.get("model")}
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             text = content.decode(errors="replace")
-            raise CallFailed("malformed", f"the reply is not a chat completion: {text}", passing=True) from None
+            raise CallFailed("malformed", f"the reply is not a chat completion: {text}", retryable=True) from None
         found["usage"] = {name: count for name, count in found["usage"].items() if count is not None}
         return {name: value for name, value in found.items() if value or name == "text"}
 
@@ -144,7 +144,7 @@ class ChatSystem(System):
             content = await self._post(body)
         except CallFailed as failure:
             # A judge's schema only backs up its prompt, so a server without the feature can do without it.
-            if not wish or self.chat.response_schema or failure.passing or not _NO_SCHEMAS.search(str(failure)):
+            if not wish or self.chat.response_schema or failure.retryable or not _NO_SCHEMAS.search(str(failure)):
                 raise
             self.takes_schemas = False
             return await self.call(request, repeat)

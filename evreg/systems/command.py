@@ -14,21 +14,21 @@ from evreg.systems.processes import run_process
 
 
 class CommandSystem(System):
-    def __init__(self, spec: SystemSpec, place: Checkout) -> None:
-        self.argv = [place.expand(word) for word in spec.command or ()]
+    def __init__(self, spec: SystemSpec, checkout: Checkout) -> None:
+        self.argv = [checkout.expand(word) for word in spec.command or ()]
         self.timeout = spec.timeout
-        self.place = place
+        self.checkout = checkout
 
     async def call(self, request: Mapping[str, Any], repeat: int) -> Reply:
         stdin = canonical(request) + b"\n"
         started = time.perf_counter()
         try:
-            done = await run_process(self.argv, self.place.root, self.place.env, stdin, self.timeout)
+            done = await run_process(self.argv, self.checkout.root, self.checkout.env, stdin, self.timeout)
         except (FileNotFoundError, PermissionError) as error:
             raise UsageError(
                 f"cannot start '{self.argv[0]}': {error.strerror}", fix="Install it, or correct `command`."
             ) from error
         latency_ms = (time.perf_counter() - started) * 1000
         if done.code:
-            raise CallFailed("exit", done.last_words, passing=done.code == os.EX_TEMPFAIL)
+            raise CallFailed("exit", done.last_words, retryable=done.code == os.EX_TEMPFAIL)
         return Reply(text_or_output(done.stdout.removesuffix("\n").removesuffix("\r")), latency_ms)

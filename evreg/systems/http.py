@@ -33,19 +33,19 @@ def retry_after(header: str | None) -> float | None:
 
 
 def status_failure(status: int, body: str, headers: Mapping[str, str]) -> CallFailed:
-    passing = status in (408, 429) or status >= 500
+    retryable = status in (408, 429) or status >= 500
     wait = retry_after(headers.get("retry-after"))
-    return CallFailed("http", f"HTTP {status}: {body}", passing=passing, retry_after=wait)
+    return CallFailed("http", f"HTTP {status}: {body}", retryable=retryable, retry_after=wait)
 
 
 class HttpSystem(System):
-    def __init__(self, spec: SystemSpec, place: Checkout) -> None:
+    def __init__(self, spec: SystemSpec, checkout: Checkout) -> None:
         assert spec.http
-        self.spec, self.place = spec, place
-        self.url = place.expand(spec.http.url)
+        self.spec, self.checkout = spec, checkout
+        self.url = checkout.expand(spec.http.url)
         if urlsplit(self.url).scheme not in ("http", "https"):
             raise UsageError(f"'{spec.http.url}' is not an address", fix="Start it with http:// or https://.")
-        headers = {name: place.expand(value) for name, value in spec.http.headers.items()}
+        headers = {name: checkout.expand(value) for name, value in spec.http.headers.items()}
         self.client = httpx2.AsyncClient(
             headers={"content-type": "application/json", **headers},
             timeout=None,
@@ -71,9 +71,11 @@ class HttpSystem(System):
                 f"something already listens at {self.spec.endpoint}, and it may be other code",
                 fix="Stop it: evreg starts this commit's server with `start`.",
             )
-        argv = [self.place.expand(word) for word in self.spec.start]
+        argv = [self.checkout.expand(word) for word in self.spec.start]
         try:
-            self.server = await spawn(argv, self.place.root, self.place.env, stdin=asyncio.subprocess.DEVNULL, stdout=2)
+            self.server = await spawn(
+                argv, self.checkout.root, self.checkout.env, stdin=asyncio.subprocess.DEVNULL, stdout=2
+            )
         except OSError as error:
             raise UsageError(f"cannot start '{argv[0]}': {error.strerror}", fix="Correct `start`.") from error
         deadline = time.monotonic() + START_SECONDS
@@ -98,9 +100,9 @@ class HttpSystem(System):
                     if len(body) > MAX_OUTPUT_BYTES:
                         raise too_large()
         except TimeoutError:
-            raise timed_out(self.spec.timeout, passing=True) from None
+            raise timed_out(self.spec.timeout, retryable=True) from None
         except httpx2.HTTPError as error:
-            raise CallFailed("connection", f"{type(error).__name__}: {error}", passing=True) from error
+            raise CallFailed("connection", f"{type(error).__name__}: {error}", retryable=True) from error
         latency_ms = (time.perf_counter() - started) * 1000
         text = body.decode(response.encoding or "utf-8", errors="replace")
         if not response.is_success:

@@ -28,8 +28,8 @@ def _expire(future: asyncio.Future[Any]) -> None:
 
 
 class _Worker:
-    def __init__(self, target: str, place: Checkout) -> None:
-        self.target, self.place = target, place
+    def __init__(self, target: str, checkout: Checkout) -> None:
+        self.target, self.checkout = target, checkout
         self.waiting: dict[int, asyncio.Future[dict[str, Any]]] = {}
         self.unsent: list[bytes] = []
         self.numbers = count(1)
@@ -40,7 +40,7 @@ class _Worker:
         argv = [sys.executable, "-P", "-u", "-m", "evreg.systems.worker", self.target]
         pipe = asyncio.subprocess.PIPE
         self.process = await spawn(
-            argv, self.place.root, self.place.env, stdin=pipe, stdout=pipe, limit=MAX_OUTPUT_BYTES
+            argv, self.checkout.root, self.checkout.env, stdin=pipe, stdout=pipe, limit=MAX_OUTPUT_BYTES
         )
         ready = self.waiting[0] = asyncio.get_running_loop().create_future()
         self.reader = asyncio.create_task(self._read())
@@ -112,7 +112,7 @@ class _Worker:
                 raise _WorkerLost from None
             raise timed_out(seconds) from None
         if "error" in reply:
-            raise CallFailed(reply["kind"], reply["error"], passing=reply.get("passing", False))
+            raise CallFailed(reply["kind"], reply["error"], retryable=reply.get("passing", False))
         return Reply(reply["value"], reply["ms"])
 
     async def close(self) -> None:
@@ -124,8 +124,8 @@ class _Worker:
 class PythonFunction:
     """Calls share one process. If it is lost, each is made again in its own, so that only the culprit fails."""
 
-    def __init__(self, target: str, place: Checkout) -> None:
-        self.target, self.place = target, place
+    def __init__(self, target: str, checkout: Checkout) -> None:
+        self.target, self.checkout = target, checkout
         self._worker: _Worker | None = None
         self._starting = asyncio.Lock()
 
@@ -133,7 +133,7 @@ class PythonFunction:
         async with self._starting:
             if self._worker is None or self._worker.lost:
                 await self.close()
-                worker = _Worker(self.target, self.place)
+                worker = _Worker(self.target, self.checkout)
                 await worker.start()
                 self._worker = worker
             return self._worker
@@ -147,7 +147,7 @@ class PythonFunction:
             return await self._call_alone(request, seconds)
 
     async def _call_alone(self, request: dict[str, Any], seconds: float) -> Reply:
-        worker = _Worker(self.target, self.place)
+        worker = _Worker(self.target, self.checkout)
         await worker.start()
         try:
             return await worker.call(request, seconds)
@@ -164,9 +164,9 @@ class PythonFunction:
 
 
 class PythonSystem(System):
-    def __init__(self, spec: SystemSpec, place: Checkout) -> None:
+    def __init__(self, spec: SystemSpec, checkout: Checkout) -> None:
         assert spec.python
-        self.function = PythonFunction(spec.python, place)
+        self.function = PythonFunction(spec.python, checkout)
         self.timeout = spec.timeout
         self.takes_tools = False
         self._no_tools: dict[str, Any] | None = None

@@ -11,12 +11,12 @@ from evreg.systems.outputs import parse_json
 
 
 class ReplaySystem(System):
-    def __init__(self, spec: SystemSpec, place: Checkout) -> None:
+    def __init__(self, spec: SystemSpec, checkout: Checkout) -> None:
         assert spec.replay
         self.name, self.fields = spec.replay, spec.fields
         # Rows stay unparsed until they are asked for, which keeps a large file small in memory.
         self.lines: dict[str, list[bytes]] = {}
-        with (place.root / spec.replay).open("rb") as file:
+        with (checkout.root / spec.replay).open("rb") as file:
             for number, line in enumerate(file, start=1):
                 if line.strip():
                     self.lines.setdefault(self._checked_id(line, f"{self.name}:{number}"), []).append(line)

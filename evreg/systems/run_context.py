@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from evreg.models.config import SystemSpec
 from evreg.systems.base import Checkout, System
 from evreg.systems.budget import Budget
-from evreg.systems.caller import Caller
+from evreg.systems.caller import Caller, Throttles, create_system
 from evreg.systems.python import PythonFunction
 from evreg.systems.secrets import Redactor
 
@@ -20,13 +20,18 @@ T = TypeVar("T")
 class RunContext:
     """Things are opened before the first case, once each, and closed with `stack`."""
 
-    place: Checkout
+    checkout: Checkout
     stack: AsyncExitStack
     budget: Budget
+    throttles: Throttles
     redactor: Redactor
     cache: Path | None  # the folder of the verdict cache
     fresh: bool = False  # ask judges again, whatever the cache holds
     _open: dict[Hashable, Any] = field(default_factory=dict)
+
+    @property
+    def place(self) -> Checkout:
+        return self.checkout
 
     async def once(self, key: Hashable, create: Callable[[], Awaitable[T]]) -> T:
         if key not in self._open:
@@ -34,18 +39,20 @@ class RunContext:
         opened: T = self._open[key]
         return opened
 
-    async def caller(self, spec: SystemSpec, place: Checkout | None = None, system: System | None = None) -> Caller:
+    async def caller(self, spec: SystemSpec, checkout: Checkout | None = None, system: System | None = None) -> Caller:
         async def create() -> Caller:
-            caller = Caller(spec, place or self.place, self.budget, self.redactor, system)
+            where = checkout or self.checkout
+            called = system or create_system(spec, where)
+            caller = Caller(called, spec, where, self.budget, self.throttles.of(spec), self.redactor)
             self.stack.push_async_callback(caller.system.close)
             await caller.system.start()
             return caller
 
-        return await self.once((id(spec), id(place)), create)
+        return await self.once((id(spec), id(checkout)), create)
 
     async def function(self, target: str) -> PythonFunction:
         async def create() -> PythonFunction:
-            function = PythonFunction(target, self.place)
+            function = PythonFunction(target, self.checkout)
             self.stack.push_async_callback(function.close)
             await function.start()
             return function

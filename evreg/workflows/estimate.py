@@ -14,7 +14,7 @@ from evreg.models.estimate import Calls, Estimate
 from evreg.models.records import Run
 from evreg.project.contexts import context_filler
 from evreg.project.resources import located_at
-from evreg.runner.checkouts import place_of
+from evreg.runner.checkouts import checkout_of
 from evreg.systems.base import CallFailed, Checkout
 from evreg.systems.chat_prompt import ChatPrompt
 from evreg.systems.dialogue import turn_count
@@ -109,7 +109,7 @@ def _items(subject: RunTarget, options: RunRequest) -> Iterator[Calls]:
     project, suite = subject.project, subject.loaded.suite.label
     with_context = context_filler(project)
     where = project.config_position("systems", subject.system.name)
-    with place_of(project, subject.session.top) as place, located_at(where):
+    with checkout_of(project, subject.session.top) as place, located_at(where):
         plan = _Plan(subject, place)
     for case in options.chosen(subject):
         with located_at(case.where):

@@ -15,11 +15,11 @@ from evreg.hashing import digest
 from evreg.models.records import Purpose, Run, Stored
 from evreg.models.suite import Case
 from evreg.project.tree import WorkTree
-from evreg.runner.checkouts import place_of, prepare_checkout, require_submodules
-from evreg.runner.engine import Job, Progress, Task, execute
+from evreg.runner.checkouts import checkout_of, prepare_checkout, require_submodules
+from evreg.runner.engine import Job, Task, execute
 from evreg.runner.journal import Journal, Journals
+from evreg.runner.pool import Pool, Progress
 from evreg.systems.base import Checkout, System
-from evreg.systems.budget import Budget
 from evreg.vcs import signing
 from evreg.workflows.recording import record_run, total
 from evreg.workflows.session import environment_label
@@ -40,8 +40,8 @@ class RunOptions:
     progress: Progress | None = None
 
     @cached_property
-    def purse(self) -> Budget:
-        return Budget(self.budget)
+    def pool(self) -> Pool:
+        return Pool(self.budget, self.concurrency, self.progress)
 
 
 @dataclass(frozen=True)
@@ -77,37 +77,35 @@ def _on_cluster(subject: RunTarget, place: Checkout, address: str) -> System:
 def _execute(subject: RunTarget, work: RunPlan, conditions: RunOptions, journal: Journal) -> RunStopped | None:
     session = subject.session
     with ExitStack() as stack:
-        check_place = system_place = stack.enter_context(place_of(subject.suite_project, session.top))
+        check_checkout = system_checkout = stack.enter_context(checkout_of(subject.suite_project, session.top))
         if work.calls_system and subject.project is not subject.suite_project:
-            system_place = stack.enter_context(place_of(subject.project, session.top))
+            system_checkout = stack.enter_context(checkout_of(subject.project, session.top))
         if work.calls_system:
             if lacking := subject.unpulled():
                 what = f"the system's inputs include {some(lacking)}, which DVC has not put in the work tree"
                 raise UsageError(what, fix="Run `dvc pull`, or commit, or leave it out of `deps`.")
-            require_submodules(subject.project.tree, subject.system, system_place)
+            require_submodules(subject.project.tree, subject.system, system_checkout)
             if not isinstance(subject.project.tree, WorkTree):
-                prepare_checkout(subject.system.spec, system_place, session.top)
+                prepare_checkout(subject.system.spec, system_checkout, session.top)
         job = Job(
             suite=subject.loaded,
-            check_place=check_place,
+            journal=journal,
+            check_checkout=check_checkout,
             project=subject.project,
             system=subject.system if work.calls_system else None,
-            system_place=system_place,
-            remote=_on_cluster(subject, system_place, conditions.scheduler) if conditions.scheduler else None,
+            system_checkout=system_checkout,
+            remote=_on_cluster(subject, system_checkout, conditions.scheduler) if conditions.scheduler else None,
             cases=work.cases,
             tasks=work.tasks,
             task_count=work.task_count,
-            budget=conditions.purse,
             cache=None if conditions.no_cache else session.home / "cache",
-            concurrency=conditions.concurrency,
-            progress=conditions.progress,
         )
-        stopped = execute(job, journal)
+        stopped = execute(job, conditions.pool)
         if stopped or not job.cache or all(len(models) == 1 for models in journal.served_judges.values()):
             return stopped
         # The judge's name now stands for another model, and earlier verdicts may have come from the cache.
         tasks = [Task(subject.loaded.suite.cases[case], repeat) for case, repeat in journal.unscore()]
-        return execute(replace(job, system=None, cases=(), tasks=tasks, task_count=len(tasks)), journal)
+        return execute(replace(job, system=None, cases=(), tasks=tasks, task_count=len(tasks)), conditions.pool)
 
 
 def measure(subject: RunTarget, work: RunPlan, conditions: RunOptions) -> tuple[Stored[Run], RunStopped | None]:

@@ -1,9 +1,8 @@
 """Putting a log of live traffic to a suite's checks, in memory only."""
 
-import asyncio
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 from evreg.checks.base import Fields, SlowCheck
 from evreg.checks.judge.grader import shown_of_case
 from evreg.checks.turns import replies, turns_of
-from evreg.errors import DefinitionError, EvidenceMissing, Interrupted, UsageError, suggest
+from evreg.errors import DefinitionError, EvidenceMissing, UsageError, suggest
 from evreg.features.drift.keyless import judge_needs, judge_sees_key, reads_key
 from evreg.features.drift.traffic_findings import ScoredTraffic
 from evreg.models.facts import Measured
@@ -24,11 +23,10 @@ from evreg.project.instruments import LoadedCheck
 from evreg.project.logs import LogRecord, read_log
 from evreg.project.suite_sources import written_suite
 from evreg.project.suites import LoadedSuite, seen_by_checks
-from evreg.runner.checkouts import place_of
-from evreg.runner.engine import SCORING_CONCURRENCY, run_async
+from evreg.runner.checkouts import checkout_of
+from evreg.runner.pool import Pool
 from evreg.runner.scoring import score
 from evreg.systems.base import CallFailed
-from evreg.systems.budget import Budget
 from evreg.systems.dialogue import Message, text_of
 from evreg.systems.outputs import to_output
 from evreg.systems.run_context import RunContext
@@ -86,24 +84,6 @@ def _applies(loaded: LoadedCheck, case: Case) -> bool:
     return False
 
 
-async def _graded(
-    work: Iterator[tuple[Case, Sequence[LoadedCheck], Fields]], run_context: RunContext
-) -> dict[str, dict[str, CheckEvidence]]:
-    graded = {}
-
-    async def worker() -> None:
-        for case, checks, output in work:
-            graded[case.id] = await score(checks, seen_by_checks(case), output, run_context, {})
-
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(SCORING_CONCURRENCY):
-                group.create_task(worker())
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
-    return graded
-
-
 def _sample(case: Case, graded: Mapping[str, CheckEvidence] | None) -> Sample:
     """A check that applies to a record, and could not be put to it, is an error."""
     errors: dict[str, Score] = dict.fromkeys(case.metrics, Unscored.ERROR)
@@ -125,7 +105,7 @@ class TrafficScorer:
     def __post_init__(self) -> None:
         if self.side.project is None:
             raise UsageError("the commit of this run no longer exists", fix="Name a revision, such as main.")
-        self.project, self._purse = self.side.project, Budget(self.budget)
+        self.project, self._pool = self.side.project, Pool(self.budget)
         self.data = (self.side.session.cwd / self.log).read_bytes()
 
     def require_one_system(self, names: Sequence[str]) -> None:
@@ -212,16 +192,14 @@ class TrafficScorer:
             case = Case(str(record.line), "", "", labels, (), stimulus)
             cases[case.id] = replace(case, metrics=tuple(name for name in usable if _applies(usable[name], case)))
         needs = {name: {*judge_needs(loaded, suite.suite)} for name, loaded in usable.items()}
-        work = (
-            (
-                case,
-                [usable[name] for name in case.metrics if needs[name] <= shown_of_case(case.stimulus).keys()],
-                output,
-            )
-            for case in cases.values()
-            if (output := outputs[case.id])
-        )
-        graded = await _graded(work, run_context)
+        graded = {}
+
+        async def grade(case: Case) -> None:
+            if output := outputs[case.id]:
+                checks = [usable[name] for name in case.metrics if needs[name] <= shown_of_case(case.stimulus).keys()]
+                graded[case.id] = await score(checks, seen_by_checks(case), output, run_context, {})
+
+        await self._pool.each(cases.values(), grade)
         judges: dict[str, set[str]] = {}
         for name, outcome in (item for checks in graded.values() for item in checks.items()):
             if served := outcome.get("details", {}).get("model"):
@@ -243,12 +221,9 @@ class TrafficScorer:
         redactor = Redactor(self.project.config.judges.values(), os.environ)
 
         async def scored() -> ScoredTraffic:
-            async with AsyncExitStack() as stack:
-                # No cache: a judge's cached verdict may quote the traffic.
-                return await self._score(suite, baseline, RunContext(place, stack, self._purse, redactor, None))
+            # No cache: a judge's cached verdict may quote the traffic.
+            async with self._pool.context(checkout, redactor) as run_context:
+                return await self._score(suite, baseline, run_context)
 
-        with place_of(self.project, self.side.session.top) as place:
-            try:
-                return run_async(scored())
-            except asyncio.CancelledError:
-                raise Interrupted("it was interrupted") from None
+        with checkout_of(self.project, self.side.session.top) as checkout:
+            return self._pool.run(scored())

@@ -1,9 +1,7 @@
 """What `calibrate` and `prefer` share: finding a rubric, putting it to its judge, and keeping what was said."""
 
-import asyncio
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
@@ -13,17 +11,15 @@ from evreg.checks.judge.grader import Grader
 from evreg.checks.judge.model import Heard
 from evreg.checks.judge.pairs import swapped, unswapped
 from evreg.checks.judge.replies import Reading
-from evreg.errors import Interrupted, RunStopped, UsageError, suggest
+from evreg.errors import RunStopped, UsageError, suggest
 from evreg.hashing import canonical
 from evreg.ledger.contents import Objects
 from evreg.models.judging import Calibration, Preference
 from evreg.models.records import Stored
 from evreg.models.rubric import ERROR, RUBRICS, Answer
 from evreg.project.resources import located_at
-from evreg.runner.checkouts import place_of
-from evreg.runner.engine import run_async
+from evreg.runner.checkouts import checkout_of
 from evreg.systems.base import Checkout
-from evreg.systems.run_context import RunContext
 from evreg.systems.secrets import Redactor
 from evreg.vcs import signing
 from evreg.workflows.measuring import RunOptions
@@ -86,50 +82,33 @@ class JudgeSession:
         redactor = Redactor([*config.systems.values(), *config.judges.values()], os.environ)
         return cls(session, grader, resources.quoted, conditions, redactor)
 
-    async def _ask(self, place: Checkout, items: Sequence[Item]) -> list[Answered]:
-        grader, conditions = self.grader, self.conditions
+    async def _ask(self, checkout: Checkout, items: Sequence[Item]) -> list[Answered]:
+        grader, pool = self.grader, self.conditions.pool
         orders = (dict, swapped) if grader.rubric.kind == "pairwise" else (dict,)
-        waiting, answered, stops = enumerate(items), {}, list[RunStopped]()
+        answered: dict[int, Answered] = {}
 
-        async def work(run_context: RunContext) -> None:
-            """After a stop, calls in flight still finish: they are paid for."""
-            for number, (name, data) in waiting:
-                if stops:
-                    return
-                try:
-                    answered[number] = Answered(
-                        name, [await grader.ask(run_context, turn(data), name) for turn in orders]
-                    )
-                except RunStopped as stop:
-                    stops.append(stop)
-                if conditions.progress:
-                    conditions.progress(grader.name, len(answered), len(items))
+        async def ask(number: int) -> None:
+            name, data = items[number]
+            answered[number] = Answered(name, [await grader.ask(run_context, order(data), name) for order in orders])
 
-        async with AsyncExitStack() as stack:
-            run_context = RunContext(
-                place, stack, conditions.purse, self.redactor, self.session.home / "cache", conditions.no_cache
-            )
-            try:
-                with located_at(self.session.workspace.config_position("judges", grader.judge.name)):
-                    await grader.start(run_context)
-                async with asyncio.TaskGroup() as group:
-                    for _ in range(grader.judge.spec.concurrency):
-                        group.create_task(work(run_context))
-            except ExceptionGroup as failures:
-                raise failures.exceptions[0] from None
-            except asyncio.CancelledError:
-                stops.append(Interrupted("it was interrupted"))
-        if stops:
-            fix = "" if "--resume" in stops[0].fix else stops[0].fix
-            raise type(stops[0])(f"{stops[0].what}, so nothing was recorded", fix=fix)
-        return [answered[number] for number in range(len(items))]
+        cache = self.session.home / "cache"
+        async with pool.context(checkout, self.redactor, cache, fresh=self.conditions.no_cache) as run_context:
+            with located_at(self.session.workspace.config_position("judges", grader.judge.name)):
+                await grader.start(run_context)
+            numbers = range(len(items))
+            await pool.each(numbers, ask, width=grader.judge.spec.concurrency, label=grader.name, total=len(items))
+        return [answered[number] for number in numbers]
 
     def ask(self, items: Sequence[Item]) -> list[Answered]:
         """All or nothing: a result on some of the items could flatter."""
         if key := self.session.signing_key(self.conditions.key):
             signing.sign(b"", key)  # a bad key must not cost every call
-        with place_of(self.session.workspace, self.session.top) as place:
-            return run_async(self._ask(place, items))
+        with checkout_of(self.session.workspace, self.session.top) as checkout:
+            try:
+                return self.conditions.pool.run(self._ask(checkout, items))
+            except RunStopped as stop:
+                fix = "" if "--resume" in stop.fix else stop.fix
+                raise type(stop)(f"{stop.what}, so nothing was recorded", fix=fix) from None
 
     def _evidence(self, answered: Iterable[Answered]) -> Iterator[bytes]:
         for item in answered:
