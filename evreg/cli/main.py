@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from evreg import __version__
-from evreg.console.commands import PANELS, command
+from evreg.console.commands import PANELS
 from evreg.console.output import complain
 from evreg.errors import EvregError, Interrupted
 
@@ -34,15 +34,12 @@ COMMANDS = {
     "features.lint.commands": ["coverage", "lint"],
     "features.power.commands": ["power"],
     "features.scaffold.commands": ["init", "rubric", "schemas"],
-    "web.commands.report": ["report"],
+    "web.commands": ["report"],
 }
 
 
 def _function(module: str, name: str) -> Any:
-    loaded = import_module(f"evreg.{module}")
-    if module == "web.commands.report":
-        return command(loaded.PANEL)(loaded.command)
-    return getattr(loaded, f"{re.sub('[- ]', '_', name)}_command")
+    return getattr(import_module(f"evreg.{module}"), f"{re.sub('[- ]', '_', name)}_command")
 
 
 def _show_version(wanted: bool) -> None:

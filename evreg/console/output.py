@@ -10,7 +10,6 @@ from typing import TypeVar
 
 import typer
 
-from evreg.console.commands import EVERY_DAY as EVERY_DAY
 from evreg.models.base import Result
 from evreg.models.summaries import RunList
 from evreg.render.escape import printable_lines

@@ -26,6 +26,11 @@ def printable(text: object) -> str:
     return _WORKFLOW_COMMAND.sub("\\\\", _UNSAFE.sub(_spelt_out, str(text)))
 
 
+def without_controls(text: str) -> str:
+    """For a web page, where lines may stay apart and nothing obeys a CI runner's commands."""
+    return "\n".join(_UNSAFE.sub(_spelt_out, line) for line in text.replace("\r\n", "\n").split("\n"))
+
+
 def printable_lines(text: str, indent: str) -> list[str]:
     return [f"{indent}{printable(line)}" for line in text.replace("\r\n", "\n").split("\n")]
 

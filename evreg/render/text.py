@@ -70,6 +70,3 @@ def at_most(lines: Sequence[str], most: int | None, rest: str = "") -> list[str]
     if most is None or len(lines) <= most + 1:
         return list(lines)
     return [*lines[:most], f"  … and {len(lines) - most:,} more{rest}"]
-
-
-inert = printable

@@ -30,7 +30,7 @@ def _uses(session: Session, path: str) -> list[tuple[LoadedSuite, str]]:
         for check in loaded.all_checks()
         if (judged := check.instrument.judge)
         and judged.rubric == path
-        and isinstance(grader := getattr(check.check, "examiner", None), Grader)
+        and isinstance(grader := getattr(check.check, "grader", None), Grader)
     ]
 
 

@@ -1,4 +1,3 @@
-"use strict";
 // Case text only ever enters the page through text nodes.
 
 const PAGE_SIZE = 25;
@@ -202,20 +201,7 @@ function caseTable(panel) {
   filter();
 }
 
-function themeSwitch(button) {
-  let dark = matchMedia("(prefers-color-scheme: dark)").matches;
-  const label = () => (button.textContent = dark ? "Light" : "Dark");
-  button.addEventListener("click", () => {
-    dark = !dark;
-    document.documentElement.dataset.theme = dark ? "dark" : "light";
-    label();
-  });
-  button.hidden = false;
-  label();
-}
-
 document.querySelectorAll(".cases").forEach(caseTable);
-themeSwitch(document.getElementById("theme"));
 
 addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("input, select")) return;
@@ -224,10 +210,4 @@ addEventListener("keydown", (event) => {
   if (!nearest) return;
   event.preventDefault();
   nearest.querySelector("input").focus();
-});
-
-addEventListener("beforeprint", () => {
-  const closed = [...document.querySelectorAll("details.panel:not([open])")];
-  closed.forEach((panel) => (panel.open = true));
-  addEventListener("afterprint", () => closed.forEach((panel) => (panel.open = false)), { once: true });
 });

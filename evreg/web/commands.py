@@ -1,18 +1,20 @@
+"""`evreg report` and `evreg view`."""
+
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from evreg.console import options as o
-from evreg.console.output import EVERY_DAY, complain, emit
+from evreg.console.commands import EVERY_DAY, command
+from evreg.console.output import complain, emit
 from evreg.features.history.series import MOST_COMMITS
-from evreg.render.text import inert
+from evreg.render.escape import printable
 from evreg.web.report import report
 
-PANEL = EVERY_DAY
 
-
-def command(
+@command(EVERY_DAY)
+def report_command(
     candidate: Annotated[
         str | None,
         Argument(
@@ -57,4 +59,4 @@ def command(
     )
     for note in written.notes:
         complain(note)
-    emit(written, as_json, lambda result: inert(result.path))
+    emit(written, as_json, lambda result: printable(result.path))

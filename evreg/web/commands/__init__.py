@@ -1,1 +1,0 @@
-"""This feature's commands, one to a module."""
