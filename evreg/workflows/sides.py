@@ -90,8 +90,12 @@ class Side:
             for split in self.project.splits(name)
             if holdout or not split
         ]
-        imported = {run.record.suite for run in self._find(self.project.default_source_hash) if run.record.imported}
-        return sorted({*keys, *((name, False) for name in imported - self.project.suite_paths.keys())})
+        keys += (
+            (run.suite, run.holdout)
+            for run in (stored.record for stored in self._find(self.project.default_source_hash))
+            if run.imported and run.suite not in self.project.suite_paths and (holdout or not run.holdout)
+        )
+        return sorted(set(keys))
 
     def has_ever_run(self, key: SuiteKey) -> bool:
         """Whether the suite has a run anywhere in this side's history."""

@@ -10,7 +10,7 @@ from evreg.console import options as o
 from evreg.console.commands import SUITES, command
 from evreg.console.output import emit_runs
 from evreg.errors import UsageError
-from evreg.features.imports.action import import_results
+from evreg.features.imports.record import import_results
 
 _NUMBER = r"-?\d{1,15}(?:\.\d+)?"
 
@@ -45,8 +45,12 @@ def import_command(
     rescores: Annotated[
         str | None, Option(metavar="REV", help="These are REV's answers, graded by the work tree's graders.")
     ] = None,
+    same_results: Annotated[
+        bool, Option("--same-results", help="The runner did run again, and wrote a file that is already recorded.")
+    ] = False,
     environment: o.Environment = None,
     key: o.Key = None,
+    offline: o.Offline = False,
     as_json: o.Json = False,
 ) -> None:
     """Record another tool's results as a run of HEAD. It needs no suite.yaml.
@@ -64,7 +68,9 @@ def import_command(
         ignore=ignore or (),
         slices=slices or (),
         rescores=rescores,
+        same_results=same_results,
         environment=environment,
         key=key,
+        offline=offline,
     )
     emit_runs(result, as_json)

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 import zstandard
 
 from evreg.errors import DefinitionError
-from evreg.features.imports.reading import json_of
+from evreg.features.imports.foreign_json import json_of
 from evreg.project.documents import MEBIBYTE, refuse_large
 
 MAX_EXPANDED_BYTES = 8192 * MEBIBYTE

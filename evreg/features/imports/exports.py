@@ -1,20 +1,22 @@
 """What every importer makes of its tool's files."""
 
+import hashlib
 import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 # How a model is reached, paced or billed says nothing about its answers, and may be secret.
-_PLUMBING = re.compile(
+_NOT_BEHAVIOUR = re.compile(
     r".*(key|secret|password|credentials?|token|auth|authorization|headers?|url|host|endpoint|cost|envar)"
     r"|timeout|(num|max)(concurrent|connections|retries)|batchsize|device|organization"
 )
 
 
-class Mark(NamedTuple):
+class RawScore(NamedTuple):
     """A score as its tool wrote it. None is a scorer's failure."""
 
     value: Any
@@ -25,7 +27,7 @@ class Mark(NamedTuple):
 class Answer:
     """One repeat of one case. A failed call has `error`, and no output."""
 
-    marks: dict[str, Mark]
+    marks: dict[str, RawScore]
     output: dict[str, Any] | None = None
     error: str | None = None
     latency_ms: float | None = None
@@ -72,10 +74,20 @@ class Export:
     version: str = ""
     commit: str | None = None
     made_dirty: bool = False
-    cut: str = ""  # why it covers only some of its cases
+    incomplete: str = ""  # why it covers only some of its cases
     duration_s: float = 0
     judge_cost: float | None = None
     notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def hashes(self) -> list[str]:
+        """The SHA-256 of each of its files."""
+        return list(map(_file_hash, self.files))
+
+
+def _file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def behaviour(settings: Any) -> Any:
@@ -85,7 +97,9 @@ def behaviour(settings: Any) -> Any:
     if not isinstance(settings, dict):
         return settings
     kept = (
-        (name, value) for name, value in settings.items() if not _PLUMBING.fullmatch(re.sub("[_-]", "", name.lower()))
+        (name, value)
+        for name, value in settings.items()
+        if not _NOT_BEHAVIOUR.fullmatch(re.sub("[_-]", "", name.lower()))
     )
     return {name: plain for name, value in kept if (plain := behaviour(value)) not in (None, {})}
 

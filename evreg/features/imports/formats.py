@@ -10,8 +10,8 @@ from typing import Any
 from evreg.errors import DefinitionError, UsageError
 from evreg.features.imports import inspect_logs, lm_eval, plain_scores, promptfoo
 from evreg.features.imports.exports import Export
+from evreg.features.imports.foreign_json import json_file, json_lines
 from evreg.features.imports.grader_files import GraderFiles
-from evreg.features.imports.reading import json_file, json_lines
 
 _FORMATS = (
     "Import promptfoo's .json or .jsonl, Inspect's .eval or .json, lm-eval's results_*.json, or a .jsonl of scores."

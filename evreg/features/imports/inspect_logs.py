@@ -10,11 +10,12 @@ from typing import Any
 from pydantic import Field
 
 from evreg.errors import DefinitionError
-from evreg.features.imports.exports import Answer, Export, ExportedCase, Mark, Scorer, behaviour
+from evreg.features.imports.exports import Answer, Export, ExportedCase, RawScore, Scorer, behaviour
+from evreg.features.imports.foreign_json import ForeignModel, validated
 from evreg.features.imports.grader_files import GraderFiles
 from evreg.features.imports.inspect_samples import Calls, Sample, Score, answer_of, case_of, grading_costs
-from evreg.features.imports.reading import Foreign, shaped
 from evreg.hashing import digest, short
+from evreg.workflows.recording import total
 
 TOOL = "Inspect"
 NEWEST_FORMAT = 2
@@ -23,25 +24,25 @@ _LETTERS = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 Facet = tuple[str, str | None]  # a scorer, and one key of its values if they are dicts or lists
 
 
-class _ScorerSpec(Foreign):
+class _ScorerSpec(ForeignModel):
     name: str
     options: dict[str, Any] = {}
 
 
-class _Revision(Foreign):
+class _Revision(ForeignModel):
     commit: str | None = None
     dirty: bool = False
 
 
-class _Dataset(Foreign):
+class _Dataset(ForeignModel):
     samples: int = 0
 
 
-class _Config(Foreign):
+class _Config(ForeignModel):
     epochs: int = 1
 
 
-class _Eval(Foreign):
+class _Eval(ForeignModel):
     task: str
     model: str
     task_version: int | str = 0
@@ -56,11 +57,11 @@ class _Eval(Foreign):
     config: _Config = Field(default_factory=_Config)
 
 
-class _Figure(Foreign):
+class _Figure(ForeignModel):
     value: float | None = None
 
 
-class _Result(Foreign):
+class _Result(ForeignModel):
     name: str
     scorer: str = ""
     reducer: str | None = None
@@ -72,23 +73,23 @@ class _Reduced(Score):
     sample_id: int | str
 
 
-class _Reduction(Foreign):
+class _Reduction(ForeignModel):
     scorer: str
     reducer: str = "mean"
     samples: list[_Reduced] = []
 
 
-class _Results(Foreign):
+class _Results(ForeignModel):
     scores: list[_Result] = []
     sample_reductions: list[_Reduction] = []  # where early releases kept them
 
 
-class _Plan(Foreign):
+class _Plan(ForeignModel):
     steps: list[Any] = []
     config: dict[str, Any] = {}
 
 
-class _Header(Foreign):
+class _Header(ForeignModel):
     version: int = NEWEST_FORMAT
     status: str = "started"
     eval: _Eval
@@ -98,13 +99,13 @@ class _Header(Foreign):
     stats: dict[str, Any] = {}
 
 
-def _facets(scorer: str, score: Score) -> Iterator[tuple[Facet, Mark]]:
+def _facets(scorer: str, score: Score) -> Iterator[tuple[Facet, RawScore]]:
     value = score.value
     items: Iterable[tuple[str | None, Any]] = [(None, value)]
     if isinstance(value, dict | list):
         items = value.items() if isinstance(value, dict) else ((str(n), item) for n, item in enumerate(value, start=1))
     for key, item in items:
-        yield (scorer, key), Mark(_LETTERS.get(item, item) if isinstance(item, str) else item, score.explanation)
+        yield (scorer, key), RawScore(_LETTERS.get(item, item) if isinstance(item, str) else item, score.explanation)
 
 
 def _duration(stats: dict[str, Any]) -> float:
@@ -119,7 +120,7 @@ class _Log:
     def __init__(self, header: _Header, files: GraderFiles) -> None:
         self.header, self.files = header, files
         self.cases: dict[str, ExportedCase] = {}
-        self.epochs: dict[str, dict[int, tuple[Answer, dict[Facet, Mark]]]] = defaultdict(dict)
+        self.epochs: dict[str, dict[int, tuple[Answer, dict[Facet, RawScore]]]] = defaultdict(dict)
         self.graders: dict[str, set[str]] = defaultdict(set)
         self.grading_costs: list[float | None] = []
         self.specs: dict[str, _ScorerSpec] = {}
@@ -204,7 +205,7 @@ class _Log:
                 )
         return scorers
 
-    def cut(self) -> str:
+    def incomplete(self) -> str:
         run, found = self.header.eval, sum(map(len, self.epochs.values()))
         if self.header.status != "success":
             return f"the log's status is '{self.header.status}'"
@@ -213,18 +214,17 @@ class _Log:
 
 
 def _export(document: Any, samples: Iterable[tuple[Any, str]], path: Path, files: GraderFiles) -> Export:
-    header = shaped(_Header, document, str(path))
+    header = validated(_Header, document, str(path))
     if header.version > NEWEST_FORMAT:
         raise DefinitionError(f"this log has format {header.version}", where=str(path), fix="Upgrade evreg.")
     log, run = _Log(header, files), header.eval
     for sample in samples:
-        log.add(shaped(Sample, *sample))
+        log.add(validated(Sample, *sample))
     if not log.cases:
         what = f"this log holds no samples (its status is '{header.status}')"
         raise DefinitionError(what, where=str(path), fix="Run Inspect to the end, without --no-log-samples.")
     for name, epochs in log.epochs.items():
         log.cases[name].answers = [epochs[epoch][0] for epoch in sorted(epochs)]
-    costs = log.grading_costs
     return Export(
         TOOL,
         [path],
@@ -238,9 +238,9 @@ def _export(document: Any, samples: Iterable[tuple[Any, str]], path: Path, files
         version=str(run.task_version or ""),
         commit=run.revision.commit,
         made_dirty=run.revision.dirty,
-        cut=log.cut(),
+        incomplete=log.incomplete(),
         duration_s=_duration(header.stats),
-        judge_cost=sum(cost or 0 for cost in costs) if costs and None not in costs else None,
+        judge_cost=total(log.grading_costs),
     )
 
 

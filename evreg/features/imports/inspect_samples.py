@@ -7,19 +7,20 @@ from typing import Any
 from pydantic import Field
 
 from evreg.features.imports.exports import Answer, ExportedCase, output_of
-from evreg.features.imports.reading import Amount, Count, Foreign
+from evreg.features.imports.foreign_json import Amount, Count, ForeignModel
 from evreg.project.columns import ALIASES, LABELS
+from evreg.workflows.recording import total
 
 _ATTACHED = "attachment://"
 
 
-class _Usage(Foreign):
+class _Usage(ForeignModel):
     output_tokens: Count = 0
     total_tokens: Count = 0
     total_cost: Amount | None = None
 
 
-class _Output(Foreign):
+class _Output(ForeignModel):
     model: str | None = None
     completion: str | None = None
     choices: list[dict[str, Any]] = []
@@ -27,7 +28,7 @@ class _Output(Foreign):
     time: Amount | None = None
 
 
-class _Event(Foreign):
+class _Event(ForeignModel):
     event: str = ""
     type: Any = None
     name: Any = None
@@ -38,16 +39,16 @@ class _Event(Foreign):
     sample: Any = None
 
 
-class Score(Foreign):
+class Score(ForeignModel):
     value: Any = None
     explanation: str = ""
 
 
-class _Error(Foreign):
+class _Error(ForeignModel):
     message: str = "Inspect reported an error"
 
 
-class Sample(Foreign):
+class Sample(ForeignModel):
     id: int | str
     epoch: int = 1
     input: str | list[dict[str, Any]]
@@ -115,11 +116,6 @@ def _usages(events: list[_Event]) -> list[_Usage]:
     return [output.usage or _Usage() for output in outputs if isinstance(output, _Output)]
 
 
-def _cost(usages: list[_Usage]) -> float | None:
-    costs = [usage.total_cost for usage in usages]
-    return sum(cost or 0 for cost in costs) if costs and None not in costs else None
-
-
 def _divided(sample: Sample, calls: Calls, model: str) -> tuple[list[_Usage], list[_Usage]]:
     """The system's usage and the graders'. Totals are by model, which won't do where one model is both."""
     grading = [event for events in calls.grading.values() for event in events]
@@ -146,12 +142,12 @@ def answer_of(sample: Sample, calls: Calls, model: str) -> Answer:
     if sample.error or sample.invalidation:
         return Answer({}, error=sample.error.message if sample.error else "the sample was invalidated")
     usages = _divided(sample, calls, model)[0]
-    total, written = sum(usage.total_tokens for usage in usages), sum(usage.output_tokens for usage in usages)
+    tokens, written = sum(usage.total_tokens for usage in usages), sum(usage.output_tokens for usage in usages)
     output = output_of(
         sample.resolved(_completion(sample.output)),
-        total - written if total >= max(written, 1) else None,
+        tokens - written if tokens >= max(written, 1) else None,
         written,
-        cost=_cost(usages),
+        cost=total(usage.total_cost for usage in usages),
         model=sample.output.model,
         messages=sample.resolved(sample.messages) if len(calls.solving) > 1 else None,
     )

@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import Field
 
 from evreg.errors import DefinitionError
-from evreg.features.imports.exports import Answer, Export, ExportedCase, Mark, Scorer, behaviour, output_of
-from evreg.features.imports.reading import Amount, Foreign, json_lines, shaped
+from evreg.features.imports.exports import Answer, Export, ExportedCase, RawScore, Scorer, behaviour, output_of
+from evreg.features.imports.foreign_json import Amount, ForeignModel, json_lines, validated
 from evreg.hashing import digest, short
 
 TOOL = "lm-eval"
@@ -21,7 +21,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]+")  # in the repr of a function, and diff
 Key = tuple[str, str]  # a metric and a filter
 
 
-class _Task(Foreign):
+class _Task(ForeignModel):
     metric_list: list[dict[str, Any]] = []
     filter_list: list[dict[str, Any]] = []
     process_results: Any = None
@@ -30,16 +30,16 @@ class _Task(Foreign):
     repeats: int = 1
 
 
-class _Counts(Foreign):
+class _Counts(ForeignModel):
     original: int = 0
 
 
-class _Config(Foreign):
+class _Config(ForeignModel):
     model: Any = ""
     model_args: dict[str, Any] | str = {}
 
 
-class _File(Foreign):
+class _File(ForeignModel):
     results: dict[str, dict[str, Any]]
     configs: dict[str, dict[str, Any]]
     config: _Config = Field(default_factory=_Config)
@@ -54,7 +54,7 @@ class _File(Foreign):
     total_evaluation_time_seconds: Amount = 0
 
 
-class _Sample(Foreign):
+class _Sample(ForeignModel):
     doc_id: int
     doc: dict[str, Any] = {}
     target: Any = ""
@@ -123,18 +123,18 @@ def _params(file: _File, config: dict[str, Any], task: _Task) -> dict[str, Any]:
 
 
 def _export(file: _File, name: str, path: Path) -> Export:
-    task, samples = shaped(_Task, file.configs[name], f"{path}, task {name}"), _samples_file(path, name)
+    task, samples = validated(_Task, file.configs[name], f"{path}, task {name}"), _samples_file(path, name)
     figures = _figures(file.results[name])
     cases: dict[int, ExportedCase] = {}
-    values: dict[Key, dict[int, Mark]] = defaultdict(dict)
+    values: dict[Key, dict[int, RawScore]] = defaultdict(dict)
     for row, where in json_lines(samples):  # one row for each document and filter
-        sample = shaped(_Sample, row, where)
+        sample = validated(_Sample, row, where)
         cases.setdefault(sample.doc_id, _case(sample, task))
         keys = [key for key in figures if key[0] in row and sample.filter in (None, key[1])]
         if len({kept for _, kept in keys}) > 1:
             raise DefinitionError("this sample does not name its filter", where=where, fix="Use a newer lm-eval.")
         for key in keys:
-            values[key][sample.doc_id] = Mark(row[key[0]], f"read as {sample.filtered_resps}")
+            values[key][sample.doc_id] = RawScore(row[key[0]], f"read as {sample.filtered_resps}")
     scorers, notes = {}, []
     for (metric, kept), figure in figures.items():
         label = metric if sum(key[0] == metric for key in figures) == 1 else f"{metric},{kept}"
@@ -153,7 +153,7 @@ def _export(file: _File, name: str, path: Path) -> Export:
         scorers[label] = Scorer(_stable(parts), reported=figure if isinstance(figure, int | float) else None)
         for number, case in cases.items():
             case.metrics.add(label)
-            case.answers[0].marks[label] = scores.get(number, Mark(None))
+            case.answers[0].marks[label] = scores.get(number, RawScore(None))
     wanted = file.counts[name].original if name in file.counts else 0
     return Export(
         TOOL,
@@ -166,7 +166,7 @@ def _export(file: _File, name: str, path: Path) -> Export:
         params=_params(file, file.configs[name], task),
         version=str(file.versions.get(name) or ""),
         commit=file.git_hash,
-        cut=f"its samples hold {len(cases)} of the task's {wanted} documents" if len(cases) < wanted else "",
+        incomplete=f"its samples hold {len(cases)} of the task's {wanted} documents" if len(cases) < wanted else "",
         duration_s=file.total_evaluation_time_seconds,
         notes=notes,
     )
@@ -174,7 +174,7 @@ def _export(file: _File, name: str, path: Path) -> Export:
 
 def from_document(document: Any, path: Path, task: str | None) -> Iterator[Export]:
     """Groups stand beside tasks in the results, but have neither a configuration nor samples."""
-    file = shaped(_File, document, str(path))
+    file = validated(_File, document, str(path))
     names = [name for name in file.results if name in file.configs]
     # Only the chosen task's samples need to be at hand.
     return (_export(file, name, path) for name in ([task] if task and task in names else names))

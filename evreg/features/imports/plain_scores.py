@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import AliasChoices, Field
 
 from evreg.errors import DefinitionError
-from evreg.features.imports.exports import Answer, Export, ExportedCase, Mark, Scorer, output_of
-from evreg.features.imports.reading import Amount, Count, Foreign, shaped
+from evreg.features.imports.exports import Answer, Export, ExportedCase, RawScore, Scorer, output_of
+from evreg.features.imports.foreign_json import Amount, Count, ForeignModel, validated
 from evreg.hashing import canonical, digest
 from evreg.models.base import Text
 from evreg.project.columns import RULING_LABELS, field_named
@@ -19,7 +19,7 @@ TOOL = "JSONL"
 _VERDICTS = ("score", "pass", "passed", "success", "correct")
 _SCORE_NAME = re.compile(rf"(.*_)?({'|'.join(_VERDICTS)}|accuracy|match|f1|precision|recall|reward|rating)")
 # How an answer was asked for, and what it took.
-_CIRCUMSTANCE = re.compile(
+_SETTING_OR_MEASUREMENT = re.compile(
     r"(max|min|num|n|top)_.+|(.*_)?(id|index|seed|repeat|epoch|attempts?|retries|version|temperature|penalty|threshold"
     r"|weight|tokens|count|length|timestamp|time|duration|latency|ms|seconds|cost|usd)"
 )
@@ -28,12 +28,12 @@ _TRUTH = re.compile(r"true|false|pass|fail", re.IGNORECASE)
 _SPELT = re.compile(r"true|false|pass|fail|[01]|0?\.\d+|1\.0+", re.IGNORECASE)
 
 
-class _Usage(Foreign):
+class _Usage(ForeignModel):
     input_tokens: Count | None = None
     output_tokens: Count | None = None
 
 
-class _Row(Foreign):
+class _Row(ForeignModel):
     id: Text | None = Field(None, validation_alias=AliasChoices("id", "case_id"))
     input: Any = None
     expected: Any = None
@@ -65,7 +65,7 @@ def _score_columns(rows: Iterable[dict[str, Any]]) -> dict[str, bool]:
         name: is_truth or bool(_SCORE_NAME.fullmatch(_words(name)))
         for name, is_truth in found.items()
         if not (field_named(name) or name in (*_Row.model_fields, "text"))
-        and not (_SWITCH if is_truth else _CIRCUMSTANCE).fullmatch(_words(name))
+        and not (_SWITCH if is_truth else _SETTING_OR_MEASUREMENT).fullmatch(_words(name))
     }
 
 
@@ -79,15 +79,15 @@ def _described(known: Mapping[str, Any], written: dict[str, Any], where: str) ->
     return fields
 
 
-def _marks(row: _Row, written: dict[str, Any], columns: Mapping[str, bool]) -> dict[str, Mark]:
+def _marks(row: _Row, written: dict[str, Any], columns: Mapping[str, bool]) -> dict[str, RawScore]:
     scores = {name: written[name] for name in columns.keys() & written.keys()} if row.scores is None else row.scores
     return {
-        name: Mark(value.get("score"), str(value.get("reason", ""))) if isinstance(value, dict) else Mark(value)
+        name: RawScore(value.get("score"), str(value.get("reason", ""))) if isinstance(value, dict) else RawScore(value)
         for name, value in scores.items()
     }
 
 
-def _answer(row: _Row, marks: dict[str, Mark], where: str) -> Answer:
+def _answer(row: _Row, marks: dict[str, RawScore], where: str) -> Answer:
     if row.error:
         return Answer(marks, error=str(row.error))
     if not marks:
@@ -134,7 +134,7 @@ def _export(rows: list[tuple[_Row, dict[str, Any], str]], model: str, path: Path
 
 
 def from_rows(entries: Iterable[tuple[Any, str]], path: Path) -> Iterator[Export]:
-    rows = [(shaped(_Row, written, where), written, where) for written, where in entries]
+    rows = [(validated(_Row, written, where), written, where) for written, where in entries]
     models = sorted({row.model for row, _, _ in rows} - {""})
     if len(models) < 2:
         yield _export(rows, "".join(models), path)

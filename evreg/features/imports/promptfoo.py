@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import Field
 
-from evreg.features.imports.exports import Answer, Export, ExportedCase, Mark, Scorer, behaviour, output_of
+from evreg.features.imports.exports import Answer, Export, ExportedCase, RawScore, Scorer, behaviour, output_of
+from evreg.features.imports.foreign_json import Amount, Count, ForeignModel, validated
 from evreg.features.imports.grader_files import GraderFiles
-from evreg.features.imports.reading import Amount, Count, Foreign, shaped
 from evreg.hashing import canonical, digest, short
 from evreg.models.base import as_list
 
@@ -26,7 +26,7 @@ _COMMIT_TAGS = ("commit", "git_commit", "gitCommit", "git.sha", "git_sha", "sha"
 Assertion = dict[str, Any]
 
 
-class _Grade(Foreign):
+class _Grade(ForeignModel):
     passed: bool = Field(alias="pass")
     reason: Any = ""
     metadata: dict[str, Any] = {}
@@ -34,12 +34,12 @@ class _Grade(Foreign):
     assertion: Assertion = {}
 
 
-class _Usage(Foreign):
+class _Usage(ForeignModel):
     prompt: Count | None = None
     completion: Count | None = None
 
 
-class _Response(Foreign):
+class _Response(ForeignModel):
     output: Any = None
     error: Any = None
     cached: bool = False
@@ -47,7 +47,7 @@ class _Response(Foreign):
     usage: _Usage = Field(default_factory=_Usage, alias="tokenUsage")
 
 
-class _Test(Foreign):
+class _Test(ForeignModel):
     description: str | int | None = None
     vars: dict[str, Any] = {}
     assertions: list[Assertion] = Field([], alias="assert")
@@ -57,12 +57,12 @@ class _Test(Foreign):
     scoring_function: Any = Field(None, alias="assertScoringFunction")
 
 
-class _Named(Foreign):
+class _Named(ForeignModel):
     id: str = ""
     label: str = ""
 
 
-class _Row(Foreign):
+class _Row(ForeignModel):
     success: bool
     test: _Test = Field(alias="testCase")
     provider: _Named
@@ -79,23 +79,23 @@ class _Row(Foreign):
     latency_ms: Amount | None = Field(None, alias="latencyMs")
 
 
-class _Config(Foreign):
+class _Config(ForeignModel):
     providers: Any = None
     default_test: _Test | str | None = Field(None, alias="defaultTest")
     tags: dict[str, Any] = {}
     metadata: dict[str, Any] = {}
 
 
-class _Stats(Foreign):
+class _Stats(ForeignModel):
     duration_ms: Amount = Field(default=0, alias="durationMs")
 
 
-class _Results(Foreign):
+class _Results(ForeignModel):
     results: list[Any] = []
     stats: _Stats = Field(default_factory=_Stats)
 
 
-class _File(Foreign):
+class _File(ForeignModel):
     results: _Results = Field(default_factory=_Results)
     config: _Config | None = None
     metadata: dict[str, Any] = {}
@@ -125,27 +125,27 @@ def _own_grades(grade: _Grade | None) -> Iterator[_Grade]:
         index += 1 + len(components[index].components)
 
 
-def _mark(grades: Sequence[_Grade]) -> Mark:
+def _mark(grades: Sequence[_Grade]) -> RawScore:
     failed = [grade for grade in grades if not grade.passed]
     message = "; ".join(str(grade.reason) for grade in failed)
     broken = failed and all(grade.metadata.get("graderError") for grade in failed)
-    return Mark(None if broken else not failed, message)
+    return RawScore(None if broken else not failed, message)
 
 
 def _is_judged_whole(test: _Test) -> bool:
     return not test.assertions or test.threshold is not None or test.scoring_function is not None
 
 
-def _marks(row: _Row) -> dict[str, Mark]:
+def _marks(row: _Row) -> dict[str, RawScore]:
     reason = str(row.grade.reason if row.grade else row.error or "")
     if _is_judged_whole(row.test):
-        return {WHOLE_TEST: Mark(row.success, "" if row.success else reason)}
+        return {WHOLE_TEST: RawScore(row.success, "" if row.success else reason)}
     grades = defaultdict(list)
     for grade in _own_grades(row.grade):
         grades[_kind(grade.assertion) if grade.assertion else "assert-set"].append(grade)
     marks = {kind: _mark(found) for kind, found in grades.items()}
     if not row.success and all(mark.value for mark in marks.values()):
-        return dict.fromkeys(marks, Mark(None, f"promptfoo failed this test though no assertion did: {reason}"))
+        return dict.fromkeys(marks, RawScore(None, f"promptfoo failed this test though no assertion did: {reason}"))
     return marks
 
 
@@ -154,7 +154,7 @@ def _answer(row: _Row) -> Answer:
     ungraded = not row.success and row.grade is None
     if row.failure == _ERROR or response.error or ungraded:
         return Answer({}, error=str(row.error or response.error or "promptfoo reported an error"))
-    marks = {_named(name, row.test): Mark(score) for name, score in row.named_scores.items()} | _marks(row)
+    marks = {_named(name, row.test): RawScore(score) for name, score in row.named_scores.items()} | _marks(row)
     if response.cached:  # its time, tokens and cost are those of a look-up
         return Answer(marks, output_of(response.output, None, None))
     output = output_of(response.output, response.usage.prompt, response.usage.completion, cost=response.cost)
@@ -246,7 +246,7 @@ def _provider_settings(config: _Config | None, provider: _Named) -> dict[str, An
 
 
 def _exports(file: _File, entries: Iterable[tuple[Any, str]], path: Path, files: GraderFiles) -> Iterator[Export]:
-    rows = sorted((shaped(_Row, *entry) for entry in entries), key=lambda row: (row.column, row.test_index))
+    rows = sorted((validated(_Row, *entry) for entry in entries), key=lambda row: (row.column, row.test_index))
     defaults = _defaults(file.config, rows)
     providers: dict[str, dict[int, list[_Row]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
@@ -279,7 +279,7 @@ def is_row(value: Any) -> bool:
 
 
 def from_document(document: Any, path: Path, files: GraderFiles) -> Iterator[Export]:
-    file = shaped(_File, document, str(path))
+    file = validated(_File, document, str(path))
     entries = ((row, f"{path}, result {number}") for number, row in enumerate(file.results.results, start=1))
     return _exports(file, entries, path, files)
 

@@ -87,7 +87,7 @@ def test_an_edited_grader_breaks_only_its_own_series(project, name, old, new, me
     broken = [rule["metric"] for rule in result.json["rules"] if rule["verdict"] == "refused"]
     assert (result.code, result.codes, broken) == (4, {"series_break"}, [metric])
 
-    imported(project, edited(name, old, new), "--rescores", "main")
+    imported(project, edited(name, old, new), "--rescores", "main", "--same-results")
     assert project.gate().code == 3
 
 
@@ -95,9 +95,9 @@ def test_an_edit_to_an_inspect_scorers_code_breaks_its_series_and_one_to_the_sol
     task = "LIMIT = {}\n@scorer()\ndef includes():\n    return LIMIT\ndef solve():\n    return {}\n"
     set_up(repo, {"suite.py": task.format(1, 1)})
     source = EXPORTS / "inspect-baseline.json"
-    assert gate_between(repo, source, source, change={"suite.py": task.format(1, 2)}).code == 0
+    assert gate_between(repo, source, source, "--same-results", change={"suite.py": task.format(1, 2)}).code == 0
     repo.commit({"suite.py": task.format(2, 2)})
-    imported(repo, source)
+    imported(repo, source, "--same-results")
     assert repo.gate().codes == {"series_break"}
 
 
@@ -120,7 +120,7 @@ def test_a_file_that_names_another_commit_is_refused(project):
 def test_uncommitted_work_makes_a_draft_but_the_file_itself_does_not(project):
     shutil.copy(EXPORTS / "promptfoo-baseline.json", project.path / "results.json")
     assert imported(project, "results.json")["status"] == "complete"
-    assert imported(project.write({"prompt.txt": "edited"}), "results.json")["status"] == "draft"
+    assert imported(project.write({"prompt.txt": "edited"}), "results.json", "--same-results")["status"] == "draft"
 
 
 def test_an_unfinished_log_is_partial(project):
@@ -184,22 +184,66 @@ def scored(*labels):
 @pytest.mark.parametrize(
     "labels", [[{"holdout": True}], [{"Held out": "yes"}], [{}, {"holdout": 1}], [{"metadata": {"holdout": True}}]]
 )
-def test_a_held_out_row_is_left_out_of_the_run_and_its_evidence(project, labels):
-    run = imported(project, scored(*labels))
-    assert (run["status"], values(run, "ok"), "held-out" in run["notes"][0]) == ("complete", [1], True)
+def test_a_held_out_row_is_a_run_of_its_own_whose_text_is_not_shown(project, labels):
+    ordinary, held_out = try_import(project, scored(*labels)).json["runs"]
+    assert [(run["holdout"], values(run, "ok")) for run in (ordinary, held_out)] == [(False, [1]), (True, [0])]
     assert project.evreg("export", "-f", "csv", "-o", "../all.csv").code == 0
     assert "unseen" not in (project.path.parent / "all.csv").read_text()
+    assert "unseen" not in project.evreg("show", "--holdout", "--case", "x").out
+    assert "unseen" in project.evreg("show", "--holdout", "--case", "x", "--reveal").out
 
 
-def test_promptfoos_held_out_tests_are_left_out(project):
+def test_promptfoos_held_out_tests_are_recorded_as_held_out(project):
     document = export("promptfoo-baseline.json")
     rows = document["results"]["results"]
     for row in rows:
         row["testCase"]["metadata"] = {"holdout": row["testCase"]["vars"] == rows[0]["testCase"]["vars"]}
-    assert imported(project, {"results.json": document})["metrics"]["pass_rate"]["n"] == 11
+    runs = try_import(project, {"results.json": document}).json["runs"]
+    assert [(run["holdout"], run["metrics"]["pass_rate"]["n"]) for run in runs] == [(False, 11), (True, 1)]
     for row in rows:
         row["testCase"]["metadata"] = {"holdout": True}
-    assert "every case is held out" in refused(project, {"results.json": document})
+    assert imported(project, {"results.json": document})["holdout"]
+
+
+@pytest.mark.parametrize(("held_out_score", "passes"), [(1, True), (0, False), (None, False)])
+def test_a_policy_that_demands_held_out_cases_judges_the_imported_ones(repo, held_out_score, passes):
+    def results(score, latency):
+        rows = [{"id": f"a{n}", "scores": {"ok": 1}, "latency_ms": latency} for n in range(20)]
+        held_out = [{"id": f"b{n}", "scores": {"ok": score}, "holdout": True} for n in range(20)]
+        return {"scores.jsonl": rows if score is None else rows + held_out}
+
+    set_up(repo, {POLICY: {"holdout": True}})
+    assert try_import(repo, results(1, 100)).code == 0
+    repo.branch().commit({"prompt.txt": "edited"})
+    assert try_import(repo, results(held_out_score, 101)).code == 0
+    assert (repo.gate().json["verdict"] == "pass") == passes
+
+
+def test_a_file_recorded_for_other_inputs_is_refused_unless_it_is_meant(project):
+    imported(project, scored({}))
+    project.commit({"README.md": "no input"})
+    imported(project, scored({}))
+    project.branch().commit({"prompt.txt": "edited"})
+    assert "--same-results" in refused(project, scored({}))
+    assert "--same-results" in refused(project, scored({}), "--suite", "renamed")
+    assert project.gate().code == 4
+    imported(project, scored({}), "--same-results")
+    assert project.gate().code == 0
+
+
+def test_a_drafts_file_is_adopted_by_its_commit_and_refused_for_a_later_edit(project):
+    assert imported(project.write({"prompt.txt": "edited"}), scored({}))["status"] == "draft"
+    assert "--same-results" in refused(project.write({"prompt.txt": "edited again"}), scored({}))
+    project.commit({"prompt.txt": "edited"})
+    assert imported(project, scored({}))["status"] == "complete"
+
+
+def test_a_fresh_clone_refuses_a_file_that_another_machine_recorded(project, origin):
+    imported(project, scored({}))
+    project.publish()
+    clone = origin.clone("clone")
+    clone.branch().commit({"prompt.txt": "edited"})
+    assert "--same-results" in refused(clone, scored({}))
 
 
 @pytest.mark.parametrize(
@@ -263,7 +307,7 @@ def test_the_guides_commands_gate_a_change(repo, origin, tool, kind):
     """The tool's own command is replaced by a copy of what it once wrote."""
     guide = (ROOT / "docs/importing.md").read_text()
     setting_up, *tools, gating = re.findall(r"```sh\n(.*?)```", guide.partition("## What carries over")[0], re.S)
-    (recording,) = [block for block in tools if block.startswith(tool)]
+    (recording,) = [block for block in tools if f"{tool} eval" in block]
     target = {"promptfoo": "results.json", "inspect": "logs/run.eval"}[tool]
 
     def record(side):

@@ -1,4 +1,4 @@
-"""An export into the suite, outcomes and evidence of a run."""
+"""Turning an export into the suite, outcomes and evidence of a run."""
 
 import math
 import re
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from evreg.errors import DefinitionError, UsageError, suggest
-from evreg.features.imports.exports import Answer, Export, ExportedCase, Mark
+from evreg.features.imports.exports import Answer, Export, ExportedCase, RawScore
 from evreg.features.imports.labels import LabelReader
 from evreg.hashing import digest, digest_settings, short
 from evreg.models.metrics import BUILT_IN, EPSILON
@@ -31,7 +31,7 @@ _SAME_SCALE = ("max", "min", "median", "mode", "majority")  # reducers, which fo
 
 
 @dataclass(frozen=True)
-class Reading:
+class ImportOptions:
     """What the user says about an export's metrics and labels."""
 
     scales: Mapping[str, Scale] = field(default_factory=dict)
@@ -84,15 +84,29 @@ def _ids(cases: Sequence[ExportedCase]) -> dict[str, ExportedCase]:
     return named
 
 
-class Assembly:
-    def __init__(self, export: Export, name: str, reading: Reading) -> None:
-        self.export, self.reading = export, reading
-        reader, named = LabelReader(export, reading.slices, reading.ignored), _ids(export.cases)
-        self.notes = [*export.notes, *reader.notes]
-        self.labels = {case_id: reader.of(case_id, case) for case_id, case in named.items()}
-        self.exported = {case_id: case for case_id, case in named.items() if "holdout" not in self.labels[case_id]}
-        self.held_out = len(named) - len(self.exported)
-        self._note_held_out()
+def convert(export: Export, name: str, options: ImportOptions) -> list["Converted"]:
+    """The export's ordinary cases and its held-out ones, each as a suite of its own, if it has any."""
+    reader, named = LabelReader(export, options.slices, options.ignored), _ids(export.cases)
+    labels = {case_id: reader.of(case_id, case) for case_id, case in named.items()}
+    export = replace(export, notes=[*export.notes, *reader.notes])
+    splits: dict[bool, dict[str, ExportedCase]] = {False: {}, True: {}}
+    for case_id, case in named.items():
+        splits["holdout" in labels[case_id]][case_id] = case
+    return [Converted(export, name, options, cases, labels, holdout) for holdout, cases in splits.items() if cases]
+
+
+class Converted:
+    def __init__(
+        self,
+        export: Export,
+        name: str,
+        options: ImportOptions,
+        exported: Mapping[str, ExportedCase],
+        labels: Mapping[str, dict[str, Any]],
+        holdout: bool,
+    ) -> None:
+        self.export, self.options, self.exported, self.labels = export, options, exported, labels
+        self.notes = list(export.notes)
         # The name in the export -> ours, which must not be that of a built-in metric.
         self.metrics = {
             metric: f"{metric}_score" if metric in BUILT_IN else metric
@@ -113,33 +127,24 @@ class Assembly:
             cases=cases,
             version=export.version,
             repeats=max(len(case.answers) for case in self.exported.values()),
-            slices=tuple(reading.slices),
+            slices=tuple(options.slices),
+            holdout=holdout,
         )
         self.suite = replace(suite, hash=suite_hash(suite))
 
-    def _note_held_out(self) -> None:
-        if not self.exported:
-            raise DefinitionError(
-                "every case is held out, and an import records only the ordinary cases",
-                where=str(self.export.files[0]),
-                fix="Run them with `evreg run --holdout`. Or add --ignore holdout, which lets commands print them.",
-            )
-        if self.held_out:
-            self.notes.append(f"held-out cases are left out ({self.held_out:,}); `evreg run --holdout` records such")
-
     def _chosen(self) -> list[str]:
         """Where a file does not say which of its fields are scores, the user decides on those in doubt."""
-        reading, scorers = self.reading, self.export.scorers
-        kept = [name for name in scorers if not reading.ignores(name)]
-        kept = [name for name in kept if not (scorers[name].inferred and name in reading.slices)]
+        options, scorers = self.options, self.export.scorers
+        kept = [name for name in scorers if not options.ignores(name)]
+        kept = [name for name in kept if not (scorers[name].inferred and name in options.slices)]
         for name in kept:
-            if scorers[name].inferred and _BAD_THING.search(name) and not reading.given_scale(name):
+            if scorers[name].inferred and _BAD_THING.search(name) and not options.given_scale(name):
                 raise DefinitionError(
                     f"'{name}' may be better when lower, and a score is better when higher",
                     where=str(self.export.files[0]),
                     fix=f"Invert it with --scale {name}=1:0, keep it with --scale {name}=0:1, or use --ignore {name}.",
                 )
-            if scorers[name].doubtful and not reading.given_scale(name):
+            if scorers[name].doubtful and not options.given_scale(name):
                 raise DefinitionError(
                     f"'{name}' may be a score, or only describe its case",
                     where=str(self.export.files[0]),
@@ -154,12 +159,12 @@ class Assembly:
         """A stray value is that case's error, unless it suggests that the metric is on another scale."""
         answers = (answer for case in self.exported.values() for answer in case.answers if not answer.error)
         values = [mark.value for answer in answers if (mark := answer.marks.get(metric)) and mark.value is not None]
-        scale = self.reading.scale(metric)
+        scale = self.options.scale(metric)
         astray = [value for value in values if _score(value, scale) is None]
         if not astray:
             return True
         # One 5 is enough to doubt that a 1 means full marks.
-        beyond = [value for value in astray if _number(value) is not None and not self.reading.given_scale(metric)]
+        beyond = [value for value in astray if _number(value) is not None and not self.options.given_scale(metric)]
         example = (beyond or astray)[0]
         what = f"'{metric}' has scores that are not from {scale[0]:g} to {scale[1]:g}, such as {example!r:.40}"
         if self.export.scorers[metric].secondary:
@@ -172,7 +177,7 @@ class Assembly:
         return True
 
     def _instrument(self, metric: str) -> Instrument:
-        scorer, scale = self.export.scorers[metric], self.reading.scale(metric)
+        scorer, scale = self.export.scorers[metric], self.options.scale(metric)
         parts = {name: digest_settings(part) for name, part in scorer.parts.items()}
         parts |= {} if scale == (0, 1) else {"scale": digest_settings(scale)}
         kind, pass_at = self.export.tool, 0.0 if scorer.secondary else 1.0
@@ -187,8 +192,8 @@ class Assembly:
     def _outcome(self, metric: str, answer: Answer) -> CheckEvidence:
         if answer.error is not None:
             return CheckEvidence(score=Unscored.ERROR)
-        value, message = answer.marks.get(metric, Mark(None))
-        score = _score(value, self.reading.scale(metric))
+        value, message = answer.marks.get(metric, RawScore(None))
+        score = _score(value, self.options.scale(metric))
         if score is None:
             problem = "it has no score" if value is None else f"{value!r} is not a score in range"
             return CheckEvidence(score=Unscored.ERROR, message=f"{problem}: {message}" if message else problem)

@@ -21,7 +21,7 @@ _DECODER = json.JSONDecoder(
 )
 
 
-class Foreign(BaseModel):
+class ForeignModel(BaseModel):
     """Part of another tool's file, in which null means the same as absent."""
 
     model_config = ConfigDict(defer_build=True, protected_namespaces=())
@@ -32,10 +32,10 @@ class Foreign(BaseModel):
         return {name: value for name, value in data.items() if value is not None} if isinstance(data, dict) else data
 
 
-F = TypeVar("F", bound=Foreign)
+F = TypeVar("F", bound=ForeignModel)
 
 
-def shaped(model: type[F], data: Any, where: str) -> F:
+def validated(model: type[F], data: Any, where: str) -> F:
     try:
         return model.model_validate(data)
     except ValidationError as error:

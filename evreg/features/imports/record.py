@@ -1,22 +1,22 @@
 """Record another tool's results as a run."""
 
-import hashlib
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from evreg.describe import some
 from evreg.errors import UsageError
-from evreg.features.imports.assembly import Assembly, Reading, Scale
+from evreg.features.imports.conversion import Converted, ImportOptions, Scale, convert
 from evreg.features.imports.exports import Export
 from evreg.features.imports.formats import is_tool_output, read_exports, suite_names
 from evreg.features.imports.grader_files import GraderFiles
 from evreg.hashing import canonical, digest, digest_settings, short
 from evreg.models.outcomes import Evidence, Sample, one_line, sample_of
-from evreg.models.records import Imported, ModelIdentity, Run
+from evreg.models.records import Imported, ModelIdentity, Run, history_key
 from evreg.models.summaries import RunList, RunSummary
 from evreg.project.project import CONFIG, Project
 from evreg.systems.secrets import Redactor
@@ -25,10 +25,11 @@ from evreg.workflows.session import Folder, Session, environment_label
 
 _SUITE_NAME = re.compile(r"\w[\w.-]*")
 _AGREEMENT = 1e-6
+_NEWEST_RUNS = 200
 
 
 @dataclass(frozen=True)
-class _Subject:
+class _Target:
     """The commit that results are recorded for. `uncommitted` says why they are only a draft."""
 
     project: Project
@@ -36,9 +37,25 @@ class _Subject:
     uncommitted: str = ""
 
 
-def _file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _refuse_stale(session: Session, splits: Sequence[Converted], target: _Target) -> None:
+    """A runner that crashes leaves its last file behind, whose scores say nothing about these inputs."""
+    ledger, suffixes = session.ledger, tuple(history_key("", session.root, split.suite.label) for split in splits)
+    # The index has every complete run of these suites. The newest runs add drafts, and suites under other names.
+    entries = [entry for entry in ledger.index("history") if entry.key.endswith(suffixes)]
+    entries += islice(ledger.newest_first("run"), _NEWEST_RUNS)
+    earlier: dict[str, list[Run]] = {}
+    for stored in ledger.load(Run, sorted({entry.id: entry for entry in entries}.values())):
+        if stored.record.imported:
+            earlier.setdefault(stored.record.imported.source_hash, []).append(stored.record)
+    for export in (split.export for split in splits):
+        runs = earlier.get(export.hashes[0])
+        if runs and all(run.source_hash != target.project.default_source_hash for run in runs):
+            raise UsageError(
+                f"this very file was already recorded for other inputs, at commit {short(runs[0].commit)}",
+                where=str(export.files[0]),
+                fix="Check that your runner succeeded and wrote it again. "
+                "If it did, and its results are the same byte for byte, add --same-results.",
+            )
 
 
 def _refuse_other_commit(session: Session, export: Export, commit: str) -> None:
@@ -54,7 +71,7 @@ def _refuse_other_commit(session: Session, export: Export, commit: str) -> None:
         )
 
 
-def _head(session: Session, exports: Sequence[Export]) -> _Subject:
+def _head(session: Session, exports: Sequence[Export]) -> _Target:
     """Results are no inputs: neither these, nor the same in another format, nor others that lie about."""
     ours = {path.resolve() for export in exports for path in export.files}
     twins = {path.with_suffix(suffix) for path in ours for suffix in (".html", ".xml", ".junit.xml")}
@@ -67,13 +84,13 @@ def _head(session: Session, exports: Sequence[Export]) -> _Subject:
     inputs = (live.default_inputs, head.default_inputs)
     changed = {path for path in {*inputs[0], *inputs[1]} if inputs[0].get(path) != inputs[1].get(path)}
     if changed := {path for path in changed if not session.written.is_ours(session.top / path)}:
-        return _Subject(live, uncommitted=f"uncommitted changes in {some(sorted(changed))}")
+        return _Target(live, uncommitted=f"uncommitted changes in {some(sorted(changed))}")
     # The tool counts any untracked file as a change. If none is left to explain its word, an edit has been undone.
     if any(export.made_dirty for export in exports):
         status = session.git.fields("status", "--porcelain", "-z", "--untracked-files=all", "--no-renames")
         if {session.top / entry[3:] for entry in status} <= ours:
-            return _Subject(live, uncommitted="the results were made with uncommitted changes, which are now gone")
-    return _Subject(head)
+            return _Target(live, uncommitted="the results were made with uncommitted changes, which are now gone")
+    return _Target(head)
 
 
 def _stored(row: Evidence, redactor: Redactor) -> Evidence:
@@ -87,14 +104,14 @@ def _stored(row: Evidence, redactor: Redactor) -> Evidence:
     return row
 
 
-def _differences(assembly: Assembly, run: Run) -> Iterator[str]:
+def _differences(converted: Converted, run: Run) -> Iterator[str]:
     """Where the tool printed another figure, say so and why."""
-    export = assembly.export
-    if assembly.held_out:
-        return  # the tool's figures cover other cases, as a note already says
-    for theirs, ours in assembly.metrics.items():
+    export = converted.export
+    if len(converted.exported) < len(export.cases):
+        return  # the tool's figures cover both splits
+    for theirs, ours in converted.metrics.items():
         reported, metric = export.scorers[theirs].reported, run.metrics.get(ours)
-        if reported is None or metric is None or metric.value is None or assembly.reading.scale(theirs) != (0, 1):
+        if reported is None or metric is None or metric.value is None or converted.options.scale(theirs) != (0, 1):
             continue
         if abs(reported - metric.value) > _AGREEMENT:
             why = (
@@ -105,34 +122,31 @@ def _differences(assembly: Assembly, run: Run) -> Iterator[str]:
             yield f"{export.tool} reports {ours} as {reported:.1%}, not {metric.value:.1%}: {why}"
 
 
-def _record(session: Session, assembly: Assembly, subject: _Subject, key: Path | None, **fields: Any) -> RunSummary:
-    export, project, suite = assembly.export, subject.project, assembly.suite
+def _record(session: Session, converted: Converted, target: _Target, key: Path | None, **fields: Any) -> RunSummary:
+    export, project, suite = converted.export, target.project, converted.suite
     config = session.workspace.config
     redactor = Redactor([*config.systems.values(), *config.judges.values()], os.environ)
     results: dict[str, tuple[Sample, ...]] = {}
 
     def lines() -> Iterator[bytes]:
-        for row in assembly.evidence():
+        for row in converted.evidence():
             results[row["id"]] = (*results.get(row["id"], ()), sample_of(row))
             yield canonical(_stored(row, redactor)) + b"\n"
 
     evidence = session.evidence.write(lines())
-    hashes = [_file_hash(path) for path in export.files]
+    hashes = dict(zip(("source_hash", "samples_hash"), export.hashes, strict=False))
     model_hash = digest_settings([export.model, export.params])
-    outputs = (answer.output or {} for case in assembly.exported.values() for answer in case.answers)
-    filed = record_run(
+    outputs = (answer.output or {} for case in converted.exported.values() for answer in case.answers)
+    stored = record_run(
         session,
         suite,
         results,
         {path: redactor.text(text) for path, text in project.policy_texts.items()},
         key,
-        purpose=subject.purpose,
-        status="partial" if export.cut else "draft" if subject.uncommitted else "complete",
-        status_reason=export.cut or subject.uncommitted,
-        imported=Imported.model_validate(
-            {"tool": export.tool, "tool_version": export.tool_version, "source_hash": hashes[0]}
-            | ({"samples_hash": hashes[1]} if hashes[1:] else {})
-        ),
+        purpose=target.purpose,
+        status="partial" if export.incomplete else "draft" if target.uncommitted else "complete",
+        status_reason=export.incomplete or target.uncommitted,
+        imported=Imported(tool=export.tool, tool_version=export.tool_version, **hashes),
         commit=project.tree.commit,
         tree=project.tree.tree_id,
         source_hash=project.default_source_hash,
@@ -143,7 +157,7 @@ def _record(session: Session, assembly: Assembly, subject: _Subject, key: Path |
         served_models=sorted({output["model"] for output in outputs if "model" in output}),
         served_judges={
             ours: sorted(served)
-            for theirs, ours in assembly.metrics.items()
+            for theirs, ours in converted.metrics.items()
             if (served := export.scorers[theirs].served_by)
         },
         duration_s=export.duration_s,
@@ -152,7 +166,7 @@ def _record(session: Session, assembly: Assembly, subject: _Subject, key: Path |
         **fields,
     )
     setup = [] if session.workspace.initialised else [f"to gate it, commit a {CONFIG} first and import again"]
-    return RunSummary.of(filed, notes=[*assembly.notes, *_differences(assembly, filed.record), *setup])
+    return RunSummary.of(stored, notes=[*converted.notes, *_differences(converted, stored.record), *setup])
 
 
 def import_results(
@@ -167,12 +181,14 @@ def import_results(
     ignore: Collection[str] = (),
     slices: Sequence[str] = (),
     rescores: str | None = None,
+    same_results: bool = False,
     environment: str | None = None,
     key: Path | None = None,
     cwd: Folder = None,
+    offline: bool = False,
 ) -> RunList:
     """Record results as runs of HEAD, or with `rescores` as that revision's under the work tree's graders."""
-    session = Session(cwd)
+    session = Session(cwd, fetch=not offline)
     workspace = session.workspace
     _ = workspace.config, workspace.policies  # a mistake in them stops us before anything is recorded
     if not _SUITE_NAME.fullmatch(suite):
@@ -186,12 +202,14 @@ def import_results(
             f"the suite '{min(defined)}' has a suite.yaml, so only `evreg run` counts for it",
             fix="Import under another name.",
         )
-    reading = Reading(scales or {}, ignore, slices)
-    reading.refuse_unknown(exports)
-    subject = _Subject(session.project(rescores), "suite_from") if rescores else _head(session, exports)
+    options = ImportOptions(scales or {}, ignore, slices)
+    options.refuse_unknown(exports)
+    target = _Target(session.project(rescores), "suite_from") if rescores else _head(session, exports)
     # Everything is checked before anything is recorded.
     for export in exports:
-        _refuse_other_commit(session, export, subject.project.tree.commit)
-    assemblies = [Assembly(export, name, reading) for export, name in zip(exports, names, strict=True)]
+        _refuse_other_commit(session, export, target.project.tree.commit)
+    splits = [split for export, name in zip(exports, names, strict=True) for split in convert(export, name, options)]
+    if not same_results:
+        _refuse_stale(session, splits, target)
     signer, label = session.signing_key(key), environment_label(environment)
-    return RunList(runs=[_record(session, assembly, subject, signer, environment=label) for assembly in assemblies])
+    return RunList(runs=[_record(session, converted, target, signer, environment=label) for converted in splits])
