@@ -11,6 +11,7 @@ Where = dict[str, OneOrMore[Text]]
 Group = Literal["challenge", "core", "safety"]
 GROUPS: tuple[Group, ...] = ("challenge", "core", "safety")  # weakest first
 ALWAYS_SLICED = ("category", "group", "tags", "input_length")
+LINT_IGNORE = "lint_ignore"  # the label that lists the findings which do not apply to a case
 UNLABELLED = "(none)"
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from evreg.errors import UnknownRevision, UsageError
+from evreg.errors import UnknownRevision, UsageError, suggest
 from evreg.gating import selection
 from evreg.gating.rules import active_policies, max_error_rate
 from evreg.hashing import short
@@ -219,3 +219,17 @@ def open_side(session: Session, name: str) -> Side:
             raise
         return Side(session, name, pinned.record.commit, None, pinned)
     return Side(session, name, commit, session.project_at(commit, short(commit) if pinned else name), pinned)
+
+
+def run_named(session: Session, name: str, suite: str | None = None, holdout: bool = False) -> Stored[Run]:
+    """A run by its id, or the run that counts for a revision."""
+    if stored := find_run(session, name):
+        return stored
+    side = open_side(session, name)
+    keys = [key for key in side.suite_keys(holdout=True) if suite in (None, key[0]) and key[1] == holdout]
+    if len(keys) != 1:
+        names = [key[0] for key in side.suite_keys()]
+        wanted = ("held-out cases" if holdout else "suite") + (f" {'in ' * holdout}{suite!r}" if suite else "")
+        what = f"{name} has several suites" if keys else f"{name} has no {wanted}"
+        raise UsageError(what, fix=f"Name one with --suite. {suggest(suite or '', names)}")
+    return side.counted(keys[0])

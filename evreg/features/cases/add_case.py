@@ -14,10 +14,9 @@ from evreg.checks.safety.pii import find_pii
 from evreg.errors import DefinitionError, UsageError, suggest
 from evreg.features.cases.incidents import Incident, choose_record, from_record, from_run
 from evreg.features.cases.result import AddedCase
-from evreg.features.lint.cases import IGNORE
 from evreg.models.base import as_list
 from evreg.models.paths import is_glob, join, matcher
-from evreg.models.suite import Case, describe_where
+from evreg.models.suite import LINT_IGNORE, Case, describe_where
 from evreg.project.appending import ELSEWHERE, addition, can_append
 from evreg.project.cases import CaseReader, part_hash
 from evreg.project.columns import ALIASES, STIMULUS
@@ -188,7 +187,7 @@ def add_case(
     row = scrubber.scrub(secrets.value(row))
     _refuse_toothless(row, written)
     if any(map(find_pii, keep)):
-        row[IGNORE] = [*as_list(row.get(IGNORE)), "personal_data"]
+        row[LINT_IGNORE] = [*as_list(row.get(LINT_IGNORE)), "personal_data"]
     path = _case_file(session, project, suite, written, to)
     session.home.mkdir(parents=True, exist_ok=True)
     with FileLock(session.home / "add-case.lock"):

@@ -9,10 +9,10 @@ from evreg.console import options as o
 from evreg.console.commands import EVERY_DAY, command
 from evreg.console.output import emit
 from evreg.features.history.log import log
+from evreg.features.history.metric_view import render_history
+from evreg.features.history.run_view import render_detail, render_log
 from evreg.features.history.series import MOST_COMMITS, metric_history
-from evreg.features.history.series_view import render_history
 from evreg.features.history.show import show
-from evreg.render.runs import render_detail, render_log
 
 _SCREENFUL = 30
 

@@ -22,9 +22,9 @@ class Overrides:
             if entry.kind == "approval":
                 self.entries.setdefault(entry.key, []).append(entry)
 
-    def summary(self, filed: Stored[Run]) -> RunSummary:
-        approvals = (item.record for item in self.ledger.load(Approval, self.entries.get(filed.id[:KEY_LENGTH], [])))
-        return RunSummary.of(filed, overrides=[f"{item.author}: {item.reason}" for item in approvals if item.override])
+    def summary(self, stored: Stored[Run]) -> RunSummary:
+        approvals = (item.record for item in self.ledger.load(Approval, self.entries.get(stored.id[:KEY_LENGTH], [])))
+        return RunSummary.of(stored, overrides=[f"{item.author}: {item.reason}" for item in approvals if item.override])
 
 
 def log(

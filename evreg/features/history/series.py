@@ -93,10 +93,10 @@ class Walk:
         unreadable = []
         for commit in commits:
             try:
-                for key, filed in self._counted(commit):
+                for key, stored in self._counted(commit):
                     placed = self.placed.setdefault(suite_label(*key), [])
-                    if not placed or placed[-1][1].id != filed.id:
-                        placed.append((commit, filed))
+                    if not placed or placed[-1][1].id != stored.id:
+                        placed.append((commit, stored))
             except DefinitionError:
                 unreadable.append(commit.id[:8])
         if unreadable:
@@ -104,25 +104,25 @@ class Walk:
 
     @property
     def runs(self) -> list[Stored[Run]]:
-        return [filed for placed in self.placed.values() for _, filed in placed]
+        return [stored for placed in self.placed.values() for _, stored in placed]
 
     def _points(self, metric: str, label: str, overrides: Overrides) -> Iterator[Point]:
         known = [
-            (commit, filed)
-            for commit, filed in self.placed[label]
-            if metric in filed.record.metrics and filed.record.metrics[metric].value is not None
+            (commit, stored)
+            for commit, stored in self.placed[label]
+            if metric in stored.record.metrics and stored.record.metrics[metric].value is not None
         ]
         measured = lru_cache(maxsize=2)(lambda index: from_ledger(self.session, known[index][1]))
-        for index, (commit, filed) in enumerate(known):
+        for index, (commit, stored) in enumerate(known):
             yield Point(
                 commit=commit.id,
                 date=commit.date,
                 subject=commit.subject,
-                run=filed.id,
-                model=filed.record.model.id,
-                suite_version=filed.record.suite_version,
-                metric=filed.record.metrics[metric],
-                overridden=bool(overrides.summary(filed).overrides),
+                run=stored.id,
+                model=stored.record.model.id,
+                suite_version=stored.record.suite_version,
+                metric=stored.record.metrics[metric],
+                overridden=bool(overrides.summary(stored).overrides),
                 step=step_between(metric, measured(index - 1), measured(index)) if index else None,
             )
 
@@ -133,17 +133,17 @@ class Walk:
         )
         series = [item for item in found if item.points]
         thresholds = threshold_changes(self.session, self.tip, metric, self.suite)
-        names = {name for filed in self.runs for name in filed.record.metrics}
+        names = {name for stored in self.runs for name in stored.record.metrics}
         if names and not (thresholds or metric in {*names, *BUILT_IN}):
             raise UsageError(f"no run along {self.revision} has a metric '{metric}'", fix=suggest(metric, names))
         shown = {point.run for item in series for point in item.points}
-        runs = {filed.id: filed for filed in self.runs if filed.id in shown}
+        runs = {stored.id: stored for stored in self.runs if stored.id in shown}
         return MetricHistory(
             metric=metric,
             revision=self.revision,
             series=series,
             thresholds=thresholds,
-            runs=[overrides.summary(filed) for filed in sorted(runs.values(), key=lambda filed: -filed.position)],
+            runs=[overrides.summary(stored) for stored in sorted(runs.values(), key=lambda stored: -stored.position)],
             notes=self.notes,
         )
 

@@ -7,29 +7,15 @@ from evreg.errors import EvidenceMissing, UsageError, suggest
 from evreg.features.history.log import Overrides
 from evreg.ledger.contents import read_results, read_suite
 from evreg.models.outcomes import Results, Score
-from evreg.models.records import Metric, Run, Stored
+from evreg.models.records import Metric
 from evreg.models.suite import Suite
 from evreg.models.summaries import FailedCase, RunDetail
 from evreg.stats.columns import clears, column
 from evreg.stats.summary import reported_slices, summarise_column
 from evreg.workflows.session import Folder, Session
-from evreg.workflows.sides import find_run, open_side
+from evreg.workflows.sides import run_named
 
 HELD_OUT = "Held-out cases show scores only; --reveal shows their text."
-
-
-def run_named(session: Session, name: str, suite: str | None = None, holdout: bool = False) -> Stored[Run]:
-    """A run by its id, or the run that counts for a revision."""
-    if filed := find_run(session, name):
-        return filed
-    side = open_side(session, name)
-    keys = [key for key in side.suite_keys(holdout=True) if suite in (None, key[0]) and key[1] == holdout]
-    if len(keys) != 1:
-        names = [key[0] for key in side.suite_keys()]
-        wanted = ("held-out cases" if holdout else "suite") + (f" {'in ' * holdout}{suite!r}" if suite else "")
-        what = f"{name} has several suites" if keys else f"{name} has no {wanted}"
-        raise UsageError(what, fix=f"Name one with --suite. {suggest(suite or '', names)}")
-    return side.counted(keys[0])
 
 
 def _fails(suite: Suite, check: str, score: Score) -> bool:
@@ -76,9 +62,9 @@ def show(
     offline: bool = False,
 ) -> RunDetail:
     session = Session(cwd, fetch=not offline)
-    filed = run_named(session, name, suite, holdout)
-    manifest = read_suite(session.ledger, filed)
-    results = read_results(session.ledger, filed, manifest)
+    stored = run_named(session, name, suite, holdout)
+    manifest = read_suite(session.ledger, stored)
+    results = read_results(session.ledger, stored, manifest)
     if case is not None and case not in results:
         raise UsageError(
             f"this run has no case '{case}'",
@@ -87,10 +73,10 @@ def show(
     rows: Iterator[Any] = iter(())
     note = HELD_OUT if manifest.holdout and not reveal else ""
     try:
-        rows = rows if note else session.evidence.rows(filed)
+        rows = rows if note else session.evidence.rows(stored)
     except EvidenceMissing as missing:
         note = f"Scores only: {missing.what}."
-    summary = Overrides(session.ledger).summary(filed)
+    summary = Overrides(session.ledger).summary(stored)
     if case is None:
         return RunDetail(
             run=summary,

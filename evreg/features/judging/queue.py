@@ -12,7 +12,6 @@ from evreg.checks.judge.grader import Grader, shown_of
 from evreg.checks.judge.labels import BACKGROUND
 from evreg.checks.turns import chosen_turns, whole_conversation
 from evreg.errors import UnknownRevision, UsageError, suggest
-from evreg.features.history.show import run_named
 from evreg.hashing import digest, digest_settings, short
 from evreg.ledger.contents import read_suite
 from evreg.models.base import Result
@@ -27,6 +26,7 @@ from evreg.stats.columns import clears
 from evreg.systems.templates import as_prose
 from evreg.workflows.outputs import default_path, shown_path, writing
 from evreg.workflows.session import Folder, Session
+from evreg.workflows.sides import run_named
 
 FORMATS = (".csv", ".jsonl")
 

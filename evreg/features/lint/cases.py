@@ -6,20 +6,18 @@ from typing import Any
 
 from evreg.checks.safety.pii import find_pii
 from evreg.describe import count, some
+from evreg.features.lint.findings import Finding, finding
 from evreg.features.lint.leaks import LeakIndex
-from evreg.features.lint.result import Finding, finding
 from evreg.features.lint.similar import near_duplicates
 from evreg.models.base import as_text
-from evreg.models.suite import Case, Suite
+from evreg.models.suite import LINT_IGNORE, Case, Suite
 from evreg.project.case_files import without_sheet
 from evreg.project.scrubbing import STAFF
 from evreg.project.words import ASKED, likeness, questions, texts
 
-IGNORE = "lint_ignore"
 
-
-def _heeding(code: str, cases: Iterable[Case]) -> list[Case]:
-    return [case for case in cases if IGNORE not in case.labels or code not in case.values(IGNORE)]
+def _not_ignoring(code: str, cases: Iterable[Case]) -> list[Case]:
+    return [case for case in cases if LINT_IGNORE not in case.labels or code not in case.values(LINT_IGNORE)]
 
 
 def file_of(case: Case) -> str:
@@ -30,7 +28,7 @@ def file_of(case: Case) -> str:
 def _about(code: str, cases: Iterable[Case], what: str, fix: str) -> Iterator[Finding]:
     """One finding for each file, however many of its cases are concerned."""
     by_file: dict[str, list[Case]] = {}
-    for case in _heeding(code, cases):
+    for case in _not_ignoring(code, cases):
         by_file.setdefault(file_of(case), []).append(case)
     for found in by_file.values():
         ids = [case.id for case in found]
@@ -86,18 +84,18 @@ def personal_data_in(fields: Mapping[str, Any], where: str, named: str, ids: Ite
         places = "; ".join(f"{', '.join(found)} in `{name}`" for name, found in kinds.items() if found)
         if kinds.get("id"):
             named, ids = "this case", ()
-        fix = f"Replace it. If it is made up or public, add `{IGNORE}: personal_data` there."
+        fix = f"Replace it. If it is made up or public, add `{LINT_IGNORE}: personal_data` there."
         yield finding("personal_data", where, f"{named} holds personal data: {places}", fix, ids)
 
 
 def personal_data(cases: Sequence[Case]) -> Iterator[Finding]:
-    for case in _heeding("personal_data", cases):
+    for case in _not_ignoring("personal_data", cases):
         fields = {"id": case.id, **case.labels, **case.stimulus, **case.key}
         yield from personal_data_in(fields, case.where, f"case {case.id}", [case.id])
 
 
 def _group(code: str, cases: Sequence[Case], what: str, fix: str) -> Iterator[Finding]:
-    if len(cases := _heeding(code, cases)) > 1:
+    if len(cases := _not_ignoring(code, cases)) > 1:
         here = cases[1]
         others = [f"{case.id} ({'held out, ' * case.holdout}{case.where})" for case in cases if case is not here]
         message = f"case {here.id}{' (held out)' * here.holdout} {what} {some(others)}"
@@ -126,13 +124,13 @@ def duplicates(cases: Sequence[Case]) -> Iterator[Finding]:
             yield from _group("holdout_leak" if leaks else "duplicate_case", group, what, "Keep one, or merge them.")
     distinct = [group[0] for group in twins.values()]
     for places in near_duplicates([("\n".join(questions(case.stimulus)), _setting(case)) for case in distinct]):
-        fix = f"Keep one. If the difference is the point, give them `{IGNORE}: near_duplicate`."
+        fix = f"Keep one. If the difference is the point, give them `{LINT_IGNORE}: near_duplicate`."
         yield from _group("near_duplicate", [distinct[place] for place in places], "asks nearly the same as", fix)
 
 
 def leaks(cases: Sequence[Case], files: Iterable[tuple[str, str]]) -> Iterator[Finding]:
     """`files` holds the name and text of every file but those that the cases come from."""
-    held = _heeding("holdout_leak", (case for case in cases if case.holdout))
+    held = _not_ignoring("holdout_leak", (case for case in cases if case.holdout))
     secrets: dict[str, list[Case]] = {}
     for case in held:
         for text in questions(case.stimulus):

@@ -9,10 +9,10 @@ from typer import Argument, Exit, Option
 from evreg.console import options as o
 from evreg.console.commands import SUITES, command
 from evreg.console.output import emit
-from evreg.features.lint.action import REVIEW_DAYS, lint
 from evreg.features.lint.coverage import coverage
 from evreg.features.lint.coverage_view import render_coverage
-from evreg.features.lint.view import render_lint
+from evreg.features.lint.findings import render_lint
+from evreg.features.lint.lint import REVIEW_DAYS, lint
 
 
 @command(SUITES)

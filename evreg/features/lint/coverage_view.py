@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from evreg.describe import count
-from evreg.features.lint.coverage_result import Coverage, CoverageCell, RiskCoverage
+from evreg.features.lint.coverage import Coverage, CoverageCell
+from evreg.features.lint.risks import RiskCoverage
 from evreg.models.outcomes import one_line
 from evreg.render.escape import printable
 from evreg.render.text import at_most, styled, table

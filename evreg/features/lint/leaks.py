@@ -26,7 +26,7 @@ def _read(text: str) -> Words:
     return tuple(words(_unescaped(text)))
 
 
-def _is_telling(text: Words) -> bool:
+def _is_distinctive(text: Words) -> bool:
     return len(text) >= _ENOUGH_WORDS or (len(text) >= _ANCHOR and sum(map(len, text)) >= _ENOUGH_LETTERS)
 
 
@@ -42,7 +42,7 @@ class LeakIndex:
         """`others` are the ordinary cases' texts, which help to tell a template."""
         self._sizes: dict[int, set[int]] = {}  # by the hash of a passage's first words
         self._owners: dict[int, list[int]] = {}  # by the hash of a passage
-        read = {place: text for place, text in enumerate(map(_read, secrets)) if _is_telling(text)}
+        read = {place: text for place, text in enumerate(map(_read, secrets)) if _is_distinctive(text)}
         passages = {place: set(map(self._add, _passages(text))) for place, text in read.items()}
         everything = {*read.values(), *map(_read, others)}
         uses = Counter(passage for text in everything for passage in self._found(text))

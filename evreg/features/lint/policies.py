@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from evreg.errors import suggest
-from evreg.features.lint.result import Finding, finding
+from evreg.features.lint.findings import Finding, finding
 from evreg.models.metrics import BUILT_IN
 from evreg.models.paths import matcher
 from evreg.models.policy import Policy, Rule

@@ -11,13 +11,13 @@ from evreg.checks.judge.grader import DEFAULT_JUDGE, Grader
 from evreg.checks.judge.labels import BACKGROUND, is_blank, plain_columns
 from evreg.describe import count, some
 from evreg.errors import DefinitionError
-from evreg.features.lint.cases import IGNORE, personal_data_in
-from evreg.features.lint.result import Finding, finding, invalid
+from evreg.features.lint.cases import personal_data_in
+from evreg.features.lint.findings import Finding, finding, invalid
 from evreg.features.lint.validity import error_of
 from evreg.models.base import as_list, as_text
 from evreg.models.config import SystemSpec
 from evreg.models.rubric import Rubric
-from evreg.models.suite import Suite
+from evreg.models.suite import LINT_IGNORE, Suite
 from evreg.project.case_files import Row, without_sheet
 from evreg.project.documents import decode, parse_document, position
 from evreg.project.project import Project
@@ -78,7 +78,7 @@ class RubricLint:
             return
         rows = [(plain_columns(row), where) for row, where in resources.rows(rubric.labels)]
         for row, where in rows:
-            if "personal_data" not in as_list(row.get(IGNORE)):
+            if "personal_data" not in as_list(row.get(LINT_IGNORE)):
                 shown = {name: row.get(name) for name in (*BACKGROUND, *rubric.judged)}
                 yield from personal_data_in(shown, where, "this label")
         if rubric.version:

@@ -1,10 +1,10 @@
-"""The risk register, and what `coverage` returns."""
+"""The risk register."""
 
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from evreg.models.base import OneOrMore, Result, Strict, Text
+from evreg.models.base import OneOrMore, Strict, Text
 from evreg.models.suite import Where
 
 
@@ -44,33 +44,3 @@ class RiskRegister(Strict):
     version: Text = ""
     description: str = ""
     risks: Annotated[_Risks, BeforeValidator(_listed, json_schema_input_type=_Risks | dict[str, Any] | None)]
-
-
-class RiskCoverage(Result):
-    id: str
-    description: str
-    severity: str
-    cases: int
-    gating: int  # the cases among those that rules apply to
-    min_cases: int
-    covered: bool
-
-
-class CoverageCell(Result):
-    row: str
-    column: str
-    cases: int
-
-
-class Coverage(Result):
-    suites: list[str]
-    cases: int
-    held_out: int  # left off the map
-    rows: str
-    columns: str
-    counts: dict[str, dict[str, int]]
-    empty: list[CoverageCell]
-    crowded: list[CoverageCell]
-    risk_register: str | None
-    risks: list[RiskCoverage]
-    uncovered_risks: list[str]

@@ -7,11 +7,11 @@ from itertools import islice
 from evreg.errors import DefinitionError, EvregError, UsageError, suggest
 from evreg.features.lint import cases as lint_cases
 from evreg.features.lint import validity
-from evreg.features.lint.coverage_map import Placed, cover_risks, once_each, placed_cases
+from evreg.features.lint.findings import LEVELS, Finding, LintResult, finding, invalid
 from evreg.features.lint.policies import PolicyLint
-from evreg.features.lint.result import LEVELS, Finding, LintResult, finding, invalid
-from evreg.features.lint.risks import read_risks, register_path
+from evreg.features.lint.risks import cover_risks, read_risks, register_path
 from evreg.features.lint.rubrics import RubricLint
+from evreg.features.lint.suite_cases import SuiteCase, all_cases, once_each
 from evreg.ledger.contents import read_suite
 from evreg.models.config import Config
 from evreg.models.policy import Policy
@@ -76,10 +76,10 @@ class _Lint:
     def _imported(self) -> Iterator[Suite]:
         """Suites without a definition, as their newest runs on this machine describe them."""
         ledger, seen = self.session.ledger, set(self.project.suite_paths)
-        for filed in ledger.load(Run, list(islice(ledger.newest_first("run"), _RECENT_RUNS))):
-            if filed.record.imported and filed.record.root == self.project.root and filed.record.suite not in seen:
-                seen.add(filed.record.suite)
-                yield read_suite(ledger, filed)
+        for stored in ledger.load(Run, list(islice(ledger.newest_first("run"), _RECENT_RUNS))):
+            if stored.record.imported and stored.record.root == self.project.root and stored.record.suite not in seen:
+                seen.add(stored.record.suite)
+                yield read_suite(ledger, stored)
 
     def _policies_over(self, suites: Iterable[Suite]) -> list[Finding]:
         project, by_label = self.project, {suite.label: suite for suite in suites}
@@ -114,7 +114,7 @@ class _Lint:
             fix = f"evreg reads only {CONFIG} and suites/NAME/suite.yaml."
             yield finding("stray_definition", path, "this file has no effect where it is", fix)
 
-    def _searchable(self, cases: Iterable[Placed]) -> Iterator[tuple[str, str]]:
+    def _searchable(self, cases: Iterable[SuiteCase]) -> Iterator[tuple[str, str]]:
         """Recorded outputs may echo their question, and reach no system."""
         project, tree = self.project, self.project.tree
         own = {tree.resolve(lint_cases.file_of(case)) for _, case in cases}
@@ -130,7 +130,7 @@ class _Lint:
                     message = f"over {MOST_SEARCHED_BYTES // 2**20} MiB, so it was not searched for held-out text"
                     self.found.append(finding("unchecked", name, message, "Split it, or check it yourself."))
 
-    def case_findings(self, cases: list[Placed], review_days: int) -> Iterator[Finding]:
+    def case_findings(self, cases: list[SuiteCase], review_days: int) -> Iterator[Finding]:
         each = [case for _, case in once_each(cases)]
         yield from lint_cases.leaks(each, self._searchable(cases))
         yield from lint_cases.personal_data(each)
@@ -139,7 +139,7 @@ class _Lint:
         for loaded in self.suites:
             yield from lint_cases.stale_cases(loaded.suite)
 
-    def risk_findings(self, cases: list[Placed]) -> Iterator[Finding]:
+    def risk_findings(self, cases: list[SuiteCase]) -> Iterator[Finding]:
         if path := register_path(self.project):
             risks = read_risks(self.project.tree.read(path), path)
             if {loaded.suite.name for loaded in self.suites} == self.project.suite_paths.keys():
@@ -151,7 +151,7 @@ class _Lint:
     def run(self, review_days: int) -> int:
         """Returns how many cases there are."""
         self.load()
-        cases = placed_cases(loaded.suite for loaded in self.suites)
+        cases = all_cases(loaded.suite for loaded in self.suites)
         steps = (
             self.stray_files(),
             self.policy_findings(),
