@@ -17,8 +17,9 @@ _PARENT = re.compile(rb"^parent ([0-9a-f]+)$", re.MULTILINE)
 class FetchedCode:
     """It borrows nothing from the clone, so pruning or deepening the clone cannot break it."""
 
-    def __init__(self, home: Path, object_format: str) -> None:
+    def __init__(self, home: Path, git_folder: Path, object_format: str) -> None:
         self.home = home
+        self._git_folder = git_folder
         self.path = home / "code.git"
         self.object_format = object_format
         self.git = Git(self.path, bare=True)
@@ -58,30 +59,24 @@ class FetchedCode:
         note = self.path / f"name-{digest(name)}"
         return note.read_text() if note.is_file() else None
 
-    def lend(self, git: Git) -> set[str]:
+    def share_with(self, git: Git) -> set[str]:
         """Let commands in the user's clone see our commits too. Returns those at which history is cut off."""
-        theirs = self.home.parent / "shallow"
+        theirs = self._git_folder / "shallow"
         if not self.path.exists():
             return _listed(theirs)
         with self._locked():
             git.env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = f'"{self.path / "objects"}"'
             # Where one repository's history stops, the other's may go on.
             commits = sorted(_listed(theirs) | _listed(self.path / "shallow"))
-            headers = ((data or b"").partition(b"\n\n")[0] for data in git.blobs(commits))
+            headers = ((git.blob(commit) or b"").partition(b"\n\n")[0] for commit in commits)
             parents = {c: list(map(bytes.decode, _PARENT.findall(h))) for c, h in zip(commits, headers, strict=True)}
-            named = [parent for some in parents.values() for parent in some]
-            absent = {parent for parent, size in zip(named, self._sizes(git, named), strict=True) if size is None}
+            absent = set(git.absent([parent for some in parents.values() for parent in some]))
             edge = [commit for commit in commits if absent.intersection(parents[commit])]
             if not (listed := self.path / f"edge-{digest(edge)}").exists():
                 (staged := self.path / "edge.new").write_bytes(as_lines(edge))
                 staged.rename(listed)
         git.env["GIT_SHALLOW_FILE"] = str(listed)
         return set(edge)
-
-    @staticmethod
-    def _sizes(git: Git, commits: list[str]) -> list[int | None]:
-        # In a partial clone, Git would otherwise answer by fetching into it.
-        return Git(git.directory, env=git.env | {"GIT_NO_LAZY_FETCH": "1"}).sizes(commits)
 
 
 def _listed(file: Path) -> set[str]:

@@ -20,12 +20,12 @@ CHUNK_BYTES = 16 * 2**20
 
 
 class EvidenceStore:
-    """`vaults` gives the places from which a record's evidence may be fetched."""
+    """`remotes_of` gives the places from which a record's evidence may be fetched."""
 
     def __init__(self, home: Path, ledger: Ledger | None = None) -> None:
         self.folder = home / "evidence"
         self.ledger = ledger
-        self.vaults: Callable[[Record], Iterable[EvidenceRemote]] = lambda _: ()
+        self.remotes_of: Callable[[Record], Iterable[EvidenceRemote]] = lambda _: ()
 
     def path(self, digest: str) -> Path:
         return self.folder / fanned_out(digest)
@@ -64,34 +64,34 @@ class EvidenceStore:
         for digest in digests:
             self.path(digest).unlink(missing_ok=True)
 
-    def require(self, filed: Stored[R]) -> None:
+    def require(self, stored: Stored[R]) -> None:
         """Make sure that a record's evidence is at hand, fetching it if need be."""
-        if not filed.record.evidence_hashes():
+        if not stored.record.evidence_hashes():
             return
-        subject = f"the evidence of {filed.record.kind} {short(filed.id)}"
-        if purge := self.purge_of(filed.id):
+        subject = f"the evidence of {stored.record.kind} {short(stored.id)}"
+        if purge := self.purge_of(stored.id):
             raise EvidenceMissing(f"{subject} was purged by {purge.author} on {purge.created[:10]}: {purge.reason}")
         try:
-            asked = self.fetch([Stored(filed.id, filed.position, filed.record)])
+            asked = self.fetch([Stored(stored.id, stored.position, stored.record)])
         except RemoteError as error:
             raise EvidenceMissing(f"{subject} is out of reach: {error.what}", fix=error.fix) from error
-        if not self.holds(filed.record):
+        if not self.holds(stored.record):
             raise EvidenceMissing(f"{subject} is not on this machine" + "".join(f", nor in {name}" for name in asked))
 
     def fetch(self, records: Sequence[Stored[Record]]) -> list[str]:
         """Get what is to be had of the records' evidence, and return the places that were asked."""
         asked = []
-        lacking = [filed for filed in records if not self.holds(filed.record)]
-        for vault in self.vaults(lacking[0].record) if lacking else ():
-            asked.append(str(vault))
-            for identifier, digest, data in vault.read(lacking):
+        lacking = [stored for stored in records if not self.holds(stored.record)]
+        for remote in self.remotes_of(lacking[0].record) if lacking else ():
+            asked.append(str(remote))
+            for identifier, digest, data in remote.read(lacking):
                 if digest_bytes(data) != digest:
                     raise DamagedRecord(
-                        f"the evidence of {short(identifier)} in {vault} does not match its hash",
+                        f"the evidence of {short(identifier)} in {remote} does not match its hash",
                         fix="Inspect it with: evreg verify",
                     )
                 self._write_chunk(iter([data]))
-            if not (lacking := [filed for filed in lacking if not self.holds(filed.record)]):
+            if not (lacking := [stored for stored in lacking if not self.holds(stored.record)]):
                 break
         return asked
 
@@ -105,8 +105,8 @@ class EvidenceStore:
             )
         return data
 
-    def rows(self, filed: Stored[R]) -> Iterator[Any]:
+    def rows(self, stored: Stored[R]) -> Iterator[Any]:
         """A record's evidence, one chunk in memory at a time. A run's rows are `Evidence`."""
-        self.require(filed)
-        chunks = map(self.chunk, filed.record.evidence_hashes())
+        self.require(stored)
+        chunks = map(self.chunk, stored.record.evidence_hashes())
         return (json.loads(line) for chunk in chunks for line in chunk.splitlines())

@@ -22,7 +22,7 @@ Records = Sequence[Stored[Record]]
 
 
 class Chunk(NamedTuple):
-    """What a vault holds under a hash. Nobody has checked it yet."""
+    """What a remote holds under a hash. Nobody has checked it yet."""
 
     record: str
     digest: str
@@ -71,30 +71,30 @@ class GitEvidenceRemote:
             raise self.remote.failure("push to", done)
 
     def send(self, records: Records, path_of: Callable[[str], Path]) -> None:
-        digests = sorted({digest for filed in records for digest in filed.record.evidence_hashes()})
+        digests = sorted({digest for stored in records for digest in stored.record.evidence_hashes()})
         with self._scratch() as git:
             paths = as_lines(str(path_of(digest)) for digest in digests)
             written = git.text("hash-object", "-w", "--no-filters", "--stdin-paths", stdin=paths)
             blobs = dict(zip(digests, written.split(), strict=True))
             stream = []
-            for filed in records:
+            for stored in records:
                 # With a fixed date, sending the same evidence twice changes nothing.
                 stream += [
-                    f"commit {REFS}{filed.id}",
+                    f"commit {REFS}{stored.id}",
                     "committer evreg <evreg@localhost> 0 +0000",
                     "data 8",
                     "evidence",
                 ]
-                stream += [f"M 100644 {blobs[digest]} {digest}.jsonl" for digest in filed.record.evidence_hashes()]
+                stream += [f"M 100644 {blobs[digest]} {digest}.jsonl" for digest in stored.record.evidence_hashes()]
             git.raw("fast-import", "--quiet", stdin=as_lines(stream))
             self._push(git, [f"+{REFS}*:{REFS}*"])
 
     def read(self, records: Records) -> Iterator[Chunk]:
         wanted = {
             (holder, digest): None
-            for filed in records
-            for holder in shards_of(filed.record) or (filed.id,)
-            for digest in filed.record.evidence_hashes()
+            for stored in records
+            for holder in shards_of(stored.record) or (stored.id,)
+            for digest in stored.record.evidence_hashes()
             if fanned_out(holder) and fanned_out(digest)
         }
         holders = {holder for holder, _ in wanted}
@@ -104,9 +104,8 @@ class GitEvidenceRemote:
             return
         with self._scratch() as git:
             self.remote.fetch(git, [f"+{REFS}{prefix}*:{REFS}{prefix}*" for prefix in prefixes])
-            contents = git.stream([f"{REFS}{holder}:{digest}.jsonl" for holder, digest in wanted])
-            for (holder, digest), data in zip(wanted, contents, strict=True):
-                if data is not None:
+            for holder, digest in wanted:
+                if (data := git.blob(f"{REFS}{holder}:{digest}.jsonl")) is not None:
                     yield Chunk(holder, digest, data)
 
     def remove(self, records: Records, digests: Collection[str]) -> None:
@@ -116,7 +115,7 @@ class GitEvidenceRemote:
 
         with self._scratch() as git:
             there = self.remote.listing(git, f"{REFS}*")
-            refs = [REFS + filed.id for filed in records if not serves_a_joined_run(filed.record)]
+            refs = [REFS + stored.id for stored in records if not serves_a_joined_run(stored.record)]
             deletions = [f":{ref}" for ref in refs if ref in there]
             for start in range(0, len(deletions), _FEW_REFS):
                 self._push(git, deletions[start : start + _FEW_REFS])
@@ -136,12 +135,12 @@ class DvcEvidenceRemote:
         return f"{DVC_FOLDER}/{fanned_out(digest)}"
 
     def send(self, records: Records, path_of: Callable[[str], Path]) -> None:
-        digests = {digest for filed in records for digest in filed.record.evidence_hashes()}
+        digests = {digest for stored in records for digest in stored.record.evidence_hashes()}
         with ThreadPoolExecutor(_TRANSFERS) as pool:
             list(pool.map(lambda digest: self.remote.upload(path_of(digest), self._path(digest)), digests))
 
     def read(self, records: Records) -> Iterator[Chunk]:
-        cited = {digest: filed.id for filed in records for digest in filed.record.evidence_hashes()}
+        cited = {digest: stored.id for stored in records for digest in stored.record.evidence_hashes()}
         digests = list(cited)
         with ThreadPoolExecutor(_TRANSFERS) as pool:
             for start in range(0, len(digests), _TRANSFERS):

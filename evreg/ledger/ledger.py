@@ -55,7 +55,7 @@ class Ledger:
         *,
         signature: str | None = None,
     ) -> Stored[R]:
-        """File a record with the objects that it cites, signed if a key or a ready signature is given."""
+        """Store a record with the objects that it cites, signed if a key or a ready signature is given."""
         data = encode_record(record)
         identifier = digest_bytes(data)
         files = {layout.object_path(digest): content for digest, content in (objects or {}).items()}
@@ -64,17 +64,17 @@ class Ledger:
             files[layout.signature_path(identifier)] = canonical({"format": FORMAT, "signature": signature}) + b"\n"
         with self.store.locked():
             try:
-                entry = self._file(record, identifier, files)
+                entry = self._commit(record, identifier, files)
             except GitError:
                 # The Git process of a writer that was killed can outlive the lock, and move the branch.
-                entry = self._file(record, identifier, files)
+                entry = self._commit(record, identifier, files)
         if (entry.serial or entry.position) % _TIDY_EVERY == 0:
             self.store.tidy()
         return Stored(identifier, entry.position, record)
 
-    def _file(self, record: Record, identifier: str, files: Mapping[str, bytes]) -> Entry:
+    def _commit(self, record: Record, identifier: str, files: Mapping[str, bytes]) -> Entry:
         branch = SHARED if record.shareable else LOCAL
-        if self.store.names(branch, layout.record_path(record.kind, identifier)):
+        if self.store.blob_id(branch, layout.record_path(record.kind, identifier)):
             return next(entry for entry in self._backwards(branch) if entry.id == identifier)
         position = self.last_position(SHARED)
         if record.shareable:
@@ -88,8 +88,8 @@ class Ledger:
         )
         return entry
 
-    def _entries(self, branch: str, folder: str, *, recursive: bool = False) -> list[Entry]:
-        return list(filter(None, map(layout.parse_entry, self.store.names(branch, folder, recursive=recursive))))
+    def _entries(self, branch: str, folder: str) -> list[Entry]:
+        return list(filter(None, map(layout.parse_entry, self.store.names(branch, folder))))
 
     def _backwards(self, branch: str) -> Iterator[Entry]:
         for folder in reversed(self.store.names(branch, "log/")):
@@ -105,7 +105,8 @@ class Ledger:
 
     def index(self, name: str) -> list[Entry]:
         """Every shared entry of one index."""
-        return self._entries(SHARED, f"index/{name}/", recursive=True)
+        folders = self.store.names(SHARED, f"index/{name}/")
+        return [entry for folder in folders for entry in self._entries(SHARED, f"{folder}/")]
 
     def find(self, model: type[R], *keys: IndexKey, local: bool = False) -> list[Stored[R]]:
         """The records under any of the keys, oldest first. `local` adds drafts and partial runs."""
@@ -116,8 +117,8 @@ class Ledger:
             for entry in self._entries(branch, layout.index_folder(key))
             if entry.key == key[1][:KEY_LENGTH] and entry.kind == kind_of(model)
         }
-        filed = self.load(model, sorted(entries.values()))
-        return [item for item in filed if not set(keys).isdisjoint(item.record.index_keys())]
+        stored = self.load(model, sorted(entries.values()))
+        return [item for item in stored if not set(keys).isdisjoint(item.record.index_keys())]
 
     def load(self, model: type[R], entries: Sequence[Entry]) -> list[Stored[R]]:
         paths = [layout.record_path(entry.kind, entry.id) for entry in entries]
@@ -132,9 +133,9 @@ class Ledger:
         """Records of mixed kinds, in ledger order."""
         kinds = {entry.kind for entry in entries}
         loaded = {
-            filed.id: filed
+            stored.id: stored
             for kind in kinds
-            for filed in self.load(KINDS.get(kind, Record), [entry for entry in entries if entry.kind == kind])
+            for stored in self.load(KINDS.get(kind, Record), [entry for entry in entries if entry.kind == kind])
         }
         return [loaded[entry.id] for entry in sorted(entries)]
 
@@ -148,10 +149,10 @@ class Ledger:
             return None
         (unplaced,) = self.load(model, [Entry(0, kind, ids[0])])
         siblings = self.find(model, *unplaced.record.index_keys(), local=True)
-        return next((filed for filed in siblings if filed.id == ids[0]), unplaced)
+        return next((stored for stored in siblings if stored.id == ids[0]), unplaced)
 
-    def raw(self, filed: Stored[R]) -> bytes:
-        return self._verified([layout.record_path(filed.record.kind, filed.id)], [filed.id])[0]
+    def raw(self, stored: Stored[R]) -> bytes:
+        return self._verified([layout.record_path(stored.record.kind, stored.id)], [stored.id])[0]
 
     def objects(self, digests: Sequence[str]) -> list[bytes]:
         return self._verified([layout.object_path(digest) for digest in digests], digests)
@@ -164,8 +165,8 @@ class Ledger:
         except (ValueError, KeyError, TypeError) as error:
             raise DamagedRecord("this is not a signature", where=f"{layout.BRANCH}:{path}", fix=_INSPECT) from error
 
-    def signers(self, filed: Stored[R], allowed_signers: str) -> tuple[str, ...]:
-        return signing.signers_of(self.raw(filed), self.signature(filed.id), allowed_signers)
+    def signers(self, stored: Stored[R], allowed_signers: str) -> tuple[str, ...]:
+        return signing.signers_of(self.raw(stored), self.signature(stored.id), allowed_signers)
 
     def _read(self, paths: Sequence[str], along: Sequence[str] = ()) -> list[bytes | None]:
         shared = self.store.read(SHARED, paths, along)

@@ -30,9 +30,6 @@ class Remote:
     own: Settings  # url, pushurl and the like
     transport: Settings
 
-    def __post_init__(self) -> None:
-        self._unseen: dict[Path, list[tuple[str, str]]] = {}
-
     def __str__(self) -> str:
         return _SECRET_PARTS.sub("", self.name)
 
@@ -43,21 +40,18 @@ class Remote:
 
     def _settings(self, git: Git) -> list[tuple[str, str]]:
         """What our repository would not read by itself. A header that is given twice is also sent twice."""
-        if git.directory not in self._unseen:
-            seen = Counter(git.settings())
-            unseen = []
-            for setting in self.transport:
-                seen[setting] -= 1
-                if seen[setting] < 0:
-                    unseen.append(setting)
-            self._unseen[git.directory] = unseen
+        seen, unseen = Counter(git.settings), []
+        for setting in self.transport:
+            seen[setting] -= 1
+            if seen[setting] < 0:
+                unseen.append(setting)
         own = list(self.own)
         if self.is_folder and "uploadpack" not in dict(own):
             own.append(("uploadpack", _FILTERING_UPLOAD))
         stalls = [("http.lowspeedlimit", "1"), ("http.lowspeedtime", "300")]
         return [
             *(setting for setting in stalls if setting[0] not in dict(self.transport)),
-            *self._unseen[git.directory],
+            *unseen,
             *((f"remote.{NAME}.{key}", value) for key, value in own),
         ]
 
@@ -107,20 +101,16 @@ class Remotes:
         self.git = git
 
     @cached_property
-    def _settings(self) -> Settings:
-        return self.git.settings()
-
-    @cached_property
     def names(self) -> list[str]:
-        matches = (re.fullmatch(r"remote\.(.+)\.url", key) for key, _ in self._settings)
+        matches = (re.fullmatch(r"remote\.(.+)\.url", key) for key, _ in self.git.settings)
         return list(dict.fromkeys(match[1] for match in matches if match))
 
     def named(self, name: str) -> Remote:
         """`name` may also be a URL or a path."""
-        transport = [(key, value) for key, value in self._settings if _TRANSPORT.fullmatch(key)]
+        transport = [(key, value) for key, value in self.git.settings if _TRANSPORT.fullmatch(key)]
         if name in self.names:
             keys = {f"remote.{name}.{key}": key for key in _OF_THE_REMOTE}
-            own = [(keys[key], value) for key, value in self._settings if key in keys]
+            own = [(keys[key], value) for key, value in self.git.settings if key in keys]
         elif re.search("[/:]", name) or (self.git.directory / name).is_dir():
             own = [("url", name)]
         else:
@@ -133,5 +123,5 @@ class Remotes:
     @cached_property
     def default(self) -> Remote | None:
         """`origin`, else the one that branches follow, else the first."""
-        followed = [value for key, value in self._settings if re.fullmatch(r"branch\..+\.remote", key)]
+        followed = [value for key, value in self.git.settings if re.fullmatch(r"branch\..+\.remote", key)]
         return next((self.named(name) for name in ("origin", *followed, *self.names) if name in self.names), None)

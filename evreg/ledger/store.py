@@ -11,7 +11,6 @@ from evreg.ledger.layout import BRANCH
 from evreg.ledger.remotes import PARTIAL, Remote
 from evreg.vcs.git import Git, configured, create_bare
 
-_FEW_PATHS = 200
 _BLOBS_PER_FETCH = 5000
 
 
@@ -46,7 +45,7 @@ class Store:
         self.git = Git(self.path, bare=True)
         self.before_first_read: Callable[[], object] | None = None
         self.blob_source: Callable[[], Remote | None] = lambda: None
-        self._tips: dict[str, str] | None = None
+        self._tips: dict[str, str | None] = {}
 
     def _clear(self, *patterns: str) -> None:
         """Remove Git's lock files, which only a holder of our lock who was killed can have left."""
@@ -55,17 +54,17 @@ class Store:
                 stale.unlink(missing_ok=True)
 
     @contextmanager
-    def _as_it_is(self) -> Iterator[None]:
-        waiting, self.before_first_read, self._tips = self.before_first_read, None, None
+    def _without_fetching(self) -> Iterator[None]:
+        waiting, self.before_first_read, self._tips = self.before_first_read, None, {}
         try:
             yield
         finally:
-            self.before_first_read, self._tips = waiting, None
+            self.before_first_read, self._tips = waiting, {}
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the writers' lock. Nothing is fetched under it, so an outage cannot cost a finished run."""
-        with file_lock(self.home / "ledger.lock"), self._as_it_is():
+        with file_lock(self.home / "ledger.lock"), self._without_fetching():
             if not self.path.exists():
                 create_bare(self.path, self.object_format, BRANCH)
             self._clear("HEAD.lock", "refs/heads/*.lock")
@@ -74,7 +73,7 @@ class Store:
     @contextmanager
     def exchanging(self, timeout: float = -1) -> Iterator[None]:
         """Hold the lock for talking to the remote. It is not the writers', whom a slow network must not hold up."""
-        with file_lock(self.home / "remote.lock", timeout), self._as_it_is():
+        with file_lock(self.home / "remote.lock", timeout), self._without_fetching():
             if not self.path.exists():
                 with self.locked():
                     pass
@@ -91,17 +90,16 @@ class Store:
             return branch
         if self.before_first_read:
             self.before_first_read()
-        if self._tips is None:
-            listing = self.git.text("for-each-ref", "--format=%(refname) %(objectname)") if self.path.exists() else ""
-            self._tips = dict(line.split() for line in listing.splitlines())
-        return self._tips.get(branch)
+        if branch not in self._tips:
+            self._tips[branch] = self.git.commit(branch) if self.path.exists() else None
+        return self._tips[branch]
 
     def forget_tips(self) -> None:
-        self._tips = None
+        self._tips = {}
 
     def move(self, branch: str, commit: str | None) -> None:
         self.git.raw("update-ref", *((branch, commit) if commit else ("-d", branch)))
-        self._tips = None
+        self._tips = {}
 
     @property
     def asked_mark(self) -> Path:
@@ -112,18 +110,21 @@ class Store:
     def is_shallow(self) -> bool:
         return (self.path / "shallow").exists()
 
-    def names(self, branch: str, folder: str, *, recursive: bool = False) -> list[str]:
+    def names(self, branch: str, folder: str) -> list[str]:
+        """The paths directly inside a folder, which ends in a slash."""
         tip = self.tip(branch)
-        depth = ("-r",) if recursive else ()
-        return self.git.fields("ls-tree", "-z", "--name-only", *depth, tip, folder) if tip else []
+        return [folder + name for name in self.git.folder(f"{tip}:{folder}")] if tip else []
 
-    def files(self, branch: str, *paths: str) -> dict[str, str]:
-        """Path -> blob id, for the given paths or the whole branch."""
+    def blob_id(self, branch: str, path: str) -> str | None:
+        """Known even where the file's content has not been fetched."""
+        folder, _, name = path.rpartition("/")
+        return self.git.folder(f"{tip}:{folder}").get(name) if (tip := self.tip(branch)) else None
+
+    def files(self, branch: str) -> dict[str, str]:
+        """Path -> blob id, for the whole branch."""
         tip = self.tip(branch)
-        few = paths if len(paths) <= _FEW_PATHS else ()
-        rows = (row.split("\t", 1) for row in (self.git.fields("ls-tree", "-r", "-z", tip, *few) if tip else ()))
-        found = {path: details.rpartition(" ")[2] for details, path in rows}
-        return {path: found[path] for path in paths if path in found} if paths else found
+        rows = (row.split("\t", 1) for row in (self.git.fields("ls-tree", "-r", "-z", tip) if tip else ()))
+        return {path: details.rpartition(" ")[2] for details, path in rows}
 
     def edits(self, old: str | None, new: str | None) -> list[Edit]:
         """How one commit's files differ from another's. None has no files."""
@@ -138,12 +139,11 @@ class Store:
         tip = self.tip(branch)
         if not tip:
             return [None] * len(paths)
-        names = [f"{tip}:{path}" for path in paths]
-        contents = self.git.blobs(names)
-        absent = [path for path, data in zip(paths, contents, strict=True) if data is None]
-        if absent and self._is_partial() and (blobs := self.files(tip, *absent)):
-            self.obtain({*blobs.values(), *(self.files(tip, *along).values() if along else ())})
-            return self.git.blobs(names)
+        contents = [self.git.blob(f"{tip}:{path}") for path in paths]
+        unread = [path for path, data in zip(paths, contents, strict=True) if data is None]
+        if self._is_partial() and any(self.blob_id(tip, path) for path in unread):
+            self.obtain([blob for path in (*unread, *along) if (blob := self.blob_id(tip, path))])
+            return [self.git.blob(f"{tip}:{path}") for path in paths]
         return contents
 
     def _is_partial(self) -> bool:
@@ -151,8 +151,7 @@ class Store:
 
     def obtain(self, blobs: Collection[str]) -> None:
         """Fetch those of the blobs that are not here yet."""
-        wanted = sorted(set(blobs)) if self._is_partial() else []
-        absent = [blob for blob, size in zip(wanted, self.git.sizes(wanted), strict=True) if size is None]
+        absent = self.git.absent(sorted(set(blobs))) if self._is_partial() else []
         if not absent:
             return
         remote = self.blob_source()
@@ -190,7 +189,7 @@ class Store:
                 stream.append(f"M 100644 {content} {path}\n".encode())
             else:
                 stream += [f"M 100644 inline {path}\n".encode(), _data(content)]
-        self._tips = None
+        self._tips = {}
         # Git unpacks so small an import, which would undo any deltas.
         self.git.raw("fast-import", "--quiet", "--done", "--depth=0", *options, stdin=b"".join([*stream, b"done\n"]))
 

@@ -118,7 +118,7 @@ class Sync:
         """Leave out what the remote once had, so that the next push does not undo a deliberate removal."""
         once = self.store.files(since) if since else {}
         kept = [entry for entry in logged if layout.record_path(entry.kind, entry.id) not in once]
-        cited = {layout.object_path(name) for filed in self.ledger.load_any(kept) for name in filed.record.objects()}
+        cited = {layout.object_path(name) for stored in self.ledger.load_any(kept) for name in stored.record.objects()}
         return {path: blob for path, blob in added.items() if path not in once or path in cited}, kept
 
     def push(self, prepare: Callable[[Sequence[Entry]], None], *, restore: bool = False) -> list[Entry]:

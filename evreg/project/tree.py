@@ -14,7 +14,7 @@ from pathlib import Path
 from evreg.errors import DefinitionError
 from evreg.models.paths import is_glob, join, matcher
 from evreg.project.data import DataStore, is_bytecode
-from evreg.project.documents import refuse_large
+from evreg.project.documents import MAX_FILE_BYTES, refuse_large
 from evreg.project.pointers import Tracked, is_pointer, tracked_by
 from evreg.vcs.git import Git
 
@@ -112,7 +112,9 @@ class Tree(ABC):
 
     @cached_property
     def tree_id(self) -> str:
-        return self.git.text("rev-parse", f"{self.commit}^{{tree}}")
+        found = self.git.read_object(f"{self.commit}^{{tree}}")
+        assert found
+        return found.id
 
     def resolve(self, path: str) -> str:
         """Follow symbolic links, which must stay inside the repository."""
@@ -187,13 +189,13 @@ class Tree(ABC):
 class RevisionTree(Tree):
     def __init__(self, git: Git, commit: str, prefix: str, data: DataStore) -> None:
         super().__init__(git, commit, prefix, data)
-        self._track(lambda paths: git.blobs([self.files[path] for path in paths]))
+        self._track(lambda paths: [git.blob(self.files[path]) for path in paths])
 
     def _read(self, path: str) -> bytes | None:
-        if path not in self.files:
+        if path not in self.files or not (found := self.git.read_object(self.files[path], MAX_FILE_BYTES)):
             return None
-        refuse_large(self.git.sizes([self.files[path]])[0] or 0, self.name(path))
-        return self.git.blobs([self.files[path]])[0]
+        refuse_large(found.size, self.name(path))
+        return found.content
 
     def _link_target(self, path: str) -> str | None:
         return os.fsdecode(self._read(path) or b"") if path in self.links else None
@@ -220,7 +222,7 @@ class WorkTree(Tree):
 
     def _pointer(self, path: str) -> bytes | None:
         on_disk = self.top / path  # a sparse checkout may lack it
-        return on_disk.read_bytes() if on_disk.is_file() else self.git.blobs([self.files[path]])[0]
+        return on_disk.read_bytes() if on_disk.is_file() else self.git.blob(self.files[path])
 
     def _output(self, path: str) -> Tracked:
         """Data is compared with its pointer only once something depends on it, since it may be large."""

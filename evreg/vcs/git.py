@@ -6,8 +6,10 @@ import shutil
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from subprocess import PIPE, CompletedProcess
+from typing import Any, NamedTuple
 
 from evreg.errors import GitError
 
@@ -25,7 +27,6 @@ REPOSITORY_VARIABLES = (
     "GIT_SHALLOW_FILE",
 )
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
-_BATCH_BYTES = 32 * 2**20
 _environment_lock = threading.Lock()
 
 
@@ -44,6 +45,13 @@ def without_credentials(text: str) -> str:
     return _URL_CREDENTIALS.sub("", text)
 
 
+class GitObject(NamedTuple):
+    id: str
+    kind: str
+    size: int
+    content: bytes  # empty if it is over the size that was asked for
+
+
 class Git:
     """Runs commands in one repository."""
 
@@ -55,24 +63,31 @@ class Git:
         self._prefix = ["git", f"--git-dir={directory}"] if bare else ["git"]
         # Without optional locks, `git status` leaves the user's index alone.
         self.env = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_REPLACE_OBJECTS": "1", **(env or {})}
+        self._reader: Any = None
+        self._reader_env: dict[str, str] = {}
+        self._reader_lock = threading.Lock()
 
-    def attempt(
-        self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None, detached: bool = False
-    ) -> CompletedProcess[bytes]:
-        """A `detached` command finishes even if our whole process group is killed, but has no terminal."""
+    def _start(self, *args: str, env: Mapping[str, str] | None = None, detached: bool = False) -> Any:
+        """The process, which GitPython ends once nothing refers to it."""
         try:
             import git
         except ImportError as error:
             raise GitError("Git is not installed", fix="Install Git and put it on PATH.") from error
 
         with outside_any_repository():
-            running = git.Git(self._cwd).execute(  # type: ignore[call-overload,unused-ignore]
+            return git.Git(self._cwd).execute(  # type: ignore[call-overload,unused-ignore]
                 [*self._prefix, *args],
                 istream=PIPE,
                 as_process=True,
                 env={**self.env, **(env or {})},
                 start_new_session=detached,
             )
+
+    def attempt(
+        self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None, detached: bool = False
+    ) -> CompletedProcess[bytes]:
+        """A `detached` command finishes even if our whole process group is killed, but has no terminal."""
+        running = self._start(*args, env=env, detached=detached)
         stdout, stderr = running.communicate(stdin)
         return CompletedProcess(args, running.returncode, stdout, stderr)
 
@@ -94,44 +109,62 @@ class Git:
         """The output of a command that was given -z."""
         return os.fsdecode(self.raw(*args)).split("\0")[:-1]
 
+    def read_object(self, name: str, most_bytes: int = 2**63) -> GitObject | None:
+        """One `cat-file` process answers every read. GitPython's own cannot read SHA-256 ids."""
+        if "\n" in name:
+            return None
+        with self._reader_lock:
+            # It is put back only after a whole answer, so that an interrupted read cannot garble the next.
+            reader, self._reader = self._reader, None
+            if reader is None or self._reader_env != self.env or reader.poll() is not None:
+                reader, self._reader_env = self._start("cat-file", "--batch"), dict(self.env)
+            reader.stdin.write(os.fsencode(name) + b"\n")
+            reader.stdin.flush()
+            if not (header := reader.stdout.readline()):
+                raise GitError(f"cannot read {name}: {without_credentials(os.fsdecode(reader.stderr.read()).strip())}")
+            found = None
+            if header.split()[-1].isdigit():
+                object_id, kind, size = header.decode().split()
+                if int(size) > most_bytes:
+                    return GitObject(object_id, kind, int(size), b"")
+                found = GitObject(object_id, kind, int(size), reader.stdout.read(int(size)))
+                if not reader.stdout.read(1):
+                    raise GitError(f"Git stopped while it was reading {name}", fix="Check the repository: git fsck")
+            self._reader = reader
+        return found
+
     def commit(self, name: str) -> str | None:
-        return self.maybe("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+        found = self.read_object(f"{name}^{{commit}}")
+        return found.id if found else None
 
-    def blobs(self, names: Sequence[str]) -> list[bytes | None]:
-        """Read many objects with one process; a missing one is None."""
-        if not names:
+    def blob(self, name: str) -> bytes | None:
+        found = self.read_object(name)
+        return found.content if found else None
+
+    def blobs(self, names: Iterable[str]) -> list[bytes | None]:
+        return list(self.stream(names))
+
+    def stream(self, names: Iterable[str]) -> Iterator[bytes | None]:
+        return map(self.blob, names)
+
+    def folder(self, name: str) -> dict[str, str]:
+        """The id of each entry of a tree, such as `COMMIT:path`. A missing tree has none."""
+        if not (tree := self.read_object(name)) or tree.kind != "tree":
+            return {}
+        entries = re.findall(rb"\d+ ([^\0]+)\0(.{%d})" % (len(tree.id) // 2), tree.content, re.DOTALL)
+        return {os.fsdecode(entry): object_id.hex() for entry, object_id in entries}
+
+    def absent(self, ids: Sequence[str]) -> list[str]:
+        """Those of the objects that are not here. A partial clone is not made to fetch them."""
+        if not ids:
             return []
-        output = self.raw("cat-file", "--batch", stdin=as_lines(names))
-        contents: list[bytes | None] = []
-        position = 0
-        for _ in names:
-            end = output.index(b"\n", position)
-            last_word = output[position:end].rsplit(b" ", 1)[-1]
-            position = end + 1
-            if last_word.isdigit():
-                contents.append(output[position : position + int(last_word)])
-                position += int(last_word) + 1
-            else:
-                contents.append(None)
-        return contents
-
-    def sizes(self, names: Sequence[str]) -> list[int | None]:
-        """The size of each object; a missing one is None."""
-        output = self.raw("cat-file", "--batch-check=%(objectsize)", stdin=as_lines(names)) if names else b""
-        return [int(line) if line.isdigit() else None for line in output.splitlines()]
-
-    def stream(self, names: Sequence[str]) -> Iterator[bytes | None]:
-        """Like `blobs`, with a bounded amount in memory."""
-        start = held = 0
-        for end, size in enumerate(self.sizes(names), 1):
-            held += size or 0
-            if held >= _BATCH_BYTES or end == len(names):
-                yield from self.blobs(names[start:end])
-                start, held = end, 0
+        output = self.text("cat-file", "--batch-check", stdin=as_lines(ids), env={"GIT_NO_LAZY_FETCH": "1"})
+        return [line.split()[0] for line in output.splitlines() if line.endswith(" missing")]
 
     def is_ancestor(self, older: str, newer: str) -> bool:
         return self.maybe("merge-base", "--is-ancestor", older, newer) is not None
 
+    @cached_property
     def settings(self) -> list[tuple[str, str]]:
         """The effective configuration, in the order that Git reads it."""
         entries = (entry.partition("\n") for entry in self.fields("config", "--list", "-z"))

@@ -1,5 +1,7 @@
 """SSH signatures over records, through ssh-keygen."""
 
+import base64
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -51,13 +53,22 @@ def is_intact(data: bytes, signature: str) -> bool:
     return _check(data, signature, "", "check-novalidate", "-n", NAMESPACE).returncode == 0
 
 
+def lists_key_of(allowed_signers: str, signature: str) -> bool:
+    """A signature carries its public key, and that key's authority if it has one. Nothing is verified here."""
+    try:
+        carried = base64.b64decode(re.sub("-----.*?-----", "", signature))
+        return any(base64.b64decode(key) in carried for key in re.findall(r"\sAAAA[\w+/]+=*", allowed_signers))
+    except ValueError:
+        return False
+
+
 def signers_of(data: bytes, signature: str | None, allowed_signers: str) -> tuple[str, ...]:
     """The listed names whose key signed exactly these bytes."""
     if not signature:
         return ()
     names: list[str] = []
     # Line by line, because ssh-keygen stops at a key's first entry and one key may have several names.
-    for entry in allowed_signers.splitlines():
+    for entry in (line for line in allowed_signers.splitlines() if lists_key_of(line, signature)):
         for name in _check(data, signature, entry + "\n", "find-principals").stdout.decode().split():
             if _check(data, signature, entry + "\n", "verify", "-n", NAMESPACE, "-I", name).returncode == 0:
                 names.append(name)

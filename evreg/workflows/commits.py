@@ -27,6 +27,7 @@ class History:
         self._remotes, self._fetched, self._may_fetch = remotes, fetched, fetch
         self._edge: set[str] | None = None
         self._resolved: dict[str, str] = {}
+        self._merge_bases: dict[tuple[str, str], str | None] = {}
 
     @property
     def _remote(self) -> Remote | None:
@@ -39,7 +40,7 @@ class History:
     def _cut_off(self) -> set[str]:
         """The commits whose parents are not here."""
         if self._edge is None:
-            self._edge = self._fetched.lend(self.git)
+            self._edge = self._fetched.share_with(self.git)
         return self._edge
 
     def _fetch(self, remote: Remote, wanted: set[str], depth: int) -> bool:
@@ -53,18 +54,18 @@ class History:
             return commit
         raise UsageError("this repository has no commit yet", fix="Commit first: git add -A && git commit")
 
-    def _own(self, name: str) -> str | None:
+    def _local_name(self, name: str) -> str | None:
         spellings = (f"refs/heads/{name}", name)
         return next(filter(None, map(self.git.commit, spellings[name == "HEAD" :])), None)
 
     def local(self, name: str) -> str | None:
         """A branch wins over a tag of its name, and a remote's branch stands in for a missing local one."""
-        return self._own(name) or self.git.commit(f"refs/remotes/{self._tracking}/{name}")
+        return self._local_name(name) or self.git.commit(f"refs/remotes/{self._tracking}/{name}")
 
     def resolve(self, name: str) -> str:
         """A name means what it means to Git here. Only one that Git does not know is asked of the remote."""
         if name not in self._resolved:
-            if not (commit := self._own(name) or self._elsewhere(name)):
+            if not (commit := self._local_name(name) or self._from_remote(name)):
                 self.head()
                 unasked = " here, and nothing may be fetched" if self._remotes.default and not self._may_fetch else ""
                 raise UnknownRevision(
@@ -74,12 +75,12 @@ class History:
             self._resolved[name] = commit
         return self._resolved[name]
 
-    def _elsewhere(self, revision: str) -> str | None:
+    def _from_remote(self, revision: str) -> str | None:
         if not (match := _REVISION.fullmatch(revision)):
             return None
         self._cut_off()
         name, steps = match["name"], match["steps"]
-        start = self._own(name) or (self._by_id(name) if _COMMIT_ID.fullmatch(name) else self._by_name(name))
+        start = self._local_name(name) or (self._by_id(name) if _COMMIT_ID.fullmatch(name) else self._by_name(name))
         if start and steps:
             self._deepen(start, until=lambda: bool(self.git.commit(start + steps)))
         return start and self.git.commit(start + steps)
@@ -140,13 +141,18 @@ class History:
         if not self._remotes.default or not _REVISION.fullmatch(branch):
             return None
         ours, theirs = f"refs/heads/{branch}", f"refs/remotes/{self._tracking}/{branch}"
-        behind = self.git.is_ancestor(ours, theirs) and not self.git.is_ancestor(theirs, ours)
+        local, upstream = self.git.commit(ours), self.git.commit(theirs)
+        behind = local and upstream and local != upstream and self.git.is_ancestor(local, upstream)
         return f"{self._tracking}/{branch}" if behind else None
 
     def merge_base(self, one: str, other: str) -> str | None:
         """None only if the two share no history."""
-        self._deepen(f"{one}...{other}", until=lambda: self.git.maybe("merge-base", one, other) in (one, other))
-        return self.git.maybe("merge-base", one, other)
+        if one == other:
+            return one
+        if (one, other) not in self._merge_bases:
+            self._deepen(f"{one}...{other}", until=lambda: self.git.maybe("merge-base", one, other) in (one, other))
+            self._merge_bases[one, other] = self.git.maybe("merge-base", one, other)
+        return self._merge_bases[one, other]
 
     def trees(self, commit: str) -> list[str]:
         """The tree of every commit in a commit's history."""

@@ -25,7 +25,7 @@ def parse_age(text: str) -> timedelta:
 
 
 def _named(records: Records, name: str) -> Stored[Record]:
-    found = [filed for filed in records if len(name) >= 6 and filed.id.startswith(name)]
+    found = [stored for stored in records if len(name) >= 6 and stored.id.startswith(name)]
     if not found:
         raise UsageError(f"'{name}' is not the id of a record with evidence", fix="`evreg log` lists run ids.")
     if len(found) > 1:
@@ -40,17 +40,17 @@ def _is_older(session: Session, record: Record, age: timedelta) -> bool:
 
 
 def _cited(records: Records) -> set[str]:
-    return {digest for filed in records for digest in filed.record.evidence_hashes()}
+    return {digest for stored in records for digest in stored.record.evidence_hashes()}
 
 
 def _with_their_twins(chosen: Records, records: Records) -> list[Stored[Record]]:
     """A joined run's shards, and the draft that a run was adopted from, are the same outputs under another id."""
-    ids = {name for filed in chosen for name in (filed.id, *shards_of(filed.record))}
+    ids = {name for stored in chosen for name in (stored.id, *shards_of(stored.record))}
     digests = _cited(chosen)
     return [
-        filed
-        for filed in records
-        if filed.id in ids or (not filed.record.shareable and digests.issuperset(filed.record.evidence_hashes()))
+        stored
+        for stored in records
+        if stored.id in ids or (not stored.record.shareable and digests.issuperset(stored.record.evidence_hashes()))
     ]
 
 
@@ -71,39 +71,39 @@ def purge(
     age = parse_age(older_than) if older_than else None
     session = Session(cwd, fetch=True)
     everything = session.ledger.load_any(list(session.ledger.newest_first()))
-    records = [filed for filed in everything if filed.record.evidence_hashes()]
-    earlier = [filed.record for filed in everything if isinstance(filed.record, Purge)]
+    records = [stored for stored in everything if stored.record.evidence_hashes()]
+    earlier = [stored.record for stored in everything if isinstance(stored.record, Purge)]
     gone = {name for done in earlier for name in done.records}
-    old = [filed for filed in records if age is not None and _is_older(session, filed.record, age)]
+    old = [stored for stored in records if age is not None and _is_older(session, stored.record, age)]
     chosen = _with_their_twins([*old, *(_named(records, name) for name in names)], records)
-    ids = {filed.id for filed in chosen}
-    kept = [filed for filed in records if filed.id not in ids and filed.id not in gone]
-    fresh = [filed for filed in chosen if filed.id not in gone]
+    ids = {stored.id for stored in chosen}
+    kept = [stored for stored in records if stored.id not in ids and stored.id not in gone]
+    fresh = [stored for stored in chosen if stored.id not in gone]
     removed = _cited(fresh) - _cited(kept)
     result = Purged(
-        records=[filed.id for filed in fresh],
+        records=[stored.id for stored in fresh],
         removed=sorted(removed),
         spared=sorted(_cited(fresh) - removed),
-        copies=[filed.id for filed in kept if getattr(filed.record, "parent", None) in ids],
+        copies=[stored.id for stored in kept if getattr(stored.record, "parent", None) in ids],
         dry_run=dry_run,
     )
     if dry_run:
         return result
     for shared in (True, False):
-        if any(filed.record.shareable == shared for filed in fresh):
+        if any(stored.record.shareable == shared for stored in fresh):
             # Shards that an earlier purge spared for their joined run are named again.
-            shards = {name for filed in fresh for name in shards_of(filed.record)}
+            shards = {name for stored in fresh for name in shards_of(stored.record)}
             group = [f for f in chosen if f.record.shareable == shared and (f.id not in gone or f.id in shards)]
             record = Purge(
                 **session.stamp(),
                 reason=reason.strip(),
-                records=tuple(filed.id for filed in group),
+                records=tuple(stored.id for stored in group),
                 removed=tuple(sorted(removed & _cited(group))),
                 shared=shared,
             )
             session.ledger.append(record, key=session.signing_key(key))
     session.evidence.discard(_cited(chosen) - _cited(kept))
-    if session.storage.ledger_remote and any(filed.record.shareable for filed in chosen):
+    if session.storage.ledger_remote and any(stored.record.shareable for stored in chosen):
         try:
             push_with(session)
             for done in earlier:

@@ -18,10 +18,10 @@ from evreg.workflows.storage import Storage
 def by_project(session: Session, records: Sequence[Stored[R]]) -> Iterator[tuple[Storage, list[Stored[Record]]]]:
     """The records that have evidence, under the storage settings that apply to them."""
     groups: dict[Storage, list[Stored[Record]]] = {}
-    for filed in records:
-        if filed.record.evidence_hashes():
-            groups.setdefault(session.storage.of(filed.record), []).append(
-                Stored(filed.id, filed.position, filed.record)
+    for stored in records:
+        if stored.record.evidence_hashes():
+            groups.setdefault(session.storage.of(stored.record), []).append(
+                Stored(stored.id, stored.position, stored.record)
             )
     yield from groups.items()
 
@@ -35,31 +35,33 @@ def carry_out(session: Session, purge: Purge) -> None:
     named = set(purge.records)
     records = session.ledger.load_any([entry for entry in session.ledger.newest_first() if entry.id in named])
     for storage, group in by_project(session, records):
-        for vault in storage.vaults():
-            vault.remove(group, set(purge.removed))
+        for remote in storage.evidence_remotes():
+            remote.remove(group, set(purge.removed))
 
 
 def _upload(session: Session, entries: Sequence[Entry], *, restoring: bool) -> None:
     purged = {name for purge in purges(session) for name in purge.record.records}
     records = [
-        filed for filed in session.ledger.load_any(entries) if filed.id not in purged and not shards_of(filed.record)
+        stored
+        for stored in session.ledger.load_any(entries)
+        if stored.id not in purged and not shards_of(stored.record)
     ]
     for storage, group in by_project(session, records):
-        if not (vault := storage.vault):
+        if not (remote := storage.evidence_remote):
             continue
         if not restoring:
             session.evidence.fetch(group)
-        held = [filed for filed in group if session.evidence.holds(filed.record)]
+        held = [stored for stored in group if session.evidence.holds(stored.record)]
         if len(held) < len(group) and not restoring:
-            lost = next(short(filed.id) for filed in group if filed not in held)
+            lost = next(short(stored.id) for stored in group if stored not in held)
             raise EvidenceMissing(
                 f"the evidence of {lost} is no longer on this machine",
                 fix=f"Record that it is lost: evreg purge {lost} --reason TEXT",
             )
-        for digest in {digest for filed in held for digest in filed.record.evidence_hashes()}:
+        for digest in {digest for stored in held for digest in stored.record.evidence_hashes()}:
             session.evidence.chunk(digest)  # damaged evidence must not spread
         if held:
-            vault.send(held, session.evidence.path)
+            remote.send(held, session.evidence.path)
 
 
 def _report(session: Session, entries: Sequence[Entry], evidence: str = "") -> Exchange:
@@ -81,8 +83,10 @@ def push_with(session: Session, *, restore: bool = False) -> Exchange:
         _upload(session, list(shared), restoring=True)
     for purge in session.ledger.load(Purge, [entry for entry in sent if entry.kind == "purge"]):
         carry_out(session, purge.record)
-    vaults = (storage.vault for storage, _ in by_project(session, session.ledger.load_any(sent)) if storage.kind)
-    return _report(session, sent, ", ".join(sorted({str(vault) for vault in vaults if vault})))
+    remotes = (
+        storage.evidence_remote for storage, _ in by_project(session, session.ledger.load_any(sent)) if storage.kind
+    )
+    return _report(session, sent, ", ".join(sorted({str(remote) for remote in remotes if remote})))
 
 
 def push(*, restore: bool = False, cwd: Folder = None) -> Exchange:
@@ -104,6 +108,6 @@ def pull(*, evidence: bool = False, accept_rewrite: bool = False, cwd: Folder = 
         return _report(session, arrived)
     kept = session.ledger.load_any([entry for entry in session.ledger.newest_first() if entry.id not in gone])
     # A later run may have given the very same outputs.
-    session.evidence.discard(removed.difference(*(filed.record.evidence_hashes() for filed in kept)))
+    session.evidence.discard(removed.difference(*(stored.record.evidence_hashes() for stored in kept)))
     asked = {place for _, group in by_project(session, kept) if evidence for place in session.evidence.fetch(group)}
     return _report(session, arrived, ", ".join(sorted(asked)))

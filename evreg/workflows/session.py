@@ -53,13 +53,13 @@ class Session:
         self.git = Git(self.top)
         online, remotes = fetch is not False, Remotes(self.git)
         self.storage = Storage(self.top, self.root, remotes, object_format)
-        self.history = History(self.git, remotes, FetchedCode(self.home, object_format), fetch=online)
+        self.history = History(self.git, remotes, FetchedCode(self.home, Path(common), object_format), fetch=online)
         self.data = DataStore(self.top, self.home, fetch=online)
         self.ledger = Ledger(Store(self.home, object_format))
         self.evidence = EvidenceStore(self.home, self.ledger)
         if online:
             self.ledger.store.blob_source = lambda: self.storage.ledger_remote
-            self.evidence.vaults = lambda record: self.storage.of(record).vaults()
+            self.evidence.remotes_of = lambda record: self.storage.of(record).evidence_remotes()
         if fetch:
             self.ledger.store.before_first_read = self._refresh
         self.written = WrittenFiles(self.home)
@@ -110,12 +110,8 @@ class Session:
 
     @cached_property
     def user(self) -> str:
-        named = (
-            os.environ.get("GITHUB_ACTOR")
-            or os.environ.get("GITLAB_USER_EMAIL")
-            or self.git.maybe("config", "user.email")
-        )
-        return named or getpass.getuser()
+        named = os.environ.get("GITHUB_ACTOR") or os.environ.get("GITLAB_USER_EMAIL")
+        return named or dict(self.git.settings).get("user.email") or getpass.getuser()
 
     def stamp(self) -> dict[str, Any]:
         """The fields that every new record has."""

@@ -60,7 +60,7 @@ class Storage:
         return self.config.evidence or ("dvc" if self._dvc and self._dvc.default_remote else None)
 
     @cached_property
-    def vault(self) -> EvidenceRemote | None:
+    def evidence_remote(self) -> EvidenceRemote | None:
         """Where evidence is sent."""
         named, where = self.config.evidence_remote, join(self.root, CONFIG)
         if self.kind is None:
@@ -75,14 +75,17 @@ class Storage:
             )
         return DvcEvidenceRemote(self._dvc.remote(named)) if self._dvc and self.kind == "dvc" else None
 
-    def vaults(self) -> Iterator[EvidenceRemote]:
+    def evidence_remotes(self) -> Iterator[EvidenceRemote]:
         """Where evidence may lie: where it is sent now, then where an earlier setting would have sent it."""
         if self.kind == "dvc" or (self.kind == "git" and (self.ledger_remote or self.config.evidence_remote)):
-            yield from filter(None, [self.vault])
+            yield from filter(None, [self.evidence_remote])
         if self.ledger_remote and (self.kind != "git" or self.config.evidence_remote):
             yield GitEvidenceRemote(self.ledger_remote, self.object_format)
         if self.kind == "git" and self._dvc and self._dvc.default_remote:
             yield DvcEvidenceRemote(self._dvc.remote())
+
+    vaults = evidence_remotes
+    vault = property(lambda self: self.evidence_remote)
 
     def of(self, record: Record) -> "Storage":
         """Projects in one repository share a ledger, and each decides where its own outputs go."""
