@@ -5,14 +5,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from evreg.errors import EvregError as EvregError
+    from evreg.workflows.explain import explain as explain
     from evreg.workflows.gate import gate as gate
+    from evreg.workflows.rows import read_comparison as read_comparison
+    from evreg.workflows.rows import read_run as read_run
     from evreg.workflows.run import run as run
 
 __version__ = "0.1.0"
 
 # Resolved on use: worker processes import this package and must start fast.
-_PUBLIC = {"run": "evreg.workflows.run", "gate": "evreg.workflows.gate", "EvregError": "evreg.errors"}
-__all__ = ["EvregError", "__version__", "gate", "run"]
+_PUBLIC = {
+    "EvregError": "evreg.errors",
+    "explain": "evreg.workflows.explain",
+    "gate": "evreg.workflows.gate",
+    "read_comparison": "evreg.workflows.rows",
+    "read_run": "evreg.workflows.rows",
+    "run": "evreg.workflows.run",
+}
+__all__ = ["EvregError", "__version__", "explain", "gate", "read_comparison", "read_run", "run"]
 
 
 def __getattr__(name: str) -> Any:

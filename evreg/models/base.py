@@ -7,6 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 from pydantic_core import PydanticCustomError
 
 from evreg.errors import suggest
+from evreg.models.rows import html_table
 
 T = TypeVar("T")
 
@@ -72,3 +73,15 @@ class Result(BaseModel):
     """What a use case returns, and `--json` prints."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+    def _plain_fields(self) -> dict[str, Any]:
+        return {name: value if isinstance(value, str | int | float | tuple) else None for name, value in self}
+
+    def _repr_html_(self) -> str:
+        """In a notebook: a table of the plain fields, and one for each list of results."""
+        lists = [(name, items) for name, items in self if isinstance(items, list) and items]
+        return html_table("", [self._plain_fields()]) + "".join(
+            html_table(name, (item._plain_fields() for item in items), len(items))
+            for name, items in lists
+            if isinstance(items[0], Result)
+        )

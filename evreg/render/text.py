@@ -15,6 +15,10 @@ def styled(text: str, style: str) -> str:
     return f"\x1b[{_COLOURS[style]}m{text}\x1b[0m"
 
 
+def unstyled(text: str) -> str:
+    return _STYLE.sub("", text)
+
+
 def number(metric: str, value: float | None, *, signed: bool = False) -> str:
     if value is None:
         return "-"
@@ -40,7 +44,7 @@ def share(metric: str, value: float | None, cases: int) -> str:
 
 
 def _width(cell: str) -> int:
-    text = _STYLE.sub("", cell)
+    text = unstyled(cell)
     if text.isascii():
         return len(text)
     from rich.cells import cell_len  # on use: the import takes longer than drawing most tables
