@@ -1,6 +1,7 @@
 """Metrics along a branch's first-parent history."""
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -45,17 +46,21 @@ def _case_edits(pairing: Pairing) -> str:
     return ", ".join(f"{count(n, 'case')} {verb}" for verb, n in edits.items() if n) or "no case was edited"
 
 
-def step_between(metric: str, old: Measured, new: Measured) -> Step:
-    pairing = Pairing(new, old)
+def step_between(metric: str, old: Stored[Run], new: Stored[Run], load: Callable[[Stored[Run]], Measured]) -> Step:
+    """Most steps are between runs of one suite, whose records say enough. Only the others `load` their cases."""
+    before, after = old.record.metrics[metric], new.record.metrics[metric]
+    assert before.value is not None and after.value is not None
+    same = Step(kind="same_suite", before=before.value, after=after.value, delta=after.value - before.value, n=after.n)
+    same_cases = new.record.suite_hash == old.record.suite_hash and (metric not in AMOUNTS or before.n == after.n)
+    same_place = metric not in LATENCY or new.record.environment == old.record.environment
+    if same_cases and same_place and new.record.served_judges == old.record.served_judges:
+        return same
+    baseline = load(old)
+    pairing = Pairing(load(new), baseline)
     if cause := _break(metric, pairing):
         return Step(kind="series_break", cause=cause)
-    before, after = old.run.metrics[metric], new.run.metrics[metric]
-    assert before.value is not None and after.value is not None
-    alike = len(pairing.cases) == len(new.suite.cases) == len(old.suite.cases)
-    if alike and new.run.suite_hash == old.run.suite_hash and (metric not in AMOUNTS or before.n == after.n):
-        return Step(
-            kind="same_suite", before=before.value, after=after.value, delta=after.value - before.value, n=after.n
-        )
+    if same_cases:
+        return same
     paired = pairing.paired(metric, pairing.cases)
     if not paired.pairs or 2 * (len(paired.pairs) + paired.left_out) < before.n:
         return Step(kind="series_break", cause=f"fewer than half of the cases are shared ({_case_edits(pairing)})")
@@ -80,8 +85,7 @@ class Walk:
     placed: dict[str, list[tuple[Commit, Stored[Run]]]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
-    def _counted(self, commit: Commit) -> Iterator[tuple[SuiteKey, Stored[Run]]]:
-        side = Side(self.session, commit.id[:8], commit.id, project_of(self.session, commit.id))
+    def _counted(self, side: Side) -> Iterator[tuple[SuiteKey, Stored[Run]]]:
         for key in side.suite_keys(holdout=True):
             if self.suite in (None, key[0]) and side.records(key):
                 try:
@@ -91,9 +95,12 @@ class Walk:
 
     def visit(self, commits: Sequence[Commit]) -> None:
         unreadable = []
+        # While one commit's suites are in memory, the next commit does not parse them again.
+        held: deque[Side] = deque(maxlen=2)
         for commit in commits:
+            held.append(Side(self.session, commit.id[:8], commit.id, project_of(self.session, commit.id)))
             try:
-                for key, stored in self._counted(commit):
+                for key, stored in self._counted(held[-1]):
                     placed = self.placed.setdefault(suite_label(*key), [])
                     if not placed or placed[-1][1].id != stored.id:
                         placed.append((commit, stored))
@@ -112,7 +119,8 @@ class Walk:
             for commit, stored in self.placed[label]
             if metric in stored.record.metrics and stored.record.metrics[metric].value is not None
         ]
-        measured = lru_cache(maxsize=2)(lambda index: from_ledger(self.session, known[index][1]))
+        by_id = {stored.id: stored for _, stored in known}
+        cached = lru_cache(maxsize=2)(lambda run: from_ledger(self.session, by_id[run]))
         for index, (commit, stored) in enumerate(known):
             yield Point(
                 commit=commit.id,
@@ -123,7 +131,7 @@ class Walk:
                 suite_version=stored.record.suite_version,
                 metric=stored.record.metrics[metric],
                 overridden=bool(overrides.summary(stored).overrides),
-                step=step_between(metric, measured(index - 1), measured(index)) if index else None,
+                step=step_between(metric, known[index - 1][1], stored, lambda run: cached(run.id)) if index else None,
             )
 
     def history(self, metric: str) -> MetricHistory:
