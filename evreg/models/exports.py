@@ -1,9 +1,8 @@
-"""What `export` and `report` return, and the list of an audit bundle's contents."""
+"""What `export` and `report` return."""
 
 from typing import Literal
 
-from evreg.models.base import Result, StoredModel
-from evreg.models.records import FORMAT
+from evreg.models.base import Result
 
 Format = Literal["bundle", "csv", "jsonl", "in-toto"]
 
@@ -13,13 +12,3 @@ class Written(Result):
     format: Format | Literal["html"]
     runs: list[str]
     notes: list[str] = []
-
-
-class Contents(StoredModel):
-    """`bundle.json`."""
-
-    format: int = FORMAT
-    runs: tuple[str, ...]
-    # The runs whose evidence is not in the bundle, and why.
-    withheld: dict[str, str] = {}
-    files: dict[str, str]  # path -> SHA-256

@@ -21,37 +21,37 @@ def _has_inputs(session: Session, commit: str, run: Run) -> bool:
     return False
 
 
-def _likely_commits(session: Session, filed: Stored[Run], cards: Path) -> Iterator[str]:
+def _likely_commits(session: Session, stored: Stored[Run], cards: Path) -> Iterator[str]:
     """Under HEAD: the run's own, those with the same files, those that brought its citation, and HEAD."""
 
     def log(*options: str) -> list[str]:
         return (session.git.maybe("log", "--no-show-signature", "--reverse", *options) or "").splitlines()
 
-    run = filed.record
+    run = stored.record
     if in_history(session, run.commit):
         yield run.commit
     yield from (line.split()[1] for line in log("--format=%T %H", "HEAD", "--") if line.startswith(run.tree))
-    yield from log("--format=%H", "--no-textconv", f"-S{short(filed.id)}", "HEAD", "--", str(cards))
+    yield from log("--format=%H", "--no-textconv", f"-S{short(stored.id)}", "HEAD", "--", str(cards))
     yield from filter(None, [session.git.commit("HEAD")])
 
 
-def _merged_as(session: Session, filed: Stored[Run], cards: Path) -> str | None:
-    likely = _likely_commits(session, filed, cards)
-    return next((commit for commit in likely if _has_inputs(session, commit, filed.record)), None)
+def _merged_as(session: Session, stored: Stored[Run], cards: Path) -> str | None:
+    likely = _likely_commits(session, stored, cards)
+    return next((commit for commit in likely if _has_inputs(session, commit, stored.record)), None)
 
 
-def project_of_run(session: Session, filed: Stored[Run], cards: Path) -> Project | None:
+def project_of_run(session: Session, stored: Stored[Run], cards: Path) -> Project | None:
     """Any commit's project that has the run's inputs. `cards` is a file or folder that cites the run."""
-    commit = session.git.commit(filed.record.commit) or _merged_as(session, filed, cards)
-    return session.project_at(commit) if commit and _has_inputs(session, commit, filed.record) else None
+    commit = session.git.commit(stored.record.commit) or _merged_as(session, stored, cards)
+    return session.project_at(commit) if commit and _has_inputs(session, commit, stored.record) else None
 
 
-def commit_note(session: Session, filed: Stored[Run], cards: Path) -> str:
-    run = filed.record
+def commit_note(session: Session, stored: Stored[Run], cards: Path) -> str:
+    run = stored.record
     if in_history(session, run.commit):
         return "in the history of HEAD"
     where = "not in the history of HEAD" if session.git.commit(run.commit) else "not in this clone"
-    merged = _merged_as(session, filed, cards)
+    merged = _merged_as(session, stored, cards)
     return f"{where}; {merged[:8]} has the same inputs" if merged else where
 
 

@@ -16,8 +16,8 @@ DEFAULT_FOLDER = "reports/out"
 
 def runs_of(session: Session, name: str, suite: str | None) -> tuple[list[Stored[Run]], list[str]]:
     """A run by its id, or a revision's runs that count; and a note for each suite that has none."""
-    if filed := find_run(session, name):
-        return [filed], []
+    if stored := find_run(session, name):
+        return [stored], []
     side = open_side(session, name)
     keys = side.suite_keys(holdout=True)
     if not (wanted := [key for key in keys if suite in (None, key[0])]):
@@ -34,14 +34,14 @@ def runs_of(session: Session, name: str, suite: str | None) -> tuple[list[Stored
     return runs, [error.what for holdout, error in missing if not holdout]
 
 
-def why_scores_only(session: Session, filed: Stored[Run], reveal: bool) -> str | None:
+def why_scores_only(session: Session, stored: Stored[Run], reveal: bool) -> str | None:
     """None once the run's evidence is at hand and may be shown."""
-    if filed.record.holdout and not reveal:
+    if stored.record.holdout and not reveal:
         return "its cases are held out; --reveal includes their text"
-    if purged := purge_note(session, filed):
+    if purged := purge_note(session, stored):
         return f"its evidence was {purged}"
     try:
-        session.evidence.require(filed)
+        session.evidence.require(stored)
     except (EvidenceMissing, RemoteError) as error:
         return error.what
     return None

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from evreg.errors import DamagedRecord, UsageError
 from evreg.hashing import digest_bytes
-from evreg.models.exports import Contents
+from evreg.models.base import StoredModel
+from evreg.models.records import FORMAT
 
 CONTENTS = "bundle.json"
 CARD = "card.md"
@@ -19,6 +20,16 @@ MAX_FILES = 100_000
 MAX_FILE_BYTES = 256 * 2**20
 MAX_TOTAL_BYTES = 8 * 2**30
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError)
+
+
+class Contents(StoredModel):
+    """`bundle.json`."""
+
+    format: int = FORMAT
+    runs: tuple[str, ...]
+    # The runs whose evidence is not in the bundle, and why.
+    withheld: dict[str, str] = {}
+    files: dict[str, str]  # path -> SHA-256
 
 
 def evidence_path(digest: str) -> str:

@@ -14,14 +14,14 @@ _ATTESTED = {
 }
 
 
-def _described(filed: Stored[Run]) -> dict[str, Any]:
-    instruments = {name: instrument.hash for name, instrument in filed.record.instruments.items()}
-    return {"id": filed.id, **filed.record.model_dump(mode="json", include=_ATTESTED), "instruments": instruments}
+def _described(stored: Stored[Run]) -> dict[str, Any]:
+    instruments = {name: instrument.hash for name, instrument in stored.record.instruments.items()}
+    return {"id": stored.id, **stored.record.model_dump(mode="json", include=_ATTESTED), "instruments": instruments}
 
 
 def statement(runs: Sequence[Stored[Run]]) -> dict[str, Any]:
     """Its subjects are the commits that were measured. The tree outlives a squash, so both are given."""
-    commits = dict.fromkeys((filed.record.commit, filed.record.tree) for filed in runs)
+    commits = dict.fromkeys((stored.record.commit, stored.record.tree) for stored in runs)
     return {
         "_type": STATEMENT_TYPE,
         "subject": [{"name": commit, "digest": {"gitCommit": commit, "gitTree": tree}} for commit, tree in commits],

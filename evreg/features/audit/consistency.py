@@ -1,14 +1,12 @@
 """Whether what a run's record claims follows from its case results."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
-from evreg.errors import DamagedRecord
-from evreg.ledger.contents import decode_results, decode_suite
-from evreg.models.outcomes import Evidence, Results, Sample, sample_of
-from evreg.models.records import Metric, Run, Stored
-from evreg.models.suite import Suite
+from evreg.models.facts import Measured
+from evreg.models.outcomes import Evidence, Results, Score, sample_of
+from evreg.models.records import Metric
 from evreg.stats.summary import ruled_error_rate, summarise
 
 
@@ -25,47 +23,32 @@ def _figures(metric: Metric) -> dict[str, float | None]:
     return {"value": metric.value, **counts, "lower bound": low, "upper bound": high}
 
 
-def _metric_mismatches(claimed: Mapping[str, Metric], derived: Mapping[str, Metric]) -> Iterator[str]:
-    for name in sorted(claimed.keys() | derived.keys()):
+def metric_mismatches(measured: Measured) -> Iterator[str]:
+    """What the record says and its case results don't."""
+    run, suite, results = measured.run, measured.suite, measured.results
+    derived = summarise(suite, results)
+    for name in sorted(run.metrics.keys() | derived.keys()):
         if name not in derived:
             yield f"the record has a metric {name}, which no case result gives"
-        elif name not in claimed:
+        elif name not in run.metrics:
             yield f"the case results give a metric {name}, which the record lacks"
         else:
-            ours, theirs = _figures(claimed[name]), _figures(derived[name])
-            if figure := next((figure for figure in ours if not _same(ours[figure], theirs[figure])), None):
-                yield f"{name}: the record's {figure} is {ours[figure]}, but the case results give {theirs[figure]}"
-
-
-def mismatches(run: Run, suite: Suite, results: Results) -> list[str]:
-    """What the record says and its case results don't. Empty when the metrics follow from them."""
-    found = list(_metric_mismatches(run.metrics, summarise(suite, results)))
+            stated, actual = _figures(run.metrics[name]), _figures(derived[name])
+            if figure := next((figure for figure in stated if not _same(stated[figure], actual[figure])), None):
+                yield f"{name}: the record's {figure} is {stated[figure]}, but the case results give {actual[figure]}"
     # Known failures expire by date, and a command may run past midnight.
     started = datetime.fromisoformat(run.created).date()
     rates = (ruled_error_rate(suite, results, started + timedelta(days=days)) for days in (0, -1, 1))
     if not any(_same(run.ruled_error_rate, rate) for rate in rates):
-        found.append(f"the record's error rate of {run.ruled_error_rate} does not follow from the case results")
-    return found
+        yield f"the record's error rate of {run.ruled_error_rate} does not follow from the case results"
 
 
 def evidence_mismatch(results: Results, rows: Iterable[Evidence]) -> str | None:
     """The first case whose scores in the evidence are not those in the ledger."""
-    samples: dict[str, dict[int, Sample]] = {}
+    scores: dict[str, dict[int, dict[str, Score]]] = {}
     for row in rows:
-        samples.setdefault(row["id"], {})[row["repeat"]] = sample_of(row)
-    for case, recorded in results.items():
-        if [item.scores for _, item in sorted(samples.get(case, {}).items())] != [item.scores for item in recorded]:
+        scores.setdefault(row["id"], {})[row["repeat"]] = sample_of(row).scores
+    for case, samples in results.items():
+        if [found for _, found in sorted(scores.get(case, {}).items())] != [sample.scores for sample in samples]:
             return f"the evidence and the results differ on case {case}"
     return None
-
-
-def run_mismatches(filed: Stored[Run], objects: Mapping[str, bytes]) -> list[str]:
-    """The same, from stored bytes. `objects` maps hashes to content, and holds the manifest and the results."""
-    run = filed.record
-    try:
-        suite = decode_suite(filed, [objects[digest] for digest in run.manifest])
-        return mismatches(run, suite, decode_results(filed, suite, [objects[digest] for digest in run.results]))
-    except DamagedRecord as error:
-        return [error.what]
-    except (KeyError, TypeError, ValueError) as error:
-        return [f"its metrics cannot be worked out again: {type(error).__name__}: {error}"]

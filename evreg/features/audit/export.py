@@ -3,22 +3,22 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from evreg.errors import UsageError, suggest
 from evreg.features.audit import archive
 from evreg.features.audit.attestation import statement
-from evreg.features.audit.bundle import verify_bundle as verify_bundle
-from evreg.features.audit.cards.trace import TEMPLATE_SUFFIX, Tracer, read_text
+from evreg.features.audit.cards.card_text import TEMPLATE_SUFFIX, read_text
+from evreg.features.audit.cards.trace import Tracer
 from evreg.hashing import canonical, short
 from evreg.ledger import layout
-from evreg.models.exports import Contents, Format, Written
-from evreg.models.judging import Calibration
-from evreg.models.records import FORMAT, Approval, Record, Run, Stored
+from evreg.models.exports import Format, Written
+from evreg.models.records import FORMAT, Approval, Run, Stored
 from evreg.models.sharing import Purge, RecordedVerdict
 from evreg.render.case_rows import case_rows, write_csv, write_jsonl
 from evreg.workflows.outputs import default_path, runs_of, shown_path, why_scores_only, writing
 from evreg.workflows.session import Folder, Session
-from evreg.workflows.trail import allowed_signers, from_ledger
+from evreg.workflows.trail import allowed_signers, calibrations_of, from_ledger, runs_of_same_inputs
 
 _SUFFIXES: dict[Format, str] = {"bundle": ".zip", "csv": ".csv", "jsonl": ".jsonl", "in-toto": ".json"}
 _SPELLINGS: dict[str, Format] = {"zip": "bundle", "intoto": "in-toto", "statement": "in-toto", "ndjson": "jsonl"}
@@ -38,25 +38,22 @@ def _cited_runs(session: Session, name: str, text: str) -> list[Stored[Run]]:
     tracer = Tracer(session)
     if not tracer.card(name, text).verified:
         raise UsageError("this card does not match the ledger", where=name, fix=f"See why: evreg trace {name}")
-    return list(map(tracer.find, tracer.checked))
+    return [checked.stored for checked in tracer.runs.values()]
 
 
-def _related(session: Session, filed: Stored[Run]) -> list[Stored[Record]]:
+def _related(session: Session, stored: Stored[Run]) -> list[Stored[Any]]:
     """What an auditor would ask for next: decisions about the run, its judges' calibrations, and its reruns."""
-    run, find = filed.record, session.ledger.find
-    judges = [("instrument", item.judge.hash) for item in run.instruments.values() if item.judge]
-    about = ("about", filed.id)
-    reruns = [item for item in find(Run, ("inputs", run.source_hash)) if item.record.label == run.label]
-    found = (filed, *reruns, *find(Calibration, *judges), *find(RecordedVerdict, about), *find(Approval, about))
-    return [Stored(item.id, item.position, item.record) for item in (*found, *find(Purge, about))]  # type: ignore[attr-defined]
+    run, about = stored.record, ("about", stored.id)
+    decisions = (item for kind in (RecordedVerdict, Approval, Purge) for item in session.ledger.find(kind, about))
+    return [stored, *runs_of_same_inputs(session, run), *calibrations_of(session, run), *decisions]
 
 
-def _record_files(session: Session, filed: Stored[Record]) -> Iterator[tuple[str, bytes]]:
-    ledger, digests = session.ledger, list(filed.record.objects())
-    yield layout.record_path(filed.record.kind, filed.id), ledger.raw(filed)
+def _record_files(session: Session, stored: Stored[Any]) -> Iterator[tuple[str, bytes]]:
+    ledger, digests = session.ledger, list(stored.record.objects())
+    yield layout.record_path(stored.record.kind, stored.id), ledger.raw(stored)
     yield from zip(map(layout.object_path, digests), ledger.objects(digests), strict=True)
-    if signature := ledger.signature(filed.id):
-        yield layout.signature_path(filed.id), canonical({"format": FORMAT, "signature": signature}) + b"\n"
+    if signature := ledger.signature(stored.id):
+        yield layout.signature_path(stored.id), canonical({"format": FORMAT, "signature": signature}) + b"\n"
 
 
 def _statement_bytes(runs: Sequence[Stored[Run]]) -> bytes:
@@ -69,24 +66,24 @@ def _bundle_files(
     if card is not None:
         yield archive.CARD, card.encode()
     yield archive.STATEMENT, _statement_bytes(runs)
-    lines = (line for filed in runs for line in allowed_signers(session, filed.record).splitlines(keepends=True))
+    lines = (line for stored in runs for line in allowed_signers(session, stored.record).splitlines(keepends=True))
     if signers := "".join(dict.fromkeys(lines)):
         yield archive.SIGNERS, signers.encode()
-    for filed in runs:
-        for related in _related(session, filed):
+    for stored in runs:
+        for related in _related(session, stored):
             yield from ((archive.LEDGER + name, data) for name, data in _record_files(session, related))
-        for digest in () if filed.id in withheld else filed.record.evidence:
+        for digest in () if stored.id in withheld else stored.record.evidence:
             yield archive.evidence_path(digest), session.evidence.chunk(digest)
 
 
 def _write_rows(
     session: Session, path: Path, kind: Format, runs: Sequence[Stored[Run]], withheld: Mapping[str, str]
 ) -> None:
-    measured = [from_ledger(session, filed) for filed in runs]
+    measured = [from_ledger(session, stored) for stored in runs]
     rows = (
         row
-        for filed, run in zip(runs, measured, strict=True)
-        for row in case_rows(run, () if filed.id in withheld else session.evidence.rows(filed))
+        for stored, run in zip(runs, measured, strict=True)
+        for row in case_rows(run, () if stored.id in withheld else session.evidence.rows(stored))
     )
     with path.open("w", encoding="utf-8", newline="") as file:
         if kind == "csv":
@@ -112,21 +109,21 @@ def export(
     card = read_text(session.cwd / name, name) if (session.cwd / name).is_file() else None
     runs, notes = runs_of(session, target, suite) if card is None else (_cited_runs(session, name, card), [])
     withheld = {}
-    for filed in runs:
-        run = filed.record
+    for stored in runs:
+        run = stored.record
         if run.status != "complete" and kind in ("bundle", "in-toto"):
-            what = f"run {short(filed.id)} is {run.status}, so it attests to no commit"
+            what = f"run {short(stored.id)} is {run.status}, so it attests to no commit"
             raise UsageError(what, fix="Commit and run again, or export its cases with --format csv.")
         if scores_only or kind == "in-toto":
-            withheld[filed.id] = "its evidence was not asked for"
-        elif reason := why_scores_only(session, filed, reveal):
-            withheld[filed.id] = reason
+            withheld[stored.id] = "its evidence was not asked for"
+        elif reason := why_scores_only(session, stored, reveal):
+            withheld[stored.id] = reason
             notes.append(f"{run.label} has scores only: {reason}")
     path = session.cwd / output if output else default_path(session, f"evreg-{short(runs[0].id)}{_SUFFIXES[kind]}")
-    ids = [filed.id for filed in runs]
+    ids = [stored.id for stored in runs]
     with writing(session, path) as staged:
         if kind == "bundle":
-            contents = Contents(runs=tuple(ids), withheld=withheld, files={})
+            contents = archive.Contents(runs=tuple(ids), withheld=withheld, files={})
             archive.write_archive(staged, _bundle_files(session, runs, withheld, card), contents)
         elif kind == "in-toto":
             staged.write_bytes(_statement_bytes(runs))

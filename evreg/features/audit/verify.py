@@ -7,7 +7,8 @@ from pathlib import Path
 
 from evreg.describe import count
 from evreg.errors import UsageError
-from evreg.features.audit.integrity import Inspection, subject_of
+from evreg.features.audit.inspection import Inspection, subject_of
+from evreg.features.audit.integrity import check_contents, check_history
 from evreg.hashing import digest_bytes, short
 from evreg.ledger.evidence_remotes import shards_of
 from evreg.ledger.layout import BRANCH, FETCHED, LOCAL, SHARED
@@ -44,27 +45,27 @@ def _tip(session: Session, inspection: Inspection, offline: bool) -> tuple[str |
         if remote:
             Sync(session.ledger, remote).fetch(history=True)
     except LedgerRewritten as error:
-        inspection.fault("ledger", error.what)
+        inspection.fail("ledger", error.what)
         return error.tip, error.tip
     if store.is_shallow and store.tip(FETCHED):
         raise NotFetched("the ledger's history has not been fetched", fix="Leave out --offline, or run: evreg pull")
     return store.tip(SHARED), store.tip(FETCHED)
 
 
-def _local_evidence(session: Session, inspection: Inspection, records: Records) -> None:
-    cited = {digest: filed for filed in records for digest in filed.record.evidence_hashes()}
-    for digest, filed in cited.items():
+def _check_local_evidence(session: Session, inspection: Inspection, records: Records) -> None:
+    cited = {digest: stored for stored in records for digest in stored.record.evidence_hashes()}
+    for digest, stored in cited.items():
         if (path := session.evidence.path(digest)).is_file():
             inspection.checked["local evidence files"] += 1
             if digest_bytes(path.read_bytes()) != digest:
-                inspection.fault(
-                    subject_of(filed.record.kind, filed.id), f"the evidence {path} does not match its hash"
+                inspection.fail(
+                    subject_of(stored.record.kind, stored.id), f"the evidence {path} does not match its hash"
                 )
 
 
-def _shared_evidence(storage: Storage, inspection: Inspection, records: Records, purged: Records) -> list[str]:
-    kinds = {filed.id: filed.record.kind for filed in (*records, *purged)}
-    in_use = {digest for filed in records for digest in filed.record.evidence_hashes()}
+def _check_shared_evidence(storage: Storage, inspection: Inspection, records: Records, purged: Records) -> list[str]:
+    kinds = {stored.id: stored.record.kind for stored in (*records, *purged)}
+    in_use = {digest for stored in records for digest in stored.record.evidence_hashes()}
     lacking = list(records)
     for vault in storage.vaults():
         seen = set()
@@ -74,34 +75,39 @@ def _shared_evidence(storage: Storage, inspection: Inspection, records: Records,
             inspection.checked["shared evidence files"] += 1
             if digest not in in_use:
                 fix = f"evreg purge {short(identifier)} --reason TEXT"
-                inspection.fault(subject, f"its evidence was purged, but is still in {vault}; finish with: {fix}")
+                inspection.fail(subject, f"its evidence was purged, but is still in {vault}; finish with: {fix}")
             elif digest_bytes(data) != digest:
-                inspection.fault(subject, f"the evidence {short(digest)} in {vault} does not match its hash")
-        if not (lacking := [filed for filed in lacking if not seen.issuperset(filed.record.evidence_hashes())]):
+                inspection.fail(subject, f"the evidence {short(digest)} in {vault} does not match its hash")
+        if not (lacking := [stored for stored in lacking if not seen.issuperset(stored.record.evidence_hashes())]):
             return []
     if storage.kind not in ("git", "dvc"):
         return [f"the evidence of {count(len(lacking), 'record')} is not shared, so it was checked only if it is here"]
-    for filed in lacking:
-        if not shards_of(filed.record):
-            inspection.fault(
-                subject_of(filed.record.kind, filed.id),
+    for stored in lacking:
+        if not shards_of(stored.record):
+            inspection.fail(
+                subject_of(stored.record.kind, stored.id),
                 f"its evidence is not in {storage.vault} or not the same, and no purge says why",
             )
     return []
 
 
-def _evidence(session: Session, inspection: Inspection, shared_until: int | None) -> list[str]:
-    """`shared_until` is the last position that the remote has; None leaves shared evidence unchecked."""
-    gone = {name for filed in inspection.records if isinstance(filed.record, Purge) for name in filed.record.records}
-    kept = [filed for filed in inspection.records if filed.id not in gone]
-    _local_evidence(session, inspection, kept)
-    notes = [f"the evidence of {count(len(gone), 'record')} was purged"] if gone else []
-    pushed = [f for f in inspection.records if f.record.shareable and f.position <= (shared_until or 0)]
-    done = {name for filed in pushed if isinstance(filed.record, Purge) for name in filed.record.records}
+def _purged(records: Records) -> set[str]:
+    return {name for stored in records if isinstance(stored.record, Purge) for name in stored.record.records}
+
+
+def _check_evidence(session: Session, inspection: Inspection, shared_until: int) -> None:
+    """Shared evidence is checked for the records up to the position `shared_until`."""
+    records = list(inspection.records.values())
+    if gone := _purged(records):
+        inspection.notes.append(f"the evidence of {count(len(gone), 'record')} was purged")
+    _check_local_evidence(session, inspection, [stored for stored in records if stored.id not in gone])
+    pushed = [stored for stored in records if stored.record.shareable and stored.position <= shared_until]
+    gone = _purged(pushed)
     for storage, group in by_project(session, pushed):
-        live, purged = [f for f in group if f.id not in done], [f for f in group if f.id in done]
-        notes += _shared_evidence(storage, inspection, live, purged)
-    return notes
+        kept = [stored for stored in group if stored.id not in gone]
+        inspection.notes += _check_shared_evidence(
+            storage, inspection, kept, [stored for stored in group if stored.id in gone]
+        )
 
 
 def _unlisted_signers(session: Session, inspection: Inspection) -> list[str]:
@@ -109,7 +115,7 @@ def _unlisted_signers(session: Session, inspection: Inspection) -> list[str]:
     file = session.top / session.root / SIGNERS
     listed = re.findall(r"AAAA[\w+/]+=*", decode(file.read_bytes(), SIGNERS)) if file.is_file() else []
     keys = [base64.b64decode(key + "==") for key in listed if len(key.rstrip("=")) % 4 != 1]
-    blobs = (base64.b64decode("".join(text.split("-----")[2].split())) for text in inspection.signatures.values())
+    blobs = (base64.b64decode("".join(text.split("-----")[2].split())) for _, text in inspection.signed.values())
     unlisted = sum(not any(blob.startswith(key, 14) for key in keys) for blob in blobs)
     return [f"{count(unlisted, 'signature')} by keys that {SIGNERS} does not list today"] if unlisted else []
 
@@ -126,31 +132,28 @@ def verify(
     session = Session(cwd, fetch=False if offline else None)
     store = session.ledger.store
     earlier = _checkpoint(session, checkpoint) if checkpoint is not None else None
-    inspection = Inspection(store)
+    inspection = Inspection()
     tip, shared = _tip(session, inspection, offline)
     if tip:
-        inspection.history(tip)
+        check_history(inspection, store, tip)
     for branch in filter(None, (tip, store.tip(LOCAL))):
-        inspection.contents(branch)
+        check_contents(inspection, store, branch)
     # Unpushed records get new commits when they are pushed, and must not stand in for ones that the remote lost.
     anchor = shared if session.storage.ledger_remote else tip
     if earlier and not (anchor and store.git.is_ancestor(earlier, anchor)):
-        inspection.fault(
+        inspection.fail(
             "ledger", f"the checkpoint {short(earlier)} is not in its history: it was truncated or rewritten"
         )
     downloads = bool(shared) and evidence and not offline
-    notes = _evidence(session, inspection, session.ledger.last_position(shared) if shared and downloads else None)
+    _check_evidence(session, inspection, session.ledger.last_position(shared) if shared and downloads else 0)
+    notes = inspection.notes
     notes += ["shared evidence was not checked"] if shared and not downloads else []
     notes += _unlisted_signers(session, inspection)
     notes += ["without --checkpoint, a ledger that was cut short can look whole"] if anchor and not earlier else []
-    ok = not inspection.problems
-    if save_checkpoint and ok:
+    if save_checkpoint and not inspection.problems:
         if not anchor:
             raise UsageError(
                 "the ledger has no shared record to make a checkpoint of", fix="Run: evreg run && evreg push"
             )
         session.written.write(session.cwd / save_checkpoint, f"{anchor}\n".encode())
-    checked = {"records": 0, **+inspection.checked}
-    return Verification(
-        ok=ok, checked=checked, problems=inspection.problems, notes=notes, checkpoint=anchor if ok else None
-    )
+    return inspection.result(anchor)

@@ -4,93 +4,24 @@ import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
 
-from evreg.errors import DamagedRecord, DefinitionError, UnknownRevision, UsageError, suggest
-from evreg.features.audit import consistency
-from evreg.features.audit.cards.card_text import read_card, split_sources
-from evreg.features.audit.cards.expiry import what_changed
-from evreg.features.audit.cards.figures import why_not_citable
-from evreg.features.audit.cards.templates import Citable, render_card, with_sources
-from evreg.features.audit.cards.trace import TEMPLATE_SUFFIX, Tracer, read_text
-from evreg.hashing import short
-from evreg.models.claims import Card, Cards, Source, Sources
-from evreg.models.judging import Calibration
-from evreg.models.records import Run, Stored
-from evreg.models.suite import suite_label
+from evreg.errors import DefinitionError, UsageError
+from evreg.features.audit.cards.card_text import TEMPLATE_SUFFIX, read_card, read_text, split_sources, with_sources
+from evreg.features.audit.cards.citations import Sources
+from evreg.features.audit.cards.cited_runs import CitedRuns
+from evreg.features.audit.cards.expiry import why_expired
+from evreg.features.audit.cards.results import Card, Cards
+from evreg.features.audit.cards.templates import render_card
+from evreg.features.audit.cards.trace import Tracer
 from evreg.workflows.session import Folder, Session
-from evreg.workflows.sides import Side, open_side
-from evreg.workflows.trail import calibrations_for, from_ledger
 
 _NUMBER_OR_CITATION = re.compile(r"evreg:[^\s()`]+|\d+(?:[.,]\d+)*%?")
 
 
-def _cited_run(side: Side, suite: str, holdout: bool) -> Stored[Run]:
-    if side.is_workspace:
-        raise UsageError("a card cannot cite the workspace, whose runs are drafts", fix="Commit, and run again.")
-    if side.pinned and (reason := why_not_citable(side.pinned.record)):
-        raise UsageError(f"run {short(side.pinned.id)} cannot be cited: {reason}", fix="Commit, and run again.")
-    keys = side.suite_keys(holdout=True)
-    if (suite, holdout) not in keys:
-        names = {name for name, _ in keys}
-        fix = f"Write holdout={str(not holdout).lower()}." if suite in names else suggest(suite, names)
-        raise UsageError(f"{side.name} has no suite '{suite_label(suite, holdout)}'", fix=fix)
-    return side.counted((suite, holdout))
-
-
-@dataclass
-class _Library:
-    """Answers from `pinned` where it can and from the repository otherwise, and notes what was asked."""
-
-    session: Session
-    pinned: Sources = field(default_factory=Sources)
-    listed: list[str] | None = None
-    asked: dict[tuple[str, str, bool], Citable] = field(default_factory=dict)
-
-    def suites(self) -> list[str]:
-        if self.listed is None:
-            self.listed = self.pinned.suites or [name for name, _ in open_side(self.session, "HEAD").suite_keys()]
-        if not self.listed:
-            raise UsageError("HEAD has no suite", fix="Commit one; `evreg init` writes an example.")
-        return self.listed
-
-    def _resolve(self, suite: str, at: str, holdout: bool) -> tuple[Stored[Run], dict[str, Stored[Calibration]]]:
-        for source in self.pinned.runs:
-            if (source.suite, source.at, source.holdout) == (suite, at, holdout):
-                ledger = self.session.ledger
-                cited = {check: ledger.by_prefix(Calibration, prefix) for check, prefix in source.calibrations.items()}
-                return Tracer(self.session).find(source.run), {check: item for check, item in cited.items() if item}
-        side = open_side(self.session, at)
-        filed = _cited_run(side, suite, holdout)
-        return filed, calibrations_for(side, filed.record)
-
-    def run(self, suite: str, at: str, holdout: bool) -> Citable:
-        if (key := (suite, at, holdout)) not in self.asked:
-            filed, calibrations = self._resolve(*key)
-            measured = from_ledger(self.session, filed)
-            if found := consistency.mismatches(filed.record, measured.suite, measured.results):
-                raise DamagedRecord(f"run {short(filed.id)} is damaged: {found[0]}", fix="Inspect it: evreg verify")
-            self.asked[key] = Citable(measured, calibrations)
-        return self.asked[key]
-
-    def sources(self) -> Sources:
-        runs = [
-            Source(
-                suite=suite,
-                at=at,
-                holdout=holdout,
-                run=short(cited.measured.id),
-                calibrations={check: short(filed.id) for check, filed in sorted(cited.calibrations.items())},
-            )
-            for (suite, at, holdout), cited in self.asked.items()
-        ]
-        return Sources(suites=self.listed, runs=runs)
-
-
-def _render(library: _Library, template: Path) -> str:
-    session = library.session
+def _render(runs: CitedRuns, template: Path) -> str:
+    session = runs.session
 
     def read(name: str) -> tuple[str, str]:
         path = template.parent / name
@@ -101,35 +32,7 @@ def _render(library: _Library, template: Path) -> str:
             raise DefinitionError(f"there is no file '{shown}'", fix="Correct the path.")
         return read_text(path, shown), shown
 
-    return with_sources(render_card(template.name, read, library), library.sources())
-
-
-def _expired(session: Session, sources: Sources, path: Path) -> Iterator[str]:
-    if sources.suites is not None:
-        now = [name for name, _ in open_side(session, "HEAD").suite_keys()]
-        yield from (f"{name}: HEAD has this suite, and the card lacks it" for name in now if name not in sources.suites)
-    for source in sources.runs:
-        key, filed = (source.suite, source.holdout), Tracer(session).find(source.run)
-        lead = f"{suite_label(*key)}: run {source.run} no longer stands for {source.at}"
-        try:
-            side = open_side(session, source.at)
-        except UnknownRevision:
-            yield f'{lead}: that revision is gone; cite the run itself with at="{source.run}"'
-            continue
-        if filed.id not in (run.id for run in side.records(key)):
-            yield f"{lead}: {'; '.join(what_changed(side, filed, path))}"
-            continue
-        try:
-            counted = _cited_run(side, *key)
-        except UsageError as error:
-            yield f"{lead}: {error.what}"
-            continue
-        if counted.id != filed.id:
-            yield f"{lead}: run {short(counted.id)} of the same inputs is the one that counts"
-        elif (newest := calibrations_for(side, filed.record)).keys() != source.calibrations.keys() or any(
-            short(item.id) != source.calibrations[check] for check, item in newest.items()
-        ):
-            yield f"{suite_label(*key)}: its judges' calibration is no longer the one that the card states"
+    return with_sources(render_card(template.name, read, runs), runs.sources())
 
 
 def _numbers(text: str) -> Iterator[tuple[int, str]]:
@@ -155,10 +58,10 @@ def _check(session: Session, template: Path, path: Path, blank: Card) -> Card:
     if sources is None:
         edits.append("its last line, which lists its sources, is missing or was edited")
     elif not edits:
-        expired = list(_expired(session, sources, path))
+        expired = list(why_expired(session, sources, path))
         # A template that has moved on with the suites may ask the old runs for what they lack.
         with suppress(*[UsageError] if expired else []):
-            rendered = _render(_Library(session, sources), template)
+            rendered = _render(CitedRuns(session, sources), template)
             edits += _first_difference(text, rendered)
             if not edits and text.split() != rendered.split():
                 notes.append("its wording differs from its template's, and will be lost when it is next rendered")
@@ -168,7 +71,7 @@ def _check(session: Session, template: Path, path: Path, blank: Card) -> Card:
 
 
 def _write(session: Session, template: Path, path: Path, blank: Card) -> Card:
-    text = _render(_Library(session), template)
+    text = _render(CitedRuns(session, Sources()), template)
     session.written.write(path, text.encode())
     card = read_card(text)
     notes = [f"line {item.line}: {item.number} cites nothing" for item in card.uncited]

@@ -3,15 +3,21 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import yaml
 from pydantic import ValidationError
 
-from evreg.models.claims import Sources, Stated, Uncited
+from evreg.errors import UsageError
+from evreg.features.audit.cards.citations import Sources, Stated
+from evreg.features.audit.cards.results import Uncited
 from evreg.models.outcomes import one_line
+from evreg.project.documents import decode
 
 ROW_PARTS = ("metric", "score", "interval", "cases", "model and suite")
+TEMPLATE_SUFFIX = ".j2"
+MAX_CARD_BYTES = 5 * 2**20
 SOURCES_MARK = "<!-- evreg sources "
 _SOURCES = re.compile(rf"^{SOURCES_MARK}(.*?)(?: -->)?[ \t]*$", re.MULTILINE)
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?\n)---[ \t]*$", re.DOTALL | re.MULTILINE)
@@ -37,6 +43,18 @@ _NOT_A_RESULT = re.compile(
 class CardText:
     stated: list[Stated] = field(default_factory=list)
     uncited: list[Uncited] = field(default_factory=list)
+
+
+def read_text(path: Path, shown: str) -> str:
+    """A card or a template."""
+    if path.stat().st_size > MAX_CARD_BYTES:
+        raise UsageError(f"this is larger than {MAX_CARD_BYTES // 2**20} MiB", where=shown, fix="Name a model card.")
+    return decode(path.read_bytes(), shown).replace("\r\n", "\n")
+
+
+def with_sources(card: str, sources: Sources) -> str:
+    listed = sources.model_dump_json(exclude_defaults=True).replace(">", "\\u003e").replace("--", "-\\u002d")
+    return f"{card.strip()}\n\n{SOURCES_MARK}{listed} -->\n"
 
 
 def split_sources(text: str) -> tuple[str, Sources | None]:

@@ -1,17 +1,29 @@
 """The number behind a citation, from the case results alone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from evreg.errors import UsageError, suggest
+from evreg.features.audit.cards.citations import Citation
 from evreg.hashing import short
-from evreg.models.claims import Citation, Figure
 from evreg.models.facts import Measured
 from evreg.models.judging import Calibration
 from evreg.models.metrics import OVER_ALL_CHECKS
-from evreg.models.records import Run, Stored
-from evreg.models.suite import Judged, describe_where
-from evreg.stats.columns import column
-from evreg.stats.summary import summarise_column
+from evreg.models.records import Metric, Run, Stored
+from evreg.models.suite import Judged, Where, describe_where
+from evreg.stats.columns import Column, column
+from evreg.stats.summary import split_by, summarise_column
+
+
+@dataclass(frozen=True)
+class Figure:
+    """What a citation stands for."""
+
+    citation: Citation
+    run: Run
+    metric: Metric
+    cases: Mapping[str, float | None]
+    judges: Mapping[str, Stored[Calibration] | None]  # for each judged check behind the metric
 
 
 def judges_behind(run: Run, metric: str) -> dict[str, Judged]:
@@ -30,50 +42,66 @@ def why_not_citable(run: Run) -> str | None:
     return None
 
 
-def require_field(measured: Measured, name: str) -> None:
-    known = {label for case in measured.suite.cases.values() for label in case.labels}
-    if name not in known:
-        raise UsageError(
-            f"no case of {measured.run.label} is labelled with '{name}'",
-            fix=f"{suggest(name, known)} A field of your own must be listed under the suite's `slices`.",
+class Figures:
+    """The figures of one run. `measured.suite` must be its own manifest, so that every clone gets the same ones."""
+
+    def __init__(self, measured: Measured, calibrations: Sequence[Stored[Calibration]] = ()) -> None:
+        self.measured, self.run, self.calibrations = measured, measured.run, calibrations
+        self._slices: dict[str, dict[str, list[str]]] = {}
+
+    def slices(self, field: str) -> dict[str, list[str]]:
+        """Each value of a field, with its cases. It is kept, since a card may have a row for each of thousands."""
+        if field not in self._slices:
+            cases = self.measured.suite.cases.values()
+            if field not in (known := {label for case in cases for label in case.labels}):
+                raise UsageError(
+                    f"no case of {self.run.label} is labelled with '{field}'",
+                    fix=f"{suggest(field, known)} A field of your own must be listed under the suite's `slices`.",
+                )
+            self._slices[field] = {label[len(field) + 1 :]: ids for label, ids in split_by(field, cases).items()}
+        return self._slices[field]
+
+    def cells(self, metric: str, where: Where) -> Column:
+        if metric not in self.run.metrics:
+            what = f"run {short(self.measured.id)} of {self.run.label} has no metric '{metric}'"
+            raise UsageError(what, fix=suggest(metric, self.run.metrics))
+        results = self.measured.results
+        for field, values in where.items():
+            chosen = {case for value in values for case in self.slices(field).get(value, ())}
+            results = {case: results[case] for case in sorted(chosen) if case in results}
+        return column(metric, results, self.measured.suite.pass_marks)
+
+    def _cited_calibrations(self, citation: Citation) -> dict[str, Stored[Calibration] | None]:
+        cited = [stored for stored in self.calibrations if stored.id.startswith(citation.calibrations)]
+        found = {
+            check: next((stored for stored in cited if stored.record.instrument == judge.hash), None)
+            for check, judge in judges_behind(self.run, citation.metric).items()
+        }
+        for prefix in citation.calibrations:
+            if not any(stored and stored.id.startswith(prefix) for stored in found.values()):
+                raise UsageError(f"{prefix} is not a calibration of a judge behind {citation.metric}")
+        return found
+
+    def of(self, citation: Citation) -> Figure:
+        if not (cells := self.cells(citation.metric, citation.where)):
+            raise UsageError(
+                f"{citation.metric} applies to no case of {self.run.label} with {describe_where(citation.where)}",
+                fix=f"See its slices: evreg show {short(self.measured.id)}",
+            )
+        return Figure(
+            citation=citation,
+            run=self.run,
+            metric=summarise_column(citation.metric, cells, self.measured.suite),
+            cases={case: cell.value for case, cell in cells.items()},
+            judges=self._cited_calibrations(citation),
         )
 
-
-def _calibrations(
-    run: Run, citation: Citation, known: Sequence[Stored[Calibration]]
-) -> dict[str, Stored[Calibration] | None]:
-    cited = [filed for filed in known if filed.id.startswith(citation.calibrations)]
-    found = {
-        check: next((filed for filed in cited if filed.record.instrument == judge.hash), None)
-        for check, judge in judges_behind(run, citation.metric).items()
-    }
-    for prefix in citation.calibrations:
-        if not any(filed and filed.id.startswith(prefix) for filed in found.values()):
-            raise UsageError(f"{prefix} is not a calibration of a judge behind {citation.metric}")
-    return found
-
-
-def figure_of(measured: Measured, citation: Citation, calibrations: Sequence[Stored[Calibration]]) -> Figure:
-    """`measured.suite` must be the run's own manifest, so that every clone gets the same figure."""
-    run, suite = measured.run, measured.suite
-    if citation.metric not in run.metrics:
-        raise UsageError(
-            f"run {short(measured.id)} of {run.label} has no metric '{citation.metric}'",
-            fix=suggest(citation.metric, run.metrics),
-        )
-    for name in citation.where:
-        require_field(measured, name)
-    results = {case: samples for case, samples in measured.results.items() if suite.cases[case].matches(citation.where)}
-    cells = column(citation.metric, results, suite.pass_marks)
-    if not cells:
-        raise UsageError(
-            f"{citation.metric} applies to no case of {run.label} with {describe_where(citation.where)}",
-            fix=f"See its slices: evreg show {short(measured.id)}",
-        )
-    return Figure(
-        citation=citation,
-        run=run,
-        metric=summarise_column(citation.metric, cells, suite),
-        cases={case: cell.value for case, cell in cells.items()},
-        judges=_calibrations(run, citation, calibrations),
-    )
+    def cite(self, metric: str, where: Where) -> Figure:
+        """A new citation's figure, with the calibration of each judge behind it."""
+        judges = {judge.hash for judge in judges_behind(self.run, metric).values()}
+        used = {short(stored.id) for stored in self.calibrations if stored.record.instrument in judges}
+        figure = self.of(Citation(short(self.measured.id), metric, where, tuple(sorted(used))))
+        if figure.metric.value is None:
+            fix = "Have the system report it, or leave the claim out."
+            raise UsageError(f"{metric} is unknown in run {figure.citation.run}", fix=fix)
+        return figure

@@ -1,76 +1,47 @@
 """Card templates: a sandbox, and the functions that it offers."""
 
+import json
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import yaml
 from jinja2 import FunctionLoader, StrictUndefined, TemplateSyntaxError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from evreg.errors import DefinitionError, EvregError, UsageError
-from evreg.features.audit.cards import wording as claims
-from evreg.features.audit.cards.card_text import SOURCES_MARK
-from evreg.features.audit.cards.figures import figure_of, judges_behind, require_field
-from evreg.hashing import short
+from evreg.features.audit.cards import wording
+from evreg.features.audit.cards.cited_runs import CitedRuns
+from evreg.features.audit.cards.figures import Figure, Figures
 from evreg.models.base import as_list, as_text
-from evreg.models.claims import Citation, Figure, Sources
-from evreg.models.facts import Measured
-from evreg.models.judging import Calibration
 from evreg.models.metrics import AMOUNTS
-from evreg.models.records import Stored
+from evreg.models.records import Run
 from evreg.models.suite import Where
 from evreg.render.escape import markdown_text
-from evreg.stats.columns import column
 from evreg.stats.summary import reported_slices
 
 Names = str | Sequence[str] | None
 
 
-@dataclass(frozen=True)
-class Citable:
-    measured: Measured
-    calibrations: Mapping[str, Stored[Calibration]]  # by check
-
-    def figure(self, metric: str, where: Where) -> Figure:
-        behind = judges_behind(self.measured.run, metric)
-        used = {filed.id: filed for check, filed in self.calibrations.items() if check in behind}
-        citation = Citation(short(self.measured.id), metric, where, tuple(map(short, sorted(used))))
-        figure = figure_of(self.measured, citation, list(used.values()))
-        if figure.metric.value is None:
-            raise UsageError(
-                f"{metric} is unknown in run {citation.run}", fix="Have the system report it, or leave the claim out."
-            )
-        return figure
-
-    def headline_metrics(self) -> list[str]:
-        """Its checks, their joint pass rate where that says more, and the amounts that are known."""
-        run = self.measured.run
-        joint = len(run.instruments) != 1 or run.metrics["pass_rate"].value != run.metrics[min(run.instruments)].value
-        names = [*sorted(run.instruments), *(["pass_rate"] if joint else []), "pass_all", *AMOUNTS]
-        return [name for name in names if name in run.metrics and run.metrics[name].value is not None]
-
-
-class Library(Protocol):
-    """Where a template's runs come from."""
-
-    def suites(self) -> list[str]: ...
-
-    def run(self, suite: str, at: str, holdout: bool) -> Citable: ...
-
-
 class _Suites(Sequence[str]):
     """Asked for on use: only a card that depends on the list of suites expires when it changes."""
 
-    def __init__(self, library: Library) -> None:
-        self._names = library.suites
+    def __init__(self, runs: CitedRuns) -> None:
+        self._names = runs.suites
 
     def __getitem__(self, index: Any) -> Any:
         return self._names()[index]
 
     def __len__(self) -> int:
         return len(self._names())
+
+
+def _headline_metrics(run: Run) -> list[str]:
+    """Its checks, their joint pass rate where that says more, and the amounts that are known."""
+    joint = len(run.instruments) != 1 or run.metrics["pass_rate"].value != run.metrics[min(run.instruments)].value
+    names = [*sorted(run.instruments), *(["pass_rate"] if joint else []), "pass_all", *AMOUNTS]
+    return [name for name in names if name in run.metrics and run.metrics[name].value is not None]
 
 
 def _listed(names: Names) -> list[str]:
@@ -86,21 +57,16 @@ def _where(given: str | Mapping[str, Any] | None) -> Where:
     return {name: tuple(str(as_text(item)) for item in as_list(value)) for name, value in (given or {}).items()}
 
 
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
 def _yaml(document: Mapping[str, Any]) -> str:
-    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=10_000).rstrip("\n")
+    # The copy shares no lists, so that YAML gets no aliases.
+    return yaml.safe_dump(json.loads(json.dumps(document)), sort_keys=False, width=10_000).rstrip("\n")
 
 
 @dataclass(frozen=True)
 class Helpers:
-    library: Library
+    """The functions that a template may call."""
 
-    def _run(self, suite: str, at: object, holdout: bool) -> Citable:
-        return self.library.run(str(suite), "HEAD" if at is None else str(at), holdout)
+    runs: CitedRuns
 
     def claim(
         self,
@@ -115,36 +81,33 @@ class Helpers:
         **labels: Any,
     ) -> str:
         selection = _where(where) | _where(slice) | _where(labels)
-        return claims.link(self._run(suite, at, holdout).figure(str(metric), selection), full=full)
+        return wording.link(self.runs.figures(suite, at, holdout).cite(str(metric), selection), full=full)
 
     def table(
         self, suite: str, metrics: Names = None, *, by: str | None = None, at: Names = None, holdout: bool = False
     ) -> str:
-        runs = [self._run(suite, revision, holdout) for revision in _listed(at) or ["HEAD"]]
+        runs = [self.runs.figures(suite, revision, holdout) for revision in _listed(at) or [self.runs.default_revision]]
         figures = (figure for run in runs for figure in _table_figures(run, _listed(metrics), by))
-        return "\n".join([claims.TABLE_HEAD, *map(claims.row, figures)])
+        return "\n".join([wording.TABLE_HEAD, *map(wording.row, figures)])
 
     def slice_fields(self, suite: str, *, at: str | None = None, holdout: bool = False) -> list[str]:
-        labels = reported_slices(self._run(suite, at, holdout).measured.suite)
+        labels = reported_slices(self.runs.figures(suite, at, holdout).measured.suite)
         return list(dict.fromkeys(label.partition("=")[0] for label in labels))
-
-    def _model_index(self, suites: Names, at: str | None, task: str, holdout: bool) -> dict[str, Any]:
-        runs = [self._run(suite, at, holdout) for suite in _listed(suites) or self.library.suites()]
-        results = [
-            {
-                "task": {"type": task},
-                "dataset": claims.metadata_dataset(run.measured.run),
-                "metrics": [claims.metadata_metric(run.figure(name, {})) for name in run.headline_metrics()],
-            }
-            for run in runs
-        ]
-        models = dict.fromkeys(claims.model_name(run.measured.run) for run in runs)
-        return {"model-index": [{"name": claims.MODEL_SEPARATOR.join(models), "results": results}]}
 
     def model_index(
         self, suites: Names = None, *, at: str | None = None, task: str = "text-generation", holdout: bool = False
     ) -> str:
-        return _yaml(self._model_index(suites, at, task, holdout))
+        runs = [self.runs.figures(suite, at, holdout) for suite in _listed(suites) or self.runs.suites()]
+        results = [
+            {
+                "task": {"type": task},
+                "dataset": wording.metadata_dataset(figures.run),
+                "metrics": [wording.metadata_metric(figures.cite(name, {})) for name in _headline_metrics(figures.run)],
+            }
+            for figures in runs
+        ]
+        models = dict.fromkeys(wording.model_name(figures.run) for figures in runs)
+        return _yaml({"model-index": [{"name": wording.MODEL_SEPARATOR.join(models), "results": results}]})
 
     def front_matter(
         self,
@@ -155,32 +118,30 @@ class Helpers:
         holdout: bool = False,
         **metadata: Any,
     ) -> str:
-        return f"---\n{_yaml(metadata | self._model_index(suites, at, task, holdout))}\n---"
+        index = self.model_index(suites, at=at, task=task, holdout=holdout)
+        return "\n".join(["---", *([_yaml(metadata)] if metadata else []), index, "---"])
 
 
-def _table_figures(run: Citable, metrics: Sequence[str], by: str | None) -> Iterator[Figure]:
-    if by is None:
-        yield from (run.figure(name, {}) for name in metrics or run.headline_metrics())
-        return
-    measured = run.measured
-    require_field(measured, by)
-    for name in metrics or [name for name in run.headline_metrics() if name not in AMOUNTS]:
-        run.figure(name, {})  # a mistyped metric must not give an empty table
-        cells = column(name, measured.results, measured.suite.pass_marks)
-        cases = (measured.suite.cases[case] for case, cell in cells.items() if cell.value is not None)
-        values = sorted({value for case in cases for value in case.slices(by)})
-        yield from (run.figure(name, {by: (value,)}) for value in values)
+def _table_figures(figures: Figures, metrics: Sequence[str], by: str | None) -> Iterator[Figure]:
+    for name in metrics or [name for name in _headline_metrics(figures.run) if by is None or name not in AMOUNTS]:
+        whole = figures.cite(name, {})
+        if by is None:
+            yield whole
+            continue
+        for value, cases in figures.slices(by).items():
+            if any(whole.cases.get(case) is not None for case in cases):
+                yield figures.cite(name, {by: (value,)})
 
 
-def _place(error: Exception, name: str, templates: set[str]) -> str:
+def _line_of(error: Exception, name: str, templates: set[str]) -> str:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in templates]
     return f"{frames[-1].filename}:{frames[-1].lineno}" if frames else name
 
 
-def render_card(name: str, read: Callable[[str], tuple[str, str]], library: Library) -> str:
+def render_card(name: str, read: Callable[[str], tuple[str, str]], runs: CitedRuns) -> str:
     """`read` gives the text of a template or of a file that it includes, and how errors should name that."""
     files: set[str] = set()
-    helpers = Helpers(library)
+    helpers = Helpers(runs)
 
     def load(wanted: str) -> tuple[str, str, None]:
         text, shown = read(wanted)
@@ -193,7 +154,7 @@ def render_card(name: str, read: Callable[[str], tuple[str, str]], library: Libr
     # Rendering must be repeatable.
     del environment.filters["random"], environment.globals["lipsum"]
     environment.filters["plain"] = markdown_text
-    environment.globals["suites"] = _Suites(library)
+    environment.globals["suites"] = _Suites(runs)
     for helper in (helpers.claim, helpers.table, helpers.slice_fields, helpers.model_index, helpers.front_matter):
         environment.globals[helper.__name__] = helper
     try:
@@ -202,14 +163,9 @@ def render_card(name: str, read: Callable[[str], tuple[str, str]], library: Libr
         where = f"{error.filename or name}:{error.lineno}"
         raise DefinitionError(error.message or "invalid template", where=where, fix="Correct the template.") from error
     except EvregError as error:
-        error.where = error.where or _place(error, name, files)
+        error.where = error.where or _line_of(error, name, files)
         raise
     except Exception as error:
         what = str(error).replace("Helpers.", "")
         fix = "A card may use claim, table, slice_fields, front_matter, model_index and suites."
-        raise DefinitionError(what, where=_place(error, name, files), fix=fix) from error
-
-
-def with_sources(card: str, sources: Sources) -> str:
-    listed = sources.model_dump_json(exclude_defaults=True).replace(">", "\\u003e").replace("--", "-\\u002d")
-    return f"{card.strip()}\n\n{SOURCES_MARK}{listed} -->\n"
+        raise DefinitionError(what, where=_line_of(error, name, files), fix=fix) from error

@@ -2,65 +2,73 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 
 from evreg.errors import DamagedRecord, EvidenceMissing, EvregError, UsageError
-from evreg.features.audit import consistency
-from evreg.features.audit.cards.card_text import SOURCES_MARK, read_card, split_sources
-from evreg.features.audit.cards.figures import figure_of, judges_behind, why_not_citable
+from evreg.features.audit.cards.card_text import SOURCES_MARK, TEMPLATE_SUFFIX, read_card, read_text, split_sources
+from evreg.features.audit.cards.citations import Citation, Stated
+from evreg.features.audit.cards.cited_runs import run_by_id
+from evreg.features.audit.cards.figures import Figure, Figures, judges_behind, why_not_citable
+from evreg.features.audit.cards.results import JudgeTrail, OtherRun, Trace, TracedClaim, TracedRun, Uncited
 from evreg.features.audit.cards.wording import mismatches, unsupported_numbers
+from evreg.features.audit.consistency import evidence_mismatch, metric_mismatches
 from evreg.gating import selection
 from evreg.gating.judges import agreement
 from evreg.hashing import short
-from evreg.models.claims import (
-    Citation,
-    Figure,
-    JudgeTrail,
-    OtherRun,
-    RunTrail,
-    Stated,
-    Trace,
-    TracedClaim,
-    TracedRun,
-    Uncited,
-)
 from evreg.models.facts import Measured
 from evreg.models.judging import Calibration
 from evreg.models.metrics import AMOUNTS, EPSILON, higher_is_better
 from evreg.models.records import Run, Stored
 from evreg.models.suite import describe_where
-from evreg.project.documents import decode
+from evreg.stats.summary import value_of
 from evreg.workflows.origin import commit_note, stands_for_head
 from evreg.workflows.session import Folder, Session
-from evreg.workflows.trail import from_ledger, purge_note, trail_of
+from evreg.workflows.trail import calibrations_of, from_ledger, purge_note, runs_of_same_inputs, trail_of
 
-MAX_CARD_BYTES = 5 * 2**20
-TEMPLATE_SUFFIX = ".j2"
 _WORST_CASES = 20
 _BARE_CITATION = re.compile(r"[0-9a-f]{6,64}/")
-
-
-def read_text(path: Path, shown: str) -> str:
-    """A card or a template."""
-    if path.stat().st_size > MAX_CARD_BYTES:
-        raise UsageError(f"this is larger than {MAX_CARD_BYTES // 2**20} MiB", where=shown, fix="Name a model card.")
-    return decode(path.read_bytes(), shown).replace("\r\n", "\n")
 
 
 def _located(error: EvregError) -> str:
     return f"{error.where}: {error.what}" if error.where else error.what
 
 
-@dataclass(frozen=True)
-class Checked:
-    """A run whose records were read, and checked against each other."""
+class CheckedRun:
+    """A cited run, whose records were read and checked against each other."""
 
-    measured: Measured
-    trail: RunTrail
-    problems: list[str]
-    calibrations: list[Stored[Calibration]]
-    siblings: list[Stored[Run]]  # every record of the same inputs, itself included
+    def __init__(self, session: Session, stored: Stored[Run]) -> None:
+        run, self.session, self.stored = stored.record, session, stored
+        self.figures = Figures(from_ledger(session, stored), calibrations_of(session, run))
+        self.trail = trail_of(session, stored)
+        self.problems = [*filter(None, [why_not_citable(run)]), *metric_mismatches(self.figures.measured)]
+        same_inputs = runs_of_same_inputs(session, run)
+        self.reruns = [item for item in same_inputs if item.id != stored.id]
+        self._rerun_figures: dict[str, Figures] = {}
+        self.notes = [
+            f"this is not the first run of these inputs; {short(chain.first.id)} came before it"
+            for chain in selection.chains(same_inputs)[:1]
+            if stored.id not in (link.id for link in chain.links)
+        ]
+
+    def _value_in(self, rerun: Stored[Run], citation: Citation) -> float | None:
+        if not citation.where:
+            return metric.value if (metric := rerun.record.metrics.get(citation.metric)) else None
+        if rerun.id not in self._rerun_figures:
+            self._rerun_figures[rerun.id] = Figures(from_ledger(self.session, rerun))
+        with suppress(UsageError):
+            return value_of(
+                citation.metric, self._rerun_figures[rerun.id].cells(citation.metric, citation.where).values()
+            )
+        return None
+
+    def other_runs(self, citation: Citation) -> Iterator[OtherRun]:
+        for rerun in self.reruns:
+            run, value = rerun.record, self._value_in(rerun, citation)
+            yield OtherRun(
+                id=rerun.id, purpose=run.purpose, environment=run.environment, created=run.created, value=value
+            )
 
 
 def _judges(figure: Figure, calibrations: Sequence[Stored[Calibration]]) -> Iterator[JudgeTrail]:
@@ -80,73 +88,18 @@ def _judges(figure: Figure, calibrations: Sequence[Stored[Calibration]]) -> Iter
         )
 
 
-def _notes(stated: Stated, checked: Checked) -> Iterator[str]:
-    if stated.line and stated.form == "prose" and not stated.parts["numbers"]:
-        yield "no number stands before this citation, so only the run was checked"
-    chains = selection.chains(checked.siblings)
-    if chains and checked.measured.id not in (link.id for link in chains[0].links):
-        yield f"this is not the first run of these inputs; {short(chains[0].first.id)} came before it"
-
-
 class Tracer:
     """Traces claims, reading each run once."""
 
     def __init__(self, session: Session, most_cases: int | None = _WORST_CASES) -> None:
         self.session = session
         self.most_cases = most_cases
-        self.checked: dict[str, Checked] = {}
+        self.runs: dict[str, CheckedRun] = {}  # by id
         self.uncited: list[Uncited] = []
-        self._found: dict[str, Stored[Run]] = {}
-        self._measured: dict[str, Measured] = {}
+        self._find = cache(partial(run_by_id, session))
 
-    def find(self, prefix: str) -> Stored[Run]:
-        if prefix not in self._found:
-            if not (filed := self.session.ledger.by_prefix(Run, prefix)):
-                self.session.refuse_if_never_fetched(f"run {prefix}")
-                raise UsageError(f"the ledger has no run {prefix}; the citation was edited, or the run never pushed")
-            self._found[prefix] = filed
-        return self._found[prefix]
-
-    def _measure(self, filed: Stored[Run]) -> Measured:
-        if filed.id not in self._measured:
-            self._measured[filed.id] = from_ledger(self.session, filed)
-        return self._measured[filed.id]
-
-    def _check(self, filed: Stored[Run]) -> Checked:
-        if filed.id not in self.checked:
-            run, ledger, measured = filed.record, self.session.ledger, self._measure(filed)
-            judges = [("instrument", item.judge.hash) for item in run.instruments.values() if item.judge]
-            same = (run.root, run.label, run.inputs_hash)
-            self.checked[filed.id] = Checked(
-                measured=measured,
-                trail=trail_of(self.session, filed),
-                problems=[
-                    *filter(None, [why_not_citable(run)]),
-                    *consistency.mismatches(run, measured.suite, measured.results),
-                ],
-                calibrations=ledger.find(Calibration, *judges),
-                siblings=[
-                    item
-                    for item in ledger.find(Run, ("inputs", run.source_hash))
-                    if (item.record.root, item.record.label, item.record.inputs_hash) == same
-                    and item.record.status == "complete"
-                ],
-            )
-        return self.checked[filed.id]
-
-    def _other(self, filed: Stored[Run], citation: Citation) -> OtherRun:
-        run = filed.record
-        metric = run.metrics.get(citation.metric)
-        if metric and citation.where:
-            try:
-                metric = figure_of(self._measure(filed), Citation(filed.id, citation.metric, citation.where), []).metric
-            except UsageError:
-                metric = None
-        value = metric.value if metric else None
-        return OtherRun(id=filed.id, purpose=run.purpose, environment=run.environment, created=run.created, value=value)
-
-    def _findings(self, stated: Stated, citation: Citation, checked: Checked) -> dict[str, object]:
-        figure = figure_of(checked.measured, citation, checked.calibrations)
+    def _findings(self, stated: Stated, citation: Citation, checked: CheckedRun) -> dict[str, object]:
+        figure = checked.figures.of(citation)
         problems = [*checked.problems, *mismatches(stated, figure)]
         if stated.line and not problems:
             extra = unsupported_numbers(stated, figure)
@@ -154,15 +107,17 @@ class Tracer:
         best, sign = (1, 1) if higher_is_better(citation.metric) else (0, -1)
         ranked = sorted(figure.cases.items(), key=lambda item: (sign * (item[1] or 0), item[0]))
         imperfect = 0 if citation.metric in AMOUNTS else sum(abs((value or 0) - best) > EPSILON for _, value in ranked)
+        bare = stated.line and stated.form == "prose" and not stated.parts["numbers"]
+        notes = ["no number stands before this citation, so only the run was checked"] if bare else []
         return {
             "value": figure.metric.value,
             "n": figure.metric.n,
             "interval": figure.metric.interval,
             "verified": not problems,
             "problems": problems,
-            "notes": list(_notes(stated, checked)),
-            "judges": list(_judges(figure, checked.calibrations)),
-            "other_runs": [self._other(item, citation) for item in checked.siblings if item.id != checked.measured.id],
+            "notes": [*notes, *checked.notes],
+            "judges": list(_judges(figure, checked.figures.calibrations)),
+            "other_runs": list(checked.other_runs(citation)),
             "short_of_best": imperfect,
             "cases": dict(ranked[: self.most_cases]),
         }
@@ -173,10 +128,12 @@ class Tracer:
         try:
             citation = Citation.parse(stated.citation)
             known |= {"metric": citation.metric, "slice": describe_where(citation.where)}
-            filed = self.find(citation.run)
-            known |= filed.record.model_dump(include={"commit", "suite_hash", "model_hash"})
-            known |= {"run": filed.id, "suite": filed.record.label}
-            known |= self._findings(stated, citation, self._check(filed))
+            stored = self._find(citation.run)
+            known |= stored.record.model_dump(include={"commit", "suite_hash", "model_hash"})
+            known |= {"run": stored.id, "suite": stored.record.label}
+            if stored.id not in self.runs:
+                self.runs[stored.id] = CheckedRun(self.session, stored)
+            known |= self._findings(stated, citation, self.runs[stored.id])
         except (UsageError, DamagedRecord) as error:
             known["problems"] = [_located(error)]
         return TracedClaim.model_validate(known)
@@ -187,7 +144,7 @@ class Tracer:
             yield "its list of sources cannot be read"
         for source in sources.runs if sources else ():
             try:
-                self.find(Citation.parse(f"{source.run}/any").run)
+                self._find(Citation.parse(f"{source.run}/any").run)
             except (UsageError, DamagedRecord) as error:
                 yield f"its source for {source.suite}: {error.what}"
 
@@ -211,16 +168,16 @@ class Tracer:
         return self._trace(text, [Stated(str(Citation.parse(text)))], [])
 
 
-def _evidence(session: Session, filed: Stored[Run], measured: Measured) -> tuple[str, str]:
+def _evidence(session: Session, stored: Stored[Run], measured: Measured) -> tuple[str, str]:
     """What became of the outputs. They are fetched and compared with the scores, unless they are held out."""
-    if purged := purge_note(session, filed):
+    if purged := purge_note(session, stored):
         return "purged", f"{purged}; the scores remain"
-    if not filed.record.evidence:
+    if not stored.record.evidence:
         return "none", "none was recorded"
-    if filed.record.holdout:
+    if stored.record.holdout:
         return "held_out", "not read, because its cases are held out"
     try:
-        mismatch = consistency.evidence_mismatch(measured.results, session.evidence.rows(filed))
+        mismatch = evidence_mismatch(measured.results, session.evidence.rows(stored))
     except EvidenceMissing as error:
         return "unavailable", f"{error.what}; the scores do not depend on it"
     except DamagedRecord as error:
@@ -231,10 +188,13 @@ def _evidence(session: Session, filed: Stored[Run], measured: Measured) -> tuple
 def _with_runs(tracer: Tracer, traced: Trace, cards: Path) -> Trace:
     """Add what only a person tracing wants, and what may take a download or a search of the history."""
     session, runs, claims = tracer.session, [], traced.claims
-    for identifier, checked in tracer.checked.items():
-        filed = tracer.find(identifier)
-        evidence, note = _evidence(session, filed, checked.measured)
-        origin = {"commit_note": commit_note(session, filed, cards), "current": stands_for_head(session, filed.record)}
+    for identifier, checked in tracer.runs.items():
+        stored = checked.stored
+        evidence, note = _evidence(session, stored, checked.figures.measured)
+        origin = {
+            "commit_note": commit_note(session, stored, cards),
+            "current": stands_for_head(session, stored.record),
+        }
         runs.append(TracedRun.model_validate(dict(checked.trail, **origin, evidence=evidence, evidence_note=note)))
         if evidence == "damaged":
             claims = [

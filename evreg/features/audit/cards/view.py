@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from evreg.describe import count, some
+from evreg.features.audit.cards.results import Card, Cards, Trace, TracedClaim, TracedRun
 from evreg.features.audit.cards.wording import reading, span
 from evreg.hashing import short
-from evreg.models.claims import Card, Cards, Signature, Trace, TracedClaim, TracedRun
+from evreg.models.claims import Signature
 from evreg.models.suite import suite_label
 from evreg.render.escape import printable, printable_lines
-from evreg.render.text import at_most, styled, table
+from evreg.render.text import at_most, labelled, styled, table
 
 _MOST_UNCITED = 20
 _MOST_CASES = 8
@@ -117,7 +118,7 @@ def _cases(claim: TracedClaim, everything: bool) -> Iterator[str]:
 def _run(trail: TracedRun, claims: Sequence[TracedClaim], everything: bool, alone: bool) -> Iterator[str]:
     yield ""
     yield f"{styled(printable(suite_label(trail.suite, trail.holdout)), 'bold')}  run {trail.id}"
-    yield from (f"  {styled(name.ljust(11), 'dim')}  {printable(value)}" for name, value in _facts(trail, claims))
+    yield from labelled(_facts(trail, claims))
     yield ""
     yield from table(_claim_rows(claims))
     yield from (

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from evreg.features.audit.cards.card_text import ROW_PARTS
+from evreg.features.audit.cards.citations import Stated
+from evreg.features.audit.cards.figures import Figure
 from evreg.gating.judges import agreement
-from evreg.models.claims import Figure, Stated
 from evreg.models.metrics import AMOUNTS, LATENCY
 from evreg.models.records import Run
 from evreg.models.suite import describe_where
@@ -53,8 +54,8 @@ def _unscored(figure: Figure) -> str:
 
 def _agreement(figure: Figure) -> str:
     return "; ".join(
-        f"{'' if check == figure.citation.metric else f'{check} '}judge: {agreement(filed.record if filed else None)}"
-        for check, filed in figure.judges.items()
+        f"{'' if check == figure.citation.metric else f'{check} '}judge: {agreement(stored.record if stored else None)}"
+        for check, stored in figure.judges.items()
     )
 
 
