@@ -26,7 +26,10 @@ def _scale(written: str) -> tuple[str, tuple[float, float]]:
 def import_command(
     files: Annotated[
         list[Path],
-        Argument(metavar="FILE...", help="Results from promptfoo, Inspect or lm-eval, or a JSONL of scores."),
+        Argument(
+            metavar="FILE...",
+            help="Results from promptfoo, Inspect, lm-eval, DeepEval or pydantic-evals, or a JSONL of scores.",
+        ),
     ],
     suite: Annotated[str, Option("--suite", metavar="NAME", help="The suite to record them as.")],
     provider: Annotated[str | None, Option(metavar="NAME", help="Only this provider or model.")] = None,

@@ -8,16 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from evreg.errors import DefinitionError, UsageError
-from evreg.features.imports import inspect_logs, lm_eval, plain_scores, promptfoo
+from evreg.features.imports import deepeval, inspect_logs, lm_eval, plain_scores, promptfoo, pydantic_evals
 from evreg.features.imports.exports import Export
 from evreg.features.imports.foreign_json import json_file, json_lines
 from evreg.features.imports.grader_files import GraderFiles
 
 _FORMATS = (
-    "Import promptfoo's .json or .jsonl, Inspect's .eval or .json, lm-eval's results_*.json, or a .jsonl of scores."
+    "Import promptfoo's .json or .jsonl, Inspect's .eval or .json, lm-eval's results_*.json, "
+    "DeepEval's test run or pydantic-evals' report as .json, or a .jsonl of scores."
 )
 _OPENING = re.compile(
-    rb'\s*\{\s*("evalId":|"version":\s*\d+,\s*"status":.{0,40}"eval":|.*"(gradingResult|promptIdx)":)', re.S
+    rb'\s*\{\s*("evalId":|"version":\s*\d+,\s*"status":.{0,40}"eval":|.*"(gradingResult|promptIdx)":'
+    rb'|"testRunData":|("testFile":[^,]*,\s*)?"testCases":|"name":[^,]*,\s*"cases":.*"expected_output":.*"metrics":)',
+    re.S,
 )
 
 
@@ -61,6 +64,12 @@ def _exports(path: Path, files: GraderFiles, task: str | None) -> Iterable[Expor
             return lm_eval.from_document(document, path, task)
         case {"results": {"results": [*_]}}:
             return promptfoo.from_document(document, path, files)
+        case {"testRunData": run}:
+            return [deepeval.from_document(run, path)]
+        case {"testCases": [*_]}:
+            return [deepeval.from_document(document, path)]
+        case {"cases": [*_], "failures": [*_]}:
+            return [pydantic_evals.from_document(document, path)]
     raise DefinitionError("this is no results file that evreg knows", where=str(path), fix=_FORMATS)
 
 
