@@ -33,6 +33,10 @@ class UnknownRevision(UsageError):
     """A name resolves to no commit."""
 
 
+class EmptyAlias(UnknownRevision):
+    """Nothing has been promoted to an alias."""
+
+
 class RemoteError(EvregError):
     """A remote is unreachable or refused us."""
 

@@ -1,6 +1,7 @@
 """Every kind of record that a ledger may hold."""
 
 from evreg.models.judging import Calibration, Preference
+from evreg.models.moves import Move
 from evreg.models.records import Approval, Record, Run
 from evreg.models.sharing import Purge, RecordedVerdict
 
@@ -11,4 +12,5 @@ KINDS: dict[str, type[Record]] = {
     "preference": Preference,
     "verdict": RecordedVerdict,
     "purge": Purge,
+    "move": Move,
 }

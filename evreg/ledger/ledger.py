@@ -54,6 +54,7 @@ class Ledger:
         key: Path | None = None,
         *,
         signature: str | None = None,
+        local: bool = False,
     ) -> Stored[R]:
         """Store a record with the objects that it cites, signed if a key or a ready signature is given."""
         data = encode_record(record)
@@ -62,22 +63,22 @@ class Ledger:
         files[layout.record_path(record.kind, identifier)] = data
         if signature := signing.sign(data, key) if key else signature:
             files[layout.signature_path(identifier)] = canonical({"format": FORMAT, "signature": signature}) + b"\n"
+        branch = SHARED if record.shareable and not local else LOCAL
         with self.store.locked():
             try:
-                entry = self._commit(record, identifier, files)
+                entry = self._commit(branch, record, identifier, files)
             except GitError:
                 # The Git process of a writer that was killed can outlive the lock, and move the branch.
-                entry = self._commit(record, identifier, files)
+                entry = self._commit(branch, record, identifier, files)
         if (entry.serial or entry.position) % _TIDY_EVERY == 0:
             self.store.tidy()
         return Stored(identifier, entry.position, record)
 
-    def _commit(self, record: Record, identifier: str, files: Mapping[str, bytes]) -> Entry:
-        branch = SHARED if record.shareable else LOCAL
+    def _commit(self, branch: str, record: Record, identifier: str, files: Mapping[str, bytes]) -> Entry:
         if self.store.blob_id(branch, layout.record_path(record.kind, identifier)):
             return next(entry for entry in self._backwards(branch) if entry.id == identifier)
         position = self.last_position(SHARED)
-        if record.shareable:
+        if branch == SHARED:
             entry = Entry(position + 1, record.kind, identifier)
         else:
             serial = next((entry.serial for entry in self._backwards(LOCAL)), 0)

@@ -3,7 +3,7 @@
 import random
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Literal
 
 from evreg.errors import DamagedRecord, RemoteError
@@ -85,12 +85,18 @@ class Sync:
         edited = any(edit.status not in "AD" for edit in edits)
         return not edited and not any(growth.faults(self.store.edits(None, new), 0))
 
-    def _replay(self, new: str | None, since: str | None) -> None:
+    def _replay(self, new: str | None, since: str | None, without: Collection[str] = ()) -> None:
         """Put what we have added `since` a commit on top of the remote's tip, at the next positions."""
         store, ours = self.store, self.store.tip(SHARED)
-        if ours and since == new and (store.git.is_ancestor(new, ours) if new else not store.is_shallow):
+        if (
+            ours
+            and since == new
+            and not without
+            and (store.git.is_ancestor(new, ours) if new else not store.is_shallow)
+        ):
             return
         added = {edit.path: edit.blob for edit in store.edits(new, ours) if edit.status == "A"} if ours else {}
+        added = {path: blob for path, blob in added.items() if not any(name in path for name in without)}
         logged = layout.entries_under("log/", added)
         # A record that the remote has, at whatever position, is not sent again.
         logged = [entry for entry in logged if layout.record_path(entry.kind, entry.id) in added]
@@ -121,8 +127,25 @@ class Sync:
         cited = {layout.object_path(name) for stored in self.ledger.load_any(kept) for name in stored.record.objects()}
         return {path: blob for path, blob in added.items() if path not in once or path in cited}, kept
 
-    def push(self, prepare: Callable[[Sequence[Entry]], None], *, restore: bool = False) -> list[Entry]:
-        """Returns the records sent. `prepare` is told of each before it goes, to upload its evidence."""
+    def _keep_local(self, entries: Sequence[Entry]) -> None:
+        """Move records that were never pushed to the local branch, which no push reads."""
+        for stored in self.ledger.load_any(entries):
+            self.ledger.append(stored.record, signature=self.ledger.signature(stored.id), local=True)
+        with self.store.locked():
+            base = self.store.tip(FETCHED)
+            self._replay(base, base, without=[entry.id for entry in entries])
+
+    def push(
+        self,
+        prepare: Callable[[Sequence[Entry]], None],
+        hold_back: Callable[[Sequence[Entry]], list[Entry]],
+        *,
+        restore: bool = False,
+    ) -> list[Entry]:
+        """Returns the records sent. `prepare` is told of each before it goes, to upload its evidence.
+
+        After each fetch, `hold_back` picks the outgoing records that may not follow what the remote now has.
+        """
         deadline, prepared, stalls, tries = time.monotonic() + _PUSH_SECONDS, set[str](), 0, 0
         self.store.before_first_read = None
         with self.store.exchanging():
@@ -131,6 +154,9 @@ class Sync:
                 base, ours = self.store.tip(FETCHED), self.store.tip(SHARED)
                 if not (entries := self._outgoing(base, ours)):
                     return []
+                if held := hold_back(entries):
+                    self._keep_local(held)
+                    continue
                 prepare([entry for entry in entries if entry.id not in prepared])
                 prepared.update(entry.id for entry in entries)
                 done = self.remote.push(self.store.git, [f"{ours}:{SHARED}"])

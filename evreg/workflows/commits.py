@@ -8,6 +8,7 @@ from evreg.errors import RemoteError, UnknownRevision, UsageError
 from evreg.hashing import digest_bytes
 from evreg.ledger.code import FetchedCode
 from evreg.ledger.remotes import Remote, Remotes
+from evreg.models.moves import Move
 from evreg.vcs.git import Git
 
 _ADDRESS = re.compile(r"<([^<>\s]+)>")
@@ -15,6 +16,7 @@ _ADDRESS = re.compile(r"<([^<>\s]+)>")
 _PLACEMENT = re.compile(rb"^(index [0-9a-f]+\.\.[0-9a-f]+.*|@@ .*)\n", re.MULTILINE)
 _COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _REVISION = re.compile(r"(?P<name>[^\s~^:?*\[\\-][^\s~^:?*\[\\]*)(?P<steps>([~^]\d*)*)")
+_ALIAS = re.compile(r"@(?P<name>\w[\w-]*)(?P<steps>([~^]\d*)*)")
 _EVERYTHING = 2**31 - 1
 _DEPTHS = (2, 32, 1024, _EVERYTHING)
 
@@ -22,7 +24,10 @@ _DEPTHS = (2, 32, 1024, _EVERYTHING)
 class History:
     """`git` is the user's repository, and also sees the commits that `resolve` has fetched."""
 
-    def __init__(self, git: Git, remotes: Remotes, fetched: FetchedCode, *, fetch: bool) -> None:
+    def __init__(
+        self, git: Git, remotes: Remotes, fetched: FetchedCode, promoted: Callable[[str], Move], *, fetch: bool
+    ) -> None:
+        self._promoted = promoted
         self.git = Git(git.directory)
         self._remotes, self._fetched, self._may_fetch = remotes, fetched, fetch
         self._edge: set[str] | None = None
@@ -34,7 +39,7 @@ class History:
         return self._remotes.default if self._may_fetch else None
 
     @cached_property
-    def _tracking(self) -> str:
+    def remote_name(self) -> str:
         return self._remotes.default.name if self._remotes.default else "origin"
 
     def _cut_off(self) -> set[str]:
@@ -60,10 +65,12 @@ class History:
 
     def local(self, name: str) -> str | None:
         """A branch wins over a tag of its name, and a remote's branch stands in for a missing local one."""
-        return self._local_name(name) or self.git.commit(f"refs/remotes/{self._tracking}/{name}")
+        return self._local_name(name) or self.git.commit(f"refs/remotes/{self.remote_name}/{name}")
 
     def resolve(self, name: str) -> str:
-        """A name means what it means to Git here. Only one that Git does not know is asked of the remote."""
+        """`@NAME` is an alias. Any other name means what it means to Git here, or failing that, to the remote."""
+        if name not in self._resolved and (alias := _ALIAS.fullmatch(name)):
+            self._resolved[name] = self.resolve(self.commit_of(self._promoted(alias["name"].lower())) + alias["steps"])
         if name not in self._resolved:
             if not (commit := self._local_name(name) or self._from_remote(name)):
                 self.head()
@@ -74,6 +81,19 @@ class History:
                 )
             self._resolved[name] = commit
         return self._resolved[name]
+
+    def commit_of(self, move: Move) -> str:
+        """Once a promoted branch is squashed and deleted, the default branch's commit of the same files stands in."""
+        self._cut_off()
+        if self._by_id(move.commit):
+            return move.commit
+        for commit in self.first_parents(self.default_commit):
+            if (tree := self.git.read_object(f"{commit}^{{tree}}")) and tree.id == move.tree:
+                return commit
+        raise UnknownRevision(
+            f"{move.alias} holds commit {move.commit}, which is neither here nor on the remote",
+            fix="Push that commit from the clone that promoted it.",
+        )
 
     def _from_remote(self, revision: str) -> str | None:
         if not (match := _REVISION.fullmatch(revision)):
@@ -124,10 +144,24 @@ class History:
     def default_branch(self) -> str:
         """The remote's copy of it, when the local branch has only fallen behind."""
         name = self.default_name()
-        return f"{self._tracking}/{name}" if self.newer_upstream(name) else name
+        return f"{self.remote_name}/{name}" if self.newer_upstream(name) else name
+
+    @cached_property
+    def default_commit(self) -> str:
+        """The default branch as the remote has it now. What is only on the local branch has had no review."""
+        self._cut_off()
+        name = self.default_name()
+        shared = self._by_name(f"{self.remote_name}/{name}") if self._remotes.default else None
+        return shared or self.local(name) or self.head()
+
+    def first_parents(self, commit: str) -> list[str]:
+        """Newest first. Offline, a shallow clone gives as many as it has."""
+        if self._remote:
+            self._deepen(commit, depths=(_EVERYTHING,))
+        return self.git.text("rev-list", "--first-parent", commit, "--").split()
 
     def default_name(self) -> str:
-        prefix = f"refs/remotes/{self._tracking}/"
+        prefix = f"refs/remotes/{self.remote_name}/"
         if known := self.git.maybe("symbolic-ref", "--quiet", f"{prefix}HEAD"):
             return known.removeprefix(prefix)
         if usual := next((name for name in ("main", "master", "trunk") if self.local(name)), None):
@@ -140,10 +174,10 @@ class History:
         """The name of a local branch's remote copy, if that was last seen strictly ahead of it."""
         if not self._remotes.default or not _REVISION.fullmatch(branch):
             return None
-        ours, theirs = f"refs/heads/{branch}", f"refs/remotes/{self._tracking}/{branch}"
+        ours, theirs = f"refs/heads/{branch}", f"refs/remotes/{self.remote_name}/{branch}"
         local, upstream = self.git.commit(ours), self.git.commit(theirs)
         behind = local and upstream and local != upstream and self.git.is_ancestor(local, upstream)
-        return f"{self._tracking}/{branch}" if behind else None
+        return f"{self.remote_name}/{branch}" if behind else None
 
     def merge_base(self, one: str, other: str) -> str | None:
         """None only if the two share no history."""

@@ -11,6 +11,7 @@ from evreg.ledger.layout import FETCHED, SHARED, Entry
 from evreg.ledger.sync import Sync
 from evreg.models.records import R, Record, Stored
 from evreg.models.sharing import Exchange, Purge
+from evreg.workflows.outgoing_moves import OutgoingMoves
 from evreg.workflows.session import Folder, Session
 from evreg.workflows.storage import Storage
 
@@ -76,13 +77,15 @@ def _report(session: Session, entries: Sequence[Entry], evidence: str = "") -> E
 
 def push_with(session: Session, *, restore: bool = False) -> Exchange:
     sync = Sync(session.ledger, session.storage.required_remote())
-    sent = sync.push(partial(_upload, session, restoring=restore), restore=restore)
+    moves = OutgoingMoves(session, restoring=restore)
+    sent = sync.push(partial(_upload, session, restoring=restore), moves.hold_back, restore=restore)
     if restore:
         just_sent = set(sent)
         shared = (entry for entry in session.ledger.newest_first() if not entry.serial and entry not in just_sent)
         _upload(session, list(shared), restoring=True)
     for purge in session.ledger.load(Purge, [entry for entry in sent if entry.kind == "purge"]):
         carry_out(session, purge.record)
+    moves.finish(sent)
     remotes = (
         storage.evidence_remote for storage, _ in by_project(session, session.ledger.load_any(sent)) if storage.kind
     )

@@ -16,11 +16,14 @@ from evreg.ledger.remotes import Remotes
 from evreg.ledger.store import NotFetched, Store
 from evreg.ledger.sync import Sync
 from evreg.ledger.written import WrittenFiles
+from evreg.models.moves import Move
 from evreg.project.data import DataStore
 from evreg.project.project import Project
 from evreg.project.tree import RevisionTree, WorkTree
 from evreg.vcs.git import Git, complaint
+from evreg.workflows.aliases import Aliases
 from evreg.workflows.commits import History
+from evreg.workflows.signers import SignerHistory
 from evreg.workflows.storage import Storage
 
 WORKSPACE = "workspace"
@@ -53,7 +56,8 @@ class Session:
         self.git = Git(self.top)
         online, remotes = fetch is not False, Remotes(self.git)
         self.storage = Storage(self.top, self.root, remotes, object_format)
-        self.history = History(self.git, remotes, FetchedCode(self.home, Path(common), object_format), fetch=online)
+        fetched = FetchedCode(self.home, Path(common), object_format)
+        self.history = History(self.git, remotes, fetched, self._promoted, fetch=online)
         self.data = DataStore(self.top, self.home, fetch=online)
         self.ledger = Ledger(Store(self.home, object_format))
         self.evidence = EvidenceStore(self.home, self.ledger)
@@ -70,6 +74,25 @@ class Session:
         if remote := self.storage.ledger_remote:
             Sync(self.ledger, remote).fetch()
         self.ledger.store.before_first_read = None
+
+    def signer_history(self, root: str) -> SignerHistory:
+        return SignerHistory(self.history, root, lambda commit: Project(self.project_at(commit).tree, root))
+
+    @cached_property
+    def signers(self) -> SignerHistory:
+        return self.signer_history(self.root)
+
+    def aliases(self) -> Aliases:
+        """As the remote has them now, even for a command that otherwise fetches only what it lacks."""
+        if self.fetch is None:
+            self._refresh()
+        return Aliases(self.ledger, self.signers, self.root)
+
+    def _promoted(self, alias: str) -> Move:
+        aliases = self.aliases()
+        if alias not in aliases.names:
+            self.refuse_if_never_fetched(f"the alias {alias}")
+        return aliases.promotion(alias).record
 
     def refuse_if_never_fetched(self, lacking: str) -> None:
         """What is not here may be on a remote that was never asked."""
