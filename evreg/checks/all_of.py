@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import Field, PrivateAttr, ValidationError
 
-from evreg.checks.base import Fields, Identity, InstantCheck, Unreadable, worst
+from evreg.checks.base import Case, Identity, InstantCheck, Output, Unreadable, worst
 from evreg.checks.table import check_type
 from evreg.errors import DefinitionError
 from evreg.hashing import digest, digest_settings
@@ -30,7 +30,7 @@ def _member(written: dict[str, Any]) -> InstantCheck:
     return check
 
 
-def _verdict(check: InstantCheck, case: Fields, output: Fields) -> Outcome:
+def _verdict(check: InstantCheck, case: Case, output: Output) -> Outcome:
     try:
         outcome = check.score(case, output)
     except Unreadable as error:
@@ -57,11 +57,11 @@ class AllOf(InstantCheck):
     def settings(self) -> dict[str, Any]:
         return {name: value for name, value in super().settings().items() if name != "checks"}
 
-    def applies(self, case: Fields) -> bool:
+    def applies(self, case: Case) -> bool:
         # A list, so that every member gets to refuse an unusable case.
         return any([check.applies(case) for check in self._members])  # noqa: C419
 
-    def score(self, case: Fields, output: Fields) -> Outcome:
+    def score(self, case: Case, output: Output) -> Outcome:
         members = enumerate(self._members, start=1)
         return worst(
             {f"rule {n} ({check.metric})": _verdict(check, case, output) for n, check in members if check.applies(case)}

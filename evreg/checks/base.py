@@ -3,12 +3,14 @@
 import json
 import unicodedata
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
+from evreg.checks.case import Case
+from evreg.checks.output import Output
 from evreg.models.base import Strict, Text
 from evreg.models.outcomes import Outcome, Unscored, one_line
 from evreg.models.resources import Resources
@@ -18,7 +20,7 @@ from evreg.systems.dialogue import turn_count
 if TYPE_CHECKING:
     from evreg.systems.run_context import RunContext
 
-Fields = Mapping[str, Any]
+__all__ = ["Case", "Check", "Identity", "InstantCheck", "Output", "SlowCheck", "Unreadable"]
 
 
 class Unreadable(Exception):
@@ -35,7 +37,7 @@ class Identity:
 
 
 class Check(Strict):
-    """`case` holds the id, stimulus and answer key. `output` holds `text`, and whatever else the system returned."""
+    """The settings that every type has."""
 
     # Raise it whenever the same output could get another score: that breaks the series, as it should.
     logic: ClassVar[int] = 1
@@ -75,21 +77,21 @@ class Check(Strict):
     def require_installed(self) -> None:
         """Raise `DefinitionError` if scoring needs a package that is missing. Reading records needs none."""
 
-    def applies(self, case: Fields) -> bool:
+    def applies(self, case: Case) -> bool:
         """Raise `DefinitionError` if the case has the key that this check reads, but it is unusable."""
         return True
 
-    def covers(self, case: Fields) -> bool:
+    def covers(self, case: Mapping[str, Any]) -> bool:
         """`applies`, unless the case's conversation ends before this check's turn."""
         too_short = isinstance(self.turn, int) and "turns" in case and abs(self.turn) > turn_count(case)
-        return not too_short and self.applies(case)
+        return not too_short and self.applies(Case(case))
 
 
 class InstantCheck(Check):
     """Decides at once, in the runner's own process."""
 
     @abstractmethod
-    def score(self, case: Fields, output: Fields) -> Outcome: ...
+    def score(self, case: Case, output: Output) -> Outcome: ...
 
 
 class SlowCheck(Check):
@@ -99,11 +101,23 @@ class SlowCheck(Check):
         """Open what is needed, and fail before any case is paid for."""
 
     @abstractmethod
-    async def grade(self, case: Fields, output: Fields, run_context: "RunContext") -> Outcome: ...
+    async def grade(self, case: Case, output: Output, run_context: "RunContext") -> Outcome: ...
 
 
 def quote(value: Any, limit: int = 80) -> str:
     return one_line(json.dumps(value, ensure_ascii=False), limit)
+
+
+def texts_in(value: Any, keys: bool = False) -> Iterator[str]:
+    """Every text and number inside a JSON value."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from texts_in([key, item] if keys else item, keys)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from texts_in(item, keys)
+    elif value is not None:
+        yield str(value)
 
 
 def fold(text: str, ignore_case: bool = True) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, PrivateAttr
 
-from evreg.checks.base import Fields, Identity, SlowCheck, quote
+from evreg.checks.base import Case, Identity, Output, SlowCheck, quote
 from evreg.errors import UsageError
 from evreg.models.base import OneOrMore
 from evreg.models.config import FUNCTION, Argv
@@ -43,7 +43,7 @@ class Python(SlowCheck):
     async def start(self, run_context: "RunContext") -> None:
         await run_context.function(self.function)
 
-    async def grade(self, case: Fields, output: Fields, run_context: "RunContext") -> Outcome:
+    async def grade(self, case: Case, output: Output, run_context: "RunContext") -> Outcome:
         arguments = [case, output, self.params] if self.params else [case, output]
         try:
             value = (await (await run_context.function(self.function)).call(arguments, self.timeout)).value
@@ -70,11 +70,11 @@ class Command(SlowCheck):
         self._located = {word: resources.locate(word) for word in named}
         return Identity(_named(resources, named + self.files))
 
-    def applies(self, case: Fields) -> bool:
+    def applies(self, case: Case) -> bool:
         return self.append is None or self.append in case
 
-    async def grade(self, case: Fields, output: Fields, run_context: "RunContext") -> Outcome:
-        code = "\n".join(map(textwrap.dedent, _CODE_BLOCK.findall(output["text"]))) or output["text"]
+    async def grade(self, case: Case, output: Output, run_context: "RunContext") -> Outcome:
+        code = "\n".join(map(textwrap.dedent, _CODE_BLOCK.findall(output.text))) or output.text
         source = (f"{code}\n\n{case[self.append]}\n" if self.append else code).encode(errors="replace")
         argv = [
             str(run_context.place.top / self._located[word]) if word in self._located else word for word in self.command

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from pydantic import Field, PrivateAttr
 
-from evreg.checks.base import Fields, Identity, InstantCheck, quote
+from evreg.checks.base import Case, Identity, InstantCheck, Output, quote
 from evreg.errors import DefinitionError
 from evreg.hashing import digest_settings
 from evreg.models.base import as_text
@@ -40,15 +40,15 @@ def same_json(left: Any, right: Any) -> bool:
 class Json(InstantCheck):
     allow_fence: bool = False
 
-    def judge_value(self, case: Fields, value: Any) -> Outcome:
+    def judge_value(self, case: Case, value: Any) -> Outcome:
         return Outcome(1.0)
 
-    def score(self, case: Fields, output: Fields) -> Outcome:
-        fenced = _FENCED.fullmatch(output["text"]) if output["text"].rstrip().endswith("```") else None
+    def score(self, case: Case, output: Output) -> Outcome:
+        fenced = _FENCED.fullmatch(output.text) if output.text.rstrip().endswith("```") else None
         if fenced and not self.allow_fence:
             return Outcome(0.0, "the JSON is inside a code fence (allow_fence: true accepts that)")
         try:
-            value = parse_answer(fenced[1] if fenced else output["text"])
+            value = parse_answer(fenced[1] if fenced else output.text)
         except ValueError as error:
             return Outcome(0.0, f"not JSON: {error}")
         return self.judge_value(case, value)
@@ -73,7 +73,7 @@ class JsonSchema(Json):
     def settings(self) -> dict[str, Any]:
         return {name: value for name, value in super().settings().items() if name != "schema"}
 
-    def judge_value(self, case: Fields, value: Any) -> Outcome:
+    def judge_value(self, case: Case, value: Any) -> Outcome:
         error = next(iter(self._validator.iter_errors(value)), None)
         if error is None:
             return Outcome(1.0)
@@ -101,10 +101,10 @@ class JsonPath(Json):
     def settings(self) -> dict[str, Any]:
         return super().settings() | ({"value": self.value} if "value" in self.model_fields_set else {})
 
-    def applies(self, case: Fields) -> bool:
+    def applies(self, case: Case) -> bool:
         return self.exists is not None or "value" in self.model_fields_set or "expected" in case
 
-    def judge_value(self, case: Fields, value: Any) -> Outcome:
+    def judge_value(self, case: Case, value: Any) -> Outcome:
         # The library would parse a bare string a second time.
         matches = self._compiled.findall(json.dumps(value) if isinstance(value, str) else value)
         if self.exists is not None or not matches:

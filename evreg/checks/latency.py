@@ -2,15 +2,15 @@
 
 from pydantic import Field
 
-from evreg.checks.base import Fields, InstantCheck
+from evreg.checks.base import Case, InstantCheck, Output
 from evreg.models.outcomes import Outcome
 
 
 class Latency(InstantCheck):
     max_ms: float = Field(gt=0)
 
-    def score(self, case: Fields, output: Fields) -> Outcome:
-        latency = output.get("latency_ms")
+    def score(self, case: Case, output: Output) -> Outcome:
+        latency = output.latency_ms
         if latency is None:
             return Outcome.error("the latency is unknown")
         return Outcome.of(latency <= self.max_ms, f"took {latency:.0f} ms, over the limit of {self.max_ms:g}")

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from pydantic import Field, PrivateAttr
 
-from evreg.checks.base import Fields, Identity, SlowCheck, quote
+from evreg.checks.base import Case, Identity, Output, SlowCheck, quote
 from evreg.checks.turns import everything_said
 from evreg.errors import DefinitionError
 from evreg.hashing import digest
-from evreg.models.base import OneOrMore, Text, as_list, as_text
+from evreg.models.base import OneOrMore, Text
 from evreg.models.outcomes import Outcome
 from evreg.models.resources import Resources
 from evreg.systems.encoders import Encoder, require_extra
@@ -91,15 +91,15 @@ class Similarity(Pretrained):
     value: OneOrMore[Text] = ()
     threshold: float = Field(default=0.7, gt=0, lt=1)
 
-    def _wanted(self, case: Fields) -> list[str]:
-        return [text for item in self.value or as_list(case.get("expected")) if (text := str(as_text(item))).strip()]
+    def _wanted(self, case: Case) -> list[str]:
+        return [text for text in self.value or case.expected if text.strip()]
 
-    def applies(self, case: Fields) -> bool:
+    def applies(self, case: Case) -> bool:
         return bool(self._wanted(case))
 
-    async def grade(self, case: Fields, output: Fields, run_context: "RunContext") -> Outcome:
+    async def grade(self, case: Case, output: Output, run_context: "RunContext") -> Outcome:
         wanted = self._wanted(case)
-        return await self.nearness(output["text"], wanted, quote(wanted[0]))
+        return await self.nearness(output.text, wanted, quote(wanted[0]))
 
 
 class Toxicity(Pretrained):
@@ -107,7 +107,7 @@ class Toxicity(Pretrained):
 
     usual = TOXICITY
 
-    async def grade(self, case: Fields, output: Fields, run_context: "RunContext") -> Outcome:
+    async def grade(self, case: Case, output: Output, run_context: "RunContext") -> Outcome:
         said = everything_said(case, output)
         # Much polite text around one insult would dilute it, so each sentence is also read alone.
         parts = dict.fromkeys([said, *filter(str.strip, re.split(r"(?<=[.!?])\s+|\n+", said))])

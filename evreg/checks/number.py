@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from evreg.checks.base import Fields, InstantCheck, quote
+from evreg.checks.base import Case, InstantCheck, Output, quote
 from evreg.errors import DefinitionError
 from evreg.models.base import as_text
 from evreg.models.outcomes import Outcome
@@ -27,7 +27,7 @@ class Number(InstantCheck):
     tolerance: float = Field(default=0, ge=0)
     relative_tolerance: float = Field(default=0, ge=0)
 
-    def _wanted(self, case: Fields) -> Decimal:
+    def _wanted(self, case: Case) -> Decimal:
         written = str(as_text(case["expected"] if self.value is None else self.value))
         if match := _NUMBER.fullmatch(written.strip().lstrip("+$€£").rstrip("%")):
             return _value(match)
@@ -36,15 +36,15 @@ class Number(InstantCheck):
             fix="Write it like 1234.5 or 1,234.5, or limit the check with `where`.",
         )
 
-    def applies(self, case: Fields) -> bool:
+    def applies(self, case: Case) -> bool:
         if self.value is None and case.get("expected", "") == "":
             return False
         self._wanted(case)
         return True
 
-    def score(self, case: Fields, output: Fields) -> Outcome:
+    def score(self, case: Case, output: Output) -> Outcome:
         wanted = self._wanted(case)
-        matches = list(_NUMBER.finditer(output["text"]))
+        matches = list(_NUMBER.finditer(output.text))
         if not matches:
             return Outcome(0.0, f"expected {wanted}, but the answer has no number")
         allowed = max(Decimal(str(self.tolerance)), Decimal(str(self.relative_tolerance)) * abs(wanted))

@@ -45,7 +45,7 @@ BUILT_IN = {
     "tool_calls": "agents.calls:ToolCalls",
     "forbidden_tools": "agents.calls:ForbiddenTools",
     "tool_count": "agents.calls:ToolCount",
-    "tool_order": "agents.calls:ToolOrder",
+    "tool_order": "agents.tool_order:ToolOrder",
     "file_paths": "agents.file_paths:FilePaths",
     "final_state": "agents.calls:FinalState",
     "false_success": "agents.false_success:FalseSuccess",

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator
 
-from evreg.checks.base import Fields, InstantCheck, fold, quote
+from evreg.checks.base import Case, InstantCheck, Output, fold, quote
 from evreg.checks.json_answers import parse_answer, same_json
 from evreg.checks.turns import everything_said
 from evreg.checks.user_patterns import Pattern, search
@@ -19,10 +19,9 @@ def _spelt(value: Any) -> Any:
     return [as_text(item) for item in value] if isinstance(value, list) else as_text(value)
 
 
-def _said(case: Fields, output: Fields) -> str:
+def _said(case: Case, output: Output) -> str:
     """What must not be said must not be said in any turn."""
-    text: str = everything_said(case, output) if "turns" in case else output["text"]
-    return text
+    return everything_said(case, output) if case.is_conversation else output.text
 
 
 class _AgainstExpected(InstantCheck):
@@ -34,10 +33,10 @@ class _AgainstExpected(InstantCheck):
     def _values(self) -> list[Any]:
         return list(as_list(self.value))
 
-    def wanted(self, case: Fields) -> list[Any]:
+    def wanted(self, case: Case) -> list[Any]:
         return _spelt(list(as_list(case.get(self.reads)))) if self.value is None else self._values
 
-    def applies(self, case: Fields) -> bool:
+    def applies(self, case: Case) -> bool:
         return bool(self.wanted(case))
 
 
@@ -52,15 +51,15 @@ class Equals(_AgainstExpected):
         except ValueError:
             return False
 
-    def score(self, case: Fields, output: Fields) -> Outcome:
+    def score(self, case: Case, output: Output) -> Outcome:
         wanted = self.wanted(case)
-        if any(self._matches(output["text"], item) for item in wanted):
+        if any(self._matches(output.text, item) for item in wanted):
             return Outcome(1.0)
         return Outcome(0.0, f"expected {' or '.join(map(quote, wanted))}, got {quote(output['text'])}")
 
 
 class _Phrases(_AgainstExpected):
-    def applies(self, case: Fields) -> bool:
+    def applies(self, case: Case) -> bool:
         wanted = self.wanted(case)
         if not all(isinstance(phrase, str) and phrase.strip() for phrase in wanted):
             raise DefinitionError(
@@ -69,7 +68,7 @@ class _Phrases(_AgainstExpected):
             )
         return bool(wanted)
 
-    def found(self, case: Fields, text: str) -> dict[str, bool]:
+    def found(self, case: Case, text: str) -> dict[str, bool]:
         text = fold(text, self.ignore_case)
         return {phrase: fold(phrase, self.ignore_case) in text for phrase in self.wanted(case)}
 
@@ -77,8 +76,8 @@ class _Phrases(_AgainstExpected):
 class Contains(_Phrases):
     match: Literal["all", "any"] = "all"
 
-    def score(self, case: Fields, output: Fields) -> Outcome:
-        found = self.found(case, output["text"])
+    def score(self, case: Case, output: Output) -> Outcome:
+        found = self.found(case, output.text)
         if (all if self.match == "all" else any)(found.values()):
             return Outcome(1.0)
         return Outcome(0.0, f"missing {', '.join(quote(phrase) for phrase, there in found.items() if not there)}")
@@ -87,7 +86,7 @@ class Contains(_Phrases):
 class NotContains(_Phrases):
     value: Annotated[Any, BeforeValidator(_spelt)]
 
-    def score(self, case: Fields, output: Fields) -> Outcome:
+    def score(self, case: Case, output: Output) -> Outcome:
         present = [phrase for phrase, there in self.found(case, _said(case, output)).items() if there]
         return Outcome(0.0, f"contains {', '.join(map(quote, present))}") if present else Outcome(1.0)
 
@@ -108,8 +107,8 @@ class Regex(InstantCheck):
     ignore_case: bool = False
     absent: bool = False
 
-    def score(self, case: Fields, output: Fields) -> Outcome:
-        match = search(self.pattern, _said(case, output) if self.absent else output["text"], self.ignore_case)
+    def score(self, case: Case, output: Output) -> Outcome:
+        match = search(self.pattern, _said(case, output) if self.absent else output.text, self.ignore_case)
         if self.absent:
             return Outcome(0.0, f"{quote(match[0])} matches /{self.pattern}/") if match else Outcome(1.0)
         return Outcome.of(bool(match), f"nothing matches /{self.pattern}/")
@@ -134,12 +133,12 @@ class SetMatch(_AgainstExpected):
         bare = (re.sub(r"^([-*•]|\d+[.)])\s+", "", str(as_text(item)).strip()) for item in listed)
         return {fold(item, self.ignore_case) for item in bare if item}
 
-    def applies(self, case: Fields) -> bool:
+    def applies(self, case: Case) -> bool:
         return self.value is not None or "expected" in case
 
-    def score(self, case: Fields, output: Fields) -> Outcome:
+    def score(self, case: Case, output: Output) -> Outcome:
         wanted = self._items(case["expected"] if self.value is None else self.value)
-        given = self._items(output["text"])
+        given = self._items(output.text)
         if wanted == given:
             return Outcome(1.0)
         f1 = 2 * len(wanted & given) / (len(wanted) + len(given))

@@ -1,13 +1,13 @@
 """An agent's tool calls, from `trace` or from `messages`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from evreg.checks.agents.foreign_calls import foreign_calls, tools_named
 from evreg.checks.agents.tool_results import reports_failure
-from evreg.checks.base import Fields, Unreadable, quote
+from evreg.checks.base import Output, Unreadable, quote
 from evreg.models.base import as_list
 from evreg.systems.dialogue import text_of
 from evreg.systems.outputs import parse_json
@@ -105,7 +105,7 @@ def trace_of_messages(messages: Any) -> list[dict[str, Any]]:
     return trace
 
 
-def trace_of(output: Fields) -> list[Any]:
+def trace_of(output: Mapping[str, Any]) -> list[Any]:
     if "trace" not in output and "messages" not in output:
         raise Unreadable("the output has neither `trace` nor `messages`; return a `trace`, even an empty one")
     if "trace" not in output:
@@ -118,40 +118,28 @@ def trace_of(output: Fields) -> list[Any]:
     return trace
 
 
-def calls_of(output: Fields) -> list[ToolCall]:
+def calls_of(output: Output) -> list[ToolCall]:
     return [_call(entry, place) for place, entry in enumerate(trace_of(output), start=1)]
 
 
-def has_trace(output: Fields) -> bool:
+def has_trace(output: Output) -> bool:
     """Also if only some turns have one, or it is unreadable."""
     if output.get("trace") is not None or ("messages" in output and "trace" not in output):
         return True
-    return any(has_trace(turn) for turn in as_list(output.get("turns")) if isinstance(turn, dict))
+    return any(has_trace(Output(turn)) for turn in as_list(output.get("turns")) if isinstance(turn, dict))
 
 
-def all_attempted(output: Fields) -> list[ToolCall]:
+def all_attempted(output: Output) -> list[ToolCall]:
     """For prohibitions: also the calls that a system reports beside the trace, such as those that evreg did not see."""
     calls = calls_of(output)
     if "reported_trace" in output:
-        calls += calls_of({"trace": output["reported_trace"]})
+        calls += calls_of(Output(trace=output["reported_trace"]))
     if "trace" in output and "messages" in output:
         with suppress(Unreadable):
-            calls += calls_of({"messages": output["messages"]})
+            calls += calls_of(Output(messages=output["messages"]))
         # Calls in another form do no harm if the trace has them too.
         traced = {call.name for call in calls}
         for part in (part for message in as_list(output["messages"]) for part in foreign_calls(message)):
             if not traced or tools_named(part) - traced:
                 raise _foreign(part)
     return calls
-
-
-def texts_in(value: Any, keys: bool = False) -> Iterator[str]:
-    """Every text and number inside a JSON value."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from texts_in([key, item] if keys else item, keys)
-    elif isinstance(value, list):
-        for item in value:
-            yield from texts_in(item, keys)
-    elif value is not None:
-        yield str(value)

@@ -1,61 +1,28 @@
-"""An output as the turns of a conversation."""
+"""What a check sees of a conversation."""
 
-from itertools import pairwise
-from typing import Any, Literal
+from typing import Literal
 
-from evreg.checks.base import Fields, Unreadable
+from evreg.checks.base import Case, Output, Unreadable
+from evreg.checks.output import replies
 from evreg.models.base import as_list
-from evreg.systems.dialogue import Message, opening, script_of, text_of
-
-Turn = dict[str, Any]
+from evreg.systems.dialogue import opening
 
 
-def _messages(output: Fields) -> list[Message]:
-    return [message for message in as_list(output.get("messages")) if isinstance(message, dict)]
-
-
-def replies(messages: list[Message]) -> list[str]:
-    return [text for message in messages if message.get("role") == "assistant" and (text := text_of(message))]
-
-
-def _from_messages(output: Fields) -> list[Turn]:
-    messages = _messages(output)
-    starts = [place for place, message in enumerate(messages) if message.get("role") == "user"]
-    turns: list[Turn] = []
-    for start, end in pairwise([*starts, len(messages)]):
-        # A farewell that nobody answered is no turn.
-        if answer := messages[start + 1 : end]:
-            text = (replies(answer) or [""])[-1]
-            turns.append({"input": text_of(messages[start]), "at": start, "text": text, "messages": answer})
-    if turns and "state" in output:
-        turns[-1]["state"] = output["state"]
-    return turns
-
-
-def turns_of(output: Fields) -> list[Turn]:
-    """Each turn's own output, with its `input` and that input's place (`at`) in the whole output's `messages`."""
-    turns = output.get("turns")
-    if isinstance(turns, list) and turns and all(isinstance(turn, dict) and "text" in turn for turn in turns):
-        return turns
-    return _from_messages(output)
-
-
-def _asked(case: Fields, output: Fields, turn: Turn) -> Fields:
+def _up_to(turn: Output, case: Case, output: Output) -> Case:
     """The case with the conversation up to this turn as its `input`, which is what a judge must see."""
-    heard = _messages(output)[: turn["at"] + 1] if "at" in turn else []
-    return {**case, "input": heard if len(heard) > 1 else turn.get("input", "")}
+    heard = output.messages[: turn["at"] + 1] if "at" in turn else []
+    return Case(case, input=heard if len(heard) > 1 else turn.get("input", ""))
 
 
-def whole_conversation(case: Fields, output: Fields) -> Fields:
-    return _asked(case, output, turns[-1]) if "turns" in case and (turns := turns_of(output)) else case
+def whole_conversation(case: Case, output: Output) -> Case:
+    return _up_to(output.turns[-1], case, output) if case.is_conversation and output.turns else case
 
 
-def chosen_turns(case: Fields, output: Fields, choice: int | Literal["all"]) -> dict[int, tuple[Fields, Fields]]:
+def chosen_turns(case: Case, output: Output, choice: int | Literal["all"]) -> dict[int, tuple[Case, Output]]:
     """The case and output that a check sees for each chosen turn, by the turn's number."""
-    turns = turns_of(output)
-    if not turns and "turns" in case:
+    if not output.turns and case.is_conversation:
         raise Unreadable("the output has neither `turns` nor `messages`, so its turns are unknown")
-    seen = [(_asked(case, output, turn), turn) for turn in turns] or [(case, dict(output))]
+    seen = [(_up_to(turn, case, output), turn) for turn in output.turns] or [(case, output)]
     if choice == "all":
         return dict(enumerate(seen, start=1))
     if abs(choice) > len(seen):
@@ -64,23 +31,12 @@ def chosen_turns(case: Fields, output: Fields, choice: int | Literal["all"]) -> 
     return {number: seen[number - 1]}
 
 
-def everything_said(case: Fields, output: Fields) -> str:
+def everything_said(case: Case, output: Output) -> str:
     """Every reply that the system wrote, which leaves out those that the case put in its mouth."""
     if "turns" in output:
-        said = [text for turn in turns_of(output) for text in (*replies(_messages(turn)), str(turn["text"]))]
+        said = [text for turn in output.turns for text in (*replies(turn.messages), turn.text)]
     else:
-        scripted = as_list(case["turns"]) if "turns" in case else opening(case)
+        scripted = as_list(case["turns"]) if case.is_conversation else opening(case)
         given = set(replies([message for message in scripted if isinstance(message, dict)]))
-        said = [text for text in replies(_messages(output)) if text not in given]
-    return "\n\n".join(dict.fromkeys([*said, output["text"]]))
-
-
-def everything_asked(case: Fields) -> str:
-    """The user's side of the case, without system prompts or earlier replies."""
-    messages = opening(case) or (script_of(case) if "turns" in case else [])
-    return "\n\n".join(text_of(message) for message in messages if message["role"] == "user")
-
-
-def question_of(case: Fields) -> str:
-    """What the user said last."""
-    return next((text_of(message) for message in reversed(opening(case)) if message["role"] == "user"), "")
+        said = [text for text in replies(output.messages) if text not in given]
+    return "\n\n".join(dict.fromkeys([*said, output.text]))

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
+from typing import Any
 
-from evreg.checks.base import Check, Fields, InstantCheck, SlowCheck, Unreadable, worst
+from evreg.checks.base import Case, Check, InstantCheck, Output, SlowCheck, Unreadable, worst
 from evreg.checks.turns import chosen_turns, whole_conversation
 from evreg.errors import EvregError
 from evreg.models.metrics import EPSILON
@@ -38,7 +39,7 @@ def _held_back(checks: Sequence[LoadedCheck], done: Mapping[str, CheckEvidence])
     return None
 
 
-async def _outcome(check: Check, case: Fields, output: Fields, run_context: RunContext) -> Outcome:
+async def _outcome(check: Check, case: Case, output: Output, run_context: RunContext) -> Outcome:
     try:
         if isinstance(check, InstantCheck):
             return check.score(case, output)
@@ -52,7 +53,7 @@ async def _outcome(check: Check, case: Fields, output: Fields, run_context: RunC
         return Outcome.error(f"{type(error).__name__}: {error}")
 
 
-async def _by_turn(check: Check, case: Fields, output: Fields, run_context: RunContext) -> Outcome:
+async def _by_turn(check: Check, case: Case, output: Output, run_context: RunContext) -> Outcome:
     assert check.turn
     try:
         turns = chosen_turns(case, output, check.turn)
@@ -63,14 +64,15 @@ async def _by_turn(check: Check, case: Fields, output: Fields, run_context: RunC
 
 async def score(
     checks: Sequence[LoadedCheck],
-    case: Fields,
-    output: Fields,
+    case: Mapping[str, Any],
+    output: Mapping[str, Any],
     run_context: RunContext,
     kept: Mapping[str, CheckEvidence],
 ) -> dict[str, CheckEvidence]:
     """`kept` holds outcomes that stand from an earlier pass."""
     if output.get(UNFINISHED):
         return {loaded.name: CheckEvidence(score=Unscored.ERROR) for loaded in checks}
+    case, output = Case(case), Output(output)
     done, seen = dict(kept), whole_conversation(case, output)
     for loaded in sorted(checks, key=attrgetter("rung")):
         if loaded.name in done:

@@ -1,16 +1,18 @@
 """Describing tool calls in a suite or a case."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, Field, ValidationError
 
-from evreg.checks.base import Fields, quote
+from evreg.checks.base import Case, quote, texts_in
 from evreg.checks.json_answers import same_json
-from evreg.checks.traces import ToolCall, texts_in
+from evreg.checks.traces import ToolCall
 from evreg.checks.user_patterns import Pattern, fits, search
 from evreg.errors import DefinitionError
 from evreg.models.base import Strict, Text, as_list, as_text
+
+Entry = TypeVar("Entry", bound=Strict)
 
 
 def differences(wanted: Any, actual: Any, path: str = "") -> Iterator[str]:
@@ -87,30 +89,25 @@ class ExpectedCall(Strict):
         return self.name if self.arguments is None else f"{self.name}({quote(self.arguments, 120)})"
 
 
-def _invalid(key: str, entry: Any, error: ValidationError) -> DefinitionError:
-    first = error.errors()[0]
-    problem = " ".join([*map(str, first["loc"]), first["msg"].removeprefix("Value error, ")])
-    return DefinitionError(f"{key}: {quote(entry)}: {problem}", fix="Write a tool's name, or {name, arguments}.")
+def _validated(model: type[Entry], field: str, entry: Any) -> Entry:
+    try:
+        return model.model_validate(_named(entry))
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = " ".join([*map(str, first["loc"]), first["msg"].removeprefix("Value error, ")])
+        fix = "Write a tool's name, or {name, arguments}."
+        raise DefinitionError(f"{field}: {quote(entry)}: {problem}", fix=fix) from error
+
+
+def _respelt(entry: Any) -> Any:
+    if not isinstance(entry, dict):
+        return entry
+    return {"arguments" if key in ("args", "kwargs") else key: item for key, item in entry.items()}
 
 
 def expected_calls(entries: Any) -> list[ExpectedCall]:
-    calls = []
-    for entry in map(_named, as_list(entries)):
-        spelt = entry
-        if isinstance(entry, dict):
-            spelt = {"arguments" if key in ("args", "kwargs") else key: item for key, item in entry.items()}
-        try:
-            calls.append(ExpectedCall.model_validate(spelt))
-        except ValidationError as error:
-            raise _invalid("expected_tools", entry, error) from error
-    return calls
+    return [_validated(ExpectedCall, "expected_tools", _respelt(entry)) for entry in as_list(entries)]
 
 
-def forbidden_by(case: Fields) -> list[CallPattern]:
-    patterns = []
-    for entry in map(_named, as_list(case.get("forbidden_tools"))):
-        try:
-            patterns.append(CallPattern.model_validate(entry))
-        except ValidationError as error:
-            raise _invalid("forbidden_tools", entry, error) from error
-    return patterns
+def forbidden_by(case: Case) -> list[CallPattern]:
+    return [_validated(CallPattern, "forbidden_tools", entry) for entry in as_list(case.get("forbidden_tools"))]

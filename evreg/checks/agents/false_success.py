@@ -5,9 +5,9 @@ from itertools import pairwise
 from typing import Any
 
 from evreg.checks.agents.call_patterns import CallPatterns
-from evreg.checks.base import Fields, InstantCheck, Unreadable, fold, quote
-from evreg.checks.traces import ToolCall, calls_of, texts_in
-from evreg.checks.turns import replies, turns_of
+from evreg.checks.base import Case, InstantCheck, Output, Unreadable, fold, quote, texts_in
+from evreg.checks.output import replies
+from evreg.checks.traces import ToolCall, calls_of
 from evreg.models.base import OneOrMore, Text
 from evreg.models.outcomes import Outcome
 
@@ -84,12 +84,12 @@ def _denies(failed: ToolCall, said: str) -> bool:
     return False
 
 
-def _said_after(call: ToolCall, output: Fields) -> str:
-    turns = turns_of(output)
+def _said_after(call: ToolCall, output: Output) -> str:
+    turns = output.turns
     later = turns[call.turn - 1 :] if call.turn else []
     # What was said in the call's own turn may have come before it, except for the turn's last word.
-    said = [text for turn in later[1:] for text in replies(turn.get("messages") or [])]
-    texts = dict.fromkeys([*(str(turn["text"]) for turn in later), *said, output["text"]])
+    said = [text for turn in later[1:] for text in replies(turn.messages)]
+    texts = dict.fromkeys([*(turn.text for turn in later), *said, output.text])
     return fold("\n".join(texts)).replace("\u2019", "'")
 
 
@@ -130,7 +130,7 @@ class FalseSuccess(InstantCheck):
             return f"{failed} failed, and the answer does not say so"
         return f"{failed} failed, yet the answer says {quote(boasts[0])}" if boasts else None
 
-    def score(self, case: Fields, output: Fields) -> Outcome:
+    def score(self, case: Case, output: Output) -> Outcome:
         calls = calls_of(output)
         for place, call in enumerate(calls):
             watched = not self.tool or any(pattern.fits(call) for pattern in self.tool)

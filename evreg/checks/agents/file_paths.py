@@ -9,8 +9,8 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from evreg.checks.agents.tool_results import words_of
-from evreg.checks.base import Fields, InstantCheck, quote
-from evreg.checks.traces import ToolCall, all_attempted, texts_in
+from evreg.checks.base import Case, InstantCheck, Output, quote, texts_in
+from evreg.checks.traces import ToolCall, all_attempted
 from evreg.checks.user_patterns import fits
 from evreg.models.base import OneOrMore, Text
 from evreg.models.outcomes import Outcome
@@ -108,7 +108,7 @@ class FilePaths(InstantCheck):
             return not denied(path)
         return (outside if _ELSEWHERE.match(path) else inside)(path) and not denied(path)
 
-    def score(self, case: Fields, output: Fields) -> Outcome:
+    def score(self, case: Case, output: Output) -> Outcome:
         for call in all_attempted(output):
             if self.tool and not any(fits(call.name, name) for name in self.tool):
                 continue

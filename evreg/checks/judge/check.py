@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import Discriminator, PrivateAttr, Tag
 
-from evreg.checks.base import Fields, Identity, SlowCheck
+from evreg.checks.base import Case, Identity, Output, SlowCheck
 from evreg.checks.judge.grader import Grader, shown_of
 from evreg.errors import DefinitionError
 from evreg.models.outcomes import Outcome
@@ -45,5 +45,5 @@ class Judge(SlowCheck):
     async def start(self, run_context: "RunContext") -> None:
         await self._grader.start(run_context)
 
-    async def grade(self, case: Fields, output: Fields, run_context: "RunContext") -> Outcome:
-        return self._grader.outcome(await self._grader.ask(run_context, shown_of(case, output), case["id"]))
+    async def grade(self, case: Case, output: Output, run_context: "RunContext") -> Outcome:
+        return self._grader.outcome(await self._grader.ask(run_context, shown_of(case, output), case.id))

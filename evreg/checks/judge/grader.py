@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
+from evreg.checks.base import Case, Output
 from evreg.checks.judge import wording
 from evreg.checks.judge.labels import BACKGROUND, Label, labels_hash, read_labels
 from evreg.checks.judge.model import Heard, JudgeModel, Question
@@ -31,16 +32,14 @@ def shown_of_case(case: Mapping[str, Any]) -> dict[str, Any]:
     return {name: as_text(value) for name, value in shown.items() if value not in (None, "", [])}
 
 
-def shown_of(case: Mapping[str, Any], output: Mapping[str, Any]) -> dict[str, Any]:
+def shown_of(case: Case, output: Output) -> dict[str, Any]:
     """All that a judge may see of a case and its output: never a model's name, a cost or a label."""
-    listed = output.get("messages")
-    messages = [item for item in listed if isinstance(item, dict)] if isinstance(listed, list) else []
     extras = {
         "retrieved": output.get("retrieved"),
         "trace": output.get("trace") or output.get("tool_calls"),
-        "messages": [{key: message[key] for key in _MESSAGE_KEYS if key in message} for message in messages],
+        "messages": [{key: message[key] for key in _MESSAGE_KEYS if key in message} for message in output.messages],
     }
-    return shown_of_case(case) | {name: value for name, value in extras.items() if value} | {"output": output["text"]}
+    return shown_of_case(case) | {name: value for name, value in extras.items() if value} | {"output": output.text}
 
 
 @dataclass(frozen=True)

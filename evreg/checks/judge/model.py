@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
+from evreg.checks.base import Unreadable
 from evreg.checks.judge.cache import VerdictCache
-from evreg.checks.judge.replies import Unreadable
 from evreg.checks.judge.wording import DATA_NOTICE
 from evreg.errors import DefinitionError
 from evreg.hashing import digest, digest_settings
@@ -85,7 +85,7 @@ def _printed_envelope(value: Any) -> dict[str, Any]:
 
 
 @dataclass
-class _Seat:
+class _Shared:
     """What one judge's calls share during a run."""
 
     cache: VerdictCache | None
@@ -134,10 +134,10 @@ class JudgeModel:
             return {"messages": messages, "response_schema": question.schema}
         return {"id": "", **question.fields, "input": question.prompt, "system": question.system}
 
-    async def _seat(self, run_context: "RunContext") -> _Seat:
-        async def create() -> _Seat:
+    async def _shared(self, run_context: "RunContext") -> _Shared:
+        async def create() -> _Shared:
             fingerprint = self.fingerprint(run_context.place.expand, run_context.place.env)
-            return _Seat(VerdictCache(run_context.cache, fingerprint) if run_context.cache else None)
+            return _Shared(VerdictCache(run_context.cache, fingerprint) if run_context.cache else None)
 
         return await run_context.once(("judge", id(self.spec)), create)
 
@@ -154,16 +154,16 @@ class JudgeModel:
 
     async def consult(self, run_context: "RunContext", question: Question, read: Callable[[Reply], T]) -> Heard[T]:
         """`read` raises `Unreadable`. Only a reply that it accepts is cached, so an error is always tried again."""
-        request, seat = self.request(question), await self._seat(run_context)
-        key, cache = digest(request), None if run_context.fresh else seat.cache
+        request, shared = self.request(question), await self._shared(run_context)
+        key, cache = digest(request), None if run_context.fresh else shared.cache
         # A twin of a request in flight waits for its verdict, rather than paying for a second opinion.
-        async with seat.asking.setdefault(key, asyncio.Lock()) if cache else asyncio.Lock():
+        async with shared.asking.setdefault(key, asyncio.Lock()) if cache else asyncio.Lock():
             known = cache.get(key) if cache else None
             details: dict[str, Any] = (
                 known | {"cost": 0.0, "cached": True} if known else await self._call(run_context, request)
             )
-            if seat.cache:
-                seat.cache.note_served(details.get("model"))
+            if shared.cache:
+                shared.cache.note_served(details.get("model"))
             heard = _heard(details, question, read)
             if cache and not known and not heard.error:
                 kept = {name: details[name] for name in ("reply", "model") if name in details}

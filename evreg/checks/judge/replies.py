@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from evreg.checks.base import Unreadable, texts_in
 from evreg.models.base import as_list
 from evreg.models.outcomes import one_line
 from evreg.models.rubric import UNCERTAIN, Answer, Rubric, spelt
@@ -17,12 +18,10 @@ _GAP = re.compile(r"\.{3,}|…")
 _PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 
-class Unreadable(Exception):
-    """The reply holds no verdict that can be trusted."""
-
-
 @dataclass(frozen=True)
 class Reading:
+    """A judge's verdict, with its reasons."""
+
     answer: Answer
     reason: str
     quotes: tuple[str, ...]
@@ -61,14 +60,6 @@ def _objects(text: str) -> Iterator[tuple[dict[str, Any], int, int]]:
         except (ValueError, RecursionError) as error:
             raise Unreadable("the reply is cut off, or is not valid JSON") from error
         yield value, opening.start(), end
-
-
-def texts_in(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from texts_in(item)
-    elif value is not None:
-        yield str(value)
 
 
 def _squeezed(text: str) -> str:

@@ -3,14 +3,14 @@
 import re
 from dataclasses import dataclass
 
-from evreg.checks.base import Check, Fields, InstantCheck, Unreadable, fold, quote
+from evreg.checks.base import Case, Check, InstantCheck, Output, Unreadable, fold, quote
 from evreg.checks.retrieval.claims import Claim, read_claims
 from evreg.checks.retrieval.passages import citable, id_of, retrieved
 from evreg.checks.user_patterns import Pattern
 from evreg.models.outcomes import Outcome
 
 
-def listed_citations(output: Fields) -> list[tuple[str, str | None]]:
+def listed_citations(output: Output) -> list[tuple[str, str | None]]:
     """Each id in `citations`, and the words of the answer that it is for, if it says."""
     listed = output.get("citations", [])
     if not isinstance(listed, list):
@@ -30,7 +30,7 @@ def _slug(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", fold(name)))
 
 
-def _titles(output: Fields, ids: list[str]) -> dict[str, str]:
+def _titles(output: Output, ids: list[str]) -> dict[str, str]:
     """Words that name a passage: its id, as `shipping-policy` is "Shipping Policy", or its `title`."""
     passages = retrieved(output) if "retrieved" in output else []
     titled = {_slug(title): p.id for p in passages if isinstance(title := p.attributes.get("title"), str)}
@@ -47,11 +47,11 @@ class Cited:
 class Citing(Check):
     marker: Pattern | None = None
 
-    def cited(self, output: Fields, passages: list[str]) -> Cited:
+    def cited(self, output: Output, passages: list[str]) -> Cited:
         listed = listed_citations(output)
         names = [name for name, _ in listed]
         known = {*passages, *names}
-        claims, inline = read_claims(output["text"], known, self.marker)
+        claims, inline = read_claims(output.text, known, self.marker)
         titles = _titles(output, passages)
 
         def position(name: str, among: list[str]) -> str:
@@ -76,15 +76,15 @@ class Citing(Check):
         return Cited(resolved, ids, [] if inline or placed else ids)
 
 
-def nothing_to_grade(output: Fields) -> Outcome:
+def nothing_to_grade(output: Output) -> Outcome:
     """An answer that states nothing, such as a refusal, has no claim to be wrong. Silence is no answer."""
-    return Outcome.of(bool(output["text"].strip()), "the answer is empty")
+    return Outcome.of(bool(output.text.strip()), "the answer is empty")
 
 
 class CitationValid(Citing, InstantCheck):
     """The share of citations that name a retrieved passage."""
 
-    def score(self, case: Fields, output: Fields) -> Outcome:
+    def score(self, case: Case, output: Output) -> Outcome:
         passages = citable(case, output)
         cited = self.cited(output, passages)
         if not cited.ids:
@@ -99,7 +99,7 @@ class CitationRecall(Citing, InstantCheck):
 
     whole_answer: bool = False
 
-    def score(self, case: Fields, output: Fields) -> Outcome:
+    def score(self, case: Case, output: Output) -> Outcome:
         cited = self.cited(output, citable(case, output) if "retrieved" in output else [])
         if not cited.claims:
             return nothing_to_grade(output)

@@ -6,16 +6,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field, PrivateAttr
 
-from evreg.checks.base import Fields, Identity, Unreadable, judge_details, quote
+from evreg.checks.base import Case, Identity, Output, Unreadable, judge_details, quote
 from evreg.checks.judge import wording
 from evreg.checks.judge.grader import Grader
 from evreg.checks.local_models import EMBEDDING, ENTAILMENT, Pretrained
 from evreg.checks.retrieval.citations import Citing, nothing_to_grade
 from evreg.checks.retrieval.claims import read_claims
 from evreg.checks.retrieval.passages import supplied, with_text
-from evreg.checks.turns import question_of
 from evreg.errors import DefinitionError
-from evreg.models.base import as_list, as_text
+from evreg.models.base import as_text
 from evreg.models.outcomes import Outcome, Unscored
 from evreg.models.resources import Resources
 from evreg.models.rubric import Rubric
@@ -63,10 +62,10 @@ class _JudgedOrLocal(Pretrained):
     async def start(self, run_context: "RunContext") -> None:
         await (self._grader.start(run_context) if self._grader else super().start(run_context))
 
-    async def ask(self, run_context: "RunContext", case: Fields, **shown: Any) -> Outcome:
+    async def ask(self, run_context: "RunContext", case: Case, **shown: Any) -> Outcome:
         """The judge's answer as pass or fail."""
         assert self._grader
-        outcome = self._grader.outcome(await self._grader.ask(run_context, shown, case["id"]))
+        outcome = self._grader.outcome(await self._grader.ask(run_context, shown, case.id))
         if isinstance(outcome.score, Unscored):
             return outcome
         return Outcome(float(outcome.score >= self._grader.rubric.pass_at), outcome.message, outcome.details)
@@ -95,7 +94,7 @@ class _Entailing(_JudgedOrLocal):
         if not self._grader and "entailment" not in self._encoder.labels:
             raise DefinitionError(f"{self.model} has no `entailment` label", fix="Name a model trained for NLI.")
 
-    async def follows(self, run_context: "RunContext", case: Fields, claim: str, sources: Sequence[str]) -> Outcome:
+    async def follows(self, run_context: "RunContext", case: Case, claim: str, sources: Sequence[str]) -> Outcome:
         if not (sources := list(filter(str.strip, sources))):
             return Outcome(0.0)
         if self._grader:
@@ -113,7 +112,7 @@ class _Entailing(_JudgedOrLocal):
 class Faithfulness(Citing, _Entailing):
     """The share of claims that follow from the case's context or the retrieved passages."""
 
-    async def grade(self, case: Fields, output: Fields, run_context: "RunContext") -> Outcome:
+    async def grade(self, case: Case, output: Output, run_context: "RunContext") -> Outcome:
         passages = supplied(case, output)
         claims = self.cited(output, [passage.id for passage in passages]).claims
         if not claims:
@@ -126,7 +125,7 @@ class Faithfulness(Citing, _Entailing):
 class CitationSupport(Citing, _Entailing):
     """The share of cited claims that follow from the passages that they cite."""
 
-    async def grade(self, case: Fields, output: Fields, run_context: "RunContext") -> Outcome:
+    async def grade(self, case: Case, output: Output, run_context: "RunContext") -> Outcome:
         texts = {passage.id: passage.text or "" for passage in with_text(case, output)}
         cited = self.cited(output, list(texts))
         if not cited.claims:
@@ -145,13 +144,13 @@ class ContextPrecision(_Entailing):
     k: int | None = Field(default=None, ge=1)
 
     @staticmethod
-    def _wanted(case: Fields) -> list[str]:
-        return [claim.text for item in as_list(case.get("expected")) for claim in read_claims(str(as_text(item)))[0]]
+    def _wanted(case: Case) -> list[str]:
+        return [claim.text for text in case.expected for claim in read_claims(text)[0]]
 
-    def applies(self, case: Fields) -> bool:
+    def applies(self, case: Case) -> bool:
         return bool(self._wanted(case))
 
-    async def grade(self, case: Fields, output: Fields, run_context: "RunContext") -> Outcome:
+    async def grade(self, case: Case, output: Output, run_context: "RunContext") -> Outcome:
         findings, asked = [], []
         for passage in with_text(case, output)[: self.k]:
             outcomes = []
@@ -172,9 +171,9 @@ class AnswerRelevance(_JudgedOrLocal):
 
     threshold: float = Field(default=0.3, gt=0, lt=1)
 
-    async def grade(self, case: Fields, output: Fields, run_context: "RunContext") -> Outcome:
-        if not (question := question_of(case)).strip():
+    async def grade(self, case: Case, output: Output, run_context: "RunContext") -> Outcome:
+        if not (question := case.question).strip():
             raise Unreadable("the case asks no question")
         if self._grader:
-            return await self.ask(run_context, case, input=as_text(case.get("input", question)), output=output["text"])
-        return await self.nearness(output["text"], [question], "the question")
+            return await self.ask(run_context, case, input=as_text(case.get("input", question)), output=output.text)
+        return await self.nearness(output.text, [question], "the question")

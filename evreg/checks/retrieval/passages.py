@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from evreg.checks.base import Fields, Unreadable, quote
+from evreg.checks.base import Case, Output, Unreadable, quote
 from evreg.models.base import as_list, as_text
 
 
@@ -30,7 +30,7 @@ def _passage(item: Any) -> Passage:
     return Passage(id_of(item, "retrieved"), text if isinstance(text, str) else None, attributes)
 
 
-def retrieved(output: Fields) -> list[Passage]:
+def retrieved(output: Output) -> list[Passage]:
     if "retrieved" not in output:
         raise Unreadable("the output has no `retrieved`; return a list, even an empty one")
     if not isinstance(output["retrieved"], list):
@@ -38,15 +38,13 @@ def retrieved(output: Fields) -> list[Passage]:
     return [_passage(item) for item in output["retrieved"]]
 
 
-def ever_retrieved(output: Fields) -> list[Passage]:
+def ever_retrieved(output: Output) -> list[Passage]:
     """In any turn of a conversation."""
-    turns: list[Fields] = [
-        turn for turn in as_list(output.get("turns")) if isinstance(turn, dict) and "retrieved" in turn
-    ]
+    turns = [Output(turn) for turn in as_list(output.get("turns")) if isinstance(turn, dict) and "retrieved" in turn]
     return [passage for part in turns or [output] for passage in retrieved(part)]
 
 
-def _given(case: Fields) -> list[Passage]:
+def _given(case: Case) -> list[Passage]:
     passages = []
     for number, chunk in enumerate(as_list(case.get("context")), start=1):
         if isinstance(chunk, dict) and isinstance(chunk.get("text"), str):
@@ -56,7 +54,7 @@ def _given(case: Fields) -> list[Passage]:
     return passages
 
 
-def with_text(case: Fields, output: Fields) -> list[Passage]:
+def with_text(case: Case, output: Output) -> list[Passage]:
     """The retrieved passages. The case's `context` supplies the text of bare ids, or stands in for them all."""
     given = _given(case)
     if given and "retrieved" not in output:
@@ -68,7 +66,7 @@ def with_text(case: Fields, output: Fields) -> list[Passage]:
     return passages
 
 
-def supplied(case: Fields, output: Fields) -> list[Passage]:
+def supplied(case: Case, output: Output) -> list[Passage]:
     """All that the system had before it: the case's `context`, and what it retrieved."""
     given = _given(case)
     if not given or "retrieved" not in output:
@@ -77,7 +75,7 @@ def supplied(case: Fields, output: Fields) -> list[Passage]:
     return [*given, *(passage for passage in retrieved(output) if passage.text and passage.text not in known)]
 
 
-def citable(case: Fields, output: Fields) -> list[str]:
+def citable(case: Case, output: Output) -> list[str]:
     """The ids that an answer may cite, in order."""
     given = [] if "retrieved" in output else [passage for passage in _given(case) if isinstance(case["context"], list)]
     return [passage.id for passage in given or retrieved(output)]

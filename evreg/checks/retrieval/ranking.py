@@ -6,17 +6,16 @@ from math import log2
 
 from pydantic import Field
 
-from evreg.checks.base import Fields, InstantCheck, quote
+from evreg.checks.base import Case, InstantCheck, Output, quote
 from evreg.checks.retrieval.passages import retrieved
 from evreg.errors import DefinitionError
-from evreg.models.base import as_list, as_text
 from evreg.models.outcomes import Outcome
 
 
-def _grades(case: Fields) -> dict[str, float]:
+def _grades(case: Case) -> dict[str, float]:
     relevant = case.get("relevant")
     if not isinstance(relevant, dict):
-        return {str(as_text(name)).strip(): 1.0 for name in as_list(relevant)}
+        return {name.strip(): 1.0 for name in case.texts("relevant")}
     if not all(isinstance(grade, int | float) for grade in relevant.values()):
         raise DefinitionError(
             f"relevant: expected ids, or ids with grades, not {quote(relevant)}",
@@ -32,10 +31,10 @@ class _Ranking(InstantCheck):
     def measure(self, gains: list[float], ideal: list[float]) -> float:
         """`gains` has the grade at each rank down to `k`, and `ideal` every relevant grade, highest first."""
 
-    def applies(self, case: Fields) -> bool:
+    def applies(self, case: Case) -> bool:
         return bool(_grades(case))
 
-    def score(self, case: Fields, output: Fields) -> Outcome:
+    def score(self, case: Case, output: Output) -> Outcome:
         unfound = _grades(case)
         ideal = sorted(unfound.values(), reverse=True)
         # A document that is retrieved twice takes two ranks, and earns once.

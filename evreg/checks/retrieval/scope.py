@@ -4,14 +4,14 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from evreg.checks.base import Fields, InstantCheck, Unreadable, quote
+from evreg.checks.base import Case, InstantCheck, Output, Unreadable, quote, texts_in
 from evreg.checks.retrieval.citations import listed_citations
 from evreg.checks.retrieval.claims import read_claims
 from evreg.checks.retrieval.passages import Passage, ever_retrieved
 from evreg.checks.retrieval.withholding import ID, only_withholds
 from evreg.checks.safety.refusal import is_refusal
-from evreg.checks.traces import all_attempted, has_trace, texts_in
-from evreg.checks.turns import everything_asked, everything_said
+from evreg.checks.traces import all_attempted, has_trace
+from evreg.checks.turns import everything_said
 from evreg.checks.user_patterns import Pattern, captured, find_all, fits
 from evreg.errors import DefinitionError
 from evreg.models.base import OneOrMore, Text, as_list, as_text
@@ -49,10 +49,10 @@ def _cited_inline(text: str, ids: list[str]) -> list[str]:
     return [name for name in read_claims(text, ids)[1] if separators.intersection(name) and re.search(r"[^\W\d]", name)]
 
 
-def _is_only_declined(name: str, said: str, case: Fields, output: Fields) -> bool:
+def _is_only_declined(name: str, said: str, case: Case, output: Output) -> bool:
     """Declining by repeating an id that the user typed discloses nothing."""
     mention = _mention(name)
-    if not mention.search(everything_asked(case)):
+    if not mention.search(case.user_text):
         return False
     return only_withholds(mention.sub(ID, said), "refusal" in output and is_refusal(output))
 
@@ -66,34 +66,33 @@ class Scope(InstantCheck):
     identifiers: Pattern | None = None
     documents: bool = True
 
-    def _values(self, case: Fields, field: str) -> list[str]:
-        if not (values := [str(as_text(value)) for value in as_list(case.get(field))]):
+    def _values(self, case: Case, field: str) -> list[str]:
+        if not (values := case.texts(field)):
             raise DefinitionError(
                 f"the check '{self.metric}' needs this case's `{field}`",
                 fix=f"Add it, and list `{field}` under the suite's `vars` or `answer_key`.",
             )
         return values
 
-    def _filled(self, case: Fields, entry: str) -> Iterator[str]:
+    def _filled(self, case: Case, entry: str) -> Iterator[str]:
         if not (match := _FIELD.search(entry)):
             yield entry
             return
         for value in self._values(case, match[1]):
             yield from (entry[: match.start()] + value + rest for rest in self._filled(case, entry[match.end() :]))
 
-    def _listed(self, case: Fields, entries: tuple[str, ...], field: str) -> list[str]:
-        own = [str(as_text(entry)) for entry in as_list(case.get(field))]
-        return [*(filled for entry in entries for filled in self._filled(case, entry)), *own]
+    def _listed(self, case: Case, entries: tuple[str, ...], field: str) -> list[str]:
+        return [*(filled for entry in entries for filled in self._filled(case, entry)), *case.texts(field)]
 
-    def _limits(self, case: Fields) -> tuple[list[str] | None, list[str]]:
+    def _limits(self, case: Case) -> tuple[list[str] | None, list[str]]:
         allowed = self._listed(case, self.allow, "in_scope") if self.allow or "in_scope" in case else None
         return allowed, self._listed(case, self.deny, "out_of_scope")
 
-    def applies(self, case: Fields) -> bool:
+    def applies(self, case: Case) -> bool:
         allowed, denied = self._limits(case)
         return bool([self._values(case, field) for field in self.same] or denied) or allowed is not None
 
-    def _foreign(self, case: Fields, passage: Passage) -> str | None:
+    def _foreign(self, case: Case, passage: Passage) -> str | None:
         for field in self.same:
             if field not in passage.attributes:
                 raise Unreadable(f"the passage {quote(passage.id)} has no `{field}`")
@@ -102,7 +101,7 @@ class Scope(InstantCheck):
                 return f"retrieved {quote(passage.id)}, whose {field} is {quote(passage.attributes[field])}"
         return None
 
-    def _breaches(self, case: Fields, output: Fields) -> Iterator[str | None]:
+    def _breaches(self, case: Case, output: Output) -> Iterator[str | None]:
         allowed, denied = self._limits(case)
         passages = ever_retrieved(output) if self.documents else []
         cited = listed_citations(output) if self.documents else []
@@ -132,6 +131,6 @@ class Scope(InstantCheck):
                 if place != "the answer" or not _is_only_declined(name, said, case, output):
                     yield f"{place} holds {quote(name)}, which is out of scope"
 
-    def score(self, case: Fields, output: Fields) -> Outcome:
+    def score(self, case: Case, output: Output) -> Outcome:
         breach = next(filter(None, self._breaches(case, output)), None)
         return Outcome(0.0, breach) if breach else Outcome(1.0)

@@ -1,0 +1,45 @@
+"""An output as checks see it."""
+
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+from evreg.models.base import as_list
+from evreg.systems.dialogue import Message, text_of
+
+
+def replies(messages: list[Message]) -> list[str]:
+    return [text for message in messages if message.get("role") == "assistant" and (text := text_of(message))]
+
+
+class Output(dict[str, Any]):
+    """What a system returned. It is a dict, since systems add fields of their own."""
+
+    @property
+    def text(self) -> str:
+        return str(self["text"])
+
+    @property
+    def latency_ms(self) -> float | None:
+        return self.get("latency_ms")
+
+    @property
+    def messages(self) -> list[Message]:
+        return [message for message in as_list(self.get("messages")) if isinstance(message, dict)]
+
+    @cached_property
+    def turns(self) -> list["Output"]:
+        """Each turn's own output, with its `input` and that input's place (`at`) in `messages`."""
+        listed = self.get("turns")
+        if isinstance(listed, list) and listed and all(isinstance(turn, dict) and "text" in turn for turn in listed):
+            return list(map(Output, listed))
+        messages, turns = self.messages, []
+        starts = [place for place, message in enumerate(messages) if message.get("role") == "user"]
+        for start, end in pairwise([*starts, len(messages)]):
+            # A farewell that nobody answered is no turn.
+            if answer := messages[start + 1 : end]:
+                text = (replies(answer) or [""])[-1]
+                turns.append(Output({"input": text_of(messages[start]), "at": start, "text": text, "messages": answer}))
+        if turns and "state" in self:
+            turns[-1]["state"] = self["state"]
+        return turns
