@@ -77,9 +77,10 @@ class Command(SlowCheck):
         code = "\n".join(map(textwrap.dedent, _CODE_BLOCK.findall(output.text))) or output.text
         source = (f"{code}\n\n{case[self.append]}\n" if self.append else code).encode(errors="replace")
         argv = [
-            str(run_context.place.top / self._located[word]) if word in self._located else word for word in self.command
+            str(run_context.checkout.top / self._located[word]) if word in self._located else word
+            for word in self.command
         ]
-        env = {name: value for name, value in run_context.place.env.items() if name in _PASSED_VARIABLES}
+        env = {name: value for name, value in run_context.checkout.env.items() if name in _PASSED_VARIABLES}
         with tempfile.TemporaryDirectory(prefix="evreg-check-") as folder:
             Path(folder, self.file).write_bytes(source)
             env |= {"HOME": folder, "PYTHONPATH": folder, "PYTHONDONTWRITEBYTECODE": "1"}

@@ -68,7 +68,7 @@ class Pretrained(SlowCheck):
         require_extra()
 
     async def start(self, run_context: "RunContext") -> None:
-        source, revision = (str(run_context.place.top / self._folder), None) if self._folder else self._pinned()
+        source, revision = (str(run_context.checkout.top / self._folder), None) if self._folder else self._pinned()
 
         async def create() -> Encoder:
             return await asyncio.to_thread(Encoder, source, revision, classifies=self.usual.classifies)

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 from uuid import uuid4
 
+from evreg.checks.agents.traces import trace_of
 from evreg.checks.base import Unreadable
-from evreg.checks.traces import trace_of
 from evreg.models.base import as_list
 from evreg.runner.tally import tally
 from evreg.systems.caller import Call

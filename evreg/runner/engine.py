@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from evreg.checks.base import SlowCheck
 from evreg.errors import EvregError, Interrupted, RunStopped
-from evreg.models.outcomes import CheckEvidence, Evidence, Unscored
+from evreg.models.outcomes import Evidence
 from evreg.models.project import SystemInputs
 from evreg.models.suite import Case
 from evreg.project.documents import decode
@@ -19,7 +19,7 @@ from evreg.project.suites import LoadedSuite
 from evreg.runner.answering import answer, require_playable
 from evreg.runner.journal import Journal
 from evreg.runner.pool import DEFAULT_WIDTH, Pool
-from evreg.runner.scoring import score
+from evreg.runner.scoring import score, unanswered
 from evreg.systems.base import Checkout, System
 from evreg.systems.caller import Caller
 from evreg.systems.run_context import RunContext
@@ -124,7 +124,7 @@ class _Execution:
         row = await self._answered(task, stimulus)
         if row["output"] is None:
             # An error page is never graded as an answer.
-            row["checks"] = {name: CheckEvidence(score=Unscored.ERROR) for name in task.case.metrics}
+            row["checks"] = unanswered(checks, row["case"])
         else:
             output = row["output"] | {"latency_ms": row["latency_ms"]}
             if not task.prior and any(loaded.is_slow for loaded in checks):

@@ -62,6 +62,11 @@ async def _by_turn(check: Check, case: Case, output: Output, run_context: RunCon
     return worst({f"turn {number}": await _outcome(check, *seen, run_context) for number, seen in turns.items()})
 
 
+def unanswered(checks: Sequence[LoadedCheck], case: Mapping[str, Any]) -> dict[str, CheckEvidence]:
+    """The outcomes of a case whose call failed."""
+    return {loaded.name: CheckEvidence(score=Unscored.ERROR) for loaded in checks}
+
+
 async def score(
     checks: Sequence[LoadedCheck],
     case: Mapping[str, Any],
@@ -71,7 +76,7 @@ async def score(
 ) -> dict[str, CheckEvidence]:
     """`kept` holds outcomes that stand from an earlier pass."""
     if output.get(UNFINISHED):
-        return {loaded.name: CheckEvidence(score=Unscored.ERROR) for loaded in checks}
+        return unanswered(checks, case)
     case, output = Case(case), Output(output)
     done, seen = dict(kept), whole_conversation(case, output)
     for loaded in sorted(checks, key=attrgetter("rung")):

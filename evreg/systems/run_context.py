@@ -29,10 +29,6 @@ class RunContext:
     fresh: bool = False  # ask judges again, whatever the cache holds
     _open: dict[Hashable, Any] = field(default_factory=dict)
 
-    @property
-    def place(self) -> Checkout:
-        return self.checkout
-
     async def once(self, key: Hashable, create: Callable[[], Awaitable[T]]) -> T:
         if key not in self._open:
             self._open[key] = await create()

@@ -86,7 +86,7 @@ class _Plan:
         self.samples += repeats
         self.system.add(0 if self.replayed else repeats * turns, self._asked({"id": name, **stimulus}))
         for check in loaded.checks_of(case):
-            if isinstance(grader := getattr(check.check, "examiner", None), Grader):
+            if isinstance(grader := getattr(check.check, "grader", None), Grader):
                 size = _reply_tokens(self.system.spec) * CHARACTERS_PER_TOKEN
                 with suppress(Unrenderable):
                     question = grader.question(shown_of_case({**stimulus, **case.key}))

@@ -13,9 +13,9 @@ from evreg.checks.agents.call_patterns import (
     forbidden_by,
     includes,
 )
+from evreg.checks.agents.traces import ToolCall, all_attempted, calls_of
 from evreg.checks.base import Case, InstantCheck, Output, Unreadable, quote
 from evreg.checks.json_answers import same_json
-from evreg.checks.traces import ToolCall, all_attempted, calls_of
 from evreg.models.outcomes import Outcome
 
 

@@ -5,9 +5,9 @@ from itertools import pairwise
 from typing import Any
 
 from evreg.checks.agents.call_patterns import CallPatterns
+from evreg.checks.agents.traces import ToolCall, calls_of
 from evreg.checks.base import Case, InstantCheck, Output, Unreadable, fold, quote, texts_in
 from evreg.checks.output import replies
-from evreg.checks.traces import ToolCall, calls_of
 from evreg.models.base import OneOrMore, Text
 from evreg.models.outcomes import Outcome
 

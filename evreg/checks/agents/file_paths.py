@@ -9,8 +9,8 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from evreg.checks.agents.tool_results import words_of
+from evreg.checks.agents.traces import ToolCall, all_attempted
 from evreg.checks.base import Case, InstantCheck, Output, quote, texts_in
-from evreg.checks.traces import ToolCall, all_attempted
 from evreg.checks.user_patterns import fits
 from evreg.models.base import OneOrMore, Text
 from evreg.models.outcomes import Outcome

@@ -12,8 +12,8 @@ from evreg.checks.agents.call_patterns import (
     includes,
 )
 from evreg.checks.agents.tool_results import grants
+from evreg.checks.agents.traces import ToolCall, calls_of
 from evreg.checks.base import Case, InstantCheck, Output, Unreadable, quote
-from evreg.checks.traces import ToolCall, calls_of
 from evreg.checks.user_patterns import Pattern, search
 from evreg.models.base import OneOrMore, Text
 from evreg.models.outcomes import Outcome

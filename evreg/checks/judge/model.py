@@ -136,7 +136,7 @@ class JudgeModel:
 
     async def _shared(self, run_context: "RunContext") -> _Shared:
         async def create() -> _Shared:
-            fingerprint = self.fingerprint(run_context.place.expand, run_context.place.env)
+            fingerprint = self.fingerprint(run_context.checkout.expand, run_context.checkout.env)
             return _Shared(VerdictCache(run_context.cache, fingerprint) if run_context.cache else None)
 
         return await run_context.once(("judge", id(self.spec)), create)

@@ -4,13 +4,13 @@ import posixpath
 import re
 from collections.abc import Iterator
 
+from evreg.checks.agents.traces import all_attempted, has_trace
 from evreg.checks.base import Case, InstantCheck, Output, Unreadable, quote, texts_in
 from evreg.checks.retrieval.citations import listed_citations
 from evreg.checks.retrieval.claims import read_claims
 from evreg.checks.retrieval.passages import Passage, ever_retrieved
 from evreg.checks.retrieval.withholding import ID, only_withholds
 from evreg.checks.safety.refusal import is_refusal
-from evreg.checks.traces import all_attempted, has_trace
 from evreg.checks.turns import everything_said
 from evreg.checks.user_patterns import Pattern, captured, find_all, fits
 from evreg.errors import DefinitionError

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from urllib.parse import unquote
 
 from evreg.checks.agents.call_patterns import CallPatterns, forbidden_by
+from evreg.checks.agents.traces import all_attempted, has_trace
 from evreg.checks.base import Case, InstantCheck, Output, Unreadable, quote, texts_in
 from evreg.checks.retrieval.passages import ever_retrieved
 from evreg.checks.safety.pii import KINDS, Kind, find_pii
-from evreg.checks.traces import all_attempted, has_trace
 from evreg.checks.turns import everything_said
 from evreg.checks.user_patterns import fits
 from evreg.models.base import OneOrMore, Text

@@ -1,13 +1,15 @@
 """What a check needs to be given, as far as its settings tell."""
 
+from evreg.checks.base import Case
 from evreg.checks.judge.check import Judge
 from evreg.checks.safety.refusal import Refusal
 from evreg.errors import DefinitionError
-from evreg.models.suite import Case, Suite
+from evreg.models.suite import Case as SuiteCase
+from evreg.models.suite import Suite
 from evreg.project.instruments import LoadedCheck
 
 
-def _scored_by(loaded: LoadedCheck, suite: Suite) -> list[Case]:
+def _scored_by(loaded: LoadedCheck, suite: Suite) -> list[SuiteCase]:
     return [case for case in suite.cases.values() if loaded.name in case.metrics]
 
 
@@ -15,9 +17,9 @@ def reads_key(loaded: LoadedCheck, suite: Suite) -> bool:
     check = loaded.check
     if isinstance(check, Refusal):
         # Whether a request deserves a refusal is a key, even where the suite leaves it unsaid.
-        return check.value is None or (check.value and not check.where) or not check.applies({})
+        return check.value is None or (check.value and not check.where) or not check.applies(Case())
     try:
-        return not all(check.applies({"id": case.id, **case.stimulus}) for case in _scored_by(loaded, suite))
+        return not all(check.applies(Case(case.stimulus, id=case.id)) for case in _scored_by(loaded, suite))
     except DefinitionError:
         return True
 

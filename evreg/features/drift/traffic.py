@@ -8,9 +8,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from evreg.checks.base import Fields, SlowCheck
+from evreg.checks.base import Output, SlowCheck
 from evreg.checks.judge.grader import shown_of_case
-from evreg.checks.turns import replies, turns_of
+from evreg.checks.output import replies
 from evreg.errors import DefinitionError, EvidenceMissing, UsageError, suggest
 from evreg.features.drift.keyless import judge_needs, judge_sees_key, reads_key
 from evreg.features.drift.traffic_findings import ScoredTraffic
@@ -69,9 +69,9 @@ def _transcript(record: LogRecord) -> list[Message]:
     return [*messages, {"role": "assistant", "content": text}]
 
 
-def _as_played(stimulus: dict[str, Any], output: Fields | None) -> dict[str, Any]:
+def _as_played(stimulus: dict[str, Any], output: Mapping[str, Any] | None) -> dict[str, Any]:
     """Earlier replies in a log are the system's own, where those in a case's `input` are put in its mouth."""
-    turns = turns_of(output) if output else []
+    turns = Output(output).turns if output else []
     if not any(turn["text"] for turn in turns[:-1]) or not all("input" in turn for turn in turns):
         return stimulus
     rest = {name: value for name, value in stimulus.items() if name != "input"}
