@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
+from evreg.checks.base import Case as CheckedCase
+from evreg.checks.base import Output
 from evreg.checks.judge.check import Judge
 from evreg.checks.judge.grader import Grader, shown_of
 from evreg.checks.judge.labels import BACKGROUND
@@ -74,8 +76,8 @@ def _judge_checks(session: Session, run: Run, only: str | None) -> dict[str, Jud
     return {only: checks[only]} if only else checks
 
 
-def _graded(check: Judge, name: str, case: dict[str, Any], row: Evidence) -> Iterator[tuple[dict[str, Any], Score]]:
-    output, outcome = row["output"] or {}, row["checks"][name]
+def _graded(check: Judge, name: str, case: CheckedCase, row: Evidence) -> Iterator[tuple[dict[str, Any], Score]]:
+    output, outcome = Output(row["output"] or {}), row["checks"][name]
     if not check.turn:
         score = outcome["score"]
         yield shown_of(whole_conversation(case, output), output), Unscored(score) if isinstance(score, str) else score
@@ -98,7 +100,7 @@ def judgements(session: Session, filed: Stored[Run], only: str | None, reveal: b
         with_context = context_filler(session.workspace)
     for row in session.evidence.rows(filed):
         for name in sorted(checks.keys() & row["checks"].keys()) if row["output"] and not row["error"] else ():
-            for data, score in _graded(checks[name], name, with_context(row["case"]), row):
+            for data, score in _graded(checks[name], name, CheckedCase(with_context(row["case"])), row):
                 yield Judgement(cases[row["id"]], checks[name].grader, data, score)
 
 
