@@ -15,7 +15,7 @@ from evreg.render.verdict import render_verdict
 from evreg.workflows.approve import Approved, approve
 from evreg.workflows.confirm import Confirmation, confirm
 from evreg.workflows.diff import diff
-from evreg.workflows.measuring import RunOptions
+from evreg.workflows.options import RunOptions
 
 
 @command(REVIEW)

@@ -9,9 +9,9 @@ from evreg.console import options as o
 from evreg.console.commands import EVERY_DAY, REVIEW, command
 from evreg.console.output import emit, emit_runs, progress_bar
 from evreg.errors import UsageError
-from evreg.workflows.measuring import RunOptions
+from evreg.workflows.options import RunOptions
 from evreg.workflows.rescore import rescore
-from evreg.workflows.run import RunRequest, run_with
+from evreg.workflows.run import RunRequest, plan_request, run_with
 
 
 def _where(filters: list[str]) -> dict[str, list[str]]:
@@ -88,9 +88,9 @@ def run_command(
         emit_runs(result, as_json)
     else:
         from evreg.render.estimate import render_estimate
-        from evreg.workflows.estimate import estimate
+        from evreg.workflows.estimate import estimate_plans
 
-        emit(estimate(suites or (), options), as_json, render_estimate)
+        emit(estimate_plans(plan_request(suites or (), options)), as_json, render_estimate)
 
 
 @command(REVIEW)
@@ -115,7 +115,7 @@ def rescore_command(
     Example: evreg rescore main
     """
     with progress_bar() as progress:
-        conditions = RunOptions(
+        options = RunOptions(
             concurrency=concurrency, budget=budget, no_cache=no_cache, resume=resume, key=key, progress=progress
         )
         result = rescore(
@@ -124,7 +124,7 @@ def rescore_command(
             suite_from=suite_from,
             holdout=holdout,
             if_needed=if_needed,
-            conditions=conditions,
+            options=options,
             offline=offline,
         )
     emit_runs(result, as_json)

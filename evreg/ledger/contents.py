@@ -1,6 +1,7 @@
 """The objects that a run cites: its case manifest, its results and its definitions."""
 
 import json
+import operator
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
@@ -14,7 +15,7 @@ from evreg.models.records import FORMAT, Run, Stored
 from evreg.models.suite import ALWAYS_SLICED, Case, Suite
 
 CHUNK_ROWS = 10_000
-_AMOUNTS = ("error", "latency_ms", "cost", "tokens")
+_OPTIONAL = ("error", "latency_ms", "cost", "tokens", "replays")
 
 
 @dataclass
@@ -61,9 +62,8 @@ def manifest_rows(suite: Suite) -> Iterator[dict[str, Any]]:
 
 
 def _sample_row(sample: Sample) -> dict[str, Any]:
-    return {"scores": sample.scores} | {
-        name: value for name in _AMOUNTS if (value := getattr(sample, name)) is not None
-    }
+    known = {name: value for name in _OPTIONAL if (value := getattr(sample, name)) is not None}
+    return {"scores": sample.scores, **known} | ({"classes": sample.classes} if sample.classes else {})
 
 
 def result_rows(results: Results) -> Iterator[dict[str, Any]]:
@@ -83,7 +83,11 @@ def _score(stored: Any) -> Score:
 
 
 def _sample(row: dict[str, Any]) -> Sample:
-    return Sample({name: _score(score) for name, score in row["scores"].items()}, *map(row.get, _AMOUNTS))
+    scores = {name: _score(score) for name, score in row["scores"].items()}
+    replays = (str(origin[0]), int(origin[1])) if (origin := row.get("replays")) else None
+    classes = {name: (pair[0], pair[1]) for name, pair in row.get("classes", {}).items()}
+    amounts = row.get("latency_ms"), row.get("cost"), row.get("tokens")
+    return Sample(scores, row.get("error"), *amounts, replays, classes=classes)
 
 
 def _damaged(filed: Stored[Run], what: object) -> DamagedRecord:
@@ -117,10 +121,13 @@ def decode_results(filed: Stored[Run], suite: Suite, chunks: Iterable[bytes]) ->
         results = {row["id"]: tuple(map(_sample, row["samples"])) for row in parse_rows(chunks)}
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise _damaged(filed, error) from error
-    whole = filed.record.status == "partial" or filed.record.purpose == "rescore" or len(results) == len(suite.cases)
+    purpose = filed.record.purpose
+    whole = filed.record.status == "partial" or purpose in ("rescore", "sample") or len(results) == len(suite.cases)
+    # A noise sample may be graded by only some of a case's checks.
+    fits = operator.le if purpose == "sample" else operator.eq
     for case, samples in results.items():
-        metrics = set(suite.cases[case].metrics) if case in suite.cases else None
-        whole = whole and bool(samples) and all(sample.scores.keys() == metrics for sample in samples)
+        metrics = set(suite.cases[case].metrics) if case in suite.cases else set()
+        whole = whole and bool(samples and metrics) and all(fits(sample.scores.keys(), metrics) for sample in samples)
     if not whole:
         raise _damaged(filed, "its results do not match its cases")
     return results

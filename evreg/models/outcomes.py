@@ -49,6 +49,8 @@ class Sample:
     latency_ms: float | None = None
     cost: float | None = None
     tokens: int | None = None
+    # The run id and repeat of the original sample, where this one reuses its output or all of its model replies.
+    replays: tuple[str, int] | None = None
     classes: Mapping[str, ClassPair] = field(default_factory=dict, kw_only=True)  # by `label` check
 
     @property
@@ -91,6 +93,8 @@ class Evidence(TypedDict):
     latency_ms: float | None
     attempts: list[Attempt]
     checks: dict[str, CheckEvidence]
+    replays: NotRequired[tuple[str, int]]  # as in `Sample`
+    answered: NotRequired[str]  # when a reused output was really produced
 
 
 def sample_of(evidence: Evidence) -> Sample:
@@ -104,6 +108,7 @@ def sample_of(evidence: Evidence) -> Sample:
         latency_ms=evidence["latency_ms"],
         cost=output.get("cost"),
         tokens=None if None in counts else sum(count or 0 for count in counts),
+        replays=(origin[0], origin[1]) if (origin := evidence.get("replays")) else None,
         classes={
             name: tuple(check["details"]["class_pair"])
             for name, check in evidence["checks"].items()

@@ -16,6 +16,7 @@ class SystemInputs:
     spec: SystemSpec
     model_hash: str  # without environment values
     files: Mapping[str, str]  # repository path -> content id
+    suite_files: frozenset[str] = frozenset()  # those of `files` that are there only as parts of other suites
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ FORMAT = 1
 KEY_LENGTH = 20
 Status = Literal["complete", "draft", "partial"]
 # Only `measure` is a revision's own result. The others serve one step of the gate.
-Purpose = Literal["measure", "retry", "rescore", "suite_from", "sample", "shard"]
+Purpose = Literal["measure", "retry", "rescore", "suite_from", "sample", "shard", "experiment"]
 IndexKey = tuple[str, str]
 
 
@@ -71,6 +71,16 @@ class Imported(StoredModel):
     tool_version: str = ""
 
 
+class CallCounts(StoredModel):
+    """Calls to models: those of the system and of judges. A system whose own calls cannot be seen counts as one."""
+
+    made: int = 0
+    reused: int = 0
+
+    def __add__(self, other: "CallCounts") -> "CallCounts":
+        return CallCounts(made=self.made + other.made, reused=self.reused + other.reused)
+
+
 def history_key(tree: str, root: str, label: str) -> str:
     """Half names the tree and half the suite, so that one listing tells where a suite has ever run."""
     return tree[: KEY_LENGTH // 2] + digest([root, label])[: KEY_LENGTH // 2]
@@ -100,6 +110,8 @@ class Run(Record):
     inputs_hash: str
     # The inputs hash without environment values, which any clone can compute from the commit.
     source_hash: str
+    # The inputs hash without the suite. Runs that share it can share outputs.
+    system_hash: str | None = None
     instruments: dict[str, Instrument]
 
     system: str = ""
@@ -115,6 +127,9 @@ class Run(Record):
     tokens: int | None = None
     cost: float | None = None
     judge_cost: float | None = None
+    calls: CallCounts | None = None
+    spent: float | None = None  # on the calls that were made; `cost` includes those that were reused
+    reused_from: tuple[str, ...] = ()  # the runs whose outputs, replies or verdicts its evidence copies
     # Over the cases that rules apply to; it decides whether the run is healthy.
     ruled_error_rate: float
     metrics: dict[str, Metric]
@@ -128,8 +143,18 @@ class Run(Record):
     def label(self) -> str:
         return suite_label(self.suite, self.holdout)
 
+    @property
+    def call_total(self) -> int:
+        """The calls that making this run afresh would take."""
+        return self.calls.made + self.calls.reused if self.calls else max(m.n for m in self.metrics.values())
+
     def index_keys(self) -> Iterator[IndexKey]:
+        if self.purpose == "experiment":
+            yield "experiment", self.source_hash  # and under nothing that the gate looks up
+            return
         yield "inputs", self.source_hash
+        if self.system_hash:
+            yield "system", self.system_hash
         if self.status == "complete" and self.purpose == "measure":
             yield "commit", self.commit
             yield "history", history_key(self.tree, self.root, self.label)

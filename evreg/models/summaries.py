@@ -3,7 +3,7 @@
 from typing import Any, Literal, Self
 
 from evreg.models.base import Result
-from evreg.models.records import Imported, Metric, ModelIdentity, Purpose, Run, Status, Stored
+from evreg.models.records import CallCounts, Imported, Metric, ModelIdentity, Purpose, Run, Status, Stored
 from evreg.models.suite import Instrument
 
 
@@ -31,14 +31,17 @@ class RunSummary(Result):
     duration_s: float
     cost: float | None
     judge_cost: float | None
+    calls: CallCounts | None
+    spent: float | None
+    reused_from: tuple[str, ...]
     reused: bool = False
     overrides: list[str] = []
     notes: list[str] = []
 
     @classmethod
-    def of(cls, filed: Stored[Run], **extra: Any) -> Self:
-        fields = {name: getattr(filed.record, name) for name in cls.model_fields if name in Run.model_fields}
-        return cls(id=filed.id, **fields, **extra)
+    def of(cls, run: Stored[Run], **extra: Any) -> Self:
+        fields = {name: getattr(run.record, name) for name in cls.model_fields if name in Run.model_fields}
+        return cls(id=run.id, **fields, **extra)
 
 
 class RunList(Result):

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from itertools import pairwise
 
 from evreg.errors import DefinitionError
@@ -36,6 +37,11 @@ def _default_deps(root: str) -> Callable[[str], bool]:
     return depends
 
 
+def _by_default(deps: Collection[str] | None) -> bool:
+    """Whether `deps` is the default, perhaps with some exclusions."""
+    return deps is None or (bool(deps) and all(pattern.startswith("!") for pattern in deps))
+
+
 def deps_files(tree: Tree, root: str, deps: Collection[str] | None) -> dict[str, str]:
     """The files under `deps`, without `.evreg/`, whose settings count by their parsed content."""
     for pattern in deps or ():
@@ -43,11 +49,11 @@ def deps_files(tree: Tree, root: str, deps: Collection[str] | None) -> dict[str,
             raise DefinitionError(f"deps: '{pattern}' matches no file", fix="Correct the path, or remove it.")
     declared = matcher(deps or (), root)
     default = _default_deps(root)
-    only_exclusions = bool(deps) and all(pattern.startswith("!") for pattern in deps or ())
+    by_default = _by_default(deps)
     own = {join(root, ".evreg/config.yaml"), join(root, ".evreg/allowed_signers")}
 
     def depends(path: str) -> bool:
-        if deps is None or only_exclusions:
+        if by_default:
             return path not in own and default(path) and (deps is None or declared(path))
         return path not in own and declared(path)
 
@@ -87,13 +93,21 @@ def named_files(tree: Tree, root: str, spec: SystemSpec) -> dict[str, str]:
 
 
 def system_inputs(
-    tree: Tree, root: str, name: str, spec: SystemSpec, contexts: Collection[str], parsed: Collection[str]
+    tree: Tree,
+    root: str,
+    name: str,
+    spec: SystemSpec,
+    contexts: Collection[str],
+    parsed: Collection[str],
+    is_suite_file: Callable[[str], bool],
 ) -> SystemInputs:
     """`parsed` names the suite's own files, which the suite hash already covers whatever their formatting."""
     files = {path: blob for path, blob in deps_files(tree, root, spec.deps).items() if path not in parsed}
-    files |= _manifests(tree, root) | named_files(tree, root, spec)
+    named = _manifests(tree, root) | named_files(tree, root, spec)
     for path in contexts:
-        files |= tree.content_ids(join(root, path))
+        named |= tree.content_ids(join(root, path))
+    suite_files = frozenset(filter(is_suite_file, files.keys() - named.keys()) if _by_default(spec.deps) else ())
+    files |= named
     # A link's own blob says nothing about what lies behind it.
     for link in tree.links & files.keys():
         try:
@@ -108,12 +122,18 @@ def system_inputs(
         "files": model_files(tree, root, spec),
         "chat": spec.behaviour().get("chat"),
     }
-    return SystemInputs(name, spec, digest_settings(model), files)
+    return SystemInputs(name, spec, digest_settings(model), files, suite_files)
 
 
 def source_hash(root: str, label: str, suite_hash: str, system: SystemInputs) -> str:
     parts = {"root": root, "suite": [label, suite_hash], "model": system.model_hash, "files": system.files}
     return digest({**parts, "system": digest_settings(system.spec.behaviour())})
+
+
+def system_hash(root: str, system: SystemInputs, environ: Mapping[str, str]) -> str:
+    """All that decides an answer beside the case itself."""
+    files = {path: blob for path, blob in system.files.items() if path not in system.suite_files}
+    return inputs_hash(source_hash(root, "", "", replace(system, files=files)), system, environ)
 
 
 def model_hash(system: SystemInputs, environ: Mapping[str, str]) -> str:

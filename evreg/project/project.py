@@ -1,7 +1,9 @@
 """A project's definitions in one tree, loaded on demand."""
 
+import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
@@ -9,14 +11,16 @@ from typing import TYPE_CHECKING
 from evreg.errors import DefinitionError, UsageError, suggest
 from evreg.hashing import digest
 from evreg.models.config import Config
-from evreg.models.paths import join
+from evreg.models.paths import join, matcher
 from evreg.models.policy import Policy
 from evreg.models.project import Definitions, SystemInputs
 from evreg.models.rubric import RUBRICS, Rubric
 from evreg.models.suite import Judged
 from evreg.project import inputs
+from evreg.project.case_files import without_sheet
 from evreg.project.documents import decode, parse_yaml, position, validate
 from evreg.project.resources import TreeResources, located_at
+from evreg.project.suite_file import SuiteFile
 from evreg.project.suites import LoadedSuite, load_suite
 from evreg.project.tree import Tree
 
@@ -116,6 +120,17 @@ class Project:
         """None where this project defines no such suite, or no such split of it."""
         return self.splits(name).get(holdout) if name in self.suite_paths else None
 
+    @cached_property
+    def _is_suite_file(self) -> Callable[[str], bool]:
+        """Matches suite files, their case files and rubrics, without loading any case."""
+        patterns = [self.path(RUBRICS), *self.suite_paths.values()]
+        for path in self.suite_paths.values():
+            with suppress(DefinitionError):  # reported when that suite is used
+                written = validate(SuiteFile, parse_yaml(self.text(path), path), path)
+                entries = (without_sheet(entry)[0] for entry in written.cases if isinstance(entry, str))
+                patterns += (join(posixpath.dirname(path), entry.removeprefix("file://")) for entry in entries)
+        return matcher(patterns, "")
+
     def system_for(self, loaded: LoadedSuite, system: str) -> SystemInputs:
         """The inputs of one of this project's systems under a suite, which may come from another revision."""
         if system not in self.config.systems:
@@ -126,7 +141,8 @@ class Project:
         contexts = {stimulus["context_ref"] for stimulus in stimuli if "context_ref" in stimulus}
         with located_at(self.config_position("systems", system)):
             spec = self.config.systems[system]
-            return inputs.system_inputs(self.tree, self.root, system, spec, contexts, loaded.resources.parsed)
+            parsed = loaded.resources.parsed
+            return inputs.system_inputs(self.tree, self.root, system, spec, contexts, parsed, self._is_suite_file)
 
     def system(self, loaded: LoadedSuite) -> SystemInputs:
         label = loaded.suite.label

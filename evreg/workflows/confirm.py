@@ -13,7 +13,9 @@ from evreg.models.summaries import RunSummary
 from evreg.models.verdict import GateResult
 from evreg.workflows.gate import rule_on
 from evreg.workflows.gate_input import Docket, open_docket
-from evreg.workflows.measuring import RunOptions, RunPlan, measure
+from evreg.workflows.measuring import carry_out
+from evreg.workflows.options import RunOptions
+from evreg.workflows.plans import plan_sample
 from evreg.workflows.session import Folder, Session
 from evreg.workflows.sides import Side, open_side
 from evreg.workflows.target import RunTarget
@@ -51,12 +53,7 @@ def _subject(docket: Docket, side: Side, like: Measured) -> RunTarget:
             f"{like.run.label} at {side.name} cannot be run again from its definitions",
             fix="Imported results need a person's approval. A re-scored baseline needs `evreg rescore` again first.",
         )
-    subject = RunTarget(session, side.project, source, loaded)
-    # The work tree has the user's environment and running servers, so use it when it holds the same inputs.
-    if source is side.project and side.commit == session.history.head() and (live := session.workspace.suite(*key)):
-        in_place = RunTarget(session, session.workspace, session.workspace, live)
-        if in_place.source_hash == subject.source_hash and (side.is_workspace or not in_place.uncommitted()):
-            subject = in_place.runnable()
+    subject = RunTarget(session, side.project, source, loaded).in_place()
     if subject.fields()["model_hash"] != like.run.model_hash:
         raise UsageError(
             f"{like.run.label} at {side.name} was run under other values of {', '.join(subject.system.spec.env)}",
@@ -77,17 +74,16 @@ def confirm(
 ) -> Confirmation:
     """Samples already in the ledger are used first, so a second call for the same pair costs nothing."""
     docket = open_docket(Session(cwd, fetch=not offline), candidate, baseline, stage, model_hashes=model_hashes)
-    # A cached verdict would hide the judge's own noise, which may be what caused the breach.
-    conditions = replace(conditions or RunOptions(), no_cache=True)
+    conditions = conditions or RunOptions()
     runs = []
     while lacking := list(_lacking(docket)):
         for subject, environment in [
             (_subject(docket, side, like), environment) for side, like, environment in lacking
         ]:
-            work = RunPlan("sample", list(subject.loaded.suite.cases.values()), fields={"environment": environment})
-            filed, stopped = measure(subject, work, conditions)
-            if stopped:
-                raise stopped
+            report = carry_out(plan_sample(subject, replace(conditions, environment=environment)))
+            if report.stopped:
+                raise report.stopped
+            filed = report.run
             runs.append(RunSummary.of(filed))
             run = filed.record
             if run.status == "partial" or (run.status == "draft" and not docket.candidate.is_workspace):

@@ -1,148 +1,216 @@
-"""Executing one subject and recording what came of it."""
+"""Carrying out plans, and recording what came of them."""
 
+import json
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from evreg.describe import some
-from evreg.errors import RunStopped, UsageError
+from evreg.errors import EvregError, RunStopped, UsageError
 from evreg.hashing import digest
-from evreg.models.records import Purpose, Run, Stored
-from evreg.models.suite import Case
-from evreg.project.tree import WorkTree
+from evreg.models.records import CallCounts, Run, Stored
+from evreg.models.summaries import RunSummary
+from evreg.project.tree import RevisionTree, WorkTree
 from evreg.runner.checkouts import checkout_of, prepare_checkout, require_submodules
-from evreg.runner.engine import Job, Task, execute
+from evreg.runner.engine import Job, Task, execute, execute_all
 from evreg.runner.journal import Journal, Journals
-from evreg.runner.pool import Pool, Progress
 from evreg.systems.base import Checkout, System
 from evreg.vcs import signing
+from evreg.workflows.options import RunOptions as RunOptions
+from evreg.workflows.plans import RunPlan, plan_run
 from evreg.workflows.recording import record_run, total
 from evreg.workflows.session import environment_label
 from evreg.workflows.target import RunTarget
 
 
-@dataclass
-class RunOptions:
-    """How a command's runs are carried out."""
-
-    environment: str | None = None
-    concurrency: int | None = None
-    budget: float | None = None
-    no_cache: bool = False
-    resume: bool = False
-    scheduler: str | None = None
-    key: Path | None = None
-    progress: Progress | None = None
-
-    @cached_property
-    def pool(self) -> Pool:
-        return Pool(self.budget, self.concurrency, self.progress)
-
-
 @dataclass(frozen=True)
-class RunPlan:
-    purpose: Purpose
-    cases: Sequence[Case] = ()
-    tasks: Iterable[Task] = ()
-    task_count: int = 0
-    calls_system: bool = True
-    cut: str = ""  # why it covers only some of the suite
-    fields: dict[str, Any] = field(default_factory=dict)  # record fields that differ from the subject's
+class RunReport:
+    """What came of one plan. `calls` and `spent` are those of this command."""
+
+    run: Stored[Run]
+    is_new: bool = False  # False for a run that was found, adopted or joined
+    calls: CallCounts = field(default_factory=CallCounts)
+    spent: float | None = 0.0  # None if a call's price is unknown
+    stopped: RunStopped | None = None  # why the run is unfinished, if it is
+
+    def summary(self, *notes: str) -> RunSummary:
+        advice = [self.stopped.fix] if self.stopped and self.stopped.fix else []
+        return RunSummary.of(self.run, reused=not self.is_new, notes=[*advice, *notes])
 
 
-def journals_of(subject: RunTarget, purpose: Purpose, shard: object = None) -> Journals:
-    live = isinstance(subject.project.tree, WorkTree)
-    slot = [
-        str(subject.session.top),
-        subject.project.root,
-        subject.key,
-        purpose,
-        shard,
-        live or subject.project.tree.commit,
-    ]
-    return Journals(subject.session.home / "journals" / digest(slot)[:20])
+def journals_of(plan: RunPlan) -> Journals:
+    target, tree = plan.target, plan.target.project.tree
+    inputs = isinstance(tree, WorkTree) or (tree.commit if isinstance(tree, RevisionTree) else target.inputs_hash)
+    slot = [str(target.session.top), target.project.root, target.key, plan.purpose, plan.fields.get("shard"), inputs]
+    return Journals(target.session.home / "journals" / digest(slot)[:20])
 
 
-def _on_cluster(subject: RunTarget, place: Checkout, address: str) -> System:
+def journal_identity(plan: RunPlan, parent: str | None) -> str:
+    """Only an attempt at the very same work can be resumed."""
+    environment = plan.fields.get("environment") or environment_label(plan.options.environment)
+    return digest([plan.target.inputs_hash, environment, parent, *filter(None, [plan.variant, plan.options.no_cache])])
+
+
+def _on_cluster(target: RunTarget, checkout: Checkout, address: str) -> System:
     from evreg.runner.cluster import ClusterSystem, pack
 
-    return ClusterSystem(address, pack(subject.project, subject.system, place, str(subject.session.top)))
+    return ClusterSystem(address, pack(target.project, target.system, checkout, str(target.session.top)))
 
 
-def _execute(subject: RunTarget, work: RunPlan, conditions: RunOptions, journal: Journal) -> RunStopped | None:
-    session = subject.session
-    with ExitStack() as stack:
-        check_checkout = system_checkout = stack.enter_context(checkout_of(subject.suite_project, session.top))
-        if work.calls_system and subject.project is not subject.suite_project:
-            system_checkout = stack.enter_context(checkout_of(subject.project, session.top))
-        if work.calls_system:
-            if lacking := subject.unpulled():
-                what = f"the system's inputs include {some(lacking)}, which DVC has not put in the work tree"
-                raise UsageError(what, fix="Run `dvc pull`, or commit, or leave it out of `deps`.")
-            require_submodules(subject.project.tree, subject.system, system_checkout)
-            if not isinstance(subject.project.tree, WorkTree):
-                prepare_checkout(subject.system.spec, system_checkout, session.top)
-        job = Job(
-            suite=subject.loaded,
-            journal=journal,
-            check_checkout=check_checkout,
-            project=subject.project,
-            system=subject.system if work.calls_system else None,
-            system_checkout=system_checkout,
-            remote=_on_cluster(subject, system_checkout, conditions.scheduler) if conditions.scheduler else None,
-            cases=work.cases,
-            tasks=work.tasks,
-            task_count=work.task_count,
-            cache=None if conditions.no_cache else session.home / "cache",
+def _spending(journal: Journal) -> dict[str, Any]:
+    made, reused, costs, origins = 0, 0, [0.0], set()
+    for row in map(json.loads, journal.lines()):
+        if origin := row.get("replays"):
+            reused += 1
+            origins.add(origin[0])
+        else:
+            made += len(row["attempts"])
+            costs += [row["output"].get("cost")] if row["output"] else []
+        for details in (check.get("details", {}) for check in row["checks"].values()):
+            if details.get("cached"):
+                reused += 1
+            elif "cost" in details:
+                made += 1
+                costs.append(details["cost"])
+    return {"calls": CallCounts(made=made, reused=reused), "spent": total(costs), "reused_from": sorted(origins)}
+
+
+class _Attempt:
+    """One plan, from opening its journal to writing its record."""
+
+    def __init__(self, plan: RunPlan, stack: ExitStack) -> None:
+        self.plan, self.target, self.session = plan, plan.target, plan.target.session
+        options = plan.options
+        if key := self.session.signing_key(options.key):
+            signing.sign(b"", key)  # a bad key must not cost a whole run
+        self.key = key
+        self.parent = plan.parent().id if plan.parent else None
+        self.fields = self.target.fields() | {"environment": environment_label(options.environment)} | plan.fields
+        self.uncommitted, self.file_times = self.target.uncommitted(), self.target.modification_times()
+        self.started, self.clock = datetime.now(UTC), time.monotonic()
+        self.journals, identity = journals_of(plan), journal_identity(plan, self.parent)
+        resume = options.resume or (plan.resumes and self.journals.exist(identity))
+        self.journal = stack.enter_context(closing(self.journals.open(identity, self.target.redactor, resume=resume)))
+        self.checkouts = stack.enter_context(ExitStack())
+        self.job = self._job()
+
+    def _system_checkout(self, suite_checkout: Checkout) -> Checkout:
+        target, top = self.target, self.session.top
+        same = target.project is target.suite_project
+        checkout = suite_checkout if same else self.checkouts.enter_context(checkout_of(target.project, top))
+        if lacking := target.unpulled():
+            what = f"the system's inputs include {some(lacking)}, which DVC has not put in the work tree"
+            raise UsageError(what, fix="Run `dvc pull`, or commit, or leave it out of `deps`.")
+        require_submodules(target.project.tree, target.system, checkout)
+        if isinstance(target.project.tree, RevisionTree):
+            prepare_checkout(target.system.spec, checkout, top)
+        return checkout
+
+    def _job(self) -> Job:
+        plan, target = self.plan, self.target
+        suite_checkout = self.checkouts.enter_context(checkout_of(target.suite_project, self.session.top))
+        checkout = self._system_checkout(suite_checkout) if plan.calls_system else suite_checkout
+        scheduler = plan.options.scheduler if plan.calls_system else None
+        return Job(
+            suite=target.loaded,
+            journal=self.journal,
+            check_checkout=suite_checkout,
+            project=target.project,
+            system=target.system if plan.calls_system else None,
+            system_checkout=checkout,
+            remote=_on_cluster(target, checkout, scheduler) if scheduler else None,
+            cases=plan.cases,
+            tasks=plan.tasks(),
+            task_count=plan.task_count,
+            cache=None if plan.options.no_cache or plan.purpose == "sample" else self.session.home / "cache",
         )
-        stopped = execute(job, conditions.pool)
-        if stopped or not job.cache or all(len(models) == 1 for models in journal.served_judges.values()):
-            return stopped
-        # The judge's name now stands for another model, and earlier verdicts may have come from the cache.
-        tasks = [Task(subject.loaded.suite.cases[case], repeat) for case, repeat in journal.unscore()]
-        return execute(replace(job, system=None, cases=(), tasks=tasks, task_count=len(tasks)), conditions.pool)
 
+    def _regrade_if_judge_changed(self) -> RunStopped | None:
+        """A judge's name may now stand for another model than the one whose verdicts were reused."""
+        if not self.job.cache or all(len(models) == 1 for models in self.journal.served_judges.values()):
+            return None
+        tasks = [Task(self.target.loaded.suite.cases[case], repeat) for case, repeat in self.journal.unscore()]
+        job = replace(self.job, system=None, cases=(), tasks=tasks, task_count=len(tasks))
+        return execute(job, self.plan.options.pool)
 
-def measure(subject: RunTarget, work: RunPlan, conditions: RunOptions) -> tuple[Stored[Run], RunStopped | None]:
-    """Returns the record, and why it is unfinished if it is. A stop before any result is raised instead."""
-    session = subject.session
-    if key := session.signing_key(conditions.key):
-        signing.sign(b"", key)  # a bad key must not cost a whole run
-    fields = subject.fields() | {"environment": environment_label(conditions.environment)} | work.fields
-    uncommitted, times = subject.uncommitted(), subject.modification_times()
-    journals = journals_of(subject, work.purpose, fields.get("shard"))
-    identity = digest([subject.inputs_hash, fields["environment"], fields.get("parent")])
-    started, clock = datetime.now(UTC), time.monotonic()
-    with closing(journals.open(identity, subject.redactor, resume=conditions.resume)) as journal:
-        stopped = _execute(subject, work, conditions, journal)
+    def finish(self, ending: EvregError | None) -> RunReport:
+        """Record the results. A stop before any result is raised instead."""
+        plan, journal = self.plan, self.journal
+        with self.checkouts:  # leaving a checkout may refuse the work that was done in it
+            if ending is not None and not isinstance(ending, RunStopped):
+                raise ending
+            stopped = ending or self._regrade_if_judge_changed()
         results = journal.results()
         if stopped and not results:
             raise stopped
-        changed = subject.changed_since(times)
+        changed = self.target.changed_since(self.file_times)
         broken = changed or (stopped.what if stopped else "")
-        filed = record_run(
-            session,
-            subject.loaded.suite,
+        run = record_run(
+            self.session,
+            self.target.loaded.suite,
             results,
-            subject.texts,
-            key,
-            **fields,
+            self.target.texts,
+            self.key,
+            **self.fields,
+            **_spending(journal),
+            parent=self.parent,
             # An unfinished shard must never be joined.
-            purpose="measure" if broken and work.purpose == "shard" else work.purpose,
-            status="partial" if broken or work.cut else "draft" if uncommitted else "complete",
-            status_reason=broken or work.cut or uncommitted,
-            created=started.isoformat(),
-            duration_s=round(time.monotonic() - clock, 3),
+            purpose="measure" if broken and plan.purpose == "shard" else plan.purpose,
+            status="partial" if broken or plan.why_partial else "draft" if self.uncommitted else "complete",
+            status_reason=broken or plan.why_partial or self.uncommitted,
+            created=self.started.isoformat(),
+            duration_s=round(time.monotonic() - self.clock, 3),
             served_models=sorted(journal.served_models),
             served_judges={check: sorted(models) for check, models in journal.served_judges.items()},
             judge_cost=total(journal.judge_costs),
-            evidence=session.evidence.write(journal.lines()),
+            evidence=self.session.evidence.write(journal.lines()),
         )
-    if changed or not (stopped or (work.cut and work.purpose != "shard")):
-        journals.clear()
-    return filed, stopped
+        journal.close()
+        # The journal of a filtered run is kept, so that `--resume` can extend it to the whole suite.
+        if changed or not (stopped or (plan.why_partial and plan.purpose != "shard")):
+            self.journals.clear()
+        return RunReport(run, True, run.record.calls or CallCounts(), run.record.spent, stopped)
+
+
+def _already_done(plan: RunPlan) -> RunReport:
+    assert plan.parent
+    run = plan.parent()
+    return RunReport(run, calls=CallCounts(reused=run.record.call_total))
+
+
+def carry_out_all(plans: Sequence[RunPlan]) -> list[RunReport | EvregError]:
+    """Side by side, on the pool of the first plan's options. One plan's failure does not stop the others."""
+    reports: dict[int, RunReport | EvregError] = {}
+    attempts: dict[int, _Attempt] = {}
+    with ExitStack() as stack:
+        for number, plan in enumerate(plans):
+            try:
+                if plan.is_done:
+                    reports[number] = _already_done(plan)
+                else:
+                    attempts[number] = _Attempt(plan, stack)
+            except EvregError as error:
+                reports[number] = error
+        jobs = [attempt.job for attempt in attempts.values()]
+        endings = execute_all(jobs, plans[0].options.pool) if jobs else []
+        for (number, attempt), ending in zip(attempts.items(), endings, strict=True):
+            try:
+                reports[number] = attempt.finish(ending)
+            except EvregError as error:
+                reports[number] = error
+    return [reports[number] for number in range(len(plans))]
+
+
+def carry_out(plan: RunPlan) -> RunReport:
+    (report,) = carry_out_all([plan])
+    if isinstance(report, EvregError):
+        raise report
+    return report
+
+
+def ensure_run(target: RunTarget, options: RunOptions) -> RunReport:
+    """Make sure that the target has a complete run, at the least cost."""
+    return carry_out(plan_run(target, options))

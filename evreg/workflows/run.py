@@ -1,20 +1,24 @@
 """Run suites and record the results."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from evreg.errors import RunStopped, UsageError
+from evreg.errors import EvregError, RunStopped, UsageError
 from evreg.models.base import as_list, as_text
 from evreg.models.suite import Case, describe_where
 from evreg.models.summaries import RunList, RunSummary
+from evreg.project.project import Project
 from evreg.project.resources import located_at
-from evreg.workflows.measuring import RunOptions, RunPlan, journals_of, measure
-from evreg.workflows.reuse import records_of, retry_work, reusable
+from evreg.workflows.measuring import RunReport, carry_out, journals_of
+from evreg.workflows.options import RunOptions
+from evreg.workflows.plans import RunPlan, plan_cases, plan_nothing, plan_retry, plan_run
+from evreg.workflows.reuse import EarlierRuns
 from evreg.workflows.session import Folder, Session
-from evreg.workflows.shards import join_shards
+from evreg.workflows.shards import full_set, join
 from evreg.workflows.target import RunTarget
+
+_RAN_ELSEWHERE = "It ran in a checkout of HEAD, without your ignored files, for lack of data: see `dvc pull`."
 
 
 @dataclass
@@ -30,6 +34,7 @@ class RunRequest(RunOptions):
     offline: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self.where = {name: tuple(map(as_text, as_list(values))) for name, values in self.where.items()}
         if sum(map(bool, (self.where or self.limit, self.shard, self.retry_errors))) > 1:
             raise UsageError("filters, --shard and --retry-errors cannot be combined", fix="Use one at a time.")
@@ -45,87 +50,99 @@ class RunRequest(RunOptions):
             return False
         return True if self.if_needed or self.retry_errors or self.at else None
 
-    def chosen(self, subject: RunTarget) -> list[Case]:
-        cases = [case for case in subject.loaded.suite.cases.values() if case.matches(dict(self.where))]
+    def chosen(self, target: RunTarget) -> list[Case]:
+        cases = [case for case in target.loaded.suite.cases.values() if case.matches(dict(self.where))]
         if self.shard:
             return sorted(cases, key=lambda case: case.id)[self.shard[0] - 1 :: self.shard[1]]
         return cases[: self.limit]
 
 
-def subjects_for(session: Session, suites: Sequence[str], options: RunRequest) -> list[RunTarget]:
+def _targets(session: Session, suites: Sequence[str], request: RunRequest) -> list[RunTarget]:
     """Loads every definition first, so that a mistake costs no calls."""
-    project = session.project(options.at)
-    source = session.project(options.suite_from) if options.suite_from else project
+    project = session.project(request.at)
+    source = session.project(request.suite_from) if request.suite_from else project
     for side in (project, source):
         side.require_initialised()
         _ = side.policies
-    splits = [source.splits(name).get(options.holdout) for name in dict.fromkeys(suites or source.suite_paths)]
-    subjects = [RunTarget(session, project, source, loaded).runnable() for loaded in splits if loaded]
-    if not subjects:
-        what = "held-out cases" if options.holdout else "cases outside the held-out split" if splits else "suites"
+    splits = [source.splits(name).get(request.holdout) for name in dict.fromkeys(suites or source.suite_paths)]
+    targets = [RunTarget(session, project, source, loaded).runnable() for loaded in splits if loaded]
+    if not targets:
+        what = "held-out cases" if request.holdout else "cases outside the held-out split" if splits else "suites"
         raise UsageError(f"there are no {what} to run", fix="A suite is defined in suites/NAME/suite.yaml.")
-    for subject in subjects:
-        _ = subject.inputs_hash
-    matching = [subject for subject in subjects if options.shard or options.chosen(subject)]
+    for target in targets:
+        _ = target.inputs_hash
+    matching = [target for target in targets if request.shard or request.chosen(target)]
     if not matching:
-        raise UsageError(f"no case has {describe_where(dict(options.where))}", fix="Check the field's name and value.")
+        raise UsageError(f"no case has {describe_where(dict(request.where))}", fix="Check the field's name and value.")
     return matching
 
 
-def _fresh_work(subject: RunTarget, options: RunRequest) -> RunPlan:
-    cases, size = options.chosen(subject), len(subject.loaded.suite.cases)
-    if not options.shard:
-        return RunPlan(
-            subject.purpose, cases, cut=f"filters left {len(cases)} of {size} cases" if len(cases) < size else ""
-        )
-    if problem := subject.uncommitted() or (subject.purpose != "measure" and "the suite is another revision's"):
+def _default_branch(session: Session) -> list[Project]:
+    """What the gate will most likely compare with. Without it, reuse only finds less."""
+    try:
+        return [session.project(session.history.default_branch())]
+    except EvregError:
+        return []
+
+
+def _new_run(target: RunTarget, request: RunRequest) -> RunPlan:
+    cases, size = request.chosen(target), len(target.loaded.suite.cases)
+    plan = plan_cases(target, request, cases) if request.if_needed else RunPlan(target, request, target.purpose, cases)
+    if not request.shard:
+        return replace(plan, why_partial=f"filters left {len(cases)} of {size} cases" if len(cases) < size else "")
+    if problem := target.uncommitted() or (target.purpose != "measure" and "the suite is another revision's"):
         raise UsageError(f"only a commit's own inputs can be sharded: {problem}", fix="Commit, or leave out --shard.")
-    return RunPlan("shard", cases, cut="it is shard {} of {}".format(*options.shard), fields={"shard": options.shard})
+    why = "it is shard {} of {}".format(*request.shard)
+    return replace(plan, purpose="shard", why_partial=why, fields={"shard": request.shard})
 
 
-def _run_one(subject: RunTarget, options: RunRequest) -> tuple[list[RunSummary], RunStopped | None]:
-    if options.retry_errors:
-        counted, work = retry_work(subject, options)
-        if work is None:
-            return [RunSummary.of(counted, reused=True)], None
+def _plan(target: RunTarget, request: RunRequest) -> RunPlan:
+    if request.retry_errors:
+        return plan_retry(target, request)
+    if request.if_needed:
+        is_filtered = request.where or request.limit or request.shard
+        return plan_nothing(target, request) or _new_run(target, request) if is_filtered else plan_run(target, request)
+    plan = _new_run(target, request)
+    # Resuming must not repeat the suites that the interrupted command had finished.
+    return (plan_nothing(target, request) if request.resume and not journals_of(plan).exist() else None) or plan
+
+
+def plan_request(suites: Sequence[str], request: RunRequest, cwd: Folder = None) -> Iterator[RunPlan]:
+    """Each suite is planned when its turn comes."""
+    session = Session(cwd, fetch=request.fetches)
+    targets = _targets(session, suites, request)
+    if request.if_needed:
+        request = replace(request, baselines=_default_branch(session))
     else:
-        work = _fresh_work(subject, options)
-        # Resuming must not repeat the suites that the interrupted command had finished.
-        finished = options.resume and not journals_of(subject, work.purpose, options.shard).exist()
-        if (options.if_needed or finished) and (found := reusable(subject, options)):
-            return [RunSummary.of(found, reused=True)], None
-    filed, stopped = measure(subject, work, options)
-    notes = [stopped.fix] if stopped and stopped.fix else []
-    if not options.at and subject.project is not subject.session.workspace:
-        notes.append("It ran in a checkout of HEAD, without your ignored files, for lack of data: see `dvc pull`.")
-    summaries = [RunSummary.of(filed, notes=notes)]
-    if filed.record.purpose == "shard":
-        if joined := join_shards(
-            subject.session, records_of(subject), partial(subject.session.signing_key, options.key)
-        ):
-            summaries.append(RunSummary.of(joined))
-    return summaries, stopped
+        for loaded in (check for target in targets for check in target.loaded.all_checks()):
+            with located_at(loaded.where):
+                loaded.check.require_installed()
+    return (_plan(target, request) for target in targets)
 
 
-def run_with(suites: Sequence[str], options: RunRequest, cwd: Folder = None) -> RunList:
+def _summaries(plan: RunPlan, report: RunReport, request: RunRequest) -> Iterator[RunSummary]:
+    target, session = plan.target, plan.target.session
+    elsewhere = report.is_new and not request.at and target.project is not session.workspace
+    yield report.summary(*([_RAN_ELSEWHERE] if elsewhere else []))
+    if report.run.record.purpose == "shard" and (shards := full_set(EarlierRuns(target, request).of_same_inputs())):
+        yield RunSummary.of(join(session, shards, session.signing_key(request.key)))
+
+
+def run_with(suites: Sequence[str], request: RunRequest, cwd: Folder = None) -> RunList:
     runs: list[RunSummary] = []
-    subjects = subjects_for(Session(cwd, fetch=options.fetches), suites, options)
-    for loaded in (check for subject in subjects for check in subject.loaded.all_checks() if not options.if_needed):
-        with located_at(loaded.where):
-            loaded.check.require_installed()
-    for subject in subjects:
+    for plan in plan_request(suites, request, cwd):
         try:
-            summaries, stopped = _run_one(subject, options)
+            report = carry_out(plan)
         except RunStopped as stop:
             if not runs:
                 raise
-            summaries, stopped = [], stop
-        runs += summaries
-        if stopped:
-            return RunList(runs=runs, stopped=stopped.cause)
+            return RunList(runs=runs, stopped=stop.cause)
+        runs += _summaries(plan, report, request)
+        if report.stopped:
+            return RunList(runs=runs, stopped=report.stopped.cause)
     return RunList(runs=runs)
 
 
 def run(suites: str | Sequence[str] = (), *, cwd: Folder = None, **options: Any) -> RunList:
-    """Run the named suites, or all. The options are the fields of `RunOptions`, which mirror the command line's."""
+    """Run the named suites, or all. The options are the fields of `RunRequest`, which mirror the command line's."""
     return run_with(as_list(suites), RunRequest(**options), cwd)

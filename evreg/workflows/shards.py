@@ -7,17 +7,17 @@ from evreg.errors import DamagedRecord
 from evreg.gating.selection import is_healthy
 from evreg.ledger.contents import read_definitions, read_results, read_suite
 from evreg.models.policy import Policy
-from evreg.models.records import Run, Stored
+from evreg.models.records import CallCounts, Run, Stored
 from evreg.workflows.recording import record_run, total
 from evreg.workflows.session import Session
 
 _SAME_IN_EVERY_SHARD = (
-    *("commit", "tree", "model_hash", "inputs_hash", "source_hash", "system", "system_kind"),
+    *("commit", "tree", "model_hash", "inputs_hash", "source_hash", "system_hash", "system", "system_kind"),
     *("model", "deterministic", "environment", "suite_version"),
 )
 
 
-def _full_set(records: Sequence[Stored[Run]]) -> list[Stored[Run]]:
+def full_set(records: Sequence[Stored[Run]]) -> list[Stored[Run]]:
     """For each part, its first healthy shard that no earlier join has used."""
     used = {shard for run in records for shard in run.record.joined}
     sets: dict[tuple[str, str, int], dict[int, Stored[Run]]] = {}
@@ -31,9 +31,10 @@ def _full_set(records: Sequence[Stored[Run]]) -> list[Stored[Run]]:
 
 def join_shards(session: Session, records: Sequence[Stored[Run]], key: Callable[[], Path | None]) -> Stored[Run] | None:
     """Record one complete run, if every shard of the same inputs is among `records`."""
-    shards = _full_set(records)
-    if not shards:
-        return None
+    return join(session, shards, key()) if (shards := full_set(records)) else None
+
+
+def join(session: Session, shards: Sequence[Stored[Run]], key: Path | None) -> Stored[Run]:
     runs = [shard.record for shard in shards]
     suite = read_suite(session.ledger, shards[0])
     parts = [read_results(session.ledger, shard, suite) for shard in shards]
@@ -48,7 +49,7 @@ def join_shards(session: Session, records: Sequence[Stored[Run]], key: Callable[
         suite,
         results,
         read_definitions(session.ledger, runs[0]),
-        key(),
+        key,
         **{name: getattr(runs[0], name) for name in _SAME_IN_EVERY_SHARD},
         status="complete",
         joined=[shard.id for shard in shards],
@@ -58,5 +59,8 @@ def join_shards(session: Session, records: Sequence[Stored[Run]], key: Callable[
         },
         duration_s=max(run.duration_s for run in runs),
         judge_cost=total(run.judge_cost for run in runs),
+        calls=sum((run.calls for run in runs if run.calls), CallCounts()),
+        spent=total(run.spent for run in runs),
+        reused_from=sorted({source for run in runs for source in run.reused_from}),
         evidence=[chunk for run in runs for chunk in run.evidence],
     )

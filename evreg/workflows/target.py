@@ -8,8 +8,9 @@ from typing import Any
 
 from evreg.describe import some
 from evreg.errors import EvregError
+from evreg.models.policy import Policy
 from evreg.models.project import SystemInputs
-from evreg.models.records import ModelIdentity, Purpose
+from evreg.models.records import ModelIdentity, Purpose, Run, Stored
 from evreg.project import inputs
 from evreg.project.project import CONFIG, Project
 from evreg.project.suites import LoadedSuite
@@ -55,6 +56,25 @@ class RunTarget:
         )
 
     @cached_property
+    def system_hash(self) -> str:
+        return inputs.system_hash(self.project.root, self.system, os.environ)
+
+    def records(self) -> list[Stored[Run]]:
+        """Every record of exactly these inputs, oldest first."""
+        found = self.session.ledger.find(Run, ("inputs", self.source_hash), local=True)
+        return [run for run in found if run.record.inputs_hash == self.inputs_hash]
+
+    @cached_property
+    def policies(self) -> list[Policy]:
+        """Those that the suite must meet to be merged."""
+        policies = self.project.policies.values()
+        return [policy for policy in policies if policy.applies_at("merge") and policy.covers(self.key[0])]
+
+    @cached_property
+    def has_latency_rule(self) -> bool:
+        return any(rule.metric.startswith("latency_") for policy in self.policies for rule in policy.comparisons)
+
+    @cached_property
     def redactor(self) -> Redactor:
         return Redactor([self.system.spec, *self.suite_project.config.judges.values()], os.environ)
 
@@ -71,6 +91,7 @@ class RunTarget:
             "model_hash": inputs.model_hash(self.system, os.environ),
             "inputs_hash": self.inputs_hash,
             "source_hash": self.source_hash,
+            "system_hash": self.system_hash,
             "system": self.system.name,
             "system_kind": spec.kind,
             "model": ModelIdentity(id=spec.model.id, params=self.redactor.value(spec.model.params)),
@@ -134,6 +155,18 @@ class RunTarget:
         loaded = committed.suite(*self.key)
         assert loaded
         return RunTarget(self.session, committed, committed, loaded)
+
+    def in_place(self) -> "RunTarget":
+        """This or, if the work tree holds the same inputs, the same there, with the user's environment and servers."""
+        session, workspace = self.session, self.session.workspace
+        if self.project is not self.suite_project or self.project.tree.commit != workspace.tree.commit:
+            return self
+        with suppress(EvregError):  # an unfinished edit in the work tree is no concern of the commit's
+            if loaded := workspace.suite(*self.key):
+                live = RunTarget(session, workspace, workspace, loaded)
+                if live.source_hash == self.source_hash and (self.project is workspace or not live.uncommitted()):
+                    return live.runnable()
+        return self
 
     def modification_times(self) -> dict[str, int]:
         """Even an edit that is undone before the run ends leaves a mark here."""

@@ -1,0 +1,32 @@
+"""How a command's runs are carried out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from evreg.models.records import Run, Stored
+from evreg.project.project import Project
+from evreg.runner.pool import Pool, Progress
+
+
+@dataclass
+class RunOptions:
+    environment: str | None = None
+    concurrency: int | None = None
+    budget: float | None = None
+    no_cache: bool = False  # reuse no output, reply or verdict
+    resume: bool = False
+    scheduler: str | None = None
+    key: Path | None = None
+    progress: Progress | None = None
+    # Whether a stored run may be built on. By default, the `trusted_runners` of the target's policies decide.
+    trusts: Callable[[Stored[Run]], bool] | None = None
+    # The revisions that the results will be compared with. Their runs are reused first.
+    baselines: Sequence[Project] = ()
+    # More runs to build on, whatever their purpose and whoever made them.
+    also_from: Sequence[Stored[Run]] = ()
+    # A field, so that copies made by `dataclasses.replace` share one budget.
+    pool: Pool = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        self.pool = self.pool or Pool(self.budget, self.concurrency, self.progress)

@@ -1,0 +1,93 @@
+"""Getting a result at the least cost."""
+
+import pytest
+
+from evreg.ledger.contents import read_results, read_suite
+from evreg.workflows.estimate import estimate_plans
+from evreg.workflows.measuring import carry_out, ensure_run
+from evreg.workflows.options import RunOptions
+from evreg.workflows.plans import plan_run, plan_sample
+from evreg.workflows.session import Session
+from evreg.workflows.target import RunTarget
+from tests.support.repos import CASES, SUITE, cases
+
+APP = """
+    import os
+    def answer(case):
+        with open(os.environ["CALLS"], "a") as calls:
+            calls.write(case["id"] + "\\n")
+        assert case["id"] not in os.environ.get("DOWN", "")
+        return "yes"
+"""
+CHECKS = [{"name": "correct", "type": "equals"}, {"name": "private", "type": "pii"}]
+
+
+@pytest.fixture
+def calls(tmp_path, monkeypatch):
+    """Gives the cases that were asked since it was last called."""
+    (log := tmp_path / "calls").touch()
+    monkeypatch.setenv("CALLS", str(log))
+
+    def take():
+        asked = sorted(log.read_text().split())
+        log.write_text("")
+        return asked
+
+    return take
+
+
+@pytest.fixture
+def project(repo, calls):
+    repo.project(cases(4), system={"python": "app:answer"}).commit({"app.py": APP})
+    return repo
+
+
+def target(repo, at=None, suite_from=None):
+    session = Session(repo.path)
+    source = session.project(suite_from or at)
+    return RunTarget(session, session.project(at), source, source.suite("qa"))
+
+
+def results(repo, run):
+    ledger = Session(repo.path).ledger
+    return read_results(ledger, run, read_suite(ledger, run))
+
+
+def test_a_suite_edit_pays_only_for_new_cases_and_names_the_samples_that_it_repeats(project, calls):
+    first = ensure_run(target(project), RunOptions()).run
+    project.branch().update(SUITE, checks=CHECKS).commit({CASES: cases(5)})
+    calls()
+    assert estimate_plans([plan_run(target(project), RunOptions())]).calls == 1
+    second = ensure_run(target(project), RunOptions())
+    assert (calls(), second.calls.made, second.calls.reused) == (["c004"], 1, 4)
+    third = ensure_run(target(project, "main", "HEAD"), RunOptions()).run
+    assert (calls(), third.record.purpose) == ([], "suite_from")
+    replays = [samples[0].replays for samples in results(project, third).values()]
+    assert replays == [(first.id, 0)] * 4 + [(second.run.id, 0)]
+
+
+def test_an_unhealthy_run_has_only_its_errors_asked_again(project, calls, monkeypatch):
+    monkeypatch.setenv("DOWN", "c001")
+    ensure_run(target(project), RunOptions())
+    monkeypatch.delenv("DOWN")
+    calls()
+    assert ensure_run(target(project), RunOptions()).run.record.ruled_error_rate == 0
+    assert not ensure_run(target(project), RunOptions()).is_new
+    assert calls() == ["c001"]
+
+
+def test_nothing_is_built_on_a_run_that_is_not_trusted(project, calls):
+    ensure_run(target(project), RunOptions())
+    calls()
+    assert ensure_run(target(project), RunOptions(trusts=lambda run: False)).calls.reused == 0
+    assert len(calls()) == 4
+
+
+def test_a_noise_sample_calls_afresh_for_the_chosen_cases_and_checks(project, calls):
+    project.update(SUITE, checks=CHECKS).record()
+    calls()
+    sample = carry_out(plan_sample(target(project), RunOptions(), {"c001": 3, "c002": 1}, ["correct"])).run
+    assert calls() == ["c001", "c001", "c001", "c002"]
+    stored = results(project, sample)
+    assert [(dict(one.scores), one.replays) for one in stored["c001"]] == [({"correct": 1.0}, None)] * 3
+    assert project.evreg("verify").code == 0
