@@ -7,15 +7,19 @@ import random
 from collections import Counter
 
 import pytest
+import yaml
 
 from evreg.errors import EvregError
-from evreg.features.imports.assembly import Assembly, Reading
+from evreg.features.imports.conversion import ImportOptions, convert
 from evreg.features.imports.formats import read_exports
 from evreg.features.imports.grader_files import GraderFiles
+from evreg.features.lint.lint import lint
+from evreg.features.scaffold.example import copy_example
 from evreg.hashing import canonical, digest_settings
 from evreg.models.outcomes import sample_of
 from tests.support.importing import EXPORTS, export, lm_eval_files
 from tests.support.loading import WRITERS, MemoryTree, json_lines, load, load_files
+from tests.support.repos import Repo
 
 ROUNDS = int(os.environ.get("EVREG_TEST_ROUNDS", "60"))
 ODD_VALUES = [None, True, 0, -1, 1.5, 1e308, 10**400, "", " ", "x", "\ud800", "\0", "file://", "{{x}}", "../..", "*"]
@@ -75,10 +79,10 @@ def with_odd_bytes(content, chance):
     return data[:at] + chance.choice(ODD_BYTES) + data[at + chance.choice([0, 0, 1, 1, 5, len(data)]) :]
 
 
-def survives(read, damage, original):
+def survives(read, damage, original, rounds=ROUNDS):
     """Some damage must be refused, or the test would not be reaching the reader."""
     outcomes = Counter()
-    for seed in range(ROUNDS):
+    for seed in range(rounds):
         try:
             read(damage(original, random.Random(seed)))
             outcomes["read"] += 1
@@ -109,6 +113,27 @@ def test_suite_files_with_odd_values():
     survives(read, with_odd_value, SUITE)
 
 
+def test_the_example_projects_definitions_with_odd_values_and_bytes(tmp_path):
+    """`lint` reads them all: the config, suites, policies, rubrics and the risk register."""
+    copy_example(tmp_path / "example")
+    repo = Repo(tmp_path / "example")
+    repo.git("init", "-q")
+    repo.commit()
+    files = {name: (repo.path / name).read_bytes() for name in repo.git("ls-files", "*.yaml").splitlines()}
+
+    def damage(files, chance):
+        name = chance.choice(list(files))
+        if chance.random() < 0.3:
+            return files | {name: with_odd_bytes(files[name], chance)}
+        return files | {name: json.dumps(with_odd_value(yaml.safe_load(files[name]), chance), default=str).encode()}
+
+    def read(files):
+        if lint(cwd=repo.write(files).path).exit_code == 2:
+            raise EvregError("invalid")
+
+    survives(read, damage, files, ROUNDS // 4)
+
+
 @pytest.fixture
 def read_results(tmp_path, monkeypatch):
     monkeypatch.setattr(GraderFiles, "_scorer_modules", [])
@@ -119,8 +144,9 @@ def read_results(tmp_path, monkeypatch):
         graders = GraderFiles(MemoryTree({}))
         for found in read_exports([tmp_path / next(iter(files))], graders, {}):
             digest_settings([found.model, found.params])
-            for row in Assembly(found, "qa", Reading(ignored=["words"])).evidence():
-                canonical(row), sample_of(row)
+            for split in convert(found, "qa", ImportOptions(ignored=["words"])):
+                for row in split.evidence():
+                    canonical(row), sample_of(row)
 
     return read
 
