@@ -14,15 +14,6 @@ from evreg.workflows.rescore import rescore
 from evreg.workflows.run import RunRequest, plan_request, run_with
 
 
-def _where(filters: list[str]) -> dict[str, list[str]]:
-    where: dict[str, list[str]] = {}
-    for name, equals, value in (item.partition("=") for item in filters):
-        if not equals:
-            raise UsageError(f"--where {name} has no value", fix="Write it like --where category=orders")
-        where.setdefault(name.strip(), []).append(value.strip())
-    return where
-
-
 def _shard(text: str | None) -> tuple[int, int] | None:
     if text is None:
         return None
@@ -40,9 +31,7 @@ def run_command(
     retry_errors: Annotated[
         bool, Option("--retry-errors", help="Redo only the errors of the run that counts.")
     ] = False,
-    where: Annotated[
-        list[str] | None, Option(metavar="FIELD=VALUE", help="Only matching cases; a partial run.")
-    ] = None,
+    where: o.Where = None,
     limit: Annotated[
         int | None, Option(min=1, metavar="N", help="Only so many cases of each suite; a partial run.")
     ] = None,
@@ -69,7 +58,7 @@ def run_command(
             suite_from=suite_from,
             if_needed=if_needed,
             retry_errors=retry_errors,
-            where=_where(where or []),
+            where=o.filters(where),
             limit=limit,
             holdout=holdout,
             shard=_shard(shard),

@@ -34,6 +34,7 @@ Reveal = Annotated[bool, Option("--reveal", help="Show the text of held-out case
 SuiteFrom = Annotated[
     str | None, Option("--suite-from", metavar="REV", help="Take cases and checks from this revision.")
 ]
+Where = Annotated[list[str] | None, Option(metavar="FIELD=VALUE", help="Only matching cases; a partial run.")]
 Concurrency = Annotated[
     int | None, Option("--concurrency", min=1, metavar="N", help="Calls at a time.", show_default="the config's")
 ]
@@ -60,3 +61,13 @@ def pairs(option: str, written: Iterable[str] | None) -> dict[str, str]:
             raise UsageError(f"{option} needs a name, '=' and a value", fix=f"For example: {option} input=question")
         found[name.strip()] = value
     return found
+
+
+def filters(written: Iterable[str] | None) -> dict[str, list[str]]:
+    """The values of --where, by field."""
+    where: dict[str, list[str]] = {}
+    for name, equals, value in (item.partition("=") for item in written or ()):
+        if not equals:
+            raise UsageError(f"--where {name} has no value", fix="Write it like --where category=orders")
+        where.setdefault(name.strip(), []).append(value.strip())
+    return where

@@ -19,7 +19,7 @@ from evreg.vcs.git import without_credentials
 
 R = TypeVar("R", bound=Result)
 
-_STOP_CODES = {"budget": 0, "outage": 2, "interrupted": 130}
+STOP_CODES = {"budget": 0, "outage": 2, "interrupted": 130}
 _LOG_SECONDS = 10
 
 
@@ -42,7 +42,7 @@ def emit(result: R, as_json: bool, render: Callable[[R], str]) -> None:
 def emit_runs(result: RunList, as_json: bool) -> None:
     emit(result, as_json, render_recorded)
     if result.stopped:
-        raise typer.Exit(_STOP_CODES[result.stopped])
+        raise typer.Exit(STOP_CODES[result.stopped])
 
 
 @contextmanager

@@ -167,7 +167,7 @@ class Run(Record):
 
     @property
     def shareable(self) -> bool:
-        return self.status == "complete" or self.purpose == "shard"
+        return self.purpose == "shard" or (self.status == "complete" and self.purpose != "experiment")
 
 
 class SeenReason(StoredModel):

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, Self
 
+from evreg.hashing import short
 from evreg.models.base import Result
 from evreg.models.records import CallCounts, Imported, Metric, ModelIdentity, Purpose, Run, Status, Stored
 from evreg.models.suite import Instrument
@@ -42,6 +43,10 @@ class RunSummary(Result):
     def of(cls, run: Stored[Run], **extra: Any) -> Self:
         fields = {name: getattr(run.record, name) for name in cls.model_fields if name in Run.model_fields}
         return cls(id=run.id, **fields, **extra)
+
+    def _plain_fields(self) -> dict[str, Any]:
+        values = {name: metric.value for name, metric in self.metrics.items()}
+        return {"suite": self.suite, "run": short(self.id), "status": self.status} | values
 
 
 class RunList(Result):

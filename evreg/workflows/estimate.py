@@ -1,7 +1,7 @@
 """What plans would call and cost, without calling anything."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -112,8 +112,8 @@ def _last_cost_per_answer(target: RunTarget) -> float | None:
     return None
 
 
-def _items(plan: RunPlan) -> Iterator[Calls]:
-    target, label, counter = plan.target, plan.target.loaded.suite.label, _Counter(plan.target)
+def _items(plan: RunPlan, label: str) -> Iterator[Calls]:
+    target, counter = plan.target, _Counter(plan.target)
     for task in plan.tasks():
         with located_at(task.case.where):
             counter.add(task)
@@ -127,9 +127,11 @@ def _items(plan: RunPlan) -> Iterator[Calls]:
     yield from (tally.priced(suite=label, role="judge", name=check) for check, tally in sorted(counter.judges.items()))
 
 
-def estimate_plans(plans: Iterable[RunPlan]) -> Estimate:
+def estimate_plans(
+    plans: Iterable[RunPlan], label: Callable[[RunPlan], str] = lambda plan: plan.target.loaded.suite.label
+) -> Estimate:
     """An upper bound: which replies a changed system can reuse is known only once it runs."""
-    items = [item for plan in plans if not plan.is_done for item in _items(plan)]
+    items = [item for plan in plans if not plan.is_done for item in _items(plan, label(plan))]
     systems, judges = ([item for item in items if item.role == role] for role in ("system", "judge"))
 
     def cost(chosen: list[Calls]) -> float | None:

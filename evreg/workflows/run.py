@@ -57,7 +57,7 @@ class RunRequest(RunOptions):
         return cases[: self.limit]
 
 
-def _targets(session: Session, suites: Sequence[str], request: RunRequest) -> list[RunTarget]:
+def targets_of(session: Session, suites: Sequence[str], request: RunRequest) -> list[RunTarget]:
     """Loads every definition first, so that a mistake costs no calls."""
     project = session.project(request.at)
     source = session.project(request.suite_from) if request.suite_from else project
@@ -77,7 +77,7 @@ def _targets(session: Session, suites: Sequence[str], request: RunRequest) -> li
     return matching
 
 
-def _default_branch(session: Session) -> list[Project]:
+def default_branch(session: Session) -> list[Project]:
     """What the gate will most likely compare with. Without it, reuse only finds less."""
     try:
         return [session.project(session.history.default_branch())]
@@ -110,9 +110,9 @@ def _plan(target: RunTarget, request: RunRequest) -> RunPlan:
 def plan_request(suites: Sequence[str], request: RunRequest, cwd: Folder = None) -> Iterator[RunPlan]:
     """Each suite is planned when its turn comes."""
     session = Session(cwd, fetch=request.fetches)
-    targets = _targets(session, suites, request)
+    targets = targets_of(session, suites, request)
     if request.if_needed:
-        request = replace(request, baselines=_default_branch(session))
+        request = replace(request, baselines=default_branch(session))
     else:
         for loaded in (check for target in targets for check in target.loaded.all_checks()):
             with located_at(loaded.where):

@@ -48,6 +48,7 @@ def test_held_out_text_is_read_only_on_request(repo):
 def test_results_display_as_tables_in_which_text_stays_text(changed):
     page = evreg.read_run(cwd=changed.path)._repr_html_()
     assert page.count("<tr>") == 5 and "&lt;b&gt;orders" in page and "<b>" not in page
+    assert "<th>pass_rate</th>" in evreg.run(if_needed=True, cwd=changed.path)._repr_html_()
     page = evreg.gate(cwd=changed.path)._repr_html_()
     assert "<th>verdict</th>" in page and "<caption>reasons</caption>" in page
 
