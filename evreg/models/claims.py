@@ -15,6 +15,7 @@ class VerdictTrail(Signature):
     overridden: bool
     stage: str
     only: tuple[str, ...]
+    commit: str
     baseline: str
     created: str
     reasons: tuple[SeenReason, ...]
@@ -26,7 +27,25 @@ class ApprovalTrail(Signature):
     on_behalf_of: str | None
     override: bool
     reason: str
+    commit: str
+    baseline: str
     created: str
+    seen: tuple[SeenReason, ...]
+    runs: tuple[str, ...]
+
+
+class MoveTrail(Signature):
+    """A promotion, or a rollback to one."""
+
+    id: str
+    alias: str
+    action: str
+    commit: str
+    version: str | None
+    author: str
+    reason: str
+    created: str
+    until: str | None  # when the alias moved on
 
 
 class RunTrail(Signature):
@@ -50,3 +69,4 @@ class RunTrail(Signature):
     definitions: dict[str, str]  # path -> text, for its policies, rubrics and judge prompts
     verdicts: list[VerdictTrail]
     approvals: list[ApprovalTrail]
+    promotions: list[MoveTrail]

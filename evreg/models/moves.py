@@ -56,6 +56,7 @@ class Alias:
 
     name: str
     moves: list[SignedMove] = field(default_factory=list)
+    held: list[Stored[Move]] = field(default_factory=list)  # the promotion in force after each move
     stack: list[Stored[Move]] = field(default_factory=list)
     ignored: dict[str, str] = field(default_factory=dict)  # move id -> why it does not count
 
@@ -88,6 +89,7 @@ class Alias:
             self.stack.append(signed.stored)
         else:
             self.stack.pop()
+        self.held.append(self.stack[-1])
 
     def at(self, moment: datetime) -> "Alias":
         """As it was. The ledger's order decides, so a slow clock cannot put a move before the one that it follows."""

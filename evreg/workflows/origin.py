@@ -2,59 +2,56 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from evreg.errors import EvregError
 from evreg.hashing import short
+from evreg.models.paths import join
 from evreg.models.records import Run, Stored
-from evreg.project.project import Project
 from evreg.workflows.session import Session
 
-
-def in_history(session: Session, commit: str) -> bool:
-    return session.git.maybe("merge-base", "--is-ancestor", "--end-of-options", commit, "HEAD") is not None
+_COMMITS_AFTER_A_RUN = 20
 
 
-def _has_inputs(session: Session, commit: str, run: Run) -> bool:
+def is_ancestor(session: Session, older: str, newer: str) -> bool:
+    """False where either commit is not here. A name from a record is resolved before Git takes it as an argument."""
+    git = session.history.git
+    first, second = git.commit(older), git.commit(newer)
+    return bool(first and second and git.is_ancestor(first, second))
+
+
+def has_inputs(session: Session, revision: str, run: Run) -> bool:
     with suppress(EvregError):
-        return session.project_at(commit).source_hash(run.suite, run.holdout) == run.source_hash
+        if commit := session.history.git.commit(revision):
+            return session.project_at(commit).source_hash(run.suite, run.holdout) == run.source_hash
     return False
 
 
-def _likely_commits(session: Session, stored: Stored[Run], cards: Path) -> Iterator[str]:
-    """Under HEAD: the run's own, those with the same files, those that brought its citation, and HEAD."""
+def _likely_commits(session: Session, stored: Stored[Run]) -> Iterator[str]:
+    """Under HEAD: the run's own, those with the same files, the next few, those that brought its citation, and HEAD."""
 
     def log(*options: str) -> list[str]:
         return (session.git.maybe("log", "--no-show-signature", "--reverse", *options) or "").splitlines()
 
-    run = stored.record
-    if in_history(session, run.commit):
+    run, cards = stored.record, ("*.md", join(session.root, "reports"))
+    if is_ancestor(session, run.commit, "HEAD"):
         yield run.commit
     yield from (line.split()[1] for line in log("--format=%T %H", "HEAD", "--") if line.startswith(run.tree))
-    yield from log("--format=%H", "--no-textconv", f"-S{short(stored.id)}", "HEAD", "--", str(cards))
+    yield from log("--format=%H", "--first-parent", f"--since={run.created[:19]}Z", "HEAD", "--")[:_COMMITS_AFTER_A_RUN]
+    yield from log("--format=%H", "--no-textconv", f"-S{short(stored.id)}", "HEAD", "--", *cards)
     yield from filter(None, [session.git.commit("HEAD")])
 
 
-def _merged_as(session: Session, stored: Stored[Run], cards: Path) -> str | None:
-    likely = _likely_commits(session, stored, cards)
-    return next((commit for commit in likely if _has_inputs(session, commit, stored.record)), None)
+def merged_as(session: Session, stored: Stored[Run]) -> str | None:
+    """A commit in the history of HEAD that has the run's inputs."""
+    return next(
+        (commit for commit in _likely_commits(session, stored) if has_inputs(session, commit, stored.record)), None
+    )
 
 
-def project_of_run(session: Session, stored: Stored[Run], cards: Path) -> Project | None:
-    """Any commit's project that has the run's inputs. `cards` is a file or folder that cites the run."""
-    commit = session.git.commit(stored.record.commit) or _merged_as(session, stored, cards)
-    return session.project_at(commit) if commit and _has_inputs(session, commit, stored.record) else None
-
-
-def commit_note(session: Session, stored: Stored[Run], cards: Path) -> str:
+def commit_note(session: Session, stored: Stored[Run]) -> str:
     run = stored.record
-    if in_history(session, run.commit):
+    if is_ancestor(session, run.commit, "HEAD"):
         return "in the history of HEAD"
     where = "not in the history of HEAD" if session.git.commit(run.commit) else "not in this clone"
-    merged = _merged_as(session, stored, cards)
+    merged = merged_as(session, stored)
     return f"{where}; {merged[:8]} has the same inputs" if merged else where
-
-
-def stands_for_head(session: Session, run: Run) -> bool:
-    head = session.git.commit("HEAD")
-    return bool(head and _has_inputs(session, head, run))

@@ -221,12 +221,24 @@ def open_side(session: Session, name: str) -> Side:
     return Side(session, name, commit, session.project_at(commit, short(commit) if pinned else name), pinned)
 
 
-def run_named(session: Session, name: str, suite: str | None = None, holdout: bool = False) -> Stored[Run]:
-    """A run by its id, or the run that counts for a revision."""
+def run_named(
+    session: Session, name: str, suite: str | None = None, holdout: bool = False, case: str | None = None
+) -> Stored[Run]:
+    """A run by its id, or the run that counts for a revision. A `case` that only one suite has names that suite."""
     if stored := find_run(session, name):
         return stored
     side = open_side(session, name)
     keys = [key for key in side.suite_keys(holdout=True) if suite in (None, key[0]) and key[1] == holdout]
+    if case is not None and len(keys) > 1:
+        keys = [key for key in keys if case in (side.defined(key) or side.measured(side.counted(key)).suite).cases]
+        if len(keys) != 1:
+            what = f"several suites of {name} have" if keys else f"no suite of {name} has"
+            fix = (
+                f"Add --suite, and one of: {', '.join(key[0] for key in keys)}."
+                if keys
+                else "Held-out cases need --holdout."
+            )
+            raise UsageError(f"{what} a case '{case}'", fix=fix)
     if len(keys) != 1:
         names = [key[0] for key in side.suite_keys()]
         wanted = ("held-out cases" if holdout else "suite") + (f" {'in ' * holdout}{suite!r}" if suite else "")

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import cached_property
 
 from evreg.models.paths import join
+from evreg.models.records import Approval
+from evreg.models.sharing import RecordedVerdict
 from evreg.project.project import SIGNERS, Project
 from evreg.workflows.commits import History
 
@@ -38,6 +40,10 @@ class SignerHistory:
         if key not in self._texts:
             self._texts[key] = self._project_at(commit).signers
         return self._texts[key]
+
+    def for_decision(self, record: Approval | RecordedVerdict) -> str:
+        """The signers by which the gate judged an approval or a verdict."""
+        return self.at(getattr(record, "signers_from", None) or record.baseline)
 
 
 def lists_anyone(allowed_signers: str) -> bool:

@@ -1,20 +1,27 @@
 """What the ledger and the repository know about a run."""
 
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property, partial
+from itertools import starmap, zip_longest
+from typing import Any, TypeVar
 
 from evreg.errors import DamagedRecord
 from evreg.gating.rules import active_policies
 from evreg.hashing import short
 from evreg.ledger.contents import read_definitions, read_results, read_suite
-from evreg.models.claims import ApprovalTrail, RunTrail, VerdictTrail
+from evreg.models.claims import ApprovalTrail, MoveTrail, RunTrail, Signature, VerdictTrail
 from evreg.models.facts import Measured
 from evreg.models.judging import Calibration
+from evreg.models.moves import Alias, SignedMove
 from evreg.models.records import Approval, R, Run, Stored
 from evreg.models.sharing import Purge, RecordedVerdict
 from evreg.vcs import signing
-from evreg.workflows.origin import in_history
+from evreg.workflows.origin import merged_as
+from evreg.workflows.overrides import Overrides
 from evreg.workflows.session import Session
 from evreg.workflows.sides import Side, trusted
+
+T = TypeVar("T", bound=Signature)
 
 
 def from_ledger(session: Session, stored: Stored[Run]) -> Measured:
@@ -60,44 +67,87 @@ def calibrations_for(side: Side, run: Run) -> dict[str, Stored[Calibration]]:
     return chosen
 
 
-def allowed_signers(session: Session, run: Run) -> str:
-    """Today's signers and, since keys are retired, those at the run's commit, but only if that was merged."""
-    commits = [session.git.commit("HEAD"), run.commit if in_history(session, run.commit) else None]
-    texts = (session.project_at(commit).signers for commit in commits if commit)
-    return "".join(f"{line}\n" for line in dict.fromkeys(line for text in texts for line in text.splitlines()))
-
-
-def _signature(session: Session, stored: Stored[R], signers: str) -> dict[str, Any]:
-    signature = session.ledger.signature(stored.id)
-    if signature and not signing.is_intact(session.ledger.raw(stored), signature):
-        raise DamagedRecord(f"the signature of {stored.record.kind} {short(stored.id)} does not match it")
-    return {"id": stored.id, "signed": bool(signature), "signers": session.ledger.signers(stored, signers)}
-
-
 def purge_note(session: Session, stored: Stored[Run]) -> str | None:
     purges = [item.record for item in session.ledger.find(Purge, ("about", stored.id))]
     return next((f"purged on {item.created[:10]} by {item.author}: {item.reason}" for item in purges), None)
 
 
-def _copied(record: object, model: type[ApprovalTrail | RunTrail | VerdictTrail]) -> dict[str, Any]:
-    return {name: getattr(record, name) for name in model.model_fields if hasattr(record, name)}
+def _described(model: type[T], session: Session, stored: Stored[R], signers: Callable[[], str], **extra: Any) -> T:
+    """A record's own fields and who signed it. Only a signed record needs the signers, which may take a fetch."""
+    ledger, signature = session.ledger, session.ledger.signature(stored.id)
+    names = ledger.signers(stored, signers()) if signature else ()
+    if signature and not names and not signing.is_intact(ledger.raw(stored), signature):
+        raise DamagedRecord(f"the signature of {stored.record.kind} {short(stored.id)} does not match it")
+    return model.model_validate(dict(stored.record, id=stored.id, signed=bool(signature), signers=names, **extra))
 
 
-def trail_of(session: Session, stored: Stored[Run]) -> RunTrail:
-    run, ledger = stored.record, session.ledger
-    signers = allowed_signers(session, run)
-    verdicts = [
-        VerdictTrail(**_copied(item.record, VerdictTrail) | _signature(session, item, signers))
-        for item in ledger.find(RecordedVerdict, ("about", stored.id))
-    ]
-    approvals = [
-        ApprovalTrail(**_copied(item.record, ApprovalTrail) | _signature(session, item, signers))
-        for item in ledger.find(Approval, ("about", stored.id))
-    ]
-    found: dict[str, Any] = {
-        "imported_from": run.imported and run.imported.tool,
-        "definitions": read_definitions(ledger, run),
-        "verdicts": verdicts,
-        "approvals": approvals,
-    }
-    return RunTrail(**_copied(run, RunTrail) | _signature(session, stored, signers) | found)
+def approval_trail(session: Session, stored: Stored[Approval]) -> ApprovalTrail:
+    return _described(ApprovalTrail, session, stored, partial(session.signers.for_decision, stored.record))
+
+
+def move_trail(signed: SignedMove, until: str | None = None) -> MoveTrail:
+    move, names = signed.stored, signed.signers
+    return MoveTrail.model_validate(dict(move.record, id=move.id, signed=bool(names), signers=names, until=until))
+
+
+class Trails:
+    """Follows runs to the decisions about them. A decision about one run is about every run of the same inputs."""
+
+    def __init__(self, session: Session) -> None:
+        self.session, self.overrides = session, Overrides(session)
+
+    @cached_property
+    def _aliases(self) -> list[Alias]:
+        return self.session.aliases().all()
+
+    def signers_of_run(self, stored: Stored[Run]) -> str:
+        """As they were when its inputs reached the default branch."""
+        signers = self.session.signers
+        return signers.at(signers.newest(stored.record.commit) or merged_as(self.session, stored))
+
+    def moves(self, runs: Collection[str]) -> Iterator[tuple[SignedMove, str | None]]:
+        """Each move that released one of these runs, and when its alias moved on."""
+        for alias in self._aliases:
+            ends = (signed.stored.record.created for signed in alias.moves[1:])
+            for signed, promotion, until in zip_longest(alias.moves, alias.held, ends):
+                if not set(runs).isdisjoint(promotion.record.runs):
+                    yield signed, until
+
+    def _own_overrides(self, run: Run, commit: str | None) -> set[str]:
+        own = self.overrides.of(run, commit or self.session.history.head(), later=True)
+        if commit is None:
+            own += (
+                item for item in self.overrides.of_inputs(run) if self.overrides.changed_the_inputs(item.record, run)
+            )
+        return {item.id for item in own}
+
+    def of(self, stored: Stored[Run], commit: str | None = None) -> RunTrail:
+        """Overrides of other changes that only share the run are left out. With `commit`, only its own are kept."""
+        session, run = self.session, stored.record
+        runs = {stored.id, *(item.id for item in runs_of_same_inputs(session, run))}
+        about, moves = [("about", name) for name in runs], list(self.moves(runs))
+        own = self._own_overrides(run, commit) if self.overrides.of_inputs(run) else set()
+        own.update(name for signed, _ in moves if commit is None for name in signed.stored.record.approvals)
+        approvals = [
+            item for item in session.ledger.find(Approval, *about) if item.id in own or not item.record.override
+        ]
+        verdicts = [
+            _described(VerdictTrail, session, item, partial(session.signers.for_decision, item.record))
+            for item in session.ledger.find(RecordedVerdict, *about)
+            if own.intersection(item.record.approvals) or not item.record.overridden
+        ]
+        return _described(
+            RunTrail,
+            session,
+            stored,
+            partial(self.signers_of_run, stored),
+            imported_from=run.imported and run.imported.tool,
+            definitions=read_definitions(session.ledger, run),
+            verdicts=verdicts,
+            approvals=[approval_trail(session, item) for item in approvals],
+            promotions=list(starmap(move_trail, moves)),
+        )
+
+
+def trail_of(session: Session, stored: Stored[Run], commit: str | None = None) -> RunTrail:
+    return Trails(session).of(stored, commit)

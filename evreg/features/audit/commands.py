@@ -32,6 +32,9 @@ def card_command(
     check: Annotated[
         bool, Option("--check", help="Write nothing. Exit 1 if a number was edited, and 3 if a claim has expired.")
     ] = False,
+    at: Annotated[
+        str | None, Option(metavar="REV", help="What the card is about, such as @production.", show_default="HEAD")
+    ] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="The card.", show_default="beside its template")
     ] = None,
@@ -42,7 +45,7 @@ def card_command(
 
     Example: evreg card reports/model-card.md.j2
     """
-    result = card(templates or (), check=check, output=output, offline=offline)
+    result = card(templates or (), check=check, at=at, output=output, offline=offline)
     emit(result, as_json, render_cards)
     raise Exit(result.exit_code)
 

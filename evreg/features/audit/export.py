@@ -18,7 +18,7 @@ from evreg.models.sharing import Purge, RecordedVerdict
 from evreg.render.case_rows import case_rows, write_csv, write_jsonl
 from evreg.workflows.outputs import default_path, runs_of, shown_path, why_scores_only, writing
 from evreg.workflows.session import Folder, Session
-from evreg.workflows.trail import allowed_signers, calibrations_of, from_ledger, runs_of_same_inputs
+from evreg.workflows.trail import Trails, calibrations_of, from_ledger, runs_of_same_inputs
 
 _SUFFIXES: dict[Format, str] = {"bundle": ".zip", "csv": ".csv", "jsonl": ".jsonl", "in-toto": ".json"}
 _SPELLINGS: dict[str, Format] = {"zip": "bundle", "intoto": "in-toto", "statement": "in-toto", "ndjson": "jsonl"}
@@ -41,11 +41,23 @@ def _cited_runs(session: Session, name: str, text: str) -> list[Stored[Run]]:
     return [checked.stored for checked in tracer.runs.values()]
 
 
-def _related(session: Session, stored: Stored[Run]) -> list[Stored[Any]]:
-    """What an auditor would ask for next: decisions about the run, its judges' calibrations, and its reruns."""
-    run, about = stored.record, ("about", stored.id)
-    decisions = (item for kind in (RecordedVerdict, Approval, Purge) for item in session.ledger.find(kind, about))
-    return [stored, *runs_of_same_inputs(session, run), *calibrations_of(session, run), *decisions]
+def _related(trails: Trails, stored: Stored[Run]) -> list[Stored[Any]]:
+    """What an auditor would ask for next: its reruns, its judges' calibrations, and the decisions about them."""
+    session = trails.session
+    runs = {item.id: item for item in (stored, *runs_of_same_inputs(session, stored.record))}
+    about = [("about", name) for name in runs]
+    decisions = (item for kind in (RecordedVerdict, Approval, Purge) for item in session.ledger.find(kind, *about))
+    moves = (signed.stored for signed, _ in trails.moves(runs))
+    return [*runs.values(), *calibrations_of(session, stored.record), *decisions, *moves]
+
+
+def _signers_then(trails: Trails, stored: Stored[Any]) -> str:
+    signers, record = trails.session.signers, stored.record
+    if isinstance(record, Run):
+        return trails.signers_of_run(stored)
+    if isinstance(record, Approval | RecordedVerdict):
+        return signers.for_decision(record)
+    return signers.at(getattr(record, "signers_from", None))
 
 
 def _record_files(session: Session, stored: Stored[Any]) -> Iterator[tuple[str, bytes]]:
@@ -66,12 +78,14 @@ def _bundle_files(
     if card is not None:
         yield archive.CARD, card.encode()
     yield archive.STATEMENT, _statement_bytes(runs)
-    lines = (line for stored in runs for line in allowed_signers(session, stored.record).splitlines(keepends=True))
-    if signers := "".join(dict.fromkeys(lines)):
-        yield archive.SIGNERS, signers.encode()
+    trails = Trails(session)
+    related = [item for stored in runs for item in _related(trails, stored)]
+    texts = (_signers_then(trails, item) for item in related if session.ledger.signature(item.id))
+    if lines := dict.fromkeys(line for text in texts for line in text.splitlines()):
+        yield archive.SIGNERS, "".join(f"{line}\n" for line in lines).encode()
+    for item in related:
+        yield from ((archive.LEDGER + name, data) for name, data in _record_files(session, item))
     for stored in runs:
-        for related in _related(session, stored):
-            yield from ((archive.LEDGER + name, data) for name, data in _record_files(session, related))
         for digest in () if stored.id in withheld else stored.record.evidence:
             yield archive.evidence_path(digest), session.evidence.chunk(digest)
 

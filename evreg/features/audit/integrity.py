@@ -65,8 +65,7 @@ def check_contents(inspection: Inspection, store: Store, tip: str) -> None:
     store.obtain(files.values())
 
     def read(paths: Sequence[str]) -> Iterator[bytes | None]:
-        found = store.git.stream([files[path] for path in paths if path in files])
-        return (next(found) if path in files else None for path in paths)
+        return (store.git.blob(files[path]) if path in files else None for path in paths)
 
     logged = layout.entries_under("log/", files)
     inspection.check_records(logged, read)

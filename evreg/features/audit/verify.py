@@ -1,6 +1,5 @@
 """Check that the ledger and its evidence are what they claim to be."""
 
-import base64
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from evreg.describe import count
 from evreg.errors import UsageError
 from evreg.features.audit.inspection import Inspection, subject_of
 from evreg.features.audit.integrity import check_contents, check_history
+from evreg.features.audit.moves import check_moves
 from evreg.hashing import digest_bytes, short
 from evreg.ledger.evidence_remotes import shards_of
 from evreg.ledger.layout import BRANCH, FETCHED, LOCAL, SHARED
@@ -18,6 +18,7 @@ from evreg.models.records import Record, Stored
 from evreg.models.sharing import Purge, Verification
 from evreg.project.documents import decode
 from evreg.project.project import SIGNERS
+from evreg.vcs import signing
 from evreg.workflows.push import by_project
 from evreg.workflows.session import Folder, Session
 from evreg.workflows.storage import Storage
@@ -67,17 +68,17 @@ def _check_shared_evidence(storage: Storage, inspection: Inspection, records: Re
     kinds = {stored.id: stored.record.kind for stored in (*records, *purged)}
     in_use = {digest for stored in records for digest in stored.record.evidence_hashes()}
     lacking = list(records)
-    for vault in storage.vaults():
+    for remote in storage.evidence_remotes():
         seen = set()
-        for identifier, digest, data in vault.read([*purged, *lacking]):
+        for identifier, digest, data in remote.read([*purged, *lacking]):
             subject = subject_of(kinds.get(identifier, "run"), identifier)
             seen.add(digest)
             inspection.checked["shared evidence files"] += 1
             if digest not in in_use:
                 fix = f"evreg purge {short(identifier)} --reason TEXT"
-                inspection.fail(subject, f"its evidence was purged, but is still in {vault}; finish with: {fix}")
+                inspection.fail(subject, f"its evidence was purged, but is still in {remote}; finish with: {fix}")
             elif digest_bytes(data) != digest:
-                inspection.fail(subject, f"the evidence {short(digest)} in {vault} does not match its hash")
+                inspection.fail(subject, f"the evidence {short(digest)} in {remote} does not match its hash")
         if not (lacking := [stored for stored in lacking if not seen.issuperset(stored.record.evidence_hashes())]):
             return []
     if storage.kind not in ("git", "dvc"):
@@ -86,7 +87,7 @@ def _check_shared_evidence(storage: Storage, inspection: Inspection, records: Re
         if not shards_of(stored.record):
             inspection.fail(
                 subject_of(stored.record.kind, stored.id),
-                f"its evidence is not in {storage.vault} or not the same, and no purge says why",
+                f"its evidence is not in {storage.evidence_remote} or not the same, and no purge says why",
             )
     return []
 
@@ -111,12 +112,9 @@ def _check_evidence(session: Session, inspection: Inspection, shared_until: int)
 
 
 def _unlisted_signers(session: Session, inspection: Inspection) -> list[str]:
-    """A signature carries its public key. Keys come and go, so an unlisted one is no fault."""
-    file = session.top / session.root / SIGNERS
-    listed = re.findall(r"AAAA[\w+/]+=*", decode(file.read_bytes(), SIGNERS)) if file.is_file() else []
-    keys = [base64.b64decode(key + "==") for key in listed if len(key.rstrip("=")) % 4 != 1]
-    blobs = (base64.b64decode("".join(text.split("-----")[2].split())) for _, text in inspection.signed.values())
-    unlisted = sum(not any(blob.startswith(key, 14) for key in keys) for blob in blobs)
+    """Keys come and go, so an unlisted one is no fault."""
+    listed = session.workspace.signers if inspection.signed else ""
+    unlisted = sum(not signing.lists_key_of(listed, signature) for _, signature in inspection.signed.values())
     return [f"{count(unlisted, 'signature')} by keys that {SIGNERS} does not list today"] if unlisted else []
 
 
@@ -138,6 +136,7 @@ def verify(
         check_history(inspection, store, tip)
     for branch in filter(None, (tip, store.tip(LOCAL))):
         check_contents(inspection, store, branch)
+    check_moves(session, inspection)
     # Unpushed records get new commits when they are pushed, and must not stand in for ones that the remote lost.
     anchor = shared if session.storage.ledger_remote else tip
     if earlier and not (anchor and store.git.is_ancestor(earlier, anchor)):

@@ -54,7 +54,9 @@ def log_command(
 
 @command(EVERY_DAY)
 def show_command(
-    run: Annotated[str, Argument(help="A run id, or a revision for the run that counts.")] = "HEAD",
+    run: Annotated[
+        str, Argument(help="A revision, for the run that counts, or the id of a run or an approval.")
+    ] = "HEAD",
     case: Annotated[str | None, Option(metavar="ID", help="This case's input, output and checks.")] = None,
     suite: o.Suite = None,
     holdout: o.Holdout = False,

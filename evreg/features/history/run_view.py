@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from evreg.hashing import short
+from evreg.models.claims import ApprovalTrail
 from evreg.models.suite import suite_label
 from evreg.models.summaries import RunDetail, RunList, RunSummary
 from evreg.render.escape import printable, printable_lines
@@ -82,7 +83,23 @@ def _provenance(run: RunSummary) -> Iterator[str]:
     yield from labelled(facts.items())
 
 
-def render_detail(detail: RunDetail, *, everything: bool = False) -> str:
+def _approval(item: ApprovalTrail) -> list[str]:
+    behalf = f", for {item.on_behalf_of}" if item.on_behalf_of else ""
+    facts = [
+        ("reason", item.reason),
+        ("signed by", (", ".join(item.signers) or "a key that allowed_signers did not list at the time") + behalf),
+        ("made", f"{item.created[:19].replace('T', ' ')} UTC"),
+        ("commit", item.commit),
+        ("against", item.baseline),
+        ("runs", ", ".join(map(short, item.runs))),
+        *(("saw", f"{reason.level}: {reason.code} {reason.subject}") for reason in item.seen),
+    ]
+    return [f"{styled('override' if item.override else 'approval', 'bold')} {item.id}", *labelled(facts)]
+
+
+def render_detail(detail: RunDetail | ApprovalTrail, *, everything: bool = False) -> str:
+    if isinstance(detail, ApprovalTrail):
+        return "\n".join(_approval(detail))
     run = detail.run
     lines = [*heading(run), *([f"  {printable(detail.evidence_note)}"] if detail.evidence_note else [])]
     if detail.samples:

@@ -7,7 +7,6 @@ from functools import lru_cache
 
 from evreg.describe import count, some
 from evreg.errors import DefinitionError, RemoteError, UsageError, suggest
-from evreg.features.history.log import Overrides
 from evreg.features.history.series_result import MetricHistory, Point, Series, Step
 from evreg.features.history.thresholds import Commit, first_parents, project_of, threshold_changes
 from evreg.gating.pairing import Pairing
@@ -15,6 +14,7 @@ from evreg.models.facts import Measured
 from evreg.models.metrics import AMOUNTS, BUILT_IN, LATENCY, OVER_ALL_CHECKS, OVER_REPEATS
 from evreg.models.records import Run, Stored
 from evreg.models.suite import suite_label
+from evreg.workflows.overrides import Overrides
 from evreg.workflows.session import Folder, Session
 from evreg.workflows.sides import Side, SuiteKey
 from evreg.workflows.trail import from_ledger
@@ -130,12 +130,12 @@ class Walk:
                 model=stored.record.model.id,
                 suite_version=stored.record.suite_version,
                 metric=stored.record.metrics[metric],
-                overridden=bool(overrides.summary(stored).overrides),
+                overridden=bool(overrides.of(stored.record, commit.id)),
                 step=step_between(metric, known[index - 1][1], stored, lambda run: cached(run.id)) if index else None,
             )
 
     def history(self, metric: str) -> MetricHistory:
-        overrides = Overrides(self.session.ledger)
+        overrides = Overrides(self.session)
         found = (
             Series(suite=label, points=list(self._points(metric, label, overrides))) for label in sorted(self.placed)
         )
@@ -144,14 +144,17 @@ class Walk:
         names = {name for stored in self.runs for name in stored.record.metrics}
         if names and not (thresholds or metric in {*names, *BUILT_IN}):
             raise UsageError(f"no run along {self.revision} has a metric '{metric}'", fix=suggest(metric, names))
-        shown = {point.run for item in series for point in item.points}
+        shown = {point.run: point.commit for item in series for point in item.points}
         runs = {stored.id: stored for stored in self.runs if stored.id in shown}
         return MetricHistory(
             metric=metric,
             revision=self.revision,
             series=series,
             thresholds=thresholds,
-            runs=[overrides.summary(stored) for stored in sorted(runs.values(), key=lambda stored: -stored.position)],
+            runs=[
+                overrides.summary(stored, shown[stored.id])
+                for stored in sorted(runs.values(), key=lambda stored: -stored.position)
+            ],
             notes=self.notes,
         )
 

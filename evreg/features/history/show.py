@@ -1,19 +1,22 @@
 """Explain one run, down to a single case."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from evreg.errors import EvidenceMissing, UsageError, suggest
-from evreg.features.history.log import Overrides
 from evreg.ledger.contents import read_results, read_suite
+from evreg.models.claims import ApprovalTrail
 from evreg.models.outcomes import Results, Score
-from evreg.models.records import Metric
+from evreg.models.records import Approval, Metric
 from evreg.models.suite import Suite
 from evreg.models.summaries import FailedCase, RunDetail
 from evreg.stats.columns import clears, column
 from evreg.stats.summary import reported_slices, summarise_column
+from evreg.workflows.overrides import Overrides
 from evreg.workflows.session import Folder, Session
-from evreg.workflows.sides import run_named
+from evreg.workflows.sides import find_run, open_side, run_named
+from evreg.workflows.trail import approval_trail
 
 HELD_OUT = "Held-out cases show scores only; --reveal shows their text."
 
@@ -60,9 +63,13 @@ def show(
     reveal: bool = False,
     cwd: Folder = None,
     offline: bool = False,
-) -> RunDetail:
+) -> RunDetail | ApprovalTrail:
+    """`name` is a revision, or the id of a run or of an approval."""
     session = Session(cwd, fetch=not offline)
-    stored = run_named(session, name, suite, holdout)
+    if re.fullmatch("[0-9a-f]{6,64}", name) and not session.history.local(name) and not find_run(session, name):
+        if approval := session.ledger.by_prefix(Approval, name):
+            return approval_trail(session, approval)
+    stored = run_named(session, name, suite, holdout, case)
     manifest = read_suite(session.ledger, stored)
     results = read_results(session.ledger, stored, manifest)
     if case is not None and case not in results:
@@ -76,7 +83,7 @@ def show(
         rows = rows if note else session.evidence.rows(stored)
     except EvidenceMissing as missing:
         note = f"Scores only: {missing.what}."
-    summary = Overrides(session.ledger).summary(stored)
+    summary = Overrides(session).summary(stored, open_side(session, name).commit, later=True)
     if case is None:
         return RunDetail(
             run=summary,

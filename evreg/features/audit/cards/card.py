@@ -12,9 +12,13 @@ from evreg.features.audit.cards.card_text import TEMPLATE_SUFFIX, read_card, rea
 from evreg.features.audit.cards.citations import Sources
 from evreg.features.audit.cards.cited_runs import CitedRuns
 from evreg.features.audit.cards.expiry import why_expired
+from evreg.features.audit.cards.ledger_state import current_state, what_was_lost
 from evreg.features.audit.cards.results import Card, Cards
 from evreg.features.audit.cards.templates import render_card
 from evreg.features.audit.cards.trace import Tracer
+from evreg.features.audit.cards.wording import override_note
+from evreg.models.records import Approval
+from evreg.workflows.overrides import approver
 from evreg.workflows.session import Folder, Session
 
 _NUMBER_OR_CITATION = re.compile(r"evreg:[^\s()`]+|\d+(?:[.,]\d+)*%?")
@@ -32,7 +36,11 @@ def _render(runs: CitedRuns, template: Path) -> str:
             raise DefinitionError(f"there is no file '{shown}'", fix="Correct the path.")
         return read_text(path, shown), shown
 
-    return with_sources(render_card(template.name, read, runs), runs.sources())
+    paragraphs = [render_card(template.name, read, runs).strip()]
+    for name in dict.fromkeys(name for source in runs.sources().runs for name in source.overrides):
+        if stored := session.ledger.by_prefix(Approval, name):
+            paragraphs.append(override_note(name, stored.record, approver(session, stored)))
+    return "\n\n".join(paragraphs)
 
 
 def _numbers(text: str) -> Iterator[tuple[int, str]]:
@@ -47,7 +55,7 @@ def _first_difference(written: str, rendered: str) -> Iterator[str]:
             return
 
 
-def _check(session: Session, template: Path, path: Path, blank: Card) -> Card:
+def _check(session: Session, template: Path, path: Path, blank: Card, at: str | None) -> Card:
     if not path.is_file():
         return blank.model_copy(update={"status": "edited", "edits": ["it has not been rendered"]})
     text = read_text(path, blank.path)
@@ -59,23 +67,42 @@ def _check(session: Session, template: Path, path: Path, blank: Card) -> Card:
         edits.append("its last line, which lists its sources, is missing or was edited")
     elif not edits:
         expired = list(why_expired(session, sources, path))
+        expired += [f"it was rendered for {sources.at}, not for {at}"] if at not in (None, sources.at) else []
         # A template that has moved on with the suites may ask the old runs for what they lack.
         with suppress(*[UsageError] if expired else []):
             rendered = _render(CitedRuns(session, sources), template)
             edits += _first_difference(text, rendered)
-            if not edits and text.split() != rendered.split():
+            if not edits and split_sources(text)[0].split() != rendered.split():
                 notes.append("its wording differs from its template's, and will be lost when it is next rendered")
     status = "edited" if edits else "expired" if expired else "current"
-    found = {"status": status, "claims": len(traced.claims), "edits": edits, "expired": expired, "notes": notes}
+    found = {
+        "at": at or (sources.at if sources else "HEAD"),
+        "status": status,
+        "claims": len(traced.claims),
+        "edits": edits,
+        "expired": expired,
+        "notes": notes,
+    }
     return blank.model_copy(update=found)
 
 
-def _write(session: Session, template: Path, path: Path, blank: Card) -> Card:
-    text = _render(CitedRuns(session, Sources()), template)
+def _with_ledger_state(session: Session, sources: Sources, path: Path) -> Sources:
+    """A card whose sources are the same keeps its state, so that rendering it again changes no byte."""
+    old = split_sources(path.read_text(encoding="utf-8", errors="replace"))[1] if path.is_file() else None
+    if old and old.ledger and old.model_copy(update={"ledger": None}).model_dump() == sources.model_dump():
+        if not what_was_lost(session, old.ledger):
+            return old
+    cited = {name for item in sources.runs for name in (item.run, *item.overrides, *item.calibrations.values())}
+    return sources.model_copy(update={"ledger": current_state(session, cited)})
+
+
+def _write(session: Session, template: Path, path: Path, blank: Card, at: str) -> Card:
+    runs = CitedRuns(session, Sources(at=at))
+    text = with_sources(_render(runs, template), _with_ledger_state(session, runs.sources(), path))
     session.written.write(path, text.encode())
     card = read_card(text)
     notes = [f"line {item.line}: {item.number} cites nothing" for item in card.uncited]
-    return blank.model_copy(update={"claims": len(card.stated), "notes": notes})
+    return blank.model_copy(update={"at": at, "claims": len(card.stated), "notes": notes})
 
 
 def _templates(session: Session, named: Collection[Path]) -> list[Path]:
@@ -96,6 +123,7 @@ def card(
     templates: Sequence[Path] = (),
     *,
     check: bool = False,
+    at: str | None = None,
     output: Path | None = None,
     cwd: Folder = None,
     offline: bool = False,
@@ -110,5 +138,9 @@ def card(
         path = session.cwd / output if output else template.with_suffix("")
         template_name, name = (os.path.relpath(item, session.cwd) for item in (template, path))
         blank = Card(template=template_name, path=name, status="written", claims=0)
-        cards.append((_check if check else _write)(session, template, path, blank))
+        cards.append(
+            _check(session, template, path, blank, at)
+            if check
+            else _write(session, template, path, blank, at or "HEAD")
+        )
     return Cards(cards=cards)

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote, unquote
+
+from pydantic import Field
 
 from evreg.errors import UsageError
 from evreg.models.base import StoredModel
@@ -59,10 +61,18 @@ class Source(StoredModel):
     holdout: bool = False
     run: str
     calibrations: dict[str, str] = {}  # by check
+    overrides: list[str] = []
+
+
+class LedgerState(StoredModel):
+    checkpoint: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")] | None = None  # the remote's tip
+    newest_record: str | None = None  # of those that were still to be pushed
 
 
 class Sources(StoredModel):
     """A card's last line, from which `card --check` renders it again."""
 
+    at: str = "HEAD"  # the revision of a claim that names none
     suites: list[str] | None = None  # None unless the template loops over them
     runs: list[Source] = []
+    ledger: LedgerState | None = None

@@ -10,6 +10,7 @@ from evreg.hashing import short
 from evreg.models.judging import Calibration
 from evreg.models.records import Run, Stored
 from evreg.models.suite import suite_label
+from evreg.workflows.overrides import Overrides
 from evreg.workflows.session import Session
 from evreg.workflows.sides import Side, open_side
 from evreg.workflows.trail import calibrations_for, from_ledger
@@ -44,12 +45,8 @@ class CitedRuns:
     _suites: list[str] | None = None
     _asked: dict[tuple[str, str, bool], tuple[Source, Figures]] = field(default_factory=dict)
 
-    @property
-    def default_revision(self) -> str:
-        return "HEAD"
-
     def suites(self) -> list[str]:
-        at = self.default_revision
+        at = self.pinned.at
         if self._suites is None:
             self._suites = self.pinned.suites or [name for name, _ in open_side(self.session, at).suite_keys()]
         if not self._suites:
@@ -63,7 +60,7 @@ class CitedRuns:
         return source_of(open_side(self.session, at), suite, holdout)
 
     def figures(self, suite: str, at: str | None, holdout: bool) -> Figures:
-        if (key := (str(suite), str(at or self.default_revision), holdout)) not in self._asked:
+        if (key := (str(suite), str(at or self.pinned.at), holdout)) not in self._asked:
             source = self._source(*key)
             measured = from_ledger(self.session, run_by_id(self.session, source.run))
             if mismatch := next(metric_mismatches(measured), None):
@@ -73,11 +70,16 @@ class CitedRuns:
         return self._asked[key][1]
 
     def sources(self) -> Sources:
-        return Sources(suites=self._suites, runs=[source for source, _ in self._asked.values()])
+        return self.pinned.model_copy(
+            update={"suites": self._suites, "runs": [source for source, _ in self._asked.values()]}
+        )
 
 
 def source_of(side: Side, suite: str, holdout: bool) -> Source:
     """What a card that was rendered now would cite."""
     stored = _run_to_cite(side, suite, holdout)
     calibrations = {check: short(item.id) for check, item in sorted(calibrations_for(side, stored.record).items())}
-    return Source(suite=suite, at=side.name, holdout=holdout, run=short(stored.id), calibrations=calibrations)
+    overrides = [short(item.id) for item in Overrides(side.session).of(stored.record, side.commit, later=True)]
+    return Source(
+        suite=suite, at=side.name, holdout=holdout, run=short(stored.id), calibrations=calibrations, overrides=overrides
+    )

@@ -15,7 +15,7 @@ from evreg.models.project import Definitions
 from evreg.models.records import Run, Stored
 from evreg.models.suite import suite_label
 from evreg.project.project import Project
-from evreg.workflows.origin import project_of_run
+from evreg.workflows.origin import has_inputs, merged_as
 from evreg.workflows.session import Session
 from evreg.workflows.sides import Side, open_side
 
@@ -54,7 +54,9 @@ def _from_record(side: Side, stored: Stored[Run], now: Definitions) -> Iterator[
 
 def _what_changed(side: Side, stored: Stored[Run], card: Path) -> list[str]:
     assert side.project
-    now, then = _definitions_behind(side.project, stored.record), project_of_run(side.session, stored, card)
+    session, run = side.session, stored.record
+    commit = run.commit if has_inputs(session, run.commit, run) else merged_as(session, stored)
+    now, then = _definitions_behind(side.project, run), session.project_at(commit) if commit else None
     changes = _between(_definitions_behind(then, stored.record), now) if then else _from_record(side, stored, now)
     found = list(changes) or ["the system's code or settings changed, and no commit here has the run's to compare with"]
     if (path := Path(os.path.relpath(card, side.session.top)).as_posix()) in now.files:
@@ -78,13 +80,17 @@ def _why_outdated(session: Session, source: Source, card: Path) -> str | None:
         return f"{outdated}: run {now.run} of the same inputs is the one that counts"
     if now.calibrations != source.calibrations:
         return "its judges' calibration is no longer the one that the card states"
+    if unmarked := [name for name in now.overrides if name not in source.overrides]:
+        return f"the card does not mark override {unmarked[0]}"
     return None
 
 
 def why_expired(session: Session, sources: Sources, card: Path) -> Iterator[str]:
     if sources.suites is not None:
-        now = [name for name, _ in open_side(session, "HEAD").suite_keys()]
-        yield from (f"{name}: HEAD has this suite, and the card lacks it" for name in now if name not in sources.suites)
+        now = [name for name, _ in open_side(session, sources.at).suite_keys()]
+        yield from (
+            f"{name}: {sources.at} has this suite, and the card lacks it" for name in now if name not in sources.suites
+        )
     for source in sources.runs:
         if reason := _why_outdated(session, source, card):
             yield f"{suite_label(source.suite, source.holdout)}: {reason}"

@@ -75,6 +75,7 @@ class Card(Result):
     path: str
     status: Literal["written", "current", "edited", "expired"]
     claims: int
+    at: str = "HEAD"
     edits: list[str] = []
     expired: list[str] = []
     notes: list[str] = []

@@ -86,7 +86,7 @@ class Helpers:
     def table(
         self, suite: str, metrics: Names = None, *, by: str | None = None, at: Names = None, holdout: bool = False
     ) -> str:
-        runs = [self.runs.figures(suite, revision, holdout) for revision in _listed(at) or [self.runs.default_revision]]
+        runs = [self.runs.figures(suite, revision, holdout) for revision in _listed(at) or [self.runs.pinned.at]]
         figures = (figure for run in runs for figure in _table_figures(run, _listed(metrics), by))
         return "\n".join([wording.TABLE_HEAD, *map(wording.row, figures)])
 

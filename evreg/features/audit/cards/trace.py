@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from pathlib import Path
 
 from evreg.errors import DamagedRecord, EvidenceMissing, EvregError, UsageError
 from evreg.features.audit.cards.card_text import SOURCES_MARK, TEMPLATE_SUFFIX, read_card, read_text, split_sources
 from evreg.features.audit.cards.citations import Citation, Stated
 from evreg.features.audit.cards.cited_runs import run_by_id
 from evreg.features.audit.cards.figures import Figure, Figures, judges_behind, why_not_citable
+from evreg.features.audit.cards.ledger_state import what_was_lost
 from evreg.features.audit.cards.results import JudgeTrail, OtherRun, Trace, TracedClaim, TracedRun, Uncited
 from evreg.features.audit.cards.wording import mismatches, unsupported_numbers
 from evreg.features.audit.consistency import evidence_mismatch, metric_mismatches
@@ -23,9 +23,9 @@ from evreg.models.metrics import AMOUNTS, EPSILON, higher_is_better
 from evreg.models.records import Run, Stored
 from evreg.models.suite import describe_where
 from evreg.stats.summary import value_of
-from evreg.workflows.origin import commit_note, stands_for_head
+from evreg.workflows.origin import commit_note, has_inputs
 from evreg.workflows.session import Folder, Session
-from evreg.workflows.trail import calibrations_of, from_ledger, purge_note, runs_of_same_inputs, trail_of
+from evreg.workflows.trail import Trails, calibrations_of, from_ledger, purge_note, runs_of_same_inputs
 
 _WORST_CASES = 20
 _BARE_CITATION = re.compile(r"[0-9a-f]{6,64}/")
@@ -38,10 +38,11 @@ def _located(error: EvregError) -> str:
 class CheckedRun:
     """A cited run, whose records were read and checked against each other."""
 
-    def __init__(self, session: Session, stored: Stored[Run]) -> None:
+    def __init__(self, trails: Trails, stored: Stored[Run]) -> None:
+        session = trails.session
         run, self.session, self.stored = stored.record, session, stored
         self.figures = Figures(from_ledger(session, stored), calibrations_of(session, run))
-        self.trail = trail_of(session, stored)
+        self.trail = trails.of(stored)
         self.problems = [*filter(None, [why_not_citable(run)]), *metric_mismatches(self.figures.measured)]
         same_inputs = runs_of_same_inputs(session, run)
         self.reruns = [item for item in same_inputs if item.id != stored.id]
@@ -92,7 +93,7 @@ class Tracer:
     """Traces claims, reading each run once."""
 
     def __init__(self, session: Session, most_cases: int | None = _WORST_CASES) -> None:
-        self.session = session
+        self.session, self.trails = session, Trails(session)
         self.most_cases = most_cases
         self.runs: dict[str, CheckedRun] = {}  # by id
         self.uncited: list[Uncited] = []
@@ -132,14 +133,14 @@ class Tracer:
             known |= stored.record.model_dump(include={"commit", "suite_hash", "model_hash"})
             known |= {"run": stored.id, "suite": stored.record.label}
             if stored.id not in self.runs:
-                self.runs[stored.id] = CheckedRun(self.session, stored)
+                self.runs[stored.id] = CheckedRun(self.trails, stored)
             known |= self._findings(stated, citation, self.runs[stored.id])
         except (UsageError, DamagedRecord) as error:
             known["problems"] = [_located(error)]
         return TracedClaim.model_validate(known)
 
     def _source_problems(self, text: str) -> Iterator[str]:
-        _, sources = split_sources(text)
+        body, sources = split_sources(text)
         if sources is None and SOURCES_MARK in text:
             yield "its list of sources cannot be read"
         for source in sources.runs if sources else ():
@@ -147,6 +148,9 @@ class Tracer:
                 self._find(Citation.parse(f"{source.run}/any").run)
             except (UsageError, DamagedRecord) as error:
                 yield f"its source for {source.suite}: {error.what}"
+            yield from (f"its note of override {name} was removed" for name in source.overrides if name not in body)
+        if sources and sources.ledger and (lost := what_was_lost(self.session, sources.ledger)):
+            yield lost
 
     def _trace(self, subject: str, stated: Sequence[Stated], problems: list[str]) -> Trace:
         claims = list(map(self.claim, stated))
@@ -185,15 +189,15 @@ def _evidence(session: Session, stored: Stored[Run], measured: Measured) -> tupl
     return ("damaged", mismatch) if mismatch else ("checked", "at hand, and it matches its hashes and the scores")
 
 
-def _with_runs(tracer: Tracer, traced: Trace, cards: Path) -> Trace:
+def _with_runs(tracer: Tracer, traced: Trace) -> Trace:
     """Add what only a person tracing wants, and what may take a download or a search of the history."""
     session, runs, claims = tracer.session, [], traced.claims
     for identifier, checked in tracer.runs.items():
         stored = checked.stored
         evidence, note = _evidence(session, stored, checked.figures.measured)
         origin = {
-            "commit_note": commit_note(session, stored, cards),
-            "current": stands_for_head(session, stored.record),
+            "commit_note": commit_note(session, stored),
+            "current": has_inputs(session, "HEAD", stored.record),
         }
         runs.append(TracedRun.model_validate(dict(checked.trail, **origin, evidence=evidence, evidence_note=note)))
         if evidence == "damaged":
@@ -212,7 +216,7 @@ def trace(target: str, *, every_case: bool = False, cwd: Folder = None, offline:
     session, name = Session(cwd, fetch=not offline), target.removesuffix(TEMPLATE_SUFFIX)
     if "evreg:" not in target and (path := session.cwd / name).is_file():
         tracer = Tracer(session, None if every_case else _WORST_CASES)
-        return _with_runs(tracer, tracer.card(name, read_text(path, name)), path)
+        return _with_runs(tracer, tracer.card(name, read_text(path, name)))
     if "evreg:" not in target and not _BARE_CITATION.match(target):
         fix = "Name a rendered card, or a citation such as evreg:3f9a1c2b4d5e/correct."
         if target != name and (session.cwd / target).is_file():
@@ -221,4 +225,4 @@ def trace(target: str, *, every_case: bool = False, cwd: Folder = None, offline:
     tracer = Tracer(session, None)
     pasted = "evreg:" in target and not target.startswith("evreg:")
     traced = tracer.card("the text", target) if pasted else tracer.citation(target)
-    return _with_runs(tracer, traced, session.top / session.root / "reports")
+    return _with_runs(tracer, traced)

@@ -24,9 +24,12 @@ def _card(card: Card) -> Iterator[str]:
         yield f"{styled(card.status.upper(), _CARD_STYLES[card.status])}  {printable(card.path)}, {claims}"
     yield from (f"  {printable(line)}" for line in (*card.edits, *card.expired, *card.notes))
     if card.status in ("edited", "expired"):
-        run = "evreg run --if-needed && " if card.expired else ""
+        at = "" if card.at == "HEAD" else f" --at {card.at}"
+        run = f"evreg run --if-needed{at} && " if card.expired else ""
         beside = card.template.startswith(card.path)
-        yield printable(f"Render it again: {run}evreg card {card.template}" + ("" if beside else f" -o {card.path}"))
+        yield printable(
+            f"Render it again: {run}evreg card {card.template}{at}" + ("" if beside else f" -o {card.path}")
+        )
 
 
 def render_cards(result: Cards) -> str:
@@ -36,7 +39,7 @@ def render_cards(result: Cards) -> str:
 def signed_by(item: Signature) -> str:
     if item.signers:
         return f"signed by {', '.join(item.signers)}"
-    return "signed by a key that is not in allowed_signers" if item.signed else "unsigned"
+    return "signed by a key that allowed_signers did not list at the time" if item.signed else "unsigned"
 
 
 def _decisions(trail: TracedRun) -> Iterator[tuple[str, str]]:
@@ -45,15 +48,20 @@ def _decisions(trail: TracedRun) -> Iterator[tuple[str, str]]:
         outcome = verdict.verdict + (" (overridden)" if verdict.overridden else "")
         outcome += f" (only {', '.join(verdict.only)})" if verdict.only else ""
         reasons = f", for {', '.join(codes)}" if codes else ""
-        yield (
-            "gate",
-            f"{outcome} against {verdict.baseline[:8]} on {verdict.created[:10]}{reasons}; {signed_by(verdict)}",
-        )
+        sides = f"{verdict.commit[:8]} against {verdict.baseline[:8]}, at {verdict.stage}"
+        yield "gate", f"{outcome} for {sides}, on {verdict.created[:10]}{reasons}; {signed_by(verdict)}"
     if not trail.verdicts:
         yield "gate", "no verdict was recorded"
     for item in trail.approvals:
         behalf = f" for {item.on_behalf_of}" if item.on_behalf_of else ""
-        yield "override" if item.override else "approval", f"{item.reason} ({signed_by(item)}{behalf})"
+        what = f"{short(item.id)} of {item.commit[:8]} on {item.created[:10]}"
+        yield "override" if item.override else "approval", f"{what}: {item.reason} ({signed_by(item)}{behalf})"
+    for move in trail.promotions:
+        version = f" as {move.version}" if move.version else ""
+        period = f"from {move.created[:10]}" + (f" to {move.until[:10]}" if move.until else " until now")
+        by = signed_by(move) if move.signed else f"by {move.author}, unsigned"
+        name = "promotion" if move.action == "promote" else "rollback"
+        yield name, f"{short(move.id)}: {move.commit[:8]} in {move.alias}{version}, {period}; {by}"
 
 
 def _facts(trail: TracedRun, claims: Sequence[TracedClaim]) -> Iterator[tuple[str, str]]:

@@ -9,7 +9,7 @@ from evreg.features.audit.cards.citations import Stated
 from evreg.features.audit.cards.figures import Figure
 from evreg.gating.judges import agreement
 from evreg.models.metrics import AMOUNTS, LATENCY
-from evreg.models.records import Run
+from evreg.models.records import Approval, Run
 from evreg.models.suite import describe_where
 from evreg.render.escape import markdown_text, printable
 from evreg.render.text import number
@@ -75,6 +75,13 @@ def _description(figure: Figure) -> str:
 
 def link(figure: Figure, *, full: bool = False) -> str:
     return f'[{_score(figure, full=full)}]({figure.citation} "{_description(figure)}")'
+
+
+def override_note(identifier: str, approval: Approval, signer: str) -> str:
+    return (
+        f"**Overridden:** commit {approval.commit[:8]} did not pass its gate. It went ahead by override {identifier}, "
+        f"which `{printable(signer).replace('`', '')}` signed on {approval.created[:10]}."
+    )
 
 
 def _cells(figure: Figure) -> list[str]:
