@@ -86,7 +86,7 @@ def survives(read, damage, original, rounds=ROUNDS):
         try:
             read(damage(original, random.Random(seed)))
             outcomes["read"] += 1
-        except EvregError:
+        except (EvregError, OSError):  # the command line presents both as bad input
             outcomes["refused"] += 1
         except Exception as error:
             error.add_note(f"seed {seed}")
