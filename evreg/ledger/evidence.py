@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import re
+import secrets
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
@@ -10,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from evreg.errors import DamagedRecord, EvidenceMissing, RemoteError
-from evreg.hashing import digest_bytes, short
+from evreg.hashing import canonical, digest_bytes, short
 from evreg.ledger.evidence_remotes import EvidenceRemote, fanned_out
 from evreg.ledger.ledger import Ledger
+from evreg.ledger.privacy import FLAG, WITHHELD, is_flagged, stand_in
 from evreg.models.records import R, Record, Stored
 from evreg.models.sharing import Purge
 
@@ -20,20 +23,42 @@ CHUNK_BYTES = 16 * 2**20
 
 
 class EvidenceStore:
-    """`remotes_of` gives the places from which a record's evidence may be fetched."""
+    """`remotes_of` gives the places from which a record's evidence may be fetched.
+
+    Unless it `is_private`, a row that a privacy check flagged is kept in a file of its own, which is never shared.
+    """
 
     def __init__(self, home: Path, ledger: Ledger | None = None) -> None:
         self.folder = home / "evidence"
         self.ledger = ledger
         self.remotes_of: Callable[[Record], Iterable[EvidenceRemote]] = lambda _: ()
+        self.is_private: Callable[[], bool] = lambda: False
 
     def path(self, digest: str) -> Path:
         return self.folder / fanned_out(digest)
 
     def write(self, lines: Iterable[bytes]) -> tuple[str, ...]:
         """Store lines that end in a newline, and return the hashes of their chunks."""
-        remaining = iter(lines)
+        remaining = map(self._shareable, lines)
         return tuple(self._write_chunk(chain([first], remaining)) for first in remaining)
+
+    def _withheld_path(self, name: str) -> Path:
+        return self.folder / WITHHELD / fanned_out(name)
+
+    def _shareable(self, line: bytes) -> bytes:
+        if FLAG not in line or not is_flagged(row := json.loads(line)) or self.is_private():
+            return line
+        # Without the salt, its name would confirm a guess at what the row holds.
+        salted = secrets.token_hex(16).encode() + b"\n" + line
+        (path := self._withheld_path(name := digest_bytes(salted))).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(salted)
+        return canonical(stand_in(row, name)) + b"\n"
+
+    def _in_full(self, row: Any) -> Any:
+        if WITHHELD in row and (path := self._withheld_path(row[WITHHELD])).is_file():
+            if digest_bytes(salted := path.read_bytes()) == row[WITHHELD]:
+                return json.loads(salted.partition(b"\n")[2])
+        return row
 
     def _write_chunk(self, lines: Iterator[bytes]) -> str:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -61,8 +86,10 @@ class EvidenceStore:
         return found[0].record if found else None
 
     def discard(self, digests: Iterable[str]) -> None:
-        for digest in digests:
-            self.path(digest).unlink(missing_ok=True)
+        for path in filter(Path.is_file, map(self.path, digests)):
+            for name in re.findall(rf'"{WITHHELD}":"([0-9a-f]{{64}})"', path.read_text(errors="replace")):
+                self._withheld_path(name).unlink(missing_ok=True)
+            path.unlink()
 
     def require(self, stored: Stored[R]) -> None:
         """Make sure that a record's evidence is at hand, fetching it if need be."""
@@ -105,8 +132,12 @@ class EvidenceStore:
             )
         return data
 
-    def rows(self, stored: Stored[R]) -> Iterator[Any]:
-        """A record's evidence, one chunk in memory at a time. A run's rows are `Evidence`."""
+    def rows(self, stored: Stored[R], *, as_shared: bool = False) -> Iterator[Any]:
+        """A record's evidence, one chunk in memory at a time. A run's rows are `Evidence`.
+
+        Flagged rows come in full on the machine that made them. Whatever passes rows on asks for them `as_shared`.
+        """
         self.require(stored)
         chunks = map(self.chunk, stored.record.evidence_hashes())
-        return (json.loads(line) for chunk in chunks for line in chunk.splitlines())
+        rows = (json.loads(line) for chunk in chunks for line in chunk.splitlines())
+        return rows if as_shared else map(self._in_full, rows)

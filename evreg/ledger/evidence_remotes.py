@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from evreg.errors import DamagedRecord
-from evreg.ledger.remotes import Remote
 from evreg.models.records import Record, Run, Stored
 from evreg.vcs.dvc import DvcRemote
 from evreg.vcs.git import Git, as_lines, create_bare
+from evreg.vcs.remotes import Remote
 
 REFS = "refs/evreg/evidence/"
 DVC_FOLDER = "evreg/sha256"

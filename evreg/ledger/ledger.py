@@ -57,6 +57,7 @@ class Ledger:
         local: bool = False,
     ) -> Stored[R]:
         """Store a record with the objects that it cites, signed if a key or a ready signature is given."""
+        self.store.home.require_writable()
         data = encode_record(record)
         identifier = digest_bytes(data)
         files = {layout.object_path(digest): content for digest, content in (objects or {}).items()}

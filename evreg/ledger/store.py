@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from evreg.errors import RemoteError
+from evreg.ledger.home import Home
 from evreg.ledger.layout import BRANCH
-from evreg.ledger.remotes import PARTIAL, Remote
-from evreg.vcs.git import Git, configured, create_bare
+from evreg.vcs.git import Git, configured, create_bare, file_lock
+from evreg.vcs.remotes import PARTIAL, Remote
 
 _BLOBS_PER_FETCH = 5000
 
@@ -24,23 +25,15 @@ class Edit(NamedTuple):
     blob: str
 
 
-def file_lock(path: Path, timeout: float = -1) -> AbstractContextManager[object]:
-    """A lock that the operating system releases if we are killed."""
-    from filelock import FileLock
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return FileLock(path, timeout=timeout, poll_interval=0.01)
-
-
 class Store:
     """Files on branches. It is separate from the user's repository, which shallow fetches would otherwise change.
 
     Wherever a branch is read, a commit id will do too.
     """
 
-    def __init__(self, home: Path, object_format: str) -> None:
+    def __init__(self, home: Home, object_format: str) -> None:
         self.home = home
-        self.path = home / "ledger.git"
+        self.path = home.path / "ledger.git"
         self.object_format = object_format
         self.git = Git(self.path, bare=True)
         self.before_first_read: Callable[[], object] | None = None
@@ -64,7 +57,7 @@ class Store:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the writers' lock. Nothing is fetched under it, so an outage cannot cost a finished run."""
-        with file_lock(self.home / "ledger.lock"), self._without_fetching():
+        with file_lock(self.home.path / "ledger.lock"), self._without_fetching():
             if not self.path.exists():
                 create_bare(self.path, self.object_format, BRANCH)
             self._clear("HEAD.lock", "refs/heads/*.lock")
@@ -73,7 +66,7 @@ class Store:
     @contextmanager
     def exchanging(self, timeout: float = -1) -> Iterator[None]:
         """Hold the lock for talking to the remote. It is not the writers', whom a slow network must not hold up."""
-        with file_lock(self.home / "remote.lock", timeout), self._without_fetching():
+        with file_lock(self.home.path / "remote.lock", timeout), self._without_fetching():
             if not self.path.exists():
                 with self.locked():
                     pass

@@ -10,8 +10,8 @@ from evreg.errors import DamagedRecord, RemoteError
 from evreg.ledger import growth, layout
 from evreg.ledger.layout import FETCHED, INCOMING, SHARED, Entry
 from evreg.ledger.ledger import Ledger
-from evreg.ledger.remotes import PARTIAL, Remote
 from evreg.ledger.store import Edit
+from evreg.vcs.remotes import PARTIAL, Remote
 
 # What to do when the remote has lost or changed something that we saw there.
 OnRewrite = Literal["refuse", "accept", "restore"]

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from evreg.hashing import digest_bytes
 
+REPORTS_FOLDER = "reports/out"  # where reports and exports go by default
+
 
 class WrittenFiles:
     def __init__(self, home: Path) -> None:
@@ -19,6 +21,17 @@ class WrittenFiles:
         path.write_bytes(content)
         self.remember(path)
 
+    def delete_under(self, folder: Path) -> None:
+        """Those that nobody has edited since."""
+        for path in folder.rglob("*"):
+            if path.name != ".gitignore" and self._is_unchanged(path):
+                path.unlink()
+
+    def _is_unchanged(self, path: Path) -> bool:
+        with suppress(OSError):
+            return self._note(path).read_text() == digest_bytes(path.read_bytes())
+        return False
+
     def remember(self, path: Path) -> None:
         if path.is_file():
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -29,5 +42,4 @@ class WrittenFiles:
         with suppress(OSError):
             if any(os.path.samestat(path.stat(), os.fstat(stream)) for stream in (1, 2)):
                 return True
-            return self._note(path).read_text() == digest_bytes(path.read_bytes())
-        return False
+        return self._is_unchanged(path)

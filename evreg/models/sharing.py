@@ -57,7 +57,7 @@ class Purged(Result):
     records: list[str]
     removed: list[str]
     spared: list[str]
-    copies: list[str]  # retries and re-scorings, whose own evidence holds the same outputs
+    copies: list[str]  # earlier runs from which the purged ones reused outputs, and which keep them
     dry_run: bool
 
 

@@ -37,7 +37,7 @@ def render_purge(result: Purged) -> str:
     if result.spared:
         lines.append(f"Spared {count(len(result.spared), 'file')} that other records cite.")
     if result.copies:
-        lines.append(f"These were made from the same outputs, and keep them: {' '.join(map(short, result.copies))}")
+        lines.append(f"Some outputs were reused from runs that keep them: {' '.join(map(short, result.copies))}")
     return "\n".join(lines)
 
 

@@ -2,17 +2,60 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
-from urllib.parse import parse_qsl, quote, urlsplit
+from urllib.parse import quote, unquote
 
 from evreg.models.config import VARIABLE, SystemSpec
 
 MASK = "[secret]"
 _SECRET_NAME = re.compile(
-    r"(^|[_-])(api)?(key|token|secret|password|passwd|credentials?|authorization|cookie)($|[_-])", re.I
+    r"(^|[_-])(api)?(keys?|credentials?|authorization|cookie|webhook)($|[_-])"
+    r"|(token|secrets?|password|passwd|passphrase|(access|account|private)key)($|[_-])|(^|[_-])pass$|[_-](pwd?|pat)$",
+    re.I,
 )
+# Such a setting is as often a plain word, like `auth=required`.
+_PERHAPS_SECRET_NAME = re.compile(r"(^|[_-])(auth|sig|signature)$", re.I)
 _SHORTEST = 8  # anything shorter would mask ordinary words
+_URL_LOGIN = re.compile(r"""(\w*)://([^\s/@:]*)(?::(?!\d+/)([^\s"']+?))?@(?=[^\s@/,;]*(?:[\s/,;]|$))""")
+# In a query, a connection string, a command's options or JSON.
+_SETTING = re.compile(
+    r"""(?<![\w-])([\w-]+)(?:\s*=\s*|"\s*:\s*(?="))"""
+    r"""(?=("(?:[^"\\]|\\.)*"|'[^']*'|\{[^{}"]*\}|[^\s;&,"']+))"""
+)
+_BY_SHAPE = re.compile(
+    r"(?:(?i:bearer|basic) |(?<![\w-])(?=sk-|gh[oprsu]_|github_pat_|glpat-|xox[abpr]-|hf_|AIza|eyJ))([\w.~+/=-]{20,})"
+)
+
+
+def _is_secret(name: str, value: str) -> bool:
+    return bool(_SECRET_NAME.search(name) or (_PERHAPS_SECRET_NAME.search(name) and not value.isalpha()))
+
+
+def _within(value: str) -> Iterator[str]:
+    """The credentials that a longer value holds, whatever it is called. A short one is masked with its label."""
+    for scheme, user, password in _URL_LOGIN.findall(value):
+        if password:
+            yield from (password, unquote(password))
+        if 0 < len(password) < _SHORTEST:
+            yield f"://{user}:{password}@"
+        if not password and scheme.endswith(("http", "https")):
+            yield user
+    for name, setting in _SETTING.findall(value):
+        secret = setting[1:-1] if setting[0] in "\"'{" else setting
+        if secret and (_is_secret(name, secret) or name.lower() == "pwd"):
+            yield from (secret, unquote(secret), secret.replace("\\n", "\n"))
+            if len(secret) < _SHORTEST:
+                yield f"{name}={setting}"
+    yield from _BY_SHAPE.findall(value)
+
+
+def _in_environment(environ: Mapping[str, str]) -> Iterator[str]:
+    for name, value in environ.items():
+        yield from _within(value)
+        if _is_secret(name, value):
+            # A variable may list several keys.
+            yield from (value, *(part for part in value.split(",") if re.fullmatch(r"\s*[\w-]+\s*", part)))
 
 
 def _configured(spec: SystemSpec, environ: Mapping[str, str]) -> Iterable[str]:
@@ -25,9 +68,7 @@ def _configured(spec: SystemSpec, environ: Mapping[str, str]) -> Iterable[str]:
         yield from (environ.get(variable, "") for variable in VARIABLE.findall(value))
         if _SECRET_NAME.search(name):
             yield from expand(value).split()[-1:]
-    address = urlsplit(expand(spec.endpoint))
-    yield address.password or address.username or ""
-    yield from (value for name, value in parse_qsl(address.query) if _SECRET_NAME.search(name))
+    yield from _within(expand(spec.endpoint))
 
 
 def _forms(secret: str) -> tuple[str, ...]:
@@ -43,7 +84,7 @@ def is_masked(stored: Any) -> bool:
 
 class Redactor:
     def __init__(self, specs: Iterable[SystemSpec], environ: Mapping[str, str]) -> None:
-        values = {value for name, value in environ.items() if _SECRET_NAME.search(name)}
+        values = set(_in_environment(environ))
         values.update(value for spec in specs for value in _configured(spec, environ))
         secrets = {value.strip() for value in values if len(value.strip()) >= _SHORTEST}
         self._secrets = sorted({form for secret in secrets for form in _forms(secret)}, key=len, reverse=True)

@@ -5,7 +5,7 @@ import re
 import shutil
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
 from subprocess import PIPE, CompletedProcess
@@ -141,9 +141,6 @@ class Git:
         found = self.read_object(name)
         return found.content if found else None
 
-    def blobs(self, names: Iterable[str]) -> list[bytes | None]:
-        return list(self.stream(names))
-
     def stream(self, names: Iterable[str]) -> Iterator[bytes | None]:
         return map(self.blob, names)
 
@@ -170,6 +167,30 @@ class Git:
         entries = (entry.partition("\n") for entry in self.fields("config", "--list", "-z"))
         return [(key, value if has_value else "true") for key, has_value, value in entries]
 
+    @cached_property
+    def remote_names(self) -> list[str]:
+        matches = (re.fullmatch(r"remote\.(.+)\.url", key) for key, _ in self.settings)
+        return list(dict.fromkeys(match[1] for match in matches if match))
+
+    @property
+    def default_remote(self) -> str | None:
+        """`origin`, else the one that branches follow, else the first."""
+        followed = [value for key, value in self.settings if re.fullmatch(r"branch\..+\.remote", key)]
+        return next((name for name in ("origin", *followed, *self.remote_names) if name in self.remote_names), None)
+
+    @cached_property
+    def common_folder(self) -> Path:
+        """`.git`, which linked work trees share."""
+        return Path(self.text("rev-parse", "--path-format=absolute", "--git-common-dir"))
+
+
+def file_lock(path: Path, timeout: float = -1) -> AbstractContextManager[object]:
+    """A lock that the operating system releases if we are killed."""
+    from filelock import FileLock
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(path, timeout=timeout, poll_interval=0.01)
+
 
 def create_bare(path: Path, object_format: str, branch: str = "main") -> Git:
     """A repository of evreg's own, which appears whole or not at all, and runs no hook or background job."""
@@ -181,6 +202,10 @@ def create_bare(path: Path, object_format: str, branch: str = "main") -> Git:
         config.write(f"[core]\nhooksPath = {os.devnull}\n[gc]\nautoDetach = false\npackRefs = false\n")
     staged.rename(path)
     return Git(path, bare=True)
+
+
+def object_format_of(object_id: str) -> str:
+    return "sha1" if len(object_id) == 40 else "sha256"
 
 
 def as_lines(names: Iterable[str]) -> bytes:

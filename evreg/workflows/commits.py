@@ -6,10 +6,10 @@ from functools import cached_property
 
 from evreg.errors import RemoteError, UnknownRevision, UsageError
 from evreg.hashing import digest_bytes
-from evreg.ledger.code import FetchedCode
-from evreg.ledger.remotes import Remote, Remotes
 from evreg.models.moves import Move
+from evreg.vcs.fetched import FetchedCode
 from evreg.vcs.git import Git
+from evreg.vcs.remotes import Remote, Remotes
 
 _ADDRESS = re.compile(r"<([^<>\s]+)>")
 # Blob ids and line numbers change when the same edit is rebased.

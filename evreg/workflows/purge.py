@@ -1,16 +1,18 @@
 """Remove evidence for good, and say so in the ledger."""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from evreg.errors import EvregError, UsageError
 from evreg.hashing import short
 from evreg.ledger.evidence_remotes import shards_of
+from evreg.models.judging import Preference
 from evreg.models.records import Record, Run, Stored
 from evreg.models.sharing import Purge, Purged
-from evreg.workflows.push import carry_out, push_with
+from evreg.workflows.push import carry_out, discard_here, push_with
 from evreg.workflows.session import Folder, Session
 
 _DAYS = {"h": 1 / 24, "hour": 1 / 24, "": 1, "d": 1, "day": 1, "w": 7, "week": 7, "month": 30, "y": 365, "year": 365}
@@ -43,10 +45,34 @@ def _cited(records: Records) -> set[str]:
     return {digest for stored in records for digest in stored.record.evidence_hashes()}
 
 
-def _with_their_twins(chosen: Records, records: Records) -> list[Stored[Record]]:
-    """A joined run's shards, and the draft that a run was adopted from, are the same outputs under another id."""
-    ids = {name for stored in chosen for name in (stored.id, *shards_of(stored.record))}
-    digests = _cited(chosen)
+def _made_from(record: Record) -> tuple[str, ...]:
+    """The records whose outputs this one's evidence holds or quotes."""
+    if isinstance(record, Preference):
+        return record.candidate_run, record.baseline_run
+    return (*_originals(record), *record.reused_from) if isinstance(record, Run) else ()
+
+
+def _originals(record: Record) -> tuple[str, ...]:
+    """A retry's or re-scoring's run, an adopted draft and a joined run's shards: the same outputs under another id."""
+    return (*record.joined, *filter(None, [record.parent])) if isinstance(record, Run) else ()
+
+
+def _reachable(start: Iterable[str], links: Mapping[str, Iterable[str]]) -> set[str]:
+    found = set(pending := list(start))
+    while pending:
+        pending += (new := set(links.get(pending.pop(), ())) - found)
+        found |= new
+    return found
+
+
+def _with_their_copies(chosen: Records, records: Records) -> list[Stored[Record]]:
+    copies = defaultdict(list)
+    for stored in records:
+        for source in _made_from(stored.record):
+            copies[source].append(stored.id)
+    originals = {stored.id: _originals(stored.record) for stored in records}
+    ids = _reachable(_reachable((stored.id for stored in chosen), originals), copies)
+    digests = _cited([stored for stored in records if stored.id in ids])
     return [
         stored
         for stored in records
@@ -75,20 +101,22 @@ def purge(
     earlier = [stored.record for stored in everything if isinstance(stored.record, Purge)]
     gone = {name for done in earlier for name in done.records}
     old = [stored for stored in records if age is not None and _is_older(session, stored.record, age)]
-    chosen = _with_their_twins([*old, *(_named(records, name) for name in names)], records)
+    chosen = _with_their_copies([*old, *(_named(records, name) for name in names)], records)
     ids = {stored.id for stored in chosen}
     kept = [stored for stored in records if stored.id not in ids and stored.id not in gone]
     fresh = [stored for stored in chosen if stored.id not in gone]
     removed = _cited(fresh) - _cited(kept)
+    sources = {source for stored in fresh if stored.record.kind == "run" for source in _made_from(stored.record)}
     result = Purged(
         records=[stored.id for stored in fresh],
         removed=sorted(removed),
         spared=sorted(_cited(fresh) - removed),
-        copies=[stored.id for stored in kept if getattr(stored.record, "parent", None) in ids],
+        copies=[stored.id for stored in kept if stored.id in sources],
         dry_run=dry_run,
     )
     if dry_run:
         return result
+    session.require_writable()
     for shared in (True, False):
         if any(stored.record.shareable == shared for stored in fresh):
             # Shards that an earlier purge spared for their joined run are named again.
@@ -102,7 +130,8 @@ def purge(
                 shared=shared,
             )
             session.ledger.append(record, key=session.signing_key(key))
-    session.evidence.discard(_cited(chosen) - _cited(kept))
+    if names or fresh:
+        discard_here(session, _cited(chosen) - _cited(kept))
     if session.storage.ledger_remote and any(stored.record.shareable for stored in chosen):
         try:
             push_with(session)

@@ -1,14 +1,17 @@
 """Share the local ledger, and get everyone else's."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 
 from evreg.errors import EvidenceMissing
 from evreg.hashing import short
+from evreg.ledger.contents import parse_rows
 from evreg.ledger.evidence_remotes import shards_of
 from evreg.ledger.layout import FETCHED, SHARED, Entry
+from evreg.ledger.privacy import FLAG, WITHHELD, is_flagged, privacy_checks
 from evreg.ledger.sync import Sync
+from evreg.ledger.written import REPORTS_FOLDER
 from evreg.models.records import R, Record, Stored
 from evreg.models.sharing import Exchange, Purge
 from evreg.workflows.outgoing_moves import OutgoingMoves
@@ -31,6 +34,13 @@ def purges(session: Session) -> list[Stored[Purge]]:
     return session.ledger.load(Purge, list(session.ledger.newest_first("purge")))
 
 
+def discard_here(session: Session, digests: Collection[str]) -> None:
+    """Delete evidence from this machine, with the caches and reports that may quote it."""
+    session.evidence.discard(digests)
+    session.ledger.store.home.forget_outputs()
+    session.written.delete_under(session.top / session.root / REPORTS_FOLDER)
+
+
 def carry_out(session: Session, purge: Purge) -> None:
     """Remove a purge's evidence from every shared place. Doing so twice is harmless."""
     named = set(purge.records)
@@ -38,6 +48,17 @@ def carry_out(session: Session, purge: Purge) -> None:
     for storage, group in by_project(session, records):
         for remote in storage.evidence_remotes():
             remote.remove(group, set(purge.removed))
+
+
+def _holds_flagged_output(session: Session, stored: Stored[Record]) -> bool:
+    """A run that was recorded for a private store, or by an earlier release, has no stand-ins."""
+    failed = privacy_checks(stored.record)
+    chunks = map(session.evidence.chunk, stored.record.evidence_hashes())
+    rows = parse_rows(chunk for chunk in chunks if failed or FLAG in chunk)
+    for row in (row for row in rows if WITHHELD not in row):
+        if is_flagged(row) or any(check["score"] == 0 for name, check in row["checks"].items() if name in failed):
+            return True
+    return False
 
 
 def _upload(session: Session, entries: Sequence[Entry], *, restoring: bool) -> None:
@@ -59,10 +80,9 @@ def _upload(session: Session, entries: Sequence[Entry], *, restoring: bool) -> N
                 f"the evidence of {lost} is no longer on this machine",
                 fix=f"Record that it is lost: evreg purge {lost} --reason TEXT",
             )
-        for digest in {digest for stored in held for digest in stored.record.evidence_hashes()}:
-            session.evidence.chunk(digest)  # damaged evidence must not spread
-        if held:
-            remote.send(held, session.evidence.path)
+        # This also checks every chunk, so that damaged evidence does not spread.
+        if shareable := [stored for stored in held if not _holds_flagged_output(session, stored) or storage.is_private]:
+            remote.send(shareable, session.evidence.path)
 
 
 def _report(session: Session, entries: Sequence[Entry], evidence: str = "") -> Exchange:
@@ -100,6 +120,7 @@ def push(*, restore: bool = False, cwd: Folder = None) -> Exchange:
 def pull(*, evidence: bool = False, accept_rewrite: bool = False, cwd: Folder = None) -> Exchange:
     """Fetch the whole ledger, so that it can be used offline. Other commands fetch just what they read."""
     session = Session(cwd)
+    session.require_writable()
     store = session.ledger.store
     sync = Sync(session.ledger, session.storage.required_remote())
     arrived = sync.fetch("accept" if accept_rewrite else "refuse", history=True)
@@ -111,6 +132,7 @@ def pull(*, evidence: bool = False, accept_rewrite: bool = False, cwd: Folder = 
         return _report(session, arrived)
     kept = session.ledger.load_any([entry for entry in session.ledger.newest_first() if entry.id not in gone])
     # A later run may have given the very same outputs.
-    session.evidence.discard(removed.difference(*(stored.record.evidence_hashes() for stored in kept)))
+    if unused := removed.difference(*(stored.record.evidence_hashes() for stored in kept)):
+        discard_here(session, unused)
     asked = {place for _, group in by_project(session, kept) if evidence for place in session.evidence.fetch(group)}
     return _report(session, arrived, ", ".join(sorted(asked)))

@@ -9,10 +9,9 @@ from typing import Any
 
 from evreg import __version__
 from evreg.errors import UsageError
-from evreg.ledger.code import FetchedCode
 from evreg.ledger.evidence import EvidenceStore
+from evreg.ledger.home import Home
 from evreg.ledger.ledger import Ledger
-from evreg.ledger.remotes import Remotes
 from evreg.ledger.store import NotFetched, Store
 from evreg.ledger.sync import Sync
 from evreg.ledger.written import WrittenFiles
@@ -20,7 +19,9 @@ from evreg.models.moves import Move
 from evreg.project.data import DataStore
 from evreg.project.project import Project
 from evreg.project.tree import RevisionTree, WorkTree
+from evreg.vcs.fetched import FetchedCode
 from evreg.vcs.git import Git, complaint
+from evreg.vcs.remotes import Remotes
 from evreg.workflows.aliases import Aliases
 from evreg.workflows.commits import History
 from evreg.workflows.signers import SignerHistory
@@ -52,15 +53,17 @@ class Session:
             )
         top, common, object_format = os.fsdecode(found.stdout).splitlines()
         self.top = Path(top).resolve()
-        self.home = Path(common, "evreg")
+        home = Home(Path(common))
+        self.home, self.require_writable = home.path, home.require_writable
         self.git = Git(self.top)
         online, remotes = fetch is not False, Remotes(self.git)
         self.storage = Storage(self.top, self.root, remotes, object_format)
         fetched = FetchedCode(self.home, Path(common), object_format)
         self.history = History(self.git, remotes, fetched, self._promoted, fetch=online)
         self.data = DataStore(self.top, self.home, fetch=online)
-        self.ledger = Ledger(Store(self.home, object_format))
+        self.ledger = Ledger(Store(home, object_format))
         self.evidence = EvidenceStore(self.home, self.ledger)
+        self.evidence.is_private = lambda: self.storage.is_private
         if online:
             self.ledger.store.blob_source = lambda: self.storage.ledger_remote
             self.evidence.remotes_of = lambda record: self.storage.of(record).evidence_remotes()
@@ -141,7 +144,8 @@ class Session:
         return {"created": datetime.now(UTC).isoformat(), "author": self.user, "evreg_version": __version__}
 
     def signing_key(self, given: Path | None = None) -> Path | None:
-        """The option, else the environment, else the config."""
+        """The option, else the environment, else the config. It is asked for before anything is paid for."""
+        self.require_writable()
         if named := given or os.environ.get("EVREG_SIGNING_KEY"):
             return self.cwd / Path(named).expanduser()
         configured = os.path.expandvars(self.workspace.config.signing_key or "")

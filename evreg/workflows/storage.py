@@ -7,13 +7,13 @@ from pathlib import Path
 
 from evreg.errors import UsageError
 from evreg.ledger.evidence_remotes import DvcEvidenceRemote, EvidenceRemote, GitEvidenceRemote
-from evreg.ledger.remotes import Remote, Remotes
 from evreg.models.config import Config
 from evreg.models.paths import join
 from evreg.models.records import Record, Run
 from evreg.project.documents import decode, parse_yaml, validate
 from evreg.project.project import CONFIG
 from evreg.vcs.dvc import DvcProject
+from evreg.vcs.remotes import Remote, Remotes
 
 _CHOICES = (
     "Set `evidence` there to one of:\n"
@@ -58,6 +58,14 @@ class Storage:
     def kind(self) -> str | None:
         """`git`, `dvc` or `local`; None if nothing says."""
         return self.config.evidence or ("dvc" if self._dvc and self._dvc.default_remote else None)
+
+    @property
+    def is_private(self) -> bool:
+        """Whether the user has chosen a store apart from the Git remote, and so one that may hold personal data."""
+        remote = self.config.evidence_remote
+        if self.config.evidence == "git" and remote and (shared := self.remotes.default):
+            return dict(self.remotes.named(remote).own).get("url") != dict(shared.own).get("url")
+        return self.config.evidence in ("dvc", "local") or bool(remote)
 
     @cached_property
     def evidence_remote(self) -> EvidenceRemote | None:

@@ -84,7 +84,8 @@ def _rubrics(docket: Docket, suite: str, given: str | None) -> list[str]:
 
 
 def _first_repeats(session: Session, measured: Measured) -> Iterator[Evidence]:
-    return (row for row in session.evidence.rows(Stored(measured.id, 0, measured.run)) if row["repeat"] == 0)
+    rows = session.evidence.rows(Stored(measured.id, 0, measured.run), as_shared=True)
+    return (row for row in rows if row["repeat"] == 0)
 
 
 def _pairs(docket: Docket, match: _Match) -> Iterator[tuple[str, dict[str, Any] | None]]:

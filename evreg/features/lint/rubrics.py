@@ -51,7 +51,7 @@ class RubricLint:
         commit = self.git.maybe("log", "-1", "--format=%H", "--", f":(literal){labels}")
         if commit and not self.git.attempt("diff", "--quiet", commit, "--", f":(literal){labels}").returncode:
             with suppress(DefinitionError):
-                then = parse_document(decode(self.git.blobs([f"{commit}:{path}"])[0] or b"", path), path)
+                then = parse_document(decode(self.git.blob(f"{commit}:{path}") or b"", path), path)
                 return _version(then.get("version")) if isinstance(then, dict) else ""
         return ""
 

@@ -52,7 +52,8 @@ def _starter_files(root: Path) -> Iterator[tuple[str, str]]:
         if path.is_file() and path.suffix != ".pyc":
             name = re.sub("^evreg/", ".evreg/", path.relative_to(TEMPLATES / "project").as_posix())
             text = path.read_text(encoding="utf-8")
-            yield name, text.replace("evidence: git", "evidence: dvc") if has_dvc_remote else text
+            # DVC's remote is then the default. Only the user can say that it may hold personal data.
+            yield name, text.replace("\nevidence: git", "\n# evidence: dvc") if has_dvc_remote else text
 
 
 def _add_card(scaffold: Scaffold) -> None:

@@ -1,5 +1,5 @@
-# Where `evreg push` sends outputs. git: refs that any reader of the remote can fetch.
-# dvc: the DVC remote. local: nowhere.
+# Where `evreg push` sends outputs. git: refs that any reader of the remote can fetch. local: nowhere.
+# dvc: the DVC remote. Outputs that the `pii` check flags stay here, unless you set `dvc` or an `evidence_remote`.
 evidence: git
 
 systems:

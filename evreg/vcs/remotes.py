@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from subprocess import CompletedProcess
@@ -29,6 +29,7 @@ class Remote:
     top: Path
     own: Settings  # url, pushurl and the like
     transport: Settings
+    env: Mapping[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return _SECRET_PARTS.sub("", self.name)
@@ -38,20 +39,23 @@ class Remote:
         urls = [value for key, value in self.own if key in ("url", "pushurl")]
         return all(url.startswith("file://") or (self.top / url).is_dir() for url in urls)
 
-    def _settings(self, git: Git) -> list[tuple[str, str]]:
+    def unseen_transport(self, git: Git) -> Settings:
         """What our repository would not read by itself. A header that is given twice is also sent twice."""
         seen, unseen = Counter(git.settings), []
         for setting in self.transport:
             seen[setting] -= 1
             if seen[setting] < 0:
                 unseen.append(setting)
+        return unseen
+
+    def _settings(self, git: Git) -> Settings:
         own = list(self.own)
         if self.is_folder and "uploadpack" not in dict(own):
             own.append(("uploadpack", _FILTERING_UPLOAD))
         stalls = [("http.lowspeedlimit", "1"), ("http.lowspeedtime", "300")]
         return [
             *(setting for setting in stalls if setting[0] not in dict(self.transport)),
-            *unseen,
+            *self.unseen_transport(git),
             *((f"remote.{NAME}.{key}", value) for key, value in own),
         ]
 
@@ -60,7 +64,7 @@ class Remote:
     ) -> CompletedProcess[bytes]:
         # Relative paths in the user's settings start from the top of their work tree.
         there = Git(git.directory, bare=True, cwd=self.top, env=configured([*self._settings(git), *more]))
-        return there.attempt(*args, stdin=stdin, detached=detached)
+        return there.attempt(*args, stdin=stdin, env=self.env, detached=detached)
 
     def fetch(self, git: Git, wanted: Sequence[str], *options: str, more: Settings = ()) -> bool:
         """False if the remote answered that it lacks something wanted."""
@@ -100,28 +104,22 @@ class Remotes:
     def __init__(self, git: Git) -> None:
         self.git = git
 
-    @cached_property
-    def names(self) -> list[str]:
-        matches = (re.fullmatch(r"remote\.(.+)\.url", key) for key, _ in self.git.settings)
-        return list(dict.fromkeys(match[1] for match in matches if match))
+    def at(self, url: str) -> Remote:
+        transport = [(key, value) for key, value in self.git.settings if _TRANSPORT.fullmatch(key)]
+        return Remote(url, self.git.directory, [("url", url)], transport)
 
     def named(self, name: str) -> Remote:
         """`name` may also be a URL or a path."""
-        transport = [(key, value) for key, value in self.git.settings if _TRANSPORT.fullmatch(key)]
-        if name in self.names:
+        if name in self.git.remote_names:
             keys = {f"remote.{name}.{key}": key for key in _OF_THE_REMOTE}
-            own = [(keys[key], value) for key, value in self.git.settings if key in keys]
-        elif re.search("[/:]", name) or (self.git.directory / name).is_dir():
-            own = [("url", name)]
-        else:
-            raise UsageError(
-                f"this repository has no remote '{name}'",
-                fix=f"Add it with `git remote add {name} URL`, or put its URL in the config.",
-            )
-        return Remote(name, self.git.directory, own, transport)
+            return replace(self.at(name), own=[(keys[key], value) for key, value in self.git.settings if key in keys])
+        if re.search("[/:]", name) or (self.git.directory / name).is_dir():
+            return self.at(name)
+        raise UsageError(
+            f"this repository has no remote '{name}'",
+            fix=f"Add it with `git remote add {name} URL`, or put its URL in the config.",
+        )
 
     @cached_property
     def default(self) -> Remote | None:
-        """`origin`, else the one that branches follow, else the first."""
-        followed = [value for key, value in self.git.settings if re.fullmatch(r"branch\..+\.remote", key)]
-        return next((self.named(name) for name in ("origin", *followed, *self.names) if name in self.names), None)
+        return self.named(name) if (name := self.git.default_remote) else None
