@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from evreg.errors import EvregError as EvregError
+    from evreg.features.experiments.show import read_experiments as read_experiments
     from evreg.workflows.explain import explain as explain
     from evreg.workflows.gate import gate as gate
     from evreg.workflows.rows import read_comparison as read_comparison
@@ -19,10 +20,11 @@ _PUBLIC = {
     "explain": "evreg.workflows.explain",
     "gate": "evreg.workflows.gate",
     "read_comparison": "evreg.workflows.rows",
+    "read_experiments": "evreg.features.experiments.show",
     "read_run": "evreg.workflows.rows",
     "run": "evreg.workflows.run",
 }
-__all__ = ["EvregError", "__version__", "explain", "gate", "read_comparison", "read_run", "run"]
+__all__ = ["EvregError", "__version__", "explain", "gate", "read_comparison", "read_experiments", "read_run", "run"]
 
 
 def __getattr__(name: str) -> Any:

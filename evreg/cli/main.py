@@ -28,6 +28,7 @@ COMMANDS = {
     "features.audit.commands": ["card", "export", "trace", "verify"],
     "features.cases.commands": ["add-case", "textconv"],
     "features.drift.commands": ["drift"],
+    "features.experiments.commands": ["exp apply", "exp list", "exp remove", "exp run", "exp show"],
     "features.history.commands": ["log", "show"],
     "features.imports.commands": ["import"],
     "features.judging.commands": ["calibrate", "label", "prefer", "queue"],

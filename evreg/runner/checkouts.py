@@ -13,6 +13,7 @@ from pathlib import Path
 from evreg.errors import UsageError
 from evreg.models.config import SystemSpec
 from evreg.models.project import SystemInputs
+from evreg.project.edited_tree import EditedTree
 from evreg.project.project import Project
 from evreg.project.python_sources import top_level_packages
 from evreg.project.tree import RevisionTree, Tree, WorkTree
@@ -91,7 +92,10 @@ def checkout_of(project: Project, work_top: Path) -> Iterator[Checkout]:
             checkout = guarded_checkout(project.root, packages, work_top.resolve(), None, alarm)
         else:
             (top := Path(scratch, "checkout").resolve()).mkdir()
-            check_out(project.tree, top)
+            if isinstance(project.tree, EditedTree):
+                project.tree.copy_to(top)
+            else:
+                check_out(project.tree, top)
             checkout = guarded_checkout(project.root, packages, top, work_top.resolve(), alarm)
         try:
             yield checkout
@@ -109,7 +113,7 @@ def refuse_other_code(checkout: Checkout) -> None:
         )
 
 
-def _reaches_into(origin: Path, word: str) -> bool:
+def reaches_into(origin: Path, word: str) -> bool:
     path = Path(word.rpartition("=")[2])
     if not path.is_absolute() or not path.resolve().is_relative_to(origin) or not path.exists():
         return False
@@ -125,7 +129,7 @@ def prepare_checkout(spec: SystemSpec, checkout: Checkout, work_top: Path) -> No
             fix="Give the system a `start` command, or check the commit out, start its server, and run: evreg run",
         )
     for word in (*(spec.command or ()), *(spec.start or ())):
-        if _reaches_into(work_top.resolve(), checkout.expand(word)):
+        if reaches_into(work_top.resolve(), checkout.expand(word)):
             raise UsageError(
                 f"refusing to measure other code: '{word}' lies in the work tree, not in that commit",
                 fix="Name it relative to the project root.",

@@ -16,11 +16,15 @@ _TOKEN = re.compile(r"""(?<![^\s,\[{])(?:"(?:\\.|[^"\\])*"|'[^']*')|.""", re.DOT
 
 
 class Setting(NamedTuple):
-    """One edit. Without a `file`, the key is the system's. Without a `key`, the value names the file's new content."""
+    """One edit. Without a `file`, the key is the system's. Without a `key`, `text` names the file's new content."""
 
     file: str
     key: str
-    value: Any
+    text: str
+
+    @property
+    def value(self) -> Any:
+        return _value(self.text, f"-S {self.label}") if self.key else self.text
 
     @property
     def label(self) -> str:
@@ -55,7 +59,7 @@ def _choices(flag: str, option: str) -> list[Setting]:
     if not all([*texts, key if flag == "-S" else file]):
         example = "model.id=small,large" if flag == "-S" else "prompt.txt=ideas/a.txt,ideas/b.txt"
         raise UsageError(f"{flag} {option} lacks a name or a value", fix=f"Write it like {flag} {example}")
-    return [Setting(file, key, _value(text, f"-S {name}") if key else text) for text in dict.fromkeys(texts)]
+    return [Setting(file, key, text) for text in dict.fromkeys(texts)]
 
 
 def combinations(keys: Sequence[str], files: Sequence[str]) -> list[tuple[Setting, ...]]:

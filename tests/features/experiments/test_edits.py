@@ -81,7 +81,7 @@ def test_every_combination_is_a_variant():
 )
 def test_a_malformed_option_is_explained(options, message):
     with pytest.raises(EvregError, match=message):
-        combinations(options, [])
+        [setting.value for variant in combinations(options, []) for setting in variant]
 
 
 @pytest.mark.parametrize(

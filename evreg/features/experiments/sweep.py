@@ -1,0 +1,132 @@
+"""`evreg exp run`: every variant on one worker pool, under one budget."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+
+from evreg.describe import some
+from evreg.errors import BudgetSpent, EvregError, Interrupted, UsageError
+from evreg.features.experiments.settings import combinations
+from evreg.features.experiments.show import Experiments, require_metric, show_with
+from evreg.features.experiments.store import Outcome, Store
+from evreg.features.experiments.variants import Variant, make_variant
+from evreg.models.estimate import Estimate
+from evreg.models.records import CallCounts
+from evreg.workflows.estimate import estimate_plans
+from evreg.workflows.measuring import RunReport, carry_out_all, journals_of
+from evreg.workflows.plans import RunPlan, plan_cases
+from evreg.workflows.recording import total
+from evreg.workflows.run import RunRequest, default_branch, targets_of
+from evreg.workflows.session import Folder, Session
+from evreg.workflows.target import RunTarget
+
+
+@dataclass(eq=False)
+class _Work:
+    """One variant on one suite."""
+
+    variant: Variant
+    target: RunTarget
+
+
+class Sweep:
+    """Making one loads and checks every variant, and calls nothing."""
+
+    def __init__(
+        self,
+        suites: Sequence[str],
+        keys: Sequence[str],
+        files: Sequence[str],
+        metric: str,
+        request: RunRequest,
+        cwd: Folder = None,
+    ) -> None:
+        choices = combinations(keys, files)
+        self.session = session = Session(cwd, fetch=not request.offline)
+        self.store, self.metric, workspace = Store(session), metric, session.workspace
+        self.bases = [RunTarget(session, workspace, workspace, t.loaded) for t in targets_of(session, suites, request)]
+        if lacking := [path for base in self.bases for path in base.unpulled()]:
+            raise UsageError(f"DVC has not put {some(lacking)} in the work tree", fix="Run: dvc pull")
+        self.variants = [make_variant(self.bases, settings, request) for settings in choices]
+        self.work = [_Work(variant, target) for variant in self.variants for target in variant.targets]
+        require_metric(metric, [work.target.loaded.suite for work in self.work])
+        self.request = replace(request, baselines=[workspace, *default_branch(session)])
+        self.file_times = [base.modification_times() for base in self.bases]
+        self.known = self.store.all()
+        self.runs = self.store.runs(self.known.values())
+        self.reports: list[RunReport] = []
+        self.stopped: BudgetSpent | Interrupted | None = None
+
+    def _plan(self, work: _Work) -> RunPlan:
+        experiment, target = work.variant.experiment, work.target
+        earlier = self.known.get(experiment.name)
+        if earlier and not self.request.no_cache and (outcome := earlier.suites[target.key[0]]).finished:
+            if not (run := self.runs[outcome.run or ""]).record.metrics["error_rate"].errors:
+                return RunPlan(target, self.request, "experiment", calls_system=False, parent=lambda: run)
+        # Only a few runs are searched for replies, so those of the most similar experiments come first.
+        similar = sorted(
+            list(self.known.values())[::-1],
+            key=lambda other: -sum(other.settings.get(key) == value for key, value in experiment.settings.items()),
+        )
+        ids = (other.suites.get(target.key[0], Outcome()).run for other in similar)
+        request = replace(self.request, also_from=[self.runs[name] for name in ids if name])
+        cases, size = request.chosen(target), len(target.loaded.suite.cases)
+        why_partial = f"filters left {len(cases)} of {size} cases" if len(cases) < size else ""
+        plan = plan_cases(target, request, cases)
+        return replace(plan, purpose="experiment", variant=experiment.name, why_partial=why_partial)
+
+    def estimate(self) -> Estimate:
+        plans = map(self._plan, self.work)
+        return estimate_plans(plans, label=lambda plan: f"{plan.target.loaded.suite.label}: {plan.variant}")
+
+    def _next_round(self, waiting: Sequence[_Work]) -> list[_Work]:
+        """Variants of one model may send the same requests. They take turns, so that each reuses the replies so far."""
+        first: dict[str, Variant] = {}
+        for work in waiting:
+            first.setdefault(work.target.system.spec.model.model_dump_json(exclude={"files"}), work.variant)
+        chosen = {variant.experiment.name for variant in first.values()}
+        return [work for work in waiting if work.variant.experiment.name in chosen]
+
+    def _keep(self, work: _Work, report: RunReport | EvregError) -> None:
+        run, ending = (None, report) if isinstance(report, EvregError) else (report.run.id, report.stopped)
+        if isinstance(report, RunReport):
+            self.reports.append(report)
+            self.runs[report.run.id] = report.run
+        crash = work.target.redactor.text(str(ending or ""))
+        if isinstance(ending, BudgetSpent | Interrupted):  # an outage is one variant's own
+            self.stopped, crash = ending, ""
+        experiment, suite = work.variant.experiment, work.target.key[0]
+        experiment.suites[suite] = Outcome(run=run, finished=ending is None, crash=crash)
+        self.store.save(experiment, work.variant.swapped)
+        self.known[experiment.name] = experiment
+
+    def _show_progress_as_one(self) -> None:
+        if progress := self.request.progress:
+            targets, done = [work.target for work in self.work], count(1)
+            size = sum(t.loaded.suite.repeats_of(case) for t in targets for case in self.request.chosen(t))
+            self.request.pool.progress = lambda *_: progress("all variants", min(size, next(done)), size)
+
+    def run(self) -> Experiments:
+        self._show_progress_as_one()
+        for variant in self.variants:
+            if earlier := self.known.get(variant.experiment.name):
+                variant.experiment.suites.update(earlier.suites)
+            self.store.save(variant.experiment, variant.swapped)
+        waiting = self.work
+        while waiting and not self.stopped:
+            if self.file_times != [base.modification_times() for base in self.bases]:
+                raise UsageError("the work tree changed during the sweep", fix="Undo the edit, and run it again.")
+            chosen = self._next_round(waiting)
+            plans = list(map(self._plan, chosen))
+            for work, plan, report in zip(chosen, plans, carry_out_all(plans), strict=True):
+                self._keep(work, report)
+                if isinstance(report, RunReport) and not report.stopped:
+                    journals_of(plan).clear()  # a filtered run's is kept otherwise, and its errors with it
+            waiting = [work for work in waiting if work not in chosen]
+        totals = {
+            "stopped": self.stopped and self.stopped.cause,
+            "calls": sum((report.calls for report in self.reports), CallCounts()),
+            "spent": total(report.spent for report in self.reports),
+        }
+        names = [variant.experiment.name for variant in self.variants]
+        return show_with(self.session, names, self.metric).model_copy(update=totals)

@@ -1,0 +1,123 @@
+"""Making each variant from the work tree. Whatever can be wrong with one is found here, before any call."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import PurePath
+
+from evreg.describe import some
+from evreg.errors import UsageError, suggest
+from evreg.features.experiments.settings import Setting
+from evreg.features.experiments.store import Experiment, FileEdit, Outcome, with_keys
+from evreg.hashing import digest, digest_bytes
+from evreg.project.edited_tree import EditedTree
+from evreg.project.project import CONFIG, Project
+from evreg.project.tree import WorkTree
+from evreg.runner.checkouts import reaches_into
+from evreg.workflows.run import RunRequest
+from evreg.workflows.session import Session
+from evreg.workflows.target import RunTarget
+
+
+class VariantTarget(RunTarget):
+    def uncommitted(self) -> str:
+        """Even a variant that equals HEAD is a draft, so its run is never shared."""
+        return "it is an experiment"
+
+
+@dataclass
+class Variant:
+    experiment: Experiment
+    targets: list[RunTarget]
+    swapped: dict[str, bytes]
+
+
+def _path_of(session: Session, setting: Setting) -> str:
+    """The repository path of the file that a setting edits."""
+    project = session.workspace
+    if not setting.file:
+        return project.tree.resolve(project.path(CONFIG))
+    path = project.tree.resolve(PurePath(os.path.relpath(session.cwd / setting.file, session.top)).as_posix())
+    if project.tree.tracked_around(path):
+        fix = "Vary the setting that names the file, with -S."
+        raise UsageError("an experiment cannot edit a file that DVC tracks", where=setting.file, fix=fix)
+    if not project.tree.is_file(path):
+        raise UsageError(f"there is no file '{setting.file}'", fix=suggest(path, list(project.tree.files)[:1000]))
+    return path
+
+
+def _only_system(bases: Sequence[RunTarget]) -> str:
+    if len(systems := sorted({base.system.name for base in bases})) > 1:
+        fix = f"Name the suites of one, or write -S {CONFIG}:systems.{systems[0]}.KEY=VALUE"
+        raise UsageError(f"-S could mean the system {' or '.join(systems)}", fix=fix)
+    return systems[0]
+
+
+def _refuse_unseen_edits(targets: Sequence[RunTarget], edited: set[str]) -> None:
+    """A variant that the system never sees would be ranked as if it had been tried."""
+    for target in targets:
+        spec, top = target.system.spec, target.session.top
+        if own := sorted(edited & target.system.files.keys()):
+            if spec.http and not spec.start:
+                what = f"a server that is already running would not see the edit to {some(own)}"
+                raise UsageError(what, fix="Give the system a `start` command.")
+            for word in (*(spec.command or ()), *(spec.start or ())):
+                if reaches_into(top, os.path.expandvars(word)):
+                    what = f"'{word}' lies in the work tree, and would not see the edit to {some(own)}"
+                    raise UsageError(what, fix="Name it relative to the project root.")
+    read = ((t.system.files, t.loaded.resources.parsed, t.loaded.resources.hashed) for t in targets)
+    if unread := edited.difference(*(paths for kinds in read for paths in kinds)):
+        fix = "If the system reads it, add it to `deps`, and do not have Git ignore it."
+        raise UsageError(f"{some(sorted(unread))} is no input of the system or the suite", fix=fix)
+
+
+def _target(base: RunTarget, project: Project) -> RunTarget:
+    name, loaded = base.key[0], project.suite(base.key[0], holdout=False)
+    held_out = base.project.suite(name, holdout=True)
+    if not loaded or (held_out and loaded.suite.cases.keys() & held_out.suite.cases.keys()):
+        raise UsageError(f"this changes which cases of {name} are held out", fix="Experiments never use those cases.")
+    return VariantTarget(base.session, project, project, loaded)
+
+
+def _name(settings: Sequence[Setting], identity: object) -> str:
+    """The same sweep gives the same names, which is how it resumes."""
+    words = (
+        PurePath(setting.text).stem if not setting.key else setting.text.rpartition("/")[2] for setting in settings
+    )
+    slug = re.sub(r"[^a-z0-9_.]+", "-", "-".join(words).lower())[:32].strip("-.")
+    return f"{slug or 'exp'}-{digest(identity)[:6]}"
+
+
+def make_variant(bases: Sequence[RunTarget], settings: Sequence[Setting], request: RunRequest) -> Variant:
+    """`bases` are the suites to run, as the work tree defines them."""
+    session = bases[0].session
+    tree = session.workspace.tree
+    assert isinstance(tree, WorkTree)
+    system = "" if all(setting.file for setting in settings) else _only_system(bases)
+    by_path: dict[str, list[Setting]] = {}
+    for setting in settings:
+        by_path.setdefault(_path_of(session, setting), []).append(setting)
+    contents, files = {}, {}
+    for path, own in by_path.items():
+        before, keys = tree.read(path), tuple(setting for setting in own if setting.key)
+        if keys and len(keys) < len(own):
+            raise UsageError(f"both -S and --file change {path}", fix="Use one of them.")
+        contents[path] = with_keys(before, path, keys, system) if keys else (session.cwd / own[0].text).read_bytes()
+        files[path] = FileEdit(before=digest_bytes(before), after=digest_bytes(contents[path]), keys=keys)
+    project = Project(EditedTree(tree, contents), session.root)
+    targets = [_target(base, project) for base in bases]
+    _refuse_unseen_edits(targets, contents.keys() - {tree.resolve(project.path(CONFIG))})
+    identity = [settings, [target.inputs_hash for target in targets], request.where, request.limit]
+    experiment = Experiment(
+        name=_name(settings, identity),
+        root=session.root,
+        created=datetime.now(UTC).isoformat(),
+        commit=tree.commit,
+        system=system,
+        settings={setting.label: setting.value for setting in settings},
+        files=files,
+        suites={target.key[0]: Outcome() for target in targets},
+    )
+    return Variant(experiment, targets, {path: data for path, data in contents.items() if not files[path].keys})
