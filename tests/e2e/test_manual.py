@@ -46,7 +46,9 @@ def test_links_lead_somewhere(page):
 
 @each_page
 def test_commands_and_options_exist(page):
-    for name, rest in re.findall(r"(?:^|`|\$ |&& )evreg ((?:exp )?[a-z-]+)([^`&#|\n]*)", "\n".join(typed(page)), re.MULTILINE):
+    for name, rest in re.findall(
+        r"(?:^|`|\$ |&& )evreg ((?:exp )?[a-z-]+)([^`&#|\n]*)", "\n".join(typed(page)), re.MULTILINE
+    ):
         known = {"--help", *(option for parameter in COMMANDS[name].params for option in parameter.opts)}
         assert set(re.findall(r"(?<= )--[a-z-]+", rest)) <= known, f"evreg {name}{rest}"
 

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from evreg.features.experiments import view
 from evreg.features.experiments.show import Entry, Experiments
-from evreg.models.records import Run
+from evreg.models.metrics import AMOUNTS
+from evreg.models.records import Metric, Run
+from evreg.render.axis import Axis, metric_axis, tick_label
 from evreg.render.html import render_page
 from evreg.render.text import interval, number, share
 from evreg.workflows.outputs import why_scores_only, writing
@@ -15,6 +17,27 @@ from evreg.workflows.rows import ScoreRow, score_rows
 from evreg.workflows.session import Folder, Session
 
 MOST_CASES = 2000
+# Where no price is known, the next best measure of cost is plotted.
+_COSTS = {"cost_per_task": "cost per case (USD)", "tokens_per_task": "tokens per case", "latency_p50": "latency (ms)"}
+
+
+class Plot(NamedTuple):
+    quality: str
+    cost: str
+    cost_name: str
+    across: Axis
+    up: Axis
+    dots: list[tuple[Entry, Metric, float]]
+
+
+def _plot(ranking: Sequence[Entry], metric: str) -> Plot | None:
+    quality = "pass_rate" if metric in AMOUNTS else metric
+    for cost, name in _COSTS.items():
+        found = ((entry, entry.metrics[quality], entry.value(cost)) for entry in ranking)
+        if len(dots := [(entry, score, amount) for entry, score, amount in found if amount is not None]) > 1:
+            up = metric_axis(quality, (bound for _, score, _ in dots for bound in score.interval or ()))
+            return Plot(quality, cost, name, metric_axis(cost, [0, *(amount for *_, amount in dots)]), up, dots)
+    return None
 
 
 class Answer(NamedTuple):
@@ -67,9 +90,12 @@ def _differing(session: Session, ranking: Sequence[Entry]) -> tuple[list[CaseAns
 
 def render_html(result: Experiments, cwd: Folder = None, *, token: str = "") -> str:
     session = Session(cwd)
-    sections = [(ranking, *_differing(session, ranking)) for ranking in result.rankings()]
-    helpers = {"view": view, "number": number, "interval": interval, "share": share, "most": MOST_CASES}
-    return render_page(__package__, "show.html.j2", token=token, result=result, sections=sections, **helpers)
+    metric = result.metric or ""
+    sections = [(ranking, _plot(ranking, metric), *_differing(session, ranking)) for ranking in result.rankings()]
+    helpers = {"view": view, "number": number, "interval": interval, "share": share, "tick_label": tick_label}
+    return render_page(
+        __package__, "show.html.j2", token=token, result=result, sections=sections, most=MOST_CASES, **helpers
+    )
 
 
 def write_html(result: Experiments, path: Path, cwd: Folder = None) -> None:

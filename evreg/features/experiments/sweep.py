@@ -65,8 +65,12 @@ class Sweep:
                 return RunPlan(target, self.request, "experiment", calls_system=False, parent=lambda: run)
         # Only a few runs are searched for replies, so those of the most similar experiments come first.
         similar = sorted(
-            list(self.known.values())[::-1],
-            key=lambda other: -sum(other.settings.get(key) == value for key, value in experiment.settings.items()),
+            self.known.values(),
+            key=lambda other: (
+                sum(item in other.settings.items() for item in experiment.settings.items()),
+                other.created,
+            ),
+            reverse=True,
         )
         ids = (other.suites.get(target.key[0], Outcome()).run for other in similar)
         request = replace(self.request, also_from=[self.runs[name] for name in ids if name])

@@ -179,7 +179,7 @@ def test_the_page_shows_only_the_answers_that_differ_and_text_stays_text(replaye
     )
     sweep(replayed, "--file", f"{OUTPUTS}=ideas/a.jsonl,ideas/b.jsonl", "--html", "page.html")
     page = (replayed.path / "page.html").read_text()
-    assert "&lt;img src=x&gt;" in page and "<img" not in page
+    assert "&lt;img src=x&gt;" in page and "<img" not in page and page.count("<circle") == 2
     assert "question 0" in page and "question 1" not in page and "19 cases that all answered alike" in page
 
 

@@ -1,0 +1,48 @@
+"""The axes of charts. Positions are percentages, so a chart fits any width with its text unscaled."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from evreg.models.metrics import AMOUNTS
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    step: float
+
+    @classmethod
+    def over(cls, values: Iterable[float], *, ceiling: float = math.inf, steps: int = 4) -> "Axis":
+        """From one round number to another, and never below zero."""
+        listed = [max(value, 0) for value in values]
+        low, high = min(listed), max(listed)
+        if high - low < 1e-9:
+            low, high = max(0, low * 0.9), min(ceiling, high * 1.1) or 1
+        step = round_up((high - low) / steps)
+        return cls(math.floor(low / step + 1e-9) * step, min(ceiling, math.ceil(high / step - 1e-9) * step), step)
+
+    @property
+    def ticks(self) -> list[float]:
+        return [self.low + index * self.step for index in range(int((self.high - self.low) / self.step + 1e-6) + 1)]
+
+    def x(self, value: float) -> str:
+        return f"{100 * min(1, max(0, (value - self.low) / (self.high - self.low))):.2f}%"
+
+    def y(self, value: float) -> str:
+        return self.x(self.high + self.low - value)
+
+
+def round_up(value: float) -> float:
+    """To 1, 2 or 5 times a power of ten."""
+    power = 10.0 ** math.floor(math.log10(value))
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= value * (1 - 1e-9))
+
+
+def tick_label(metric: str, value: float) -> str:
+    return f"{value:,.10g}" if metric in AMOUNTS else f"{value * 100:.4g}%"
+
+
+def metric_axis(metric: str, values: Iterable[float]) -> Axis:
+    return Axis.over(values, ceiling=math.inf if metric in AMOUNTS else 1)
