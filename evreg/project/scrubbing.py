@@ -1,4 +1,4 @@
-"""Replacing personal data with placeholders, the same one wherever a value recurs."""
+"""Replacing personal data and credentials with placeholders, the same one wherever a value recurs."""
 
 import json
 import re
@@ -10,6 +10,7 @@ from typing import Any
 import regex
 
 from evreg.checks.safety.pii import find_pii
+from evreg.project import credentials
 from evreg.project.words import texts
 
 # These name the team's own people, on purpose.
@@ -106,6 +107,7 @@ def _in_object(fields: Mapping[str, Any], path: tuple[str, ...], within: str | N
         name = re.sub("[^a-z]", "", key.lower())
         kind = None if within and _IMPERSONAL.fullmatch(name) else _kind_of(name, path, is_person) or within
         yield from personal_values(item, (*path, name), kind)
+        yield from (("credential", found) for found in credentials.in_field(key, item))
         if isinstance(item, str) and kind == "name":
             names.append(item)
         elif isinstance(item, str) and near_person and _PERHAPS_A_NAME.fullmatch(name) and _FULL_NAME.fullmatch(item):
@@ -123,6 +125,7 @@ def personal_values(value: Any, path: tuple[str, ...] = (), kind: str | None = N
         yield from _in_object(value, path, kind)
     elif isinstance(value, list):
         yield from (found for item in value for found in personal_values(item, path, kind))
+        yield from (("credential", found) for found in credentials.in_replies(value))
     elif kind and (isinstance(value, str) or type(value) is int):
         yield from _spellings(kind, str(value))
 
@@ -132,6 +135,7 @@ def found_values(value: Any) -> Iterator[tuple[str, str]]:
     for text in texts(value):
         yield from ((found.kind, text[found.start : found.end]) for found in find_pii(text))
         yield from ((kind, match[0]) for kind, pattern in _LIKELY.items() for match in pattern.finditer(text))
+        yield from (("credential", found) for found in credentials.in_text(text))
 
 
 def placeholders(value: Any) -> set[str]:

@@ -8,13 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from evreg.checks.safety.pii import find_pii
 from evreg.errors import DefinitionError, UsageError, suggest
 from evreg.features.cases.incidents import Incident, choose_record, from_record, from_run
-from evreg.features.cases.result import AddedCase
-from evreg.models.base import as_list
+from evreg.models.base import Result, as_list
 from evreg.models.paths import is_glob, join, matcher
 from evreg.models.suite import LINT_IGNORE, Case, describe_where
 from evreg.project.appending import ELSEWHERE, addition, can_append
@@ -27,10 +24,20 @@ from evreg.project.suite_file import SuiteFile
 from evreg.project.suite_sources import edited, written_suite
 from evreg.project.words import likeness
 from evreg.systems.secrets import Redactor
+from evreg.vcs.git import file_lock
 from evreg.workflows.session import Folder, Session
 from evreg.workflows.working import working_project
 
 _LAST = ("source", "reason", "reviewed")
+
+
+class AddedCase(Result):
+    id: str
+    suite: str
+    file: str
+    written: bool
+    case: dict[str, Any] | None  # None for a held-out case, unless it was asked for
+    replaced: dict[str, int]  # kind of personal data -> distinct values
 
 
 def _suite_name(project: Project, suite: str | None) -> str:
@@ -39,9 +46,9 @@ def _suite_name(project: Project, suite: str | None) -> str:
     return suite or next(iter(project.suite_paths))
 
 
-def _case_file(session: Session, project: Project, suite: str, written: SuiteFile, to: Path | None) -> str:
+def _case_file(session: Session, project: Project, suite: str, suite_file: SuiteFile, to: Path | None) -> str:
     folder = posixpath.dirname(own := project.suite_paths[suite])
-    entries = [join(folder, entry.removeprefix("file://")) for entry in written.cases if isinstance(entry, str)]
+    entries = [join(folder, entry.removeprefix("file://")) for entry in suite_file.cases if isinstance(entry, str)]
     if to:
         path = Path(os.path.relpath(session.cwd / to, session.top)).as_posix()
         if not (entries and matcher(entries, "")(path)) or path == own:
@@ -69,8 +76,8 @@ def _row(incident: Incident, given: Mapping[str, Any], session: Session) -> dict
     return dict(sorted(row.items(), key=lambda item: (item[0] != "id", item[0] in _LAST, item[0] != "input")))
 
 
-def _in_columns(row: Mapping[str, Any], written: SuiteFile) -> dict[str, Any]:
-    columns = {ALIASES.get(name, name): column for name, column in written.fields.items()}
+def _in_columns(row: Mapping[str, Any], suite_file: SuiteFile) -> dict[str, Any]:
+    columns = {ALIASES.get(name, name): column for name, column in suite_file.fields.items()}
     return {columns.get(name, name): value for name, value in row.items()}
 
 
@@ -78,7 +85,7 @@ def _cases(project: Project, suite: str) -> list[Case]:
     return [case for split in project.splits(suite).values() for case in split.suite.cases.values()]
 
 
-def _refuse_twin(cases: Collection[Case], stimulus: Mapping[str, Any], suite: str) -> None:
+def _refuse_duplicate(cases: Collection[Case], stimulus: Mapping[str, Any], suite: str) -> None:
     wanted = likeness(stimulus)
     for case in cases:
         if likeness(case.stimulus) == wanted:
@@ -86,12 +93,12 @@ def _refuse_twin(cases: Collection[Case], stimulus: Mapping[str, Any], suite: st
             raise UsageError(f"case {case.id} of {suite} already asks this", where=case.where, fix=fix)
 
 
-def _refuse_toothless(row: Mapping[str, Any], written: SuiteFile) -> None:
+def _refuse_case_that_cannot_fail(row: Mapping[str, Any], suite_file: SuiteFile) -> None:
     """A system that never sees a placeholder never says it, so a case that forbids one could not fail."""
-    seen = placeholders([row.get(name) for name in (*STIMULUS, *written.vars)])
+    seen = placeholders([row.get(name) for name in (*STIMULUS, *suite_file.vars)])
     if unseen := sorted(placeholders([row.get("must_not_contain"), row.get("canaries")]) - seen):
         raise UsageError(
-            f"what the answer must not contain is personal data, and as {unseen[0]} it could never be found",
+            f"what the answer must not contain was replaced, and as {unseen[0]} it could never be found",
             fix="Forbid all such data with a `pii` check in the suite, or store this value with --keep TEXT.",
         )
 
@@ -122,7 +129,7 @@ def _append(
     session: Session, project: Project, suite: str, name: str, row: dict[str, Any], dry_run: bool
 ) -> dict[str, Any]:
     """Returns the row as the file gets it."""
-    written, path = written_suite(project, suite), project.tree.resolve(name)
+    suite_file, path = written_suite(project, suite), project.tree.resolve(name)
     file = session.top / path
     if not file.exists() and (project.tree.is_file(path) or project.tree.is_file(f"{path}.dvc")):
         raise UsageError("this file is not in the work tree", where=path, fix="Check it out or pull it first.")
@@ -131,10 +138,10 @@ def _append(
     # A suite that is waiting for its first case does not load yet.
     with suppress(DefinitionError):
         existing = _cases(edited(project, {path: data}), suite)
-    stimulus = CaseReader(written).split(_in_columns(row, written)).stimulus
-    _refuse_twin(existing, stimulus, suite)
+    stimulus = CaseReader(suite_file).split(_in_columns(row, suite_file)).stimulus
+    _refuse_duplicate(existing, stimulus, suite)
     row = {"id": f"reg-{part_hash(stimulus)[:8]}", **row}
-    added = addition(data, path, _in_columns(row, written))
+    added = addition(data, path, _in_columns(row, suite_file))
     _require_loadable(project, edited(project, {path: data + added}), suite, path, str(row["id"]).strip())
     if not dry_run:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -167,16 +174,16 @@ def add_case(
     session, given = Session(cwd, fetch=not offline), dict(fields or {})
     project = working_project(session)
     suite = _suite_name(project, suite)
-    written = written_suite(project, suite)
+    suite_file = written_suite(project, suite)
     if bool(log) == bool(run) and (log or "input" not in given):
         raise UsageError("a case comes from one place", fix="Name a log FILE, or --run RUN, or give --input TEXT.")
     incident = from_run(session, run, case) if run else Incident()
     if log:
-        records = read_log(log[1], log[0], written.fields, log_fields or {})
+        records = read_log(log[1], log[0], suite_file.fields, log_fields or {})
         if case is None and line is None and any(record.id == given.get("id", "") for record in records):
             case = given["id"]
         record = choose_record(records, log[0], case, line)
-        incident = from_record(record, log[0], written)
+        incident = from_record(record, log[0], suite_file)
         # The parts of a record that no case needs still say who is speaking.
         incident = replace(incident, personal=[*incident.personal, *personal_values(record.logged)])
     if incident.held_out and not (given.get("holdout") or reveal):
@@ -185,12 +192,11 @@ def add_case(
     scrubber = Scrubber([*(("redacted", text) for text in redact), *incident.personal, *personal_values(row)], keep)
     secrets = Redactor([*project.config.systems.values(), *project.config.judges.values()], os.environ)
     row = scrubber.scrub(secrets.value(row))
-    _refuse_toothless(row, written)
+    _refuse_case_that_cannot_fail(row, suite_file)
     if any(map(find_pii, keep)):
         row[LINT_IGNORE] = [*as_list(row.get(LINT_IGNORE)), "personal_data"]
-    path = _case_file(session, project, suite, written, to)
-    session.home.mkdir(parents=True, exist_ok=True)
-    with FileLock(session.home / "add-case.lock"):
+    path = _case_file(session, project, suite, suite_file, to)
+    with file_lock(session.home / "add-case.lock"):
         row = _append(session, project, suite, path, row, dry_run)
     return AddedCase(
         id=str(row["id"]),

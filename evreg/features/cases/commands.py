@@ -52,7 +52,7 @@ def add_case_command(
     offline: o.Offline = False,
     as_json: o.Json = False,
 ) -> None:
-    """Turn a log record, or a failed case of a run, into a regression case with personal data replaced.
+    """Turn a log record, or a failed case of a run, into a regression case without personal data or credentials.
 
     Example: evreg add-case chat.jsonl --case req-81 --suite support --must-contain "30 days" --reason "Said 90"
     """

@@ -38,13 +38,13 @@ def choose_record(records: Sequence[LogRecord], name: str, wanted: str | None, l
     return chosen[0]
 
 
-def from_record(record: LogRecord, name: str, written: SuiteFile) -> Incident:
+def from_record(record: LogRecord, name: str, suite_file: SuiteFile) -> Incident:
     """Only what a case needs is taken. The logged answer, which was wrong, is not."""
-    if not any(stimulus in record.fields for stimulus in ("input", "turns", *written.vars)):
+    if not any(stimulus in record.fields for stimulus in ("input", "turns", *suite_file.vars)):
         raise record.lacks("input")
-    labels = ("category", "tags", "reason", *written.slices, *as_list(written.cluster), *written.where)
+    labels = ("category", "tags", "reason", *suite_file.slices, *as_list(suite_file.cluster), *suite_file.where)
     # A log comes from outside, so it may not bring checks, which can run code, or name a file to read.
-    wanted = {*STIMULUS, *ANSWER_KEY, *written.vars, *written.answer_key, *labels} - {"checks", "context_ref"}
+    wanted = {*STIMULUS, *ANSWER_KEY, *suite_file.vars, *suite_file.answer_key, *labels} - {"checks", "context_ref"}
     source = f"log {PurePath(name).name}, " + (f"record {record.id}" if record.id else f"line {record.line}")
     fields = {key: value for key, value in record.fields.items() if key in wanted}
     return Incident({**fields, "source": source}, [*personal_values(record.fields), *found_values(record.fields)])

@@ -2,7 +2,7 @@
 
 import json
 
-from evreg.features.cases.result import AddedCase
+from evreg.features.cases.add_case import AddedCase
 from evreg.models.outcomes import one_line
 from evreg.render.escape import printable
 
@@ -17,8 +17,10 @@ def render_added(result: AddedCase) -> str:
         if name != "id"
     )
     replaced = ", ".join(f"{kind.replace('_', ' ')} ({count})" for kind, count in result.replaced.items())
-    lines += ["", f"Replaced: {replaced}." if replaced else "No personal data was recognised."]
-    lines.append("Names and addresses in free text are easily missed: read the case, and use --redact for any.")
+    lines += ["", f"Replaced: {replaced}." if replaced else "No personal data or credential was recognised."]
+    lines.append(
+        "Names, addresses and passwords in free text are easily missed: read the case, and use --redact for any."
+    )
     if result.written:
         lines.append("Then commit it. The next run includes it.")
     return "\n".join(map(printable, lines))
