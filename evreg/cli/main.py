@@ -34,6 +34,7 @@ COMMANDS = {
     "features.judging.commands": ["calibrate", "label", "prefer", "queue"],
     "features.lint.commands": ["coverage", "lint"],
     "features.power.commands": ["power"],
+    "features.releases.commands": ["promote", "rollback", "status"],
     "features.scaffold.commands": ["init", "rubric", "schemas"],
     "web.commands": ["report"],
 }

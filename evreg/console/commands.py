@@ -5,7 +5,13 @@ from typing import TypeVar
 
 F = TypeVar("F", bound=Callable[..., None])
 
-EVERY_DAY, REVIEW, SUITES, SHARING = PANELS = ("Every day", "Review", "Suites and judges", "Sharing and audit")
+EVERY_DAY, REVIEW, RELEASES, SUITES, SHARING = PANELS = (
+    "Every day",
+    "Review",
+    "Releases",
+    "Suites and judges",
+    "Sharing and audit",
+)
 
 
 def command(panel: str, *, hidden: bool = False) -> Callable[[F], F]:

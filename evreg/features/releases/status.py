@@ -1,0 +1,123 @@
+"""What each alias holds, or held on a past date, and the evidence for it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
+from itertools import zip_longest
+
+from evreg.errors import DamagedRecord, DefinitionError, InputUnavailable, UsageError
+from evreg.hashing import short
+from evreg.models.base import Result
+from evreg.models.claims import ApprovalTrail, MoveTrail
+from evreg.models.moves import Alias, ReleasedModel
+from evreg.models.policy import CalibrationBar
+from evreg.models.records import Approval, Metric, R, Run, Stored
+from evreg.workflows.session import Folder, Session
+from evreg.workflows.trail import approval_trail, calibrations_of, move_trail, purge_note, runs_of_same_inputs
+
+
+class SuiteEvidence(Result):
+    suite: str
+    run: str
+    metrics: dict[str, Metric]  # its checks, and their joint pass rate
+
+
+class Release(Result):
+    commit: str
+    version: str | None
+    since: str
+    by: str
+    verdict: str = "pass"  # nothing else is promoted
+    runs: tuple[str, ...]
+    models: tuple[ReleasedModel, ...]
+    suites: list[SuiteEvidence]
+    overridden: bool
+    approvals: list[ApprovalTrail]
+    expired: list[str]  # why the evidence no longer says what it did
+    moves: list[MoveTrail]  # oldest first
+    needs_push: bool
+
+
+class Status(Result):
+    aliases: dict[str, Release]
+    at: str | None = None
+    notes: list[str] = []
+
+
+def _moment(given: str) -> datetime:
+    """A day means its end, and a time with no zone is in UTC."""
+    with suppress(ValueError):
+        return datetime.combine(date.fromisoformat(given.strip()), time.max, UTC)
+    try:
+        moment = datetime.fromisoformat(given.strip().removesuffix(" UTC"))
+    except ValueError as error:
+        raise UsageError(f"'{given}' is not a date", fix="Write it like 2027-03-01 or 2027-03-01T14:30.") from error
+    # Someone who copies a printed time means all of its last second.
+    return moment.replace(tzinfo=moment.tzinfo or UTC, microsecond=moment.microsecond or 999_999)
+
+
+def _cited(session: Session, model: type[R], identifier: str) -> Stored[R]:
+    if not (stored := session.ledger.by_prefix(model, identifier)):
+        what = f"a promotion cites {short(identifier)}, which the ledger lacks"
+        raise DamagedRecord(what, fix="Inspect it with: evreg verify")
+    return stored
+
+
+def _why_expired(session: Session, stored: Stored[Run]) -> Iterator[str]:
+    run, project = stored.record, session.project_at(session.history.default_commit)
+    if purged := purge_note(session, stored):
+        yield f"its outputs were {purged}"
+    served = [item.record.served_models for item in runs_of_same_inputs(session, run) if item.record.served_models]
+    if run.served_models and (new := sorted(set(served[-1]) - set(run.served_models))):
+        yield f"the model is now served as {', '.join(new)}"
+    days = CalibrationBar().max_age_days
+    # The default branch may be broken just when someone needs to know what is live.
+    with suppress(DefinitionError, InputUnavailable):
+        days = min((policy.calibration.max_age_days for policy in project.policies.values()), default=days)
+        if (today := project.suite(run.suite, run.holdout)) and today.suite.hash != run.suite_hash:
+            yield "the default branch has changed this suite"
+    newest = {item.record.instrument: item.record.created for item in calibrations_of(session, run)}
+    if any(session.now - datetime.fromisoformat(created) > timedelta(days=days) for created in newest.values()):
+        yield f"a judge's calibration is more than {days:g} days old"
+
+
+def _evidence(stored: Stored[Run]) -> SuiteEvidence:
+    run = stored.record
+    names = [*sorted(run.instruments), *(["pass_rate"] if len(run.instruments) > 1 else [])]
+    metrics = {name: run.metrics[name] for name in names if name in run.metrics}
+    return SuiteEvidence(suite=run.label, run=stored.id, metrics=metrics)
+
+
+def _release(session: Session, alias: Alias, needs_push: bool) -> Release:
+    promotion, last = alias.stack[-1].record, alias.moves[-1]
+    runs = [_cited(session, Run, name) for name in promotion.runs]
+    approvals = [approval_trail(session, _cited(session, Approval, name)) for name in promotion.approvals]
+    ends = (signed.stored.record.created for signed in alias.moves[1:])
+    return Release(
+        commit=promotion.commit,
+        version=promotion.version,
+        since=last.stored.record.created,
+        by=", ".join(last.signers) or last.stored.record.author,
+        runs=promotion.runs,
+        models=promotion.models,
+        suites=list(map(_evidence, runs)),
+        overridden=any(approval.override for approval in approvals),
+        approvals=approvals,
+        expired=[f"{run.record.label}: {why}" for run in runs for why in _why_expired(session, run)],
+        moves=[move_trail(signed, until) for signed, until in zip_longest(alias.moves, ends)],
+        needs_push=needs_push,
+    )
+
+
+def status(*, at: str | None = None, cwd: Folder = None, offline: bool = False) -> Status:
+    """With `at`, what each alias held then. Expiry is always as of today."""
+    session, moment = Session(cwd, fetch=not offline), _moment(at) if at is not None else None
+    aliases, releases, notes = session.aliases(), {}, []
+    if not aliases.names:
+        session.refuse_if_never_fetched("any alias")
+    for alias in aliases.all():
+        notes += [f"move {short(name)} of {alias.name} does not count: {why}" for name, why in alias.ignored.items()]
+        if (then := alias.at(moment) if moment else alias).moves:
+            waiting = bool(session.storage.ledger_remote) and not aliases.is_pushed(then.moves[-1].stored)
+            releases[alias.name] = _release(session, then, waiting)
+    return Status(aliases=releases, at=moment.astimezone(UTC).isoformat() if moment else None, notes=notes)
