@@ -1,9 +1,9 @@
 """What came of one call and its checks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NotRequired, Self
+from typing import Any, Literal, NotRequired, Self
 
 from typing_extensions import TypedDict
 
@@ -69,6 +69,9 @@ class Failure(TypedDict):
 class Attempt(TypedDict):
     latency_ms: float
     error: NotRequired[Failure]
+    # Of a failed attempt that may have been paid for. The cost is None where the amount is unknown.
+    cost: NotRequired[float | None]
+    usage: NotRequired[dict[str, Any]]
 
 
 class CheckEvidence(TypedDict):
@@ -82,6 +85,31 @@ class CheckEvidence(TypedDict):
     details: NotRequired[dict[str, Any]]
 
 
+class RecordedCall(TypedDict):
+    """One call to a model, by the system or to a judge. Its request is never stored."""
+
+    role: Literal["system", "judge"]
+    asked: str  # a hash of the model's address and name
+    served: NotRequired[str]
+    embeds: NotRequired[bool]
+    usage: NotRequired[dict[str, int]]
+    cost: NotRequired[float]
+    start_ms: NotRequired[float]
+    ms: NotRequired[float]
+    # Only a call whose reply may be reused has these three.
+    key: NotRequired[str]
+    reply: NotRequired[str]  # encrypted
+    made: NotRequired[str]  # the time of the real call
+    reused: NotRequired[bool]
+    source: NotRequired[str]  # the run that it was copied from, unless that is this run
+
+
+def paid_share(calls: Sequence[RecordedCall]) -> float:
+    """How much of these calls' cost was spent, rather than saved by reuse."""
+    weights = [call["cost"] for call in calls] if all(call.get("cost") for call in calls) else [1.0] * len(calls)
+    return sum(weight for weight, call in zip(weights, calls, strict=True) if not call.get("reused")) / sum(weights)
+
+
 class Evidence(TypedDict):
     """One repeat of one case, in full."""
 
@@ -93,8 +121,17 @@ class Evidence(TypedDict):
     latency_ms: float | None
     attempts: list[Attempt]
     checks: dict[str, CheckEvidence]
+    calls: NotRequired[list[RecordedCall]]
+    context_id: NotRequired[str]  # a hash of the files that the case's `context_ref` names
     replays: NotRequired[tuple[str, int]]  # as in `Sample`
     answered: NotRequired[str]  # when a reused output was really produced
+
+
+def _cost(evidence: Evidence) -> float | None:
+    if output := evidence["output"]:
+        return output.get("cost")
+    billed = [attempt["cost"] for attempt in evidence["attempts"] if "cost" in attempt]
+    return None if not billed or None in billed else sum(cost or 0.0 for cost in billed)
 
 
 def sample_of(evidence: Evidence) -> Sample:
@@ -106,7 +143,7 @@ def sample_of(evidence: Evidence) -> Sample:
         scores={name: Unscored(score) if isinstance(score, str) else score for name, score in scores.items()},
         error=evidence["error"]["kind"] if evidence["error"] else None,
         latency_ms=evidence["latency_ms"],
-        cost=output.get("cost"),
+        cost=_cost(evidence),
         tokens=None if None in counts else sum(count or 0 for count in counts),
         replays=(origin[0], origin[1]) if (origin := evidence.get("replays")) else None,
         classes={

@@ -96,7 +96,11 @@ class Run(Record):
     shard: tuple[int, int] | None = None
     joined: tuple[str, ...] = ()  # the ids of the shards that it was made from
 
+    for_gate: bool = False  # made by `gate --run`
+    follow_up: bool = False  # a sample whose cases were chosen by a change's results, so it enters no mean
+
     root: str = ""
+    branch: str | None = None
     suite: str
     suite_version: str = ""
     holdout: bool = False
@@ -129,6 +133,8 @@ class Run(Record):
     judge_cost: float | None = None
     calls: CallCounts | None = None
     spent: float | None = None  # on the calls that were made; `cost` includes those that were reused
+    stored_replies: int = 0  # in its evidence, for later runs to reuse
+    fresh_models: dict[str, tuple[str, ...]] = {}  # the models that served its real calls, by `RecordedCall.asked`
     reused_from: tuple[str, ...] = ()  # the runs whose outputs, replies or verdicts its evidence copies
     # Over the cases that rules apply to; it decides whether the run is healthy.
     ruled_error_rate: float
@@ -155,6 +161,8 @@ class Run(Record):
         yield "inputs", self.source_hash
         if self.system_hash:
             yield "system", self.system_hash
+        if self.branch:
+            yield "branch", digest([self.root, self.branch])
         if self.status == "complete" and self.purpose == "measure":
             yield "commit", self.commit
             yield "history", history_key(self.tree, self.root, self.label)

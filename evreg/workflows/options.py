@@ -19,6 +19,7 @@ class RunOptions:
     scheduler: str | None = None
     key: Path | None = None
     progress: Progress | None = None
+    for_gate: bool = False
     # Whether a stored run may be built on. By default, the `trusted_runners` of the target's policies decide.
     trusts: Callable[[Stored[Run]], bool] | None = None
     # The revisions that the results will be compared with. Their runs are reused first.

@@ -204,6 +204,8 @@ def plan_sample(
     options: RunOptions,
     repeats: Mapping[str, int] | None = None,
     checks: Collection[str] | None = None,
+    *,
+    follow_up: bool = False,
 ) -> RunPlan:
     """Fresh answers and fresh verdicts, to measure noise.
 
@@ -218,5 +220,13 @@ def plan_sample(
     tasks = [Task(case, repeat) for case in narrowed if case.metrics for repeat in range(counts[case.id])]
     if not tasks:
         raise UsageError(f"there is nothing to sample in {suite.label}")
-    variant = digest([dict(counts), sorted(wanted)])
-    return RunPlan(target, options, "sample", tasks=lambda: tasks, task_count=len(tasks), resumes=True, variant=variant)
+    return RunPlan(
+        target,
+        options,
+        "sample",
+        tasks=lambda: tasks,
+        task_count=len(tasks),
+        resumes=True,
+        variant=digest([dict(counts), sorted(wanted), follow_up]),
+        fields={"follow_up": follow_up},
+    )

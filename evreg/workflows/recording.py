@@ -19,6 +19,16 @@ def total(amounts: Iterable[float | None]) -> float | None:
     return None if not listed or None in listed else sum(amount or 0 for amount in listed)
 
 
+def _cost(results: Results) -> float | None:
+    """A call that timed out or crashed may be billed without saying so. It counts as the dearest answer."""
+    samples = [sample for samples in results.values() for sample in samples]
+    answered = [sample.cost for sample in samples if sample.error is None]
+    dearest = max(filter(None, answered), default=0.0)
+    lost = [sample for sample in samples if sample.cost is None and sample.error in ("timeout", "crash")]
+    billed = [sample.cost for sample in samples if sample.cost is not None and sample.error is not None]
+    return total([*answered, *billed, *[dearest] * len(lost)] if answered else billed)
+
+
 def record_run(
     session: Session, suite: Suite, results: Results, texts: Mapping[str, str], key: Path | None, **fields: Any
 ) -> Stored[Run]:
@@ -38,7 +48,7 @@ def record_run(
         "instruments": suite.instruments,
         "ci_url": link and without_credentials(link),
         "tokens": None if tokens is None else round(tokens),
-        "cost": total(sample.cost for sample in answered),
+        "cost": _cost(results),
         "ruled_error_rate": ruled_error_rate(suite, results, session.now.date()),
         "metrics": summarise(suite, results),
         "manifest": objects.add_rows(manifest_rows(suite)),

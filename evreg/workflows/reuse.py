@@ -135,9 +135,9 @@ class EarlierRuns:
 
     @cached_property
     def _of_same_system(self) -> list[Stored[Run]]:
-        """The baseline's newest run comes first, so that a case pairs with itself at the gate.
+        """The baseline's runs come first, so that a case pairs with itself at the gate.
 
-        After that the oldest comes first, so that running again and then editing the suite re-rolls nothing.
+        Older runs come before newer ones, so that running again and then editing the suite re-rolls nothing.
         """
         target = self.target
         if self.options.no_cache or target.system.spec.replay:
@@ -146,7 +146,7 @@ class EarlierRuns:
             run
             for baseline in self._baselines
             if baseline.system_hash == target.system_hash
-            for run in reversed(baseline.records())
+            for run in baseline.records()
             # A record without counts of calls is from before system hashes were stored.
             if run.record.system_hash or run.record.calls is None
         ]
