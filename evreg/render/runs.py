@@ -16,6 +16,7 @@ _PURPOSES = {
     "suite_from": "with another suite",
     "sample": "fresh sample",
     "shard": "shard",
+    "experiment": "experiment",
 }
 
 

@@ -87,7 +87,8 @@ def render_experiments(result: Experiments) -> str:
     if result.calls:
         spent = f" Spent ${result.spent:,.4g}." if result.spent else ""
         lines.append(f"Made {count(result.calls.made, 'call')} and reused {result.calls.reused:,}.{spent}")
-    if len(winners := {ranking[0].name for ranking in rankings}) == 1 and rankings[0][0].is_experiment:
+    winners = {ranking[0].name for ranking in rankings}
+    if len(winners) == 1 and rankings[0][0].is_experiment and not result.stopped:
         lines.append(f"To keep it: evreg exp apply {winners.pop()}")
     return "\n".join(lines).rstrip()
 

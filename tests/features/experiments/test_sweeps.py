@@ -151,6 +151,10 @@ def test_a_noisy_winner_is_no_result_of_any_commit_and_is_never_shared(app, orig
         4
     ] * 3
     assert best["run"] not in app.evreg("push", "--json").json["records"]
+    for at, why in (("HEAD", "no recorded run"), (best["run"], "not a commit's")):
+        card = app.write({"card.md.j2": f'{{{{ claim("qa", "correct", at="{at}") }}}}'}).evreg("card", "card.md.j2")
+        assert card.code != 0 and why in card.err, card
+    app.write({"card.md.j2": None})
     calls = len(app.calls())
     app.run("--if-needed")
     assert len(app.calls()) == calls + 4

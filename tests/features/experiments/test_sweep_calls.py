@@ -1,0 +1,85 @@
+"""What a sweep asks of a model, on a loopback server."""
+
+import re
+import signal
+import subprocess
+import threading
+
+import pytest
+
+from tests.support import ROOT
+from tests.support.chat_server import Fails, Says, server  # noqa: F401
+from tests.support.pipelines import shell
+from tests.support.repos import EVREG, cases
+
+MODELS = ("-S", "model.id=small,medium,large")
+DOLLAR_A_CALL = {"input": 10_000, "output": 0}
+
+
+@pytest.fixture
+def project(repo, server):  # noqa: F811
+    system = server.spec(chat={"system": "prompt.txt"}, price=DOLLAR_A_CALL, concurrency=2)
+    repo.project(cases(6), system=system).commit({"prompt.txt": "Be helpful."})
+    repo.server = server
+    return repo
+
+
+def asked(project):
+    return [(request.body["model"], request.prompt) for request in project.server.requests]
+
+
+def test_variants_share_one_budget_and_the_same_command_finishes_them(project):
+    done = project.evreg("exp", "run", *MODELS, "--budget", 8, "--concurrency", 1, "--json")
+    assert (done.code, done.json["stopped"], done.json["spent"], len(asked(project))) == (0, "budget", 8, 8)
+    assert [entry["status"] for entry in done.json["experiments"]] == ["finished", "unfinished", "unfinished"]
+    assert project.evreg("exp", "run", *MODELS, "--dry-run", "--json").json["calls"] == 10
+
+    done = project.evreg("exp", "run", *MODELS, "--json")
+    assert {entry["status"] for entry in done.json["experiments"]} == {"finished"}
+    assert len(asked(project)) == len(set(asked(project))) == 18
+    assert project.evreg("exp", "run", *MODELS, "--json").json["calls"] == {"made": 0, "reused": 18}
+
+
+def test_variants_run_side_by_side_under_one_concurrency_limit(project):
+    project.server.answer = lambda _: Says(delay=0.4)
+    assert project.evreg("exp", "run", *MODELS, "--limit", 2, "--concurrency", 4).code == 0
+    first, *later = (request.at for request in project.server.requests)
+    assert sum(at < first + 0.4 for at in later) == 3
+
+
+def test_a_variant_that_equals_main_reuses_its_outputs_and_errors_are_retried(project):
+    project.run()
+    project.server.answer = lambda request: Fails(400) if request.prompt == "question 0" else "yes"
+    options = ("exp", "run", "-S", "model.id=scripted-1,other", "--limit", 3, "--json")
+    assert project.evreg(*options).json["calls"] == {"made": 3, "reused": 3}
+    project.server.answer = lambda _: "yes"
+    done = project.evreg(*options)
+    assert done.json["calls"]["made"] == 1 and {e["score"]["value"] for e in done.json["experiments"]} == {1}
+
+
+def test_an_interrupted_sweep_pays_for_no_answer_twice(project):
+    midway = threading.Event()
+    project.server.answer = lambda _: (len(asked(project)) == 9 and midway.set()) or Says(delay=0.5 * midway.is_set())
+    with subprocess.Popen([EVREG, "exp", "run", *MODELS, "--concurrency", "1"], cwd=project.path) as process:
+        assert midway.wait(60)
+        process.send_signal(signal.SIGINT)
+    assert process.returncode == 130
+    before = len(asked(project))
+    project.server.answer = lambda _: "yes"
+    assert project.evreg("exp", "run", *MODELS).code == 0
+    assert len(asked(project)) - before in (10, 9)  # 9 if the call in flight had time to finish
+
+
+def test_the_manual_leads_from_two_prompt_ideas_to_a_merged_change(project):
+    project.commit({"suites/qa/cases.jsonl": cases(40)})
+    misses = {"Be": 16, "Answer": 4, "Think": 6}
+    project.server.answer = lambda request: (
+        "no" if int(request.prompt.split()[1]) < misses[request.body["messages"][0]["content"].split()[0]] else "yes"
+    )
+    tutorial = (ROOT / "docs/experiments.md").read_text().partition("## What can vary")[0]
+    name = ""
+    for block in re.findall(r"^```sh\n(.*?)^```", tutorial, re.DOTALL | re.MULTILINE):
+        done = shell(block.replace("NAME", name), project.path, {"CI": ""})
+        assert done.returncode == 0, done
+        name = found[1] if (found := re.search(r"evreg exp apply (\S+)", done.stdout)) else name
+    assert project.git("show", "main:prompt.txt") == "Answer in one word." and not project.git("status", "--porcelain")
