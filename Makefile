@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Compiling every installed module takes longer than compiling on first use the few that we import.
+INSTALL := $(BIN)/pip install -q --no-compile
 
 .PHONY: demo test test-slow lint docs
 
@@ -7,10 +9,10 @@ demo: .venv/.runtime
 	$(BIN)/evreg demo
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 test-slow: .venv/.dev .venv/.models
-	$(BIN)/pytest -q -m slow
+	$(BIN)/pytest -q -n auto --dist loadfile -m slow
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -26,13 +28,13 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.runtime: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e .
+	$(INSTALL) -e .
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e '.[dev]'
+	$(INSTALL) -e '.[dev]'
 	touch $@ .venv/.runtime
 
 .venv/.models: .venv/.dev
-	$(BIN)/pip install -q -e '.[models]' torch==2.13.0
+	$(INSTALL) -e '.[models]' torch==2.13.0
 	touch $@

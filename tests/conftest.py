@@ -7,6 +7,19 @@ from hypothesis import settings
 
 from tests.support.repos import Repo, Signer
 
+# A test's repositories need no upkeep, and no flushing to disk.
+_GIT_CONFIG = """
+[user]
+name = Dev
+email = dev@example.com
+[init]
+defaultBranch = main
+[maintenance]
+auto = false
+[core]
+fsync = none
+"""
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
@@ -18,7 +31,7 @@ def isolated(tmp_path_factory, monkeypatch):
         if name == "CI" or (name.startswith(("GIT_", "GITHUB_", "GITLAB_", "CI_", "EVREG_")) and "TEST" not in name):
             monkeypatch.delenv(name)
     config = tmp_path_factory.mktemp("home") / "gitconfig"
-    config.write_text("[user]\nname = Dev\nemail = dev@example.com\n[init]\ndefaultBranch = main\n")
+    config.write_text(_GIT_CONFIG)
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(config))
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     monkeypatch.setenv("DVC_NO_ANALYTICS", "1")

@@ -35,9 +35,10 @@ def test_a_wheel_and_a_git_install_carry_the_demo(tmp_path):
 
     call(sys.executable, "-m", "build", "--outdir", "dist", ROOT)
     # The checkout may belong to another user, whose repository Git would not clone.
-    call("git", "config", "--global", "safe.directory", "*")
+    call("git", "config", "--file", env["GIT_CONFIG_GLOBAL"], "safe.directory", "*")
+    call(sys.executable, "-m", "venv", "venv")
     sources = {"wheel": next(tmp_path.glob("dist/*.whl")), "git": f"git+{ROOT.as_uri()}"}
     for name, source in sources.items():
-        call(sys.executable, "-m", "venv", name)
-        call(tmp_path / name / "bin/pip", "install", "--quiet", "--no-compile", source)
-        assert verdicts(call(tmp_path / name / "bin/evreg", "demo", f"demo-{name}")) == STORY
+        call("venv/bin/pip", "install", "--quiet", "--no-compile", source)
+        assert verdicts(call(tmp_path / "venv/bin/evreg", "demo", f"demo-{name}")) == STORY
+        call("venv/bin/pip", "uninstall", "--quiet", "--yes", "evreg")
