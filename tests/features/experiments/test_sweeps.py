@@ -96,6 +96,15 @@ def test_revisions_are_ranked_with_experiments_and_another_series_apart(replayed
     ]
 
 
+def test_an_alias_is_ranked_like_any_revision_and_an_experiment_cannot_be_promoted(replayed):
+    replayed.run()
+    assert replayed.evreg("promote", "main", "--to", "production").code == 0
+    (best,) = sweep(replayed, "--file", f"{OUTPUTS}=ideas/a.jsonl")
+    entries = sweep(replayed, "@production", best["name"], command="show")
+    assert [(entry["name"], entry["score"]["value"]) for entry in entries] == [(best["name"], 1), ("@production", 0.5)]
+    assert replayed.evreg("promote", best["run"], "--to", "staging").code in (2, 4)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -151,7 +160,7 @@ def test_a_noisy_winner_is_no_result_of_any_commit_and_is_never_shared(app, orig
         4
     ] * 3
     assert best["run"] not in app.evreg("push", "--json").json["records"]
-    for at, why in (("HEAD", "no recorded run"), (best["run"], "not a commit's")):
+    for at, why in (("HEAD", "no recorded run"), (best["run"], "cannot be cited")):
         card = app.write({"card.md.j2": f'{{{{ claim("qa", "correct", at="{at}") }}}}'}).evreg("card", "card.md.j2")
         assert card.code != 0 and why in card.err, card
     app.write({"card.md.j2": None})
