@@ -1,6 +1,7 @@
 """`evreg run` and `evreg rescore`."""
 
 import re
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -39,6 +40,9 @@ def run_command(
     shard: Annotated[str | None, Option(metavar="I/N", help="Run part I of N, counting from 1.")] = None,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Call the system on this Dask cluster.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Count calls and estimate cost; call nothing.")] = False,
+    metrics: Annotated[
+        Path | None, Option(metavar="FILE", help="Write each suite's metrics as JSON, for `dvc metrics`.")
+    ] = None,
     resume: o.Resume = False,
     budget: o.Budget = None,
     concurrency: o.Concurrency = None,
@@ -63,6 +67,7 @@ def run_command(
             holdout=holdout,
             shard=_shard(shard),
             scheduler=scheduler,
+            metrics=metrics,
             resume=resume,
             budget=budget,
             concurrency=concurrency,

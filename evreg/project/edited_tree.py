@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from evreg.project.dvc_pointers import Tracked
 from evreg.project.tree import Tree, WorkTree
 
 
@@ -18,10 +19,20 @@ class EditedTree(Tree):
             path: base.git.text("hash-object", "--stdin", f"--path={path}", stdin=data) for path, data in edits.items()
         }
 
-    def _output(self, path: str):  # type: ignore[no-untyped-def]
+    def _output(self, path: str) -> Tracked:
         output = self.base._output(path)
-        self.files[path] = self.base.files[path]
+        if path not in self.edits:
+            self.files[path] = self.base.files[path]
         return output
+
+    def _open_submodule(self, path: str) -> Tree:
+        return self.base.submodule(path)
+
+    def _content_id(self, path: str) -> str | None:
+        return self.files[path] if path in self.edits else super()._content_id(path)
+
+    def content(self, path: str) -> bytes | Path | None:
+        return self.edits[path] if path in self.edits else super().content(path)
 
     def _blob(self, path: str) -> str | None:
         if path not in self.files and (ignored := self.base._blob(path)):

@@ -19,6 +19,7 @@ from evreg.models.suite import Judged
 from evreg.project import inputs
 from evreg.project.case_files import without_sheet
 from evreg.project.documents import decode, parse_yaml, position, validate
+from evreg.project.dvc_stages import require_fresh_stages
 from evreg.project.resources import TreeResources, located_at
 from evreg.project.suite_file import SuiteFile
 from evreg.project.suites import LoadedSuite, load_suite
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 CONFIG = ".evreg/config.yaml"
 SIGNERS = ".evreg/allowed_signers"
+SUITE_FILES = r"suites/([^/]+)/suite\.(?i:ya?ml)"
 POLICIES = r"policies/(.+)\.(?i:ya?ml)"
 
 
@@ -52,6 +54,8 @@ class Project:
         self.root = root
         self._suites: dict[str, dict[bool, LoadedSuite]] = {}
         self._systems: dict[str, SystemInputs] = {}
+        self._system_files: set[str] = set()
+        self._resources: list[TreeResources] = []
 
     def path(self, relative: str) -> str:
         return join(self.root, relative)
@@ -79,16 +83,17 @@ class Project:
     def config_position(self, *keys: str) -> str:
         return position(self.tree.name(self.path(CONFIG)), self._config_document, keys)
 
-    def _named_files(self, pattern: str) -> dict[str, str]:
-        return by_name(self.tree.files if self.initialised else (), self.root, pattern)
+    def _files_under(self, folder: str, depth: int = 100) -> list[str]:
+        names = self.tree.walk(self.path(folder), depth) if self.initialised else ()
+        return sorted(self.path(f"{folder}/{name}") for name in names)
 
     @cached_property
     def suite_paths(self) -> dict[str, str]:
-        return self._named_files(r"suites/([^/]+)/suite\.(?i:ya?ml)")
+        return by_name(self._files_under("suites", 2), self.root, SUITE_FILES)
 
     @cached_property
     def policy_paths(self) -> dict[str, str]:
-        return self._named_files(POLICIES)
+        return by_name(self._files_under("policies"), self.root, POLICIES)
 
     @cached_property
     def policy_texts(self) -> dict[str, str]:
@@ -106,14 +111,29 @@ class Project:
         return self.text(self.path(SIGNERS)) if self.tree.is_file(self.path(SIGNERS)) else ""
 
     def resources(self, folder: str) -> TreeResources:
-        return TreeResources(self.tree, self.root, self.config, folder)
+        self._resources.append(TreeResources(self.tree, self.root, self.config, folder))
+        return self._resources[-1]
+
+    def used_files(self) -> set[str]:
+        """What the definitions that were loaded so far depend on, and so what a checkout must have."""
+        return self._system_files.union(*(resources.parsed | resources.hashed for resources in self._resources))
+
+    def require_fresh_stages(self, suites: Iterable[str] = ()) -> None:
+        """Raise StaleStage if a DVC stage that makes an input of the suites, by default all, is out of date."""
+        if self.tree.pointers.made_by:
+            for loaded in [split for name in suites or self.suite_paths for split in self.splits(name).values()]:
+                used = {*self.system(loaded).files, *loaded.resources.parsed, *loaded.resources.hashed}
+                require_fresh_stages(self.tree, used)
+
+    def _load_suite(self, name: str, file: str, resources: TreeResources) -> dict[bool, LoadedSuite]:
+        return load_suite(name, file, resources)
 
     def splits(self, name: str) -> dict[bool, LoadedSuite]:
         if name not in self.suite_paths:
             raise UsageError(f"there is no suite '{name}'", fix=suggest(name, self.suite_paths))
         if name not in self._suites:
             folder, _, file = self.suite_paths[name].rpartition("/")
-            self._suites[name] = load_suite(name, file, self.resources(folder))
+            self._suites[name] = self._load_suite(name, file, self.resources(self.tree.resolve(folder)))
         return self._suites[name]
 
     def suite(self, name: str, holdout: bool = False) -> LoadedSuite | None:
@@ -142,7 +162,9 @@ class Project:
         with located_at(self.config_position("systems", system)):
             spec = self.config.systems[system]
             parsed = loaded.resources.parsed
-            return inputs.system_inputs(self.tree, self.root, system, spec, contexts, parsed, self._is_suite_file)
+            found = inputs.system_inputs(self.tree, self.root, system, spec, contexts, parsed, self._is_suite_file)
+        self._system_files.update(found.files)
+        return found
 
     def system(self, loaded: LoadedSuite) -> SystemInputs:
         label = loaded.suite.label
@@ -168,10 +190,8 @@ class Project:
     @cached_property
     def rubric_files(self) -> dict[str, str]:
         """Name -> repository path, for the rubrics in their usual folder."""
-        folder = f"{self.path(RUBRICS)}/"
-        paths = (PurePosixPath(path) for path in sorted(self.tree.files) if path.startswith(folder))
-        own = (path for path in paths if f"{path.parent}/" == folder)
-        return {path.stem: str(path) for path in own if path.suffix in (".yaml", ".yml")}
+        paths = map(PurePosixPath, self._files_under(RUBRICS, 1))
+        return {path.stem: str(path) for path in paths if path.suffix in (".yaml", ".yml")}
 
     def grader(self, resources: TreeResources, path: str, judge: str | None = None) -> "Grader":
         """A rubric outside any suite. Its judge is the one given, else its own, else the only or the default one."""

@@ -4,11 +4,11 @@ import posixpath
 from collections.abc import Mapping
 
 from evreg.errors import UsageError, suggest
-from evreg.hashing import digest_bytes
 from evreg.project.documents import validate
+from evreg.project.edited_tree import EditedTree
 from evreg.project.project import Project
 from evreg.project.suite_file import SuiteFile
-from evreg.project.tree import Tree
+from evreg.project.tree import WorkTree
 
 
 def written_suite(project: Project, name: str) -> SuiteFile:
@@ -19,22 +19,7 @@ def written_suite(project: Project, name: str) -> SuiteFile:
     return validate(SuiteFile, resources.document(file), resources.name(file))
 
 
-class _EditedTree(Tree):
-    def __init__(self, base: Tree, contents: Mapping[str, bytes]) -> None:
-        vars(self).update(vars(base))
-        self._base, self._contents = base, contents
-        self.files = base.files | {path: digest_bytes(data) for path, data in contents.items()}
-
-    def _read(self, path: str) -> bytes | None:
-        return self._contents[path] if path in self._contents else self._base._read(path)
-
-    def _link_target(self, path: str) -> str | None:
-        return self._base._link_target(path)
-
-    def _content_id(self, path: str) -> str | None:
-        return self.files.get(path) or self._base._content_id(path)
-
-
 def edited(project: Project, contents: Mapping[str, bytes]) -> Project:
     """Nothing is written."""
-    return Project(_EditedTree(project.tree, contents), project.root)
+    assert isinstance(project.tree, WorkTree)
+    return Project(EditedTree(project.tree, contents), project.root)

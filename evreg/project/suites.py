@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from evreg.checks.table import IMPLIED_BY_FIELD
-from evreg.errors import DefinitionError, suggest
+from evreg.errors import DefinitionError, InputUnavailable, suggest
 from evreg.hashing import canonical, digest, digest_bytes, short
 from evreg.models.paths import is_glob
 from evreg.models.suite import Case, Instrument, Suite, describe_where
@@ -29,8 +29,11 @@ class LoadedSuite:
     shared_checks: Mapping[str, LoadedCheck]
     own_checks: Mapping[str, Mapping[str, LoadedCheck]]  # by case id
     resources: TreeResources
+    unavailable: InputUnavailable | None = None  # why it is known only from a run's record, and cannot be run
 
     def checks_of(self, case: Case) -> list[LoadedCheck]:
+        if self.unavailable:
+            raise self.unavailable
         own = self.own_checks.get(case.id, {})
         return [own.get(name) or self.shared_checks[name] for name in case.metrics]
 
@@ -50,7 +53,7 @@ _IN_MEMORY: WeakValueDictionary[str, _Splits] = WeakValueDictionary()
 class _CaseFile(NamedTuple):
     path: str
     sheet: str
-    data: bytes
+    content_id: str
     resources: TreeResources  # for the files that its cases name
 
 
@@ -79,7 +82,11 @@ def _case_files(entry: str, resources: TreeResources, suite_path: str) -> Iterat
         paths = sorted(path for path in found if not path.rpartition("/")[2].startswith("~$"))
         resources = replace(resources, folder="")
     for path in paths:
-        yield _CaseFile(resources.locate(path), sheet, resources.read(path), resources.beside(path))
+        if not resources.tree.is_file(located := resources.locate(path)):
+            raise resources.tree.missing(located)
+        ((target, content_id),) = resources.tree.content_ids(located).items()
+        resources.parsed.add(target)
+        yield _CaseFile(located, sheet, content_id, resources.beside(path))
 
 
 def _shared_checks(written: SuiteFile, resources: TreeResources, file: str) -> dict[str, LoadedCheck]:
@@ -121,7 +128,7 @@ class _SuiteBuilder:
 
     def ingredients(self) -> list[Any]:
         """All that decides the suite beside its own file, unless cases have checks of their own."""
-        files = [(file.path, file.sheet, digest_bytes(file.data)) for file in self.files]
+        files = [(file.path, file.sheet, file.content_id) for file in self.files]
         instruments = [loaded.instrument.model_dump(mode="json") for loaded in self.shared.values()]
         return [self.path, files, instruments]
 
@@ -130,7 +137,7 @@ class _SuiteBuilder:
             if not isinstance(entry, str):
                 yield checked_row(entry, position(self.path, entry)), self.resources
         for file in self.files:
-            opened = open_cases(file.data, file.path, self.reader.columns.marks, file.sheet)
+            opened = open_cases(self.resources.tree.read(file.path), file.path, self.reader.columns.marks, file.sheet)
             self.file_versions.add(opened.version)
             yield from ((row, file.resources) for row in opened.rows)
 

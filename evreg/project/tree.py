@@ -1,22 +1,30 @@
-"""A repository's files, at a revision or as they stand in the work tree."""
+"""A repository's files, at a revision or as they stand in the work tree, whatever holds them.
+
+Git, Git LFS, a submodule and DVC all look alike through `Tree`. It never gives a pointer as content and never leaves a
+file out: what cannot be fetched raises `InputUnavailable`.
+"""
 
 import os
 import posixpath
 import re
+import shlex
 import stat
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from evreg.errors import DefinitionError
+from evreg.errors import DefinitionError, InputUnavailable
+from evreg.hashing import digest
 from evreg.models.paths import is_glob, join, matcher
-from evreg.project.data import DataStore, is_bytecode
 from evreg.project.documents import MAX_FILE_BYTES, refuse_large
-from evreg.project.pointers import Tracked, is_pointer, tracked_by
+from evreg.project.dvc_files import is_bytecode
+from evreg.project.dvc_pointers import Pointers, Tracked
+from evreg.project.external import ExternalFiles
 from evreg.vcs.git import Git
+from evreg.vcs.lfs import LfsFiles, parse_pointer, pointer_in
 
 _SYMLINK, _SUBMODULE, _EXECUTABLE = "120000", "160000", "100755"
 _MAX_LINKS = 16
@@ -33,11 +41,6 @@ def _listing(git: Git, commit: str) -> tuple[dict[str, str], dict[str, set[str]]
     return files, modes
 
 
-def _read_within_limit(file: Path, name: str) -> bytes:
-    refuse_large(file.stat().st_size, name)
-    return file.read_bytes()
-
-
 def _is_executable(file: Path) -> bool:
     return file.is_file() and not file.is_symlink() and bool(file.stat().st_mode & stat.S_IXUSR)
 
@@ -45,55 +48,27 @@ def _is_executable(file: Path) -> bool:
 class Tree(ABC):
     """Paths are relative to the repository. `files` maps each to its content id.
 
-    That is the blob that Git would store or, for a file or whole folder that DVC tracks, its DVC hash.
+    That is the blob that Git would store, a submodule's commit, or DVC's hash of a file or whole folder. What lies
+    inside a submodule or such a folder is not in `files`, but every method reaches it.
     """
 
-    files: dict[str, str]
-
-    def __init__(self, git: Git, commit: str, prefix: str, data: DataStore) -> None:
+    def __init__(self, git: Git, commit: str, prefix: str, external: ExternalFiles) -> None:
         self.git = git
         self.commit = commit
         self.prefix = prefix
-        self.data = data
+        self.external = external
         self.files, modes = _listing(git, commit)
         self.links, self.submodules, self.executables = modes[_SYMLINK], modes[_SUBMODULE], modes[_EXECUTABLE]
-        self.tracked: dict[str, Tracked] = {}
-        # What definitions have named or `deps` have covered, and so what a checkout needs.
-        self.needed: dict[str, Tracked] = {}
+        self._opened: dict[str, Tree] = {}
 
-    def _track(self, read: Callable[[Sequence[str]], Sequence[bytes | None]]) -> None:
-        pointers = list(filter(is_pointer, self.files))
-        if pointers and any(f"/{path}".endswith("/.dvc/config") for path in self.files):
-            texts = {path: text or b"" for path, text in zip(pointers, read(pointers), strict=True)}
-            self.tracked = {path: out for path, out in tracked_by(texts, self.prefix).items() if path not in self.files}
-            self.files.update({path: out.content_id for path, out in self.tracked.items()})
-
-    def _output(self, path: str) -> Tracked:
-        return self.tracked[path]
-
-    def tracked_around(self, path: str) -> str | None:
-        """The file or folder under DVC that is, or holds, a path."""
-        while self.tracked and path.strip("/"):
-            if path in self.tracked:
-                return path
-            path = posixpath.dirname(path)
-        return None
-
-    def _inside(self, folder: str) -> dict[str, Tracked]:
-        return self.data.inside(self._output(folder))
-
-    def _tracked_file(self, path: str) -> Tracked | None:
-        if (holder := self.tracked_around(path)) is None:
-            return None
-        out = self._output(holder)
-        found = (self._inside(holder).get(path) if holder != path else None) if out.is_folder else out
-        if not found or found.path != path:
-            return None
-        self.needed[path] = found
-        return found
+    def _read_pointers(self) -> None:
+        self.pointers = Pointers(self.files, self._read, self.prefix)
+        self.tracked = {path: out for path, out in self.pointers.tracked.items() if path not in self.files}
+        self.files.update({path: out.content_id for path, out in self.tracked.items()})
 
     @abstractmethod
-    def _read(self, path: str) -> bytes | None: ...
+    def _read(self, path: str) -> bytes | None:
+        """What Git itself holds at a path."""
 
     @abstractmethod
     def _link_target(self, path: str) -> str | None: ...
@@ -101,10 +76,72 @@ class Tree(ABC):
     def _blob(self, path: str) -> str | None:
         return self.files.get(path)
 
+    def _output(self, path: str) -> Tracked:
+        return self.tracked[path]
+
+    def _open_submodule(self, path: str) -> "Tree":
+        git = self.external.submodule(self.git, self.commit, path, self.files[path])
+        return RevisionTree(git, self.files[path], f"{self.prefix}{path}/", self.external.of_submodule(path))
+
+    def submodule(self, path: str) -> "Tree":
+        if path not in self._opened:
+            self._opened[path] = self._open_submodule(path)
+        return self._opened[path]
+
+    def holder_of(self, path: str) -> str | None:
+        """The submodule, or the file or folder under DVC, that is or holds a path."""
+        while (self.tracked or self.submodules) and path.strip("/"):
+            if path in self.tracked or path in self.submodules:
+                return path
+            path = posixpath.dirname(path)
+        return None
+
+    def _within_submodule(self, path: str) -> "tuple[Tree, str] | None":
+        holder = self.holder_of(path)
+        if holder is None or holder == path or holder not in self.submodules:
+            return None
+        return self.submodule(holder), path.removeprefix(f"{holder}/")
+
+    def tracked_files(self, path: str) -> dict[str, Tracked]:
+        """What DVC holds at a path: one file, or all that lie under a folder."""
+        if (holder := self.holder_of(path)) not in self.tracked:
+            return {}
+        out = self._output(holder)
+        files = self.external.dvc.inside(out) if out.is_folder or not out.md5 else {holder: out}
+        if path in files:
+            return {path: files[path]}
+        return {name: file for name, file in files.items() if name.startswith(f"{path}/")}
+
+    def _tracked_file(self, path: str) -> Tracked | None:
+        # A whole folder is no file, and telling so must not need its listing.
+        return None if path in self.tracked and self._output(path).is_folder else self.tracked_files(path).get(path)
+
     def _content_id(self, path: str) -> str | None:
-        if self.tracked_around(path) is None:
+        if inner := self._within_submodule(path):
+            return inner[0]._content_id(inner[1])
+        if self.holder_of(path) is None:
             return self._blob(path)
         return found.content_id if (found := self._tracked_file(path)) else None
+
+    @cached_property
+    def lfs(self) -> LfsFiles:
+        return self.external.lfs(self.git)
+
+    def content(self, path: str) -> bytes | Path | None:
+        """A file's bytes or, where it may be large, a file on this machine that has them. Links are not followed."""
+        if inner := self._within_submodule(path):
+            return inner[0].content(inner[1])
+        if self.holder_of(path) is not None:
+            return self.external.dvc.locate(found) if (found := self._tracked_file(path)) else None
+        if (data := self._read(path)) and (pointer := parse_pointer(data)):
+            return self.lfs.locate(self.commit, {path: pointer})[path]
+        return data
+
+    def _any_link_target(self, path: str) -> str | None:
+        if inner := self._within_submodule(path):
+            return inner[0]._any_link_target(inner[1])
+        # DVC may check its files out as links into its cache.
+        return self._link_target(path) if self.holder_of(path) is None else None
 
     def name(self, path: str) -> str:
         """How to show a path in an error."""
@@ -127,8 +164,7 @@ class Tree(ABC):
                 )
             for end in range(1, len(parts) + 1):
                 link = "/".join(parts[:end])
-                # DVC may check its files out as links into its cache.
-                if self.tracked_around(link) is None and (target := self._link_target(link)):
+                if target := self._any_link_target(link):
                     path = join(posixpath.dirname(link), posixpath.join(target, *parts[end:]))
                     break
             else:
@@ -139,42 +175,76 @@ class Tree(ABC):
         return self._content_id(self.resolve(path)) is not None
 
     def read(self, path: str) -> bytes:
-        target = self.resolve(path)
-        if tracked := self._tracked_file(target):
-            return _read_within_limit(self.data.locate(tracked), self.name(path))
-        data = self._read(target) if self.tracked_around(target) is None else None
-        if data is None:
+        if (found := self.content(self.resolve(path))) is None:
             raise self.missing(path)
-        return data
+        if isinstance(found, bytes):
+            return found
+        refuse_large(found.stat().st_size, self.name(path))
+        return found.read_bytes()
+
+    def read_if_there(self, path: str) -> bytes | None:
+        return self.read(path) if self.is_file(path) else None
 
     def missing(self, path: str) -> DefinitionError:
         return DefinitionError(f"there is no file '{self.name(path)}'", fix="Correct the path, or commit the file.")
 
-    def select(self, wanted: Callable[[str], bool]) -> dict[str, str]:
-        """A folder that DVC tracks is taken or left whole."""
+    def _is_stored_folder(self, path: str) -> bool:
+        out = self.tracked.get(path)
+        return out.is_folder or not out.md5 if out else path in self.submodules
+
+    def may_be_folder(self, path: str) -> bool:
+        """Whether an entry of `files` stands for a folder."""
+        return self._is_stored_folder(path) or (path in self.links and not self.is_file(path))
+
+    def walk(self, folder: str, depth: int = 2**31) -> Iterator[str]:
+        """The names of the files up to `depth` levels under a folder, through links, submodules and DVC's folders."""
+        return self._walk(folder, depth, ())
+
+    def _walk(self, folder: str, depth: int, entered: tuple[str, ...]) -> Iterator[str]:
+        if (target := self.resolve(folder)) in entered:
+            return
+        if (holder := self.holder_of(target)) in self.submodules:
+            yield from self.submodule(holder).walk(target[len(holder) + 1 :], depth)
+            return
+        prefix = f"{target}/" if target else ""
+        for path in [
+            path for path in (self.tracked_files(target) if holder else self.files) if path.startswith(prefix)
+        ]:
+            name = path.removeprefix(prefix)
+            left = depth - 1 - name.count("/")
+            if left > 0 and self.may_be_folder(path):
+                yield from (f"{name}/{inner}" for inner in self._walk(path, left, (*entered, target)))
+            elif left >= 0 and not self._is_stored_folder(path):
+                yield name
+
+    def _chosen(self, wanted: Callable[[str], bool]) -> dict[str, str]:
         chosen = {path: blob for path, blob in self.files.items() if wanted(path) and not is_bytecode(path)}
-        for path, out in self.tracked.items():
-            if path in chosen or (out.is_folder and wanted(f"{path}/")):
-                self.needed[path] = self._output(path)
-                chosen[path] = self.needed[path].content_id
+        for path in (*self.tracked, *self.submodules):
+            if path in chosen or (self._is_stored_folder(path) and wanted(f"{path}/")):
+                chosen[path] = self._output(path).content_id if path in self.tracked else self.files[path]
         return chosen
+
+    def select(self, wanted: Callable[[str], bool]) -> dict[str, str]:
+        """A submodule or DVC's folder is taken or left whole. The results of evreg's own DVC stages are left out."""
+        results = self.pointers.results
+        chosen = self._chosen(lambda path: wanted(path) and path.rstrip("/") not in results)
+        return chosen | {path: rest for path, rest in results.items() if rest and wanted(path)}
 
     def _matching(self, pattern: str) -> dict[str, str]:
         wanted, fixed = matcher([pattern], ""), re.split(r"[*?]", pattern)[0]
-        # Only a pattern that reaches into a tracked folder needs its listing.
+        # Only a pattern that reaches into such a folder needs its listing.
         opened = {
             path
-            for path, out in self.tracked.items()
-            if out.is_folder and (fixed.startswith(f"{path}/") or (is_glob(pattern) and path.startswith(fixed)))
+            for path in filter(self._is_stored_folder, (*self.tracked, *self.submodules))
+            if fixed.startswith(f"{path}/") or (is_glob(pattern) and path.startswith(fixed))
         }
-        found = self.select(
+        found = self._chosen(
             lambda path: (
                 wanted(path) and path.rstrip("/") not in opened and not (self.tracked and path.endswith(".dvc"))
             )
         )
-        inner = {path: file for folder in opened for path, file in self._inside(folder).items() if wanted(path)}
-        self.needed |= inner
-        return found | {path: file.content_id for path, file in inner.items()}
+        inner = filter(wanted, (f"{folder}/{name}" for folder in opened for name in self.walk(folder)))
+        return found | {path: blob for path in inner if (blob := self._content_id(self.resolve(path)))}
 
     def content_ids(self, path: str) -> dict[str, str]:
         """The ids of a named file, or of the files in a named folder or glob."""
@@ -187,9 +257,9 @@ class Tree(ABC):
 
 
 class RevisionTree(Tree):
-    def __init__(self, git: Git, commit: str, prefix: str, data: DataStore) -> None:
-        super().__init__(git, commit, prefix, data)
-        self._track(lambda paths: [git.blob(self.files[path]) for path in paths])
+    def __init__(self, git: Git, commit: str, prefix: str, external: ExternalFiles) -> None:
+        super().__init__(git, commit, prefix, external)
+        self._read_pointers()
 
     def _read(self, path: str) -> bytes | None:
         if path not in self.files or not (found := self.git.read_object(self.files[path], MAX_FILE_BYTES)):
@@ -204,31 +274,75 @@ class RevisionTree(Tree):
 class WorkTree(Tree):
     """A snapshot of the work tree. `dirty` lists the paths that differ from HEAD."""
 
-    def __init__(self, git: Git, commit: str, ours: Callable[[str], bool], data: DataStore) -> None:
-        super().__init__(git, commit, "", data)
+    def __init__(self, git: Git, commit: str, ours: Callable[[str], bool], external: ExternalFiles) -> None:
+        super().__init__(git, commit, "", external)
         self.top = git.directory
         committed = dict(self.files)
         suspects = {path for path in self._suspects() if path in committed or not (is_bytecode(path) or ours(path))}
         for path in suspects:
             self.files.pop(path, None)
+        self.links = (self.links - suspects) | set(filter(self._link_target, suspects))
+        self.submodules = (self.submodules - suspects) | set(filter(external.checked_out, suspects - self.links))
         self.files.update(self._hash([path for path in suspects if os.path.lexists(self.top / path)]))
         self.dirty = {path for path in suspects if self.files.get(path) != committed.get(path)}
         if suspects and git.maybe("config", "--bool", "core.fileMode") != "false":
             flipped = {path for path in suspects if _is_executable(self.top / path) != (path in self.executables)}
             self.executables ^= flipped
             self.dirty |= flipped
-        self._track(lambda paths: [self._pointer(path) for path in paths])
         self._compared: set[str] = set()
+        self._read_pointers()
 
-    def _pointer(self, path: str) -> bytes | None:
-        on_disk = self.top / path  # a sparse checkout may lack it
-        return on_disk.read_bytes() if on_disk.is_file() else self.git.blob(self.files[path])
+    def _open_submodule(self, path: str) -> Tree:
+        if (git := self.external.checked_out(path)) and (head := git.commit("HEAD")):
+            return WorkTree(git, head, lambda _: False, self.external.of_submodule(path))
+        return super()._open_submodule(path)
+
+    def _content_id(self, path: str) -> str | None:
+        found = super()._content_id(path)
+        if (inner := self._within_submodule(path)) and isinstance(inner[0], WorkTree) and inner[0].dirty:
+            self.dirty.add(path.removesuffix(f"/{inner[1]}"))
+        return found
+
+    def _submodule_id(self, path: str) -> str:
+        if not (git := self.external.checked_out(path)) or not git.commit("HEAD"):
+            return "uncommitted:"
+        inner = self.submodule(path)
+        return f"uncommitted:{digest(inner.files)}" if isinstance(inner, WorkTree) and inner.dirty else inner.commit
+
+    @cached_property
+    def _uses_lfs(self) -> bool:
+        attributes = (path for path in list(self.files) if path.endswith(".gitattributes"))
+        return any(b"lfs" in (self._read(path) or b"") for path in attributes)
+
+    def absent(self, paths: Collection[str]) -> Iterator[InputUnavailable]:
+        """Those of the paths that code run in the work tree would not find, though evreg could fetch them."""
+        within = defaultdict(list)
+        for path in sorted(paths):
+            holder, command = self.holder_of(path), ""
+            if holder in self.submodules and self.external.checked_out(holder):
+                within[holder].append(path[len(holder) + 1 :])
+            elif holder in self.submodules:
+                command = "git submodule update --init --recursive"
+            elif holder and not (self.top / path).exists():
+                command = "dvc pull"
+            elif not holder and self._uses_lfs and pointer_in(self.top / path):
+                command = "git lfs install && git lfs pull"
+            if command:
+                what = f"{path} is an input, but the work tree does not have its content"
+                yield InputUnavailable(
+                    what, path=path, command=command, advice="Commit your edits, or get it yourself."
+                )
+        for holder, inner in within.items():
+            if isinstance(tree := self.submodule(holder), WorkTree):
+                for error in tree.absent(tree.files if "" in inner else inner):
+                    path, command = f"{holder}/{error.path}", f"cd {shlex.quote(holder)} && {error.command}"
+                    yield InputUnavailable(f"{holder}/{error.what}", path=path, command=command)
 
     def _output(self, path: str) -> Tracked:
         """Data is compared with its pointer only once something depends on it, since it may be large."""
         if path not in self._compared:
             self._compared.add(path)
-            if (found := self.data.as_it_stands(self.tracked[path])) != self.tracked[path]:
+            if (found := self.external.dvc.as_it_stands(self.tracked[path])) != self.tracked[path]:
                 self.tracked[path] = replace(found, size=None)
                 self.files[path] = found.content_id
                 self.dirty.add(path)
@@ -250,8 +364,7 @@ class WorkTree(Tree):
             elif (self.top / path).is_file():
                 regular.append(path)
             else:
-                # A changed submodule has no id. A fresh one each time would make every run partial.
-                ids[path] = f"uncommitted:{Git(self.top / path).maybe('rev-parse', 'HEAD')}"
+                ids[path] = self._submodule_id(path)
         if regular:
             quoted = (
                 '"{}"\n'.format(p.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")) for p in regular
@@ -268,7 +381,12 @@ class WorkTree(Tree):
         return self.files.get(path)
 
     def _read(self, path: str) -> bytes | None:
-        return _read_within_limit(self.top / path, path) if self._blob(path) else None
+        if not (blob := self._blob(path)):
+            return None
+        if not (file := self.top / path).is_file():
+            return self.git.blob(blob)  # a sparse checkout lacks it
+        refuse_large(file.stat().st_size, path)
+        return file.read_bytes()
 
     def _link_target(self, path: str) -> str | None:
         link = self.top / path

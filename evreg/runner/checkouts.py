@@ -2,8 +2,6 @@
 
 import json
 import os
-import shlex
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -12,54 +10,16 @@ from pathlib import Path
 
 from evreg.errors import UsageError
 from evreg.models.config import SystemSpec
-from evreg.models.project import SystemInputs
+from evreg.project.checkout import check_out
 from evreg.project.edited_tree import EditedTree
 from evreg.project.project import Project
 from evreg.project.python_sources import top_level_packages
-from evreg.project.tree import RevisionTree, Tree, WorkTree
+from evreg.project.tree import WorkTree
 from evreg.systems import import_guard
 from evreg.systems.base import Checkout
 from evreg.vcs.git import REPOSITORY_VARIABLES, Git
 
 _ALARM = "EVREG_IMPORT_ALARM"
-
-
-def check_out(tree: Tree, folder: Path) -> None:
-    """Borrow the repository's objects. `git worktree add` would write to it, and leave debris when killed."""
-    source = Path(tree.git.text("rev-parse", "--path-format=absolute", "--git-common-dir"))
-    git = Git(folder)
-    git.raw("init", "--template=", f"--object-format={tree.git.text('rev-parse', '--show-object-format')}")
-    fetched = tree.git.env.get("GIT_ALTERNATE_OBJECT_DIRECTORIES", "")
-    (folder / ".git/objects/info/alternates").write_text(f"{source / 'objects'}\n{fetched}\n")
-    if (shallow := Path(tree.git.env.get("GIT_SHALLOW_FILE", source / "shallow"))).exists() and shallow.stat().st_size:
-        shutil.copy(shallow, folder / ".git/shallow")
-    if any(source.glob("objects/pack/*.promisor")):
-        # Only a partial clone itself can fetch the files that it lacks, and a diff makes it do so in one trip.
-        empty = tree.git.text("hash-object", "-t", "tree", "--stdin")
-        tree.git.raw("diff-tree", "-r", "--shortstat", empty, tree.commit)
-    if (source / "lfs").exists():
-        git.raw("config", "lfs.storage", str(source / "lfs"))
-    git.raw("-c", "core.hooksPath=no-hooks", "checkout", "--quiet", "--detach", tree.commit)
-    outermost = (
-        out for path, out in tree.needed.items() if (top := tree.tracked_around(path)) == path or top not in tree.needed
-    )
-    tree.data.check_out(outermost, folder)
-    for path in tree.submodules:
-        local = tree.git.directory / path
-        if (local / ".git").exists() and Git(local).commit(tree.files[path]):
-            check_out(RevisionTree(Git(local), tree.files[path], tree.prefix, tree.data), folder / path)
-
-
-def require_submodules(tree: Tree, system: SystemInputs, checkout: Checkout) -> None:
-    """A system that finds its submodule empty may still answer, and would be recorded as a poor one."""
-    for path in sorted(tree.submodules & system.files.keys()):
-        if not (checkout.top / path / ".git").exists():
-            commit, quoted = tree.files[path], shlex.quote(path)
-            raise UsageError(
-                f"the submodule {path} is an input of the system, and its commit {commit[:12]} is not here",
-                fix="Leave it out of `deps`, or from the repository's root run: "
-                f"git submodule update --init {quoted} && git -C {quoted} fetch origin {commit}",
-            )
 
 
 def guarded_checkout(folder: str, packages: list[str], top: Path, origin: Path | None, alarm: Path) -> Checkout:
@@ -95,7 +55,7 @@ def checkout_of(project: Project, work_top: Path) -> Iterator[Checkout]:
             if isinstance(project.tree, EditedTree):
                 project.tree.copy_to(top)
             else:
-                check_out(project.tree, top)
+                check_out(project.tree, top, project.used_files())
             checkout = guarded_checkout(project.root, packages, top, work_top.resolve(), alarm)
         try:
             yield checkout

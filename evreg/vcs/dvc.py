@@ -1,14 +1,26 @@
-"""The one boundary to DVC, which takes most of a second to import and so is imported on use."""
+"""The one boundary to DVC, which is slow to import and so is imported on use.
 
+DVC's public API opens a whole Git revision, and can hang in a shallow or partial clone. So it is given only scratch
+projects. Remotes, templates and params files have no public call, and are reached through DVC's own modules.
+"""
+
+import hashlib
+import io
+import json
 import os
-from collections.abc import Iterator
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
-from evreg.errors import EvregError, RemoteError, UsageError
+from evreg.errors import DefinitionError, EvregError, RemoteError, UsageError
 from evreg.vcs.git import outside_any_repository, without_credentials
+
+ReadFile = Callable[[str], bytes | None]  # by its path in the repository
 
 
 @contextmanager
@@ -42,7 +54,7 @@ class DvcRemote:
     def _at(self, path: str) -> str:
         return str(self._fs.join(self._root, *path.split("/")))
 
-    def _note_absence(self) -> None:
+    def _require_folder(self) -> None:
         if self._fs.protocol == "local" and not self._fs.isdir(self._root):
             raise FileNotFoundError(f"there is no folder {self._root}")
 
@@ -55,7 +67,7 @@ class DvcRemote:
         with self._reaching():
             with suppress(FileNotFoundError):
                 return bytes(self._fs.cat_file(self._at(path)))
-            self._note_absence()
+            self._require_folder()
         return None
 
     def download(self, path: str, target: Path) -> bool:
@@ -63,12 +75,12 @@ class DvcRemote:
             with suppress(FileNotFoundError):
                 self._fs.get_file(self._at(path), str(target))
                 return True
-            self._note_absence()
+            self._require_folder()
         return False
 
     def remove(self, path: str) -> None:
         with self._reaching():
-            self._note_absence()
+            self._require_folder()
             if self._fs.exists(self._at(path)):
                 self._fs.rm_file(self._at(path))
 
@@ -111,12 +123,18 @@ class DvcProject:
         if configured := self._config["cache"].get("dir"):
             yield Path(configured)
 
-    def unignored(self, folder: Path) -> list[Path]:
-        """The files of a folder that `.dvcignore` leaves in."""
-        from dvc.fs import localfs
-        from dvc.ignore import DvcIgnoreFilter
+    def download_output(self, pointer: Mapping[str, Any], scratch: Path) -> Path:
+        """Fetch the one output of a `.dvc` file as DVC would: from an import's source, or by its cloud version."""
+        from dvc.api import DVCFileSystem
 
-        return list(map(Path, DvcIgnoreFilter(localfs, str(self.root)).find(localfs, str(folder))))
+        (project := scratch / "project").joinpath(".dvc").mkdir(parents=True)
+        (project / "output.dvc").write_text(json.dumps(pointer))
+        core = {**self._config["core"], "no_scm": True, "site_cache_dir": str(scratch / "site")}
+        with _translated("DVC cannot fetch it", ""), outside_any_repository():
+            files = DVCFileSystem(project, config={"core": core, "remote": self._config["remote"]})
+            files.get(pointer["outs"][0]["path"], str(scratch / "output"), recursive=True)
+            files.close()
+        return scratch / "output"
 
     def known_hash(self, file: Path, algorithm: str) -> str | None:
         """What DVC noted when it last added or checked out the file, unless it has changed since."""
@@ -134,8 +152,44 @@ class DvcProject:
         return None
 
 
-def legacy_md5(file: Path) -> str:
-    """DVC 2's hash, which takes no notice of a text file's line ends."""
-    from dvc_data.hashfile.hash import file_md5
+def md5_of(file: io.BufferedIOBase, *, legacy: bool) -> str:
+    """`legacy` is DVC 2's hash, which takes no notice of a text file's line ends."""
+    if not legacy:
+        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+    from dvc_data.hashfile.hash import fobj_md5
 
-    return str(file_md5(str(file), name="md5-dos2unix"))
+    return str(fobj_md5(file, name="md5-dos2unix"))
+
+
+@contextmanager
+def _reading(read: ReadFile, where: str) -> Iterator[Any]:
+    """A file system through which DVC's parsers read a revision."""
+    from dvc.exceptions import DvcException
+    from dvc.fs import LocalFileSystem
+
+    files = LocalFileSystem()
+    files.exists = lambda path: read(os.path.normpath(path)) is not None
+    files.isdir = lambda _: False
+    files.open = lambda path, **_: io.StringIO((read(os.path.normpath(path)) or b"").decode(errors="replace"))
+    try:
+        yield files
+    except DvcException as error:
+        raise DefinitionError(" ".join(str(error).split()), where=where, fix="Check it with: dvc status") from error
+
+
+def read_settings(read: ReadFile, path: str) -> Any:
+    """A lock or params file in YAML, JSON, TOML or Python, with the types that DVC gives its values."""
+    from dvc.utils.serialize import load_path
+
+    with _reading(read, path) as files:
+        return load_path(path, files)
+
+
+def resolved_stages(read: ReadFile, path: str, config: str) -> dict[str, Any]:
+    """The stages of a `dvc.yaml`, with variables filled in and loops written out. `config` is `.dvc/config`'s text."""
+    from dvc.parsing import DataResolver
+
+    with _reading(read, path) as files:
+        styles = dict(re.findall(r"^\s*(bool|list)\s*=\s*(\w+)", config, re.MULTILINE))
+        project = SimpleNamespace(fs=files, config={"parsing": styles})
+        return dict(DataResolver(project, posixpath.dirname(path), read_settings(read, path)).resolve()["stages"])

@@ -8,13 +8,12 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from evreg.describe import some
-from evreg.errors import EvregError, RunStopped, UsageError
+from evreg.errors import EvregError, RunStopped
 from evreg.hashing import digest
 from evreg.models.records import CallCounts, Run, Stored
 from evreg.models.summaries import RunSummary
 from evreg.project.tree import RevisionTree, WorkTree
-from evreg.runner.checkouts import checkout_of, prepare_checkout, require_submodules
+from evreg.runner.checkouts import checkout_of, prepare_checkout
 from evreg.runner.engine import Job, Task, execute, execute_all
 from evreg.runner.journal import Journal, Journals
 from evreg.systems.base import Checkout, System
@@ -101,10 +100,8 @@ class _Attempt:
         target, top = self.target, self.session.top
         same = target.project is target.suite_project
         checkout = suite_checkout if same else self.checkouts.enter_context(checkout_of(target.project, top))
-        if lacking := target.unpulled():
-            what = f"the system's inputs include {some(lacking)}, which DVC has not put in the work tree"
-            raise UsageError(what, fix="Run `dvc pull`, or commit, or leave it out of `deps`.")
-        require_submodules(target.project.tree, target.system, checkout)
+        if absent := target.absent_input():
+            raise absent
         if isinstance(target.project.tree, RevisionTree):
             prepare_checkout(target.system.spec, checkout, top)
         return checkout

@@ -1,12 +1,15 @@
 """Run suites and record the results."""
 
+import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from evreg.errors import EvregError, RunStopped, UsageError
 from evreg.models.base import as_list, as_text
-from evreg.models.suite import Case, describe_where
+from evreg.models.suite import Case, describe_where, suite_label
 from evreg.models.summaries import RunList, RunSummary
 from evreg.project.project import Project
 from evreg.project.resources import located_at
@@ -18,7 +21,10 @@ from evreg.workflows.session import Folder, Session
 from evreg.workflows.shards import full_set, join
 from evreg.workflows.target import RunTarget
 
-_RAN_ELSEWHERE = "It ran in a checkout of HEAD, without your ignored files, for lack of data: see `dvc pull`."
+_RAN_ELSEWHERE = (
+    "It ran in a checkout of HEAD, without your ignored files, because the work tree lacks some inputs. "
+    "Get those with `dvc pull`, `git lfs pull` or `git submodule update --init`."
+)
 
 
 @dataclass
@@ -32,6 +38,7 @@ class RunRequest(RunOptions):
     if_needed: bool = False
     retry_errors: bool = False
     offline: bool = False
+    metrics: Path | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -71,6 +78,9 @@ def targets_of(session: Session, suites: Sequence[str], request: RunRequest) -> 
         raise UsageError(f"there are no {what} to run", fix="A suite is defined in suites/NAME/suite.yaml.")
     for target in targets:
         _ = target.inputs_hash
+    # An old commit is measured as it is, so that a stale main can be mended. Within a stage, DVC sees to the order.
+    if not request.at and "DVC_STAGE" not in os.environ:
+        project.require_fresh_stages(target.key[0] for target in targets)
     matching = [target for target in targets if request.shard or request.chosen(target)]
     if not matching:
         raise UsageError(f"no case has {describe_where(dict(request.where))}", fix="Check the field's name and value.")
@@ -128,6 +138,15 @@ def _summaries(plan: RunPlan, report: RunReport, request: RunRequest) -> Iterato
         yield RunSummary.of(join(session, shards, session.signing_key(request.key)))
 
 
+def _write_metrics(session: Session, path: Path, runs: Sequence[RunSummary]) -> None:
+    """With no ids or times, so that the file changes only when a result does."""
+    values = {
+        suite_label(run.suite, run.holdout): {name: m.value for name, m in run.metrics.items() if m.value is not None}
+        for run in runs
+    }
+    session.written.write(session.cwd / path, json.dumps(values, indent=2, sort_keys=True).encode() + b"\n")
+
+
 def run_with(suites: Sequence[str], request: RunRequest, cwd: Folder = None) -> RunList:
     runs: list[RunSummary] = []
     for plan in plan_request(suites, request, cwd):
@@ -140,6 +159,8 @@ def run_with(suites: Sequence[str], request: RunRequest, cwd: Folder = None) -> 
         runs += _summaries(plan, report, request)
         if report.stopped:
             return RunList(runs=runs, stopped=report.stopped.cause)
+    if request.metrics:
+        _write_metrics(plan.target.session, request.metrics, runs)
     return RunList(runs=runs)
 
 

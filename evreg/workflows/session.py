@@ -3,7 +3,7 @@
 import getpass
 import os
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,15 @@ from evreg.ledger.store import NotFetched, Store
 from evreg.ledger.sync import Sync
 from evreg.ledger.written import WrittenFiles
 from evreg.models.moves import Move
-from evreg.project.data import DataStore
+from evreg.project.external import ExternalFiles
 from evreg.project.project import Project
 from evreg.project.tree import RevisionTree, WorkTree
-from evreg.vcs.fetched import FetchedCode
+from evreg.vcs.fetched import FetchedCode, submodule_repository
 from evreg.vcs.git import Git, complaint
 from evreg.vcs.remotes import Remotes
 from evreg.workflows.aliases import Aliases
 from evreg.workflows.commits import History
+from evreg.workflows.past_project import PastProject
 from evreg.workflows.signers import SignerHistory
 from evreg.workflows.storage import Storage
 
@@ -60,7 +61,9 @@ class Session:
         self.storage = Storage(self.top, self.root, remotes, object_format)
         fetched = FetchedCode(self.home, Path(common), object_format)
         self.history = History(self.git, remotes, fetched, self._promoted, fetch=online)
-        self.data = DataStore(self.top, self.home, fetch=online)
+        self.data = ExternalFiles(
+            self.top, self.home, partial(submodule_repository, remotes, self.home, fetch=online), online
+        )
         self.ledger = Ledger(Store(home, object_format))
         self.evidence = EvidenceStore(self.home, self.ledger)
         self.evidence.is_private = lambda: self.storage.is_private
@@ -124,9 +127,13 @@ class Session:
     def project_at(self, commit: str, name: str = "") -> Project:
         """`name` is how errors refer to the revision."""
         if commit not in self._projects:
-            tree = RevisionTree(self.history.git, commit, f"{name or commit[:12]}:", self.data)
-            self._projects[commit] = Project(tree, self.root)
+            self._projects[commit] = self.load_project(commit, name)
         return self._projects[commit]
+
+    def load_project(self, commit: str, name: str = "") -> Project:
+        """Not kept, so that a long history needs no more memory than a short one."""
+        tree = RevisionTree(self.history.git, commit, f"{name or commit[:12]}:", self.data)
+        return PastProject(tree, self.root, self.history, self.ledger)
 
     def project(self, revision: str | None) -> Project:
         if revision in (None, WORKSPACE):

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from evreg.describe import some
-from evreg.errors import EvregError
+from evreg.errors import EvregError, InputUnavailable
 from evreg.models.policy import Policy
 from evreg.models.project import SystemInputs
 from evreg.models.records import ModelIdentity, Purpose, Run, Stored
@@ -129,27 +129,25 @@ class RunTarget:
             return ""
         return f"uncommitted changes in {some(sorted(dirty or tree.dirty))}"
 
-    def unpulled(self) -> list[str]:
-        """What DVC tracks of the system's inputs and the work tree lacks. A system may answer without noticing."""
-        tree, spec = self.project.tree, self.system.spec
-        if not (isinstance(tree, WorkTree) and tree.tracked and (spec.python or spec.command or spec.start)):
-            return []
-        lacking = {
-            path: holder
-            for path in self.system.files
-            if (holder := tree.tracked_around(path)) and not (tree.top / path).exists()
-        }
-        # Weights that no remote holds can only identify a model that is served elsewhere.
-        weights = inputs.model_files(tree, self.project.root, spec)
-        return sorted(
-            path
-            for path, holder in lacking.items()
-            if path not in weights or tree.data.has_remote(tree.tracked[holder])
-        )
+    def absent_input(self) -> InputUnavailable | None:
+        """An input whose content the work tree lacks. A system may answer without noticing."""
+        tree, spec, root = self.project.tree, self.system.spec, self.project.root
+        if not isinstance(tree, WorkTree):
+            return None
+        opened = set(self.loaded.resources.hashed if self.project is self.suite_project else ())
+        if spec.python or spec.command or spec.start:
+            # Weights that DVC has no remote for can only identify a model that is served elsewhere.
+            holders = {path: tree.holder_of(path) for path in inputs.model_files(tree, root, spec)}
+            weights = {path: tree.tracked[holder] for path, holder in holders.items() if holder in tree.tracked}
+            served = {path for path, out in weights.items() if not tree.external.dvc.has_source(out)}
+            opened |= self.system.files.keys() - served
+        elif spec.chat:
+            opened.update(path for named in spec.chat.files() for path in tree.content_ids(self.project.path(named)))
+        return next(tree.absent(opened), None)
 
     def runnable(self) -> "RunTarget":
         """This or, if the work tree lacks some of its data, the same in a checkout of HEAD."""
-        if not self.unpulled() or self.uncommitted():
+        if not self.absent_input() or self.uncommitted():
             return self
         committed = self.session.project_at(self.project.tree.commit)
         loaded = committed.suite(*self.key)

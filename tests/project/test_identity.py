@@ -238,8 +238,9 @@ def test_a_submodule_is_measured_as_each_commit_has_it_or_not_at_all(repo, tmp_p
     assert repo.run("--at", "main")["metrics"]["correct"]["value"] == 1
 
     without = repo.clone("without")
-    for done in (without.evreg("run"), without.evreg("run", "--at", "HEAD~1")):
-        assert (done.code, "git submodule update --init kb" in done.err) == (2, True)
+    assert without.run("--at", "HEAD~1")["metrics"]["correct"]["value"] == 1
+    unpushed = without.evreg("run")
+    assert (unpushed.code, "git submodule update --init kb" in unpushed.err) == (2, True)
 
 
 def test_a_module_that_a_check_reaches_through_sys_path_is_part_of_it(repo):

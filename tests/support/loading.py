@@ -20,7 +20,8 @@ class MemoryTree(Tree):
     def __init__(self, contents):
         self.contents = {path: data.encode() if isinstance(data, str) else data for path, data in contents.items()}
         self.files = {path: digest_bytes(data) for path, data in self.contents.items()}
-        self.links, self.prefix, self.tracked, self.needed = set(), "", {}, {}
+        self.links, self.submodules, self.prefix = set(), set(), ""
+        self._read_pointers()
 
     def _read(self, path):
         return self.contents.get(path)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
-from evreg.describe import some
 from evreg.errors import BudgetSpent, EvregError, Interrupted, UsageError
 from evreg.features.experiments.settings import combinations
 from evreg.features.experiments.show import Experiments, require_metric, show_with
@@ -45,8 +44,8 @@ class Sweep:
         self.session = session = Session(cwd, fetch=not request.offline)
         self.store, self.metric, workspace = Store(session), metric, session.workspace
         self.bases = [RunTarget(session, workspace, workspace, t.loaded) for t in targets_of(session, suites, request)]
-        if lacking := [path for base in self.bases for path in base.unpulled()]:
-            raise UsageError(f"DVC has not put {some(lacking)} in the work tree", fix="Run: dvc pull")
+        for absent in filter(None, (base.absent_input() for base in self.bases)):
+            raise absent
         self.variants = [make_variant(self.bases, settings, request) for settings in choices]
         self.work = [_Work(variant, target) for variant in self.variants for target in variant.targets]
         require_metric(metric, [work.target.loaded.suite for work in self.work])

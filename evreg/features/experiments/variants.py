@@ -40,7 +40,7 @@ def _path_of(session: Session, setting: Setting) -> str:
     if not setting.file:
         return project.tree.resolve(project.path(CONFIG))
     path = project.tree.resolve(PurePath(os.path.relpath(session.cwd / setting.file, session.top)).as_posix())
-    if project.tree.tracked_around(path):
+    if project.tree.holder_of(path) in project.tree.tracked:
         fix = "Vary the setting that names the file, with -S."
         raise UsageError("an experiment cannot edit a file that DVC tracks", where=setting.file, fix=fix)
     if not project.tree.is_file(path):

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from evreg.describe import count, some
-from evreg.errors import DefinitionError, RemoteError, UsageError, suggest
+from evreg.errors import DefinitionError, InputUnavailable, RemoteError, UsageError, suggest
 from evreg.features.history.series_result import MetricHistory, Point, Series, Step
-from evreg.features.history.thresholds import Commit, first_parents, project_of, threshold_changes
+from evreg.features.history.thresholds import Commit, first_parents, threshold_changes
 from evreg.gating.pairing import Pairing
 from evreg.models.facts import Measured
 from evreg.models.metrics import AMOUNTS, BUILT_IN, LATENCY, OVER_ALL_CHECKS, OVER_REPEATS
@@ -98,16 +98,18 @@ class Walk:
         # While one commit's suites are in memory, the next commit does not parse them again.
         held: deque[Side] = deque(maxlen=2)
         for commit in commits:
-            held.append(Side(self.session, commit.id[:8], commit.id, project_of(self.session, commit.id)))
+            held.append(Side(self.session, commit.id[:8], commit.id, self.session.load_project(commit.id)))
             try:
                 for key, stored in self._counted(held[-1]):
                     placed = self.placed.setdefault(suite_label(*key), [])
                     if not placed or placed[-1][1].id != stored.id:
                         placed.append((commit, stored))
-            except DefinitionError:
+            except (DefinitionError, InputUnavailable):
                 unreadable.append(commit.id[:8])
         if unreadable:
-            self.notes.append(f"left out, because their definitions are invalid: {some(unreadable)}")
+            self.notes.append(
+                f"left out, because their definitions are invalid or cannot be fetched: {some(unreadable)}"
+            )
 
     @property
     def runs(self) -> list[Stored[Run]]:

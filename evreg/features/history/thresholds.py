@@ -3,14 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from evreg.errors import DefinitionError
+from evreg.errors import DefinitionError, InputUnavailable
 from evreg.features.history.series_result import ThresholdChange
 from evreg.gating.edits.policies import policy_changes
 from evreg.models.paths import join
 from evreg.models.policy import Policy
 from evreg.models.project import Definitions
-from evreg.project.project import Project
-from evreg.project.tree import RevisionTree
 from evreg.workflows.session import Session
 
 Policies = Mapping[str, Policy]
@@ -31,11 +29,6 @@ def first_parents(session: Session, tip: str, *paths: str, most: int | None = No
     options = ("--first-parent", "--no-show-signature", "--no-patch", "-z", "--format=%H%n%P%n%cI%n%aN <%aE>%n%s")
     entries = session.history.git.fields("log", *options, f"--max-count={most or -1}", tip, "--", *paths)
     return [Commit(*entry.split("\n", 4)) for entry in reversed(entries)]
-
-
-def project_of(session: Session, commit: str) -> Project:
-    """Not kept by the session, so that a long history needs no more memory than a short one."""
-    return Project(RevisionTree(session.history.git, commit, f"{commit[:8]}:", session.data), session.root)
 
 
 def _about(policy: Policy, metric: str, suite: str | None) -> Policy:
@@ -97,8 +90,8 @@ def threshold_changes(session: Session, tip: str, metric: str, suite: str | None
     old: Policies = {}
     for commit in first_parents(session, tip, join(session.root, "policies"), join(session.root, ".evreg")):
         try:
-            policies = project_of(session, commit.id).policies
-        except DefinitionError:
+            policies = session.load_project(commit.id).policies
+        except (DefinitionError, InputUnavailable):
             continue  # its edits are seen at the commit that mends it
         new = {name: _about(policy, metric, suite) for name, policy in policies.items()}
         for change in _edits(commit, old, new, metric):

@@ -1,0 +1,72 @@
+"""What a repository names but does not hold: files in DVC and Git LFS, and submodules' commits."""
+
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from evreg.errors import InputUnavailable, RemoteError
+from evreg.project.dvc_files import DvcFiles
+from evreg.vcs.git import Git
+from evreg.vcs.lfs import LfsFiles
+
+
+@dataclass(frozen=True)
+class ExternalFiles:
+    """For one repository, whose work tree is at `top` if it has been checked out.
+
+    `fetch_commit(url, commit)` gives a repository of our own that has the commit, or raises RemoteError.
+    """
+
+    top: Path
+    home: Path
+    fetch_commit: Callable[[str, str], Git]
+    fetch: bool
+
+    @cached_property
+    def dvc(self) -> DvcFiles:
+        return DvcFiles(self.top, self.home, fetch=self.fetch)
+
+    def lfs(self, git: Git) -> LfsFiles:
+        return LfsFiles(git, self.top, self.home, git.default_remote if self.fetch else None)
+
+    def of_submodule(self, path: str) -> "ExternalFiles":
+        return replace(self, top=self.top / path)
+
+    def checked_out(self, path: str) -> Git | None:
+        """The work tree's copy of a submodule."""
+        return Git(self.top / path) if (self.top / path / ".git").exists() else None
+
+    def submodule(self, parent: Git, revision: str, path: str, commit: str) -> Git:
+        """A repository that has a submodule's commit: the work tree's copy, or else one that we fetch."""
+        if (own := self.checked_out(path)) and own.commit(commit):
+            return own
+        try:
+            return self.fetch_commit(_submodule_url(parent, revision, path), commit)
+        except RemoteError as error:
+            quoted = shlex.quote(path)
+            raise InputUnavailable(
+                f"cannot get commit {commit[:12]} of the submodule {path}: {error.what}",
+                path=path,
+                command=f"git submodule update --init {quoted} && git -C {quoted} fetch origin {commit}",
+            ) from error
+
+
+def _submodule_url(parent: Git, revision: str, path: str) -> str:
+    """As Git finds it: the clone's own setting wins, and a relative address starts from the parent's remote."""
+    entries = (parent.maybe("config", "--blob", f"{revision}:.gitmodules", "--list", "-z") or "").split("\0")
+    listed = dict(entry.partition("\n")[::2] for entry in entries)
+    settings = listed | dict(parent.settings)
+    name = next((key for key, value in listed.items() if key.endswith(".path") and value == path), "")
+    if not (url := settings.get(name.removesuffix("path") + "url")):
+        raise RemoteError(".gitmodules gives no address for it")
+    if not url.startswith(("./", "../")):
+        return url
+    base = settings.get(f"remote.{parent.default_remote}.url", str(parent.directory)).rstrip("/")
+    for part in url.split("/"):
+        if part == "..":
+            base = base[: max(base.rfind("/"), base.rfind(":") + 1)]
+        elif part not in ("", "."):
+            base += part if base.endswith(":") else f"/{part}"
+    return base
