@@ -144,8 +144,8 @@ def _in_system(spec: Mapping[str, Any], path: list[str], value: Any, is_new: boo
 def set_key(data: bytes, name: str, key: str, value: Any, system: str = "") -> bytes:
     """A file's content with a dotted key set. The key must exist, unless it starts with `+` or is a `system`'s."""
     text, path, may_add = decode(data, name), key.removeprefix("+").split("."), key.startswith("+")
-    line_end = "\r\n" if "\r\n" in text else "\n"
-    text, suffix = text.replace("\r\n", "\n"), name.lower().rpartition(".")[2]
+    line_end = found[0] if (found := re.search(r"\r\n?", text)) else "\n"
+    text, suffix = text.replace(line_end, "\n"), name.lower().rpartition(".")[2]
     if suffix == "toml":
         text = _set_in_toml(text, name, path, value, may_add)
     elif suffix in ("yaml", "yml", "json"):

@@ -83,9 +83,7 @@ def _target(base: RunTarget, project: Project) -> RunTarget:
 
 def _name(settings: Sequence[Setting], identity: object) -> str:
     """The same sweep gives the same names, which is how it resumes."""
-    words = (
-        PurePath(setting.text).stem if not setting.key else setting.text.rpartition("/")[2] for setting in settings
-    )
+    words = (re.sub(r".*/|\.[a-z]\w*$", "", setting.text) for setting in settings)  # a path by its file's name
     slug = re.sub(r"[^a-z0-9_.]+", "-", "-".join(words).lower())[:32].strip("-.")
     return f"{slug or 'exp'}-{digest(identity)[:6]}"
 
