@@ -62,6 +62,7 @@ class RunTrail(Signature):
     model: ModelIdentity
     served_models: tuple[str, ...]
     imported_from: str | None
+    reused_from: dict[str, bool]  # each run whose outputs or replies it reused -> whether the ledger has it
     author: str
     created: str
     environment: str

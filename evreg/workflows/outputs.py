@@ -6,12 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from evreg.errors import EvidenceMissing, RemoteError, UsageError, suggest
+from evreg.ledger.written import REPORTS_FOLDER
 from evreg.models.records import Run, Stored
 from evreg.workflows.session import Session
 from evreg.workflows.sides import find_run, open_side
 from evreg.workflows.trail import purge_note
-
-DEFAULT_FOLDER = "reports/out"
 
 
 def runs_of(session: Session, name: str, suite: str | None) -> tuple[list[Stored[Run]], list[str]]:
@@ -49,7 +48,7 @@ def why_scores_only(session: Session, stored: Stored[Run], reveal: bool) -> str 
 
 def default_path(session: Session, name: str) -> Path:
     """In a folder that Git ignores, since outputs may be private and `git add -A` is a habit."""
-    folder = session.top / session.root / DEFAULT_FOLDER
+    folder = session.top / session.root / REPORTS_FOLDER
     if not (ignore := folder / ".gitignore").exists():
         session.written.write(ignore, b"*\n")
     return folder / name

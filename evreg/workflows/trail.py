@@ -142,6 +142,7 @@ class Trails:
             stored,
             partial(self.signers_of_run, stored),
             imported_from=run.imported and run.imported.tool,
+            reused_from={name: bool(session.ledger.by_prefix(Run, name)) for name in run.reused_from},
             definitions=read_definitions(session.ledger, run),
             verdicts=verdicts,
             approvals=[approval_trail(session, item) for item in approvals],

@@ -15,12 +15,12 @@ from evreg.features.audit.cards.figures import Figures, why_not_citable
 from evreg.features.audit.cards.wording import mismatches
 from evreg.features.audit.consistency import evidence_mismatch
 from evreg.features.audit.inspection import Inspection, subject_of
-from evreg.ledger.contents import parse_rows
-from evreg.ledger.layout import Entry
+from evreg.ledger.contents import decode_results, decode_suite, parse_rows
+from evreg.ledger.layout import Entry, object_path
 from evreg.ledger.ledger import decode_record
 from evreg.models.facts import Measured
 from evreg.models.judging import Calibration
-from evreg.models.records import Stored
+from evreg.models.records import Run, Stored
 from evreg.models.sharing import Verification
 from evreg.vcs import signing
 
@@ -34,20 +34,28 @@ def _check_files(inspection: Inspection, archive: Archive, contents: Contents) -
             archive.hashed(name, digest)
 
 
-def _check_records(inspection: Inspection, archive: Archive, contents: Contents) -> dict[str, Measured]:
+def _check_records(inspection: Inspection, archive: Archive, contents: Contents) -> None:
     def read(paths: Sequence[str]) -> Iterator[bytes | None]:
         return (archive.read(LEDGER + path) if LEDGER + path in contents.files else None for path in paths)
 
     paths = (PurePosixPath(name) for name in contents.files if name.startswith(LEDGER))
     records = [path for path in paths if path.parts[1] not in ("objects", "signatures")]
     entries = [Entry(0, path.parts[1].removesuffix("s"), path.stem) for path in records]
-    runs = inspection.check_records(entries, read, keep=contents.runs)
+    inspection.check_records(entries, read)
     signers = archive.read(SIGNERS).decode() if SIGNERS in contents.files else ""
     for identifier, (data, signature) in inspection.signed.items():
         subject = subject_of(inspection.records[identifier].record.kind, identifier)
         names = ", ".join(signing.signers_of(data, signature, signers)) or "an unlisted key"
         inspection.notes.append(f"{subject} is signed by {names}, going by the bundle's own {SIGNERS}")
-    return runs
+
+
+def _measured(archive: Archive, identifier: str, run: Run) -> Measured:
+    stored = Stored(identifier, 0, run)
+    manifest, results = (
+        [archive.hashed(LEDGER + object_path(name), name) for name in names] for names in (run.manifest, run.results)
+    )
+    suite = decode_suite(stored, manifest)
+    return Measured(identifier, run, suite, decode_results(stored, suite, results))
 
 
 def _check_evidence(inspection: Inspection, archive: Archive, contents: Contents, measured: Measured) -> None:
@@ -89,7 +97,9 @@ def _check_card(inspection: Inspection, text: str, runs: Mapping[str, Measured])
 def _check(inspection: Inspection, archive: Archive) -> None:
     contents = decode_record(archive.read(CONTENTS), Contents, CONTENTS)  # type: ignore[type-var]
     _check_files(inspection, archive, contents)
-    runs = _check_records(inspection, archive, contents)
+    _check_records(inspection, archive, contents)
+    records = {name: stored.record for name, stored in inspection.records.items() if name in contents.runs}
+    runs = {name: _measured(archive, name, run) for name, run in records.items() if isinstance(run, Run)}
     for measured in runs.values():
         _check_evidence(inspection, archive, contents, measured)
     with inspection.checking("statements", STATEMENT):

@@ -9,14 +9,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from evreg.errors import DamagedRecord
-from evreg.features.audit.consistency import metric_mismatches
+from evreg.features.audit.consistency import StoredRun, mismatches_of_runs
 from evreg.hashing import digest_bytes, short
 from evreg.ledger import layout
-from evreg.ledger.contents import decode_results, decode_suite
 from evreg.ledger.kinds import KINDS
 from evreg.ledger.layout import Entry
 from evreg.ledger.ledger import decode_record
-from evreg.models.facts import Measured
 from evreg.models.records import Record, Run, Stored
 from evreg.models.sharing import Problem, Verification
 from evreg.vcs import signing
@@ -63,8 +61,8 @@ class Inspection:
             ok=ok, checked=checked, problems=self.problems, notes=self.notes, checkpoint=checkpoint if ok else None
         )
 
-    def check_records(self, entries: Sequence[Entry], read: Read, keep: Sequence[str] = ()) -> dict[str, Measured]:
-        """Check hashes, signatures and metrics. Returns the case results of the runs that `keep` names."""
+    def check_records(self, entries: Sequence[Entry], read: Read) -> None:
+        """Check hashes and signatures, and work out every run's metrics again."""
         paths = [layout.record_path(entry.kind, entry.id) for entry in entries]
         contents = {}
         for entry, path, data in zip(entries, paths, read(paths), strict=True):
@@ -75,8 +73,9 @@ class Inspection:
                 if entry.kind not in KINDS:
                     raise DamagedRecord("this evreg does not know that kind of record")
         self._check_signatures(contents, read)
-        runs = self._check_objects([self.records[identifier] for identifier in contents], read)
-        return {run.id: run for run in runs if run.id in keep}
+        runs = self._runs_with_objects([self.records[identifier] for identifier in contents], read)
+        for identifier, message in mismatches_of_runs(runs):
+            self.fail(subject_of("run", identifier), message)
 
     def _check_signatures(self, contents: dict[str, bytes], read: Read) -> None:
         signed = {}
@@ -96,7 +95,7 @@ class Inspection:
                 kind = self.records[identifier].record.kind
                 self.fail(subject_of(kind, identifier), "its signature is not of this record")
 
-    def _check_objects(self, records: Sequence[Stored[Record]], read: Read) -> Iterator[Measured]:
+    def _runs_with_objects(self, records: Sequence[Stored[Record]], read: Read) -> Iterator[StoredRun]:
         cited = [list(dict.fromkeys(stored.record.objects())) for stored in records]
         contents = read([layout.object_path(digest) for digests in cited for digest in digests])
         for stored, digests in zip(records, cited, strict=True):
@@ -105,12 +104,4 @@ class Inspection:
             with self.checking(f"{record.kind}s", subject):
                 objects = {digest: _matching(layout.object_path(digest), digest, data) for digest, data in found}
                 if isinstance(record, Run):
-                    measured = self._decode(Stored(stored.id, stored.position, record), objects)
-                    for message in metric_mismatches(measured):
-                        self.fail(subject, message)
-                    yield measured
-
-    def _decode(self, stored: Stored[Run], objects: dict[str, bytes]) -> Measured:
-        run = stored.record
-        suite = decode_suite(stored, map(objects.__getitem__, run.manifest))
-        return Measured(stored.id, run, suite, decode_results(stored, suite, map(objects.__getitem__, run.results)))
+                    yield Stored(stored.id, stored.position, record), objects

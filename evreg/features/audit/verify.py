@@ -12,6 +12,7 @@ from evreg.features.audit.moves import check_moves
 from evreg.hashing import digest_bytes, short
 from evreg.ledger.evidence_remotes import shards_of
 from evreg.ledger.layout import BRANCH, FETCHED, LOCAL, SHARED
+from evreg.ledger.privacy import privacy_checks
 from evreg.ledger.store import NotFetched
 from evreg.ledger.sync import LedgerRewritten, Sync
 from evreg.models.records import Record, Stored
@@ -83,13 +84,18 @@ def _check_shared_evidence(storage: Storage, inspection: Inspection, records: Re
             return []
     if storage.kind not in ("git", "dvc"):
         return [f"the evidence of {count(len(lacking), 'record')} is not shared, so it was checked only if it is here"]
+    private = [stored for stored in lacking if privacy_checks(stored.record)]
     for stored in lacking:
-        if not shards_of(stored.record):
+        if not shards_of(stored.record) and not privacy_checks(stored.record):
             inspection.fail(
                 subject_of(stored.record.kind, stored.id),
                 f"its evidence is not in {storage.evidence_remote} or not the same, and no purge says why",
             )
-    return []
+    return (
+        [f"the evidence of {count(len(private), 'run')} is not shared, since a privacy check flagged it"]
+        if private
+        else []
+    )
 
 
 def _purged(records: Records) -> set[str]:

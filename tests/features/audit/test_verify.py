@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from evreg.workflows.session import Session
+from evreg.workflows.sides import find_run
 from tests.support.repos import outputs
 
 
@@ -126,3 +128,11 @@ def test_a_newer_format_is_refused_with_upgrade_advice(repo, monkeypatch):
     for command in ("gate", "log", "verify"):
         done = repo.evreg(command)
         assert (done.code, "Upgrade evreg" in done.err) == (2, True)
+
+
+def test_runs_that_are_spread_over_processes_are_all_checked(repo, monkeypatch):
+    monkeypatch.setattr("evreg.features.audit.consistency._BATCH_BYTES", 1)
+    run = find_run(session := Session(repo.path), repo.project().record()["id"]).record
+    forged = [session.ledger.append(run.model_copy(update={"ruled_error_rate": n / 10})).id for n in range(1, 8)]
+    problems = repo.evreg("verify", "--json").json["problems"]
+    assert [problem["subject"] for problem in problems] == [f"run {name[:12]}" for name in forged]

@@ -74,6 +74,8 @@ def _facts(trail: TracedRun, claims: Sequence[TracedClaim]) -> Iterator[tuple[st
     yield "made", f"{made}; {signed_by(trail)}" + (f"; {trail.ci_url}" if trail.ci_url else "")
     if trail.imported_from:
         yield "imported", f"from {trail.imported_from}; evreg did not see the model answer"
+    origins = [short(name) + ("" if shared else " (never shared)") for name, shared in trail.reused_from.items()]
+    yield "reused", f"outputs or replies of run {some(origins)}" if origins else ""
     for judge in dict.fromkeys(judge for claim in claims for judge in claim.judges):
         version = f" version {judge.rubric_version}" if judge.rubric_version else ""
         rubric = f"{judge.rubric}{version} (rubric and prompt {short(judge.rubric_hash)})"
