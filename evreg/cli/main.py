@@ -36,7 +36,7 @@ COMMANDS = {
     "features.power.commands": ["power"],
     "features.releases.commands": ["promote", "rollback", "status"],
     "features.scaffold.commands": ["init", "rubric", "schemas"],
-    "web.commands": ["report"],
+    "web.commands": ["report", "view"],
 }
 
 

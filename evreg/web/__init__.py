@@ -1,1 +1,1 @@
-"""Reports in HTML."""
+"""HTML reports, and the viewer that serves the same pages."""

@@ -1,5 +1,9 @@
 """`evreg report` and `evreg view`."""
 
+import secrets
+import threading
+import webbrowser
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +11,7 @@ from typer import Argument, Option
 
 from evreg.console import options as o
 from evreg.console.commands import EVERY_DAY, command
-from evreg.console.output import complain, emit
+from evreg.console.output import complain, emit, say
 from evreg.features.history.series import MOST_COMMITS
 from evreg.render.escape import printable
 from evreg.web.report import report
@@ -60,3 +64,36 @@ def report_command(
     for note in written.notes:
         complain(note)
     emit(written, as_json, lambda result: printable(result.path))
+
+
+@command(EVERY_DAY)
+def view_command(
+    port: Annotated[
+        int, Option(min=0, max=65535, metavar="N", help="The port on 127.0.0.1.", show_default="any free one")
+    ] = 0,
+    no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
+    traffic: Annotated[
+        Path | None, Option(metavar="LOG", exists=True, dir_okay=False, help="Offer a sample of this log to label.")
+    ] = None,
+    fields: o.LogFields = None,
+    reveal: o.Reveal = False,
+    offline: o.Offline = False,
+) -> None:
+    """Look at results and label outputs in a browser. It serves this machine only, until Ctrl-C.
+
+    Example: evreg view --traffic logs/today.jsonl
+    """
+    from evreg.web.server import serve
+    from evreg.web.viewer import Viewer
+
+    def announce(address: str) -> None:
+        say(address)
+        if not no_browser:
+            # A browser that runs in the terminal would hold up the server that it is waiting for.
+            threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+
+    viewer = Viewer(Path.cwd(), secrets.token_urlsafe(24), reveal, offline, traffic, o.pairs("--field", fields))
+    for note in viewer.catch_up():
+        complain(note)
+    with suppress(KeyboardInterrupt):
+        serve(viewer, port, announce)

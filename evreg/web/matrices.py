@@ -9,7 +9,8 @@ from evreg.models.base import as_text
 from evreg.models.metrics import EPSILON
 from evreg.models.outcomes import Evidence
 from evreg.models.suite import Suite
-from evreg.web.content import SuiteView
+from evreg.stats.classes import confusion_matrix
+from evreg.web.views import SuiteView
 
 _MOST_CLASSES = 12
 _LONGEST_CLASS = 40
@@ -97,9 +98,21 @@ def flips(view: SuiteView) -> Iterator[Matrix]:
             )
 
 
-def judge_matrices(view: SuiteView) -> Iterator[Matrix]:
+def _flat(nested: Mapping[str, Mapping[str, int]]) -> Counts:
+    return {(row, column): count for row, counts in nested.items() for column, count in counts.items()}
+
+
+def of_checks(view: SuiteView) -> Iterator[Matrix]:
+    """Each `label` check against its expected classes, and each judge against people's labels."""
+    measured = view.candidate.measured
+    for check in measured.suite.instruments:
+        if confusion := confusion_matrix(check, measured.results):
+            yield Matrix(check, "Expected", "Answered", _flat(confusion), list(confusion))
     for check, calibration in view.calibrations.items():
-        if confusion := calibration.confusion:
-            counts = {(label, verdict): n for label, row in confusion.items() for verdict, n in row.items()}
-            labels = sorted(confusion, key=lambda label: (label != "pass", label))
-            yield Matrix(f"The judge of {check}", "Label", "Judge", counts, labels, agreement(calibration))
+        if calibration.confusion:
+            yield judge_matrix(f"The judge of {check}", calibration.confusion, agreement(calibration))
+
+
+def judge_matrix(title: str, confusion: Mapping[str, Mapping[str, int]], note: str = "") -> Matrix:
+    labels = sorted(confusion, key=lambda label: (label != "pass", label))
+    return Matrix(title, "Label", "Judge", _flat(confusion), labels, note)

@@ -9,18 +9,19 @@ from evreg.gating.judges import agreement
 from evreg.models.metrics import AMOUNTS, BUILT_IN, EPSILON, LATENCY, higher_is_better
 from evreg.models.records import Metric
 from evreg.models.verdict import Movement
+from evreg.render.charts import Axis, round_up
 from evreg.stats.columns import column
 from evreg.stats.means import Interval
-from evreg.stats.summary import reported_slices, summarise_column
-from evreg.web.charts import Axis, round_up
-from evreg.web.content import SuiteView
+from evreg.stats.summary import summarise_column
+from evreg.web.views import SuiteView
 
 _MOST_SLICES = 200
 
 
 @dataclass(frozen=True)
 class Row:
-    name: str
+    metric: str
+    slice: str  # empty for the whole suite
     cells: Sequence[str]
     note: str = ""
     value: float | None = None
@@ -49,14 +50,14 @@ def change_span(metric: str, bounds: Interval | None) -> str:
     return " to ".join(change(metric, bound, unit=False) for bound in bounds) if bounds else ""
 
 
-def _counts(*counts: tuple[int | None, str]) -> str:
-    return ", ".join(f"{count:,} {word}" for count, word in counts if count)
+def unscored(figures: Metric | Movement) -> str:
+    words = {"errors": "errored", "uncertain": "uncertain", "skipped": "skipped", "left_out": "left out"}
+    return ", ".join(f"{count:,} {word}" for name, word in words.items() if (count := getattr(figures, name, 0)))
 
 
-def _level_row(name: str, metric: str, level: Metric, note: str = "") -> Row:
-    apart = _counts((level.errors, "errored"), (level.uncertain, "uncertain"), (level.skipped, "skipped"))
+def _level_row(metric: str, slice_: str, level: Metric, note: str = "") -> Row:
     cells = (reading(metric, level.value), span(metric, level.interval) if level.interval else "", f"{level.n:,}")
-    return Row(name, cells, "; ".join(filter(None, (apart, note))), level.value, level.interval)
+    return Row(metric, slice_, cells, "; ".join(filter(None, (unscored(level), note))), level.value, level.interval)
 
 
 def _level_table(title: str, rows: Sequence[Row], *, drawn: bool = True) -> Table:
@@ -64,22 +65,21 @@ def _level_table(title: str, rows: Sequence[Row], *, drawn: bool = True) -> Tabl
     return Table(title, ("Value", "95% interval", "Cases"), rows, axis, ("0%", "50%", "100%"))
 
 
-def _change_row(name: str, metric: str, moved: Movement, why_alone: str) -> Row:
-    unscored = [(moved.errors, "errored"), (moved.uncertain, "uncertain"), (moved.left_out, "left out")]
-    moves = [] if metric in AMOUNTS else [(moved.improved, "better"), (moved.regressed, "worse")]
-    notes = (why_alone or _counts(*moves, *unscored), moved.agreement and f"judge: {moved.agreement}")
-    note, now = "; ".join(filter(None, notes)), reading(metric, moved.candidate)
+def _change_row(view: SuiteView, metric: str, slice_: str, moved: Movement) -> Row:
+    why_alone = _why_not_compared(view, metric, moved)
+    notes = (why_alone or unscored(moved), moved.agreement and not slice_ and f"judge: {moved.agreement}")
+    note, now = "; ".join(note for note in notes if note), reading(metric, moved.candidate)
     if why_alone or moved.delta is None or moved.baseline is None:
-        return Row(name, ("", now, "", "", f"{moved.n:,}"), note)
+        return Row(metric, slice_, ("", now, "", "", f"{moved.n:,}"), note)
     bounds = change_span(metric, moved.interval)
     cells = (reading(metric, moved.baseline), now, change(metric, moved.delta), bounds, f"{moved.n:,}")
     # Amounts have different units, so they are drawn as a share of the baseline.
     if not (scale := moved.baseline if metric in AMOUNTS else 1):
-        return Row(name, cells, note)
+        return Row(metric, slice_, cells, note)
     low, high = moved.interval or (0, 0)
     settled = low > EPSILON or high < -EPSILON
     tone = "plain" if not settled else "better" if (moved.delta > 0) == higher_is_better(metric) else "worse"
-    return Row(name, cells, note, moved.delta / scale, moved.interval and (low / scale, high / scale), tone)
+    return Row(metric, slice_, cells, note, moved.delta / scale, moved.interval and (low / scale, high / scale), tone)
 
 
 def _change_table(title: str, rows: Sequence[Row], unit: str) -> Table:
@@ -90,7 +90,7 @@ def _change_table(title: str, rows: Sequence[Row], unit: str) -> Table:
     return Table(title, columns, rows, Axis(-reach, reach, reach), ticks)
 
 
-def _why_alone(view: SuiteView, metric: str, moved: Movement) -> str:
+def _why_not_compared(view: SuiteView, metric: str, moved: Movement) -> str:
     assert view.pairing
     ours, theirs = view.pairing.candidate.run, view.pairing.baseline.run
     if metric in view.pairing.breaks:
@@ -110,17 +110,16 @@ def _in_order(metrics: Mapping[str, Metric | Movement]) -> list[str]:
 def metric_tables(view: SuiteView) -> Iterator[Table]:
     run = view.candidate.measured.run
     for title, amounts in (("Scores", False), ("Cost and latency", True)):
-        if view.baseline and view.result:
-            moves = view.result.metrics
+        if view.baseline:
+            moves = view.movements
             names = (name for name in _in_order(moves) if (name in AMOUNTS) == amounts)
-            known = ((name, moves[name]) for name in names if moves[name].candidate is not None)
-            rows = [_change_row(name, name, moved, _why_alone(view, name, moved)) for name, moved in known]
+            rows = [_change_row(view, name, "", moves[name]) for name in names if moves[name].candidate is not None]
             table = _change_table(title, rows, "%" if amounts else " pt")
         else:
             judged = (name for name, instrument in run.instruments.items() if instrument.judge)
             notes = {name: f"judge: {agreement(view.calibrations.get(name))}" for name in judged}
             rows = [
-                _level_row(name, name, run.metrics[name], notes.get(name, ""))
+                _level_row(name, "", run.metrics[name], notes.get(name, ""))
                 for name in _in_order(run.metrics)
                 if (name in AMOUNTS) == amounts and run.metrics[name].value is not None
             ]
@@ -129,32 +128,24 @@ def metric_tables(view: SuiteView) -> Iterator[Table]:
             yield table
 
 
-def _level_slices(view: SuiteView, metric: str, slices: Mapping[str, list[str]]) -> Iterator[Row]:
+def _level_slices(view: SuiteView, metric: str) -> Iterator[Row]:
     measured = view.candidate.measured
     cells = column(metric, measured.results, measured.suite.pass_marks)
-    for label, ids in islice(slices.items(), _MOST_SLICES):
+    for label, ids in islice(view.slices.items(), _MOST_SLICES):
         if chosen := {case: cells[case] for case in ids if case in cells}:
-            yield _level_row(label, metric, summarise_column(metric, chosen, measured.suite))
+            yield _level_row(metric, label, summarise_column(metric, chosen, measured.suite))
 
 
 def slice_tables(view: SuiteView) -> Iterator[Table]:
     """One for each check, led by the pass rate where there are several."""
-    suite = view.candidate.measured.suite
-    slices = reported_slices(suite)
-    for metric in [*(["pass_rate"] if len(suite.instruments) > 1 else []), *sorted(suite.instruments)]:
-        title = metric + (
-            f" (the first {_MOST_SLICES} of {len(slices):,} slices)" if len(slices) > _MOST_SLICES else ""
-        )
+    checks = view.candidate.measured.suite.instruments
+    cut = f" (the first {_MOST_SLICES} of {len(view.slices):,} slices)" if len(view.slices) > _MOST_SLICES else ""
+    for metric in [*(["pass_rate"] if len(checks) > 1 else []), *sorted(checks)]:
         if view.baseline and view.result:
             moves = ((label, moved[metric]) for label, moved in view.result.slices.items() if metric in moved)
-            rows = [
-                _change_row(
-                    label, metric, moved.model_copy(update={"agreement": None}), _why_alone(view, metric, moved)
-                )
-                for label, moved in moves
-            ]
-            table = _change_table(title, rows, " pt")
+            rows = [_change_row(view, metric, label, moved) for label, moved in moves]
+            table = _change_table(metric + cut, rows, " pt")
         else:
-            table = _level_table(title, list(_level_slices(view, metric, slices)))
+            table = _level_table(metric + cut, list(_level_slices(view, metric)))
         if table.rows:
             yield table

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from evreg.features.experiments import view
 from evreg.features.experiments.show import Entry, Experiments
 from evreg.models.metrics import AMOUNTS
-from evreg.models.records import Metric, Run
-from evreg.render.axis import Axis, metric_axis, tick_label
+from evreg.models.records import Run
+from evreg.render.charts import Dot, Scatter
 from evreg.render.html import render_page
 from evreg.render.text import interval, number, share
 from evreg.workflows.outputs import why_scores_only, writing
@@ -18,25 +18,22 @@ from evreg.workflows.session import Folder, Session
 
 MOST_CASES = 2000
 # Where no price is known, the next best measure of cost is plotted.
-_COSTS = {"cost_per_task": "cost per case (USD)", "tokens_per_task": "tokens per case", "latency_p50": "latency (ms)"}
+_COSTS = ("cost_per_task", "tokens_per_task", "latency_p50")
+_TONES = {"best": "pass", "tied": "same", "worse": "plain", "": "plain"}
 
 
-class Plot(NamedTuple):
-    quality: str
-    cost: str
-    cost_name: str
-    across: Axis
-    up: Axis
-    dots: list[tuple[Entry, Metric, float]]
-
-
-def _plot(ranking: Sequence[Entry], metric: str) -> Plot | None:
+def _plot(ranking: Sequence[Entry], metric: str) -> Scatter | None:
     quality = "pass_rate" if metric in AMOUNTS else metric
-    for cost, name in _COSTS.items():
-        found = ((entry, entry.metrics[quality], entry.value(cost)) for entry in ranking)
-        if len(dots := [(entry, score, amount) for entry, score, amount in found if amount is not None]) > 1:
-            up = metric_axis(quality, (bound for _, score, _ in dots for bound in score.interval or ()))
-            return Plot(quality, cost, name, metric_axis(cost, [0, *(amount for *_, amount in dots)]), up, dots)
+
+    def dot(entry: Entry, cost: str, amount: float) -> Dot:
+        score, tone = entry.metrics[quality], _TONES[view.standing(entry, ranking)]
+        figures = f"{number(quality, score.value)} at {number(cost, amount)}"
+        return Dot(entry.name, entry.run or "", tone, score.value or 0, score.interval, amount, figures)
+
+    for cost in _COSTS:
+        dots = [dot(entry, cost, amount) for entry in ranking if (amount := entry.value(cost)) is not None]
+        if len(dots) > 1:
+            return Scatter(quality, cost, dots)
     return None
 
 
@@ -92,7 +89,7 @@ def render_html(result: Experiments, cwd: Folder = None, *, token: str = "") -> 
     session = Session(cwd)
     metric = result.metric or ""
     sections = [(ranking, _plot(ranking, metric), *_differing(session, ranking)) for ranking in result.rankings()]
-    helpers = {"view": view, "number": number, "interval": interval, "share": share, "tick_label": tick_label}
+    helpers = {"view": view, "number": number, "interval": interval, "share": share, "tones": _TONES}
     return render_page(
         __package__, "show.html.j2", token=token, result=result, sections=sections, most=MOST_CASES, **helpers
     )

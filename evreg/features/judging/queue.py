@@ -2,34 +2,25 @@
 
 import csv
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
-from evreg.checks.base import Case as CheckedCase
-from evreg.checks.base import Output
-from evreg.checks.judge.check import Judge
-from evreg.checks.judge.grader import Grader, shown_of
 from evreg.checks.judge.labels import BACKGROUND
-from evreg.checks.turns import chosen_turns, whole_conversation
-from evreg.errors import UnknownRevision, UsageError, suggest
-from evreg.hashing import digest, digest_settings, short
-from evreg.ledger.contents import read_suite
+from evreg.errors import UsageError
+from evreg.features.judging.judgements import Judgement, checks_to_label, from_run, text_hash
+from evreg.hashing import digest, short
 from evreg.models.base import Result
-from evreg.models.outcomes import Evidence, Score, Unscored
-from evreg.models.records import Run, Stored
-from evreg.models.rubric import UNCERTAIN
-from evreg.models.suite import Case
-from evreg.project.contexts import context_filler
+from evreg.models.rubric import ERROR, UNCERTAIN, Rubric
 from evreg.render.case_rows import write_jsonl
 from evreg.render.escape import spreadsheet_cell
-from evreg.stats.columns import clears
 from evreg.systems.templates import as_prose
 from evreg.workflows.outputs import default_path, shown_path, writing
 from evreg.workflows.session import Folder, Session
 from evreg.workflows.sides import run_named
 
+_SAMPLED = ("passes", "other failures")
+_ROUND = 10
 FORMATS = (".csv", ".jsonl")
 
 
@@ -40,94 +31,48 @@ class Queue(Result):
     counts: dict[str, int]  # by why they were chosen
 
 
-@dataclass(frozen=True)
-class Judgement:
-    """One output as one rubric's judge was shown it."""
-
-    case: Case
-    grader: Grader
-    data: dict[str, Any]
-    score: Score
-
-    @property
-    def key(self) -> str:
-        return short(digest([self.grader.path, digest_settings(self.data)]))
-
-    @property
-    def standing(self) -> str | None:
-        if isinstance(self.score, Unscored):
-            return "uncertain" if self.score is Unscored.UNCERTAIN else None
-        if clears(self.score, self.grader.rubric.pass_at):
-            return "passes"
-        return "high-impact failures" if self.case.high_impact or self.case.group == "safety" else "other failures"
+def _kind(item: Judgement, rubric: Rubric) -> str:
+    if item.verdict == UNCERTAIN:
+        return "uncertain"
+    if rubric.accepts(item.verdict):
+        return "passes"
+    return "high-impact failures" if item.high_impact else "other failures"
 
 
-def _judge_checks(session: Session, run: Run, only: str | None) -> dict[str, Judge]:
-    loaded = session.workspace.suite(run.suite, run.holdout)
-    checks = {
-        item.name: item.check
-        for item in (loaded.all_checks() if loaded else ())
-        if isinstance(item.check, Judge) and item.check.grader.path and item.name in run.instruments
-    }
-    if not checks:
-        raise UsageError(f"{run.label} has no `judge` check with a rubric file", fix="Start one with: evreg rubric")
-    if only and only not in checks:
-        raise UsageError(f"{run.label} has no `judge` check '{only}'", fix=suggest(only, checks))
-    return {only: checks[only]} if only else checks
-
-
-def _graded(check: Judge, name: str, case: CheckedCase, row: Evidence) -> Iterator[tuple[dict[str, Any], Score]]:
-    output, outcome = Output(row["output"] or {}), row["checks"][name]
-    if not check.turn:
-        score = outcome["score"]
-        yield shown_of(whole_conversation(case, output), output), Unscored(score) if isinstance(score, str) else score
-        return
-    parts = outcome.get("details", {}).get("parts", {})
-    for number, seen in chosen_turns(case, output, check.turn).items() if parts else ():
-        if (answer := check.grader.rubric.answer(parts.get(f"turn {number}", {}).get("verdict"))) is not None:
-            yield shown_of(*seen), Unscored.UNCERTAIN if answer == UNCERTAIN else check.grader.rubric.score(answer)
-
-
-def judgements(session: Session, filed: Stored[Run], only: str | None, reveal: bool) -> Iterator[Judgement]:
-    """Rubrics are the work tree's, since that is where their labels go."""
-    if filed.record.holdout and not reveal:
-        raise UsageError("this run's cases are held out", fix="Labels hold their text; give it up with --reveal.")
-    checks, cases = _judge_checks(session, filed.record, only), read_suite(session.ledger, filed).cases
-    try:
-        committed = filed.record.status == "complete"
-        with_context = context_filler(session.project(filed.record.commit if committed else None))
-    except UnknownRevision:
-        with_context = context_filler(session.workspace)
-    for row in session.evidence.rows(filed):
-        for name in sorted(checks.keys() & row["checks"].keys()) if row["output"] and not row["error"] else ():
-            for data, score in _graded(checks[name], name, CheckedCase(with_context(row["case"])), row):
-                yield Judgement(cases[row["id"]], checks[name].grader, data, score)
-
-
-def _chosen(found: Iterator[Judgement], sizes: dict[str, int], seed: int) -> list[Judgement]:
-    """In an order that follows from the seed and says nothing of the verdicts. Labelled outputs are left out."""
-    labelled: dict[str, set[str]] = {}
-    fresh: dict[str, Judgement] = {}
-    for item in found:
-        if (rubric := item.grader.path) not in labelled:
-            labelled[rubric] = {digest_settings(label.data) for label in item.grader.labels}
-        if item.standing and digest_settings(item.data) not in labelled[rubric]:
+def _drawn(
+    items: Iterable[Judgement], rubrics: Mapping[str, Rubric], seed: int
+) -> Iterator[tuple[Judgement, str, int]]:
+    """Each distinct output, its kind, and its place in a seeded draw from that kind."""
+    distinct: dict[str, tuple[Judgement, str]] = {}
+    for item in items:
+        if item.verdict != ERROR:
+            kind = _kind(item, rubrics[item.rubric])
             # Of repeats with one output, the verdict that is never sampled away stands for them all.
-            if (key := item.key) not in fresh or item.standing not in sizes:
-                fresh[key] = item
+            if item.key not in distinct or kind not in _SAMPLED:
+                distinct[item.key] = item, kind
     taken: Counter[str] = Counter()
-    chosen = []
-    for key in sorted(fresh, key=lambda key: digest([seed, "sample", key])):
-        standing = str(fresh[key].standing)
-        taken[standing] += 1
-        if taken[standing] <= sizes.get(standing, len(fresh)):
-            chosen.append(key)
-    # Shuffled afresh: in the order of the draw, the sampled rows would all come first.
-    return [fresh[key] for key in sorted(chosen, key=lambda key: digest([seed, "order", key]))]
+    for key in sorted(distinct, key=lambda key: digest([seed, "sample", key])):
+        item, kind = distinct[key]
+        yield item, kind, taken[kind]
+        taken[kind] += 1
 
 
-def _question(grader: Grader) -> str:
-    rubric = grader.rubric
+def _shuffled(item: Judgement, seed: int) -> str:
+    """A sort key apart from the draw's, in whose order the sampled rows would all come first."""
+    return digest([seed, "order", item.key])
+
+
+def in_labelling_order(items: Sequence[Judgement], rubric: Rubric) -> list[Judgement]:
+    """Doubts and high-impact failures early; passes and failures in equal shares, since calibration needs both."""
+    rounds = {
+        item.key: (place // _ROUND if kind in _SAMPLED else 0, _shuffled(item, 0), item)
+        for item, kind, place in _drawn(items, {item.rubric: rubric for item in items}, 0)
+    }
+    unjudged = [item for item in items if item.key not in rounds]
+    return [*(item for _, _, item in sorted(rounds.values(), key=lambda entry: entry[:2])), *unjudged]
+
+
+def _question(rubric: Rubric) -> str:
     lines = [rubric.question.strip()]
     if scale := rubric.scale:
         lines += [f"Label it from {scale.min} to {scale.max}.", *(f"{n}: {text}" for n, text in scale.levels.items())]
@@ -163,21 +108,27 @@ def queue(
     if output and output.suffix.lower() not in FORMATS:
         raise UsageError("a queue cannot be written as this kind of file", where=str(output), fix="Use .csv or .jsonl.")
     session = Session(cwd, fetch=not offline)
-    filed = run_named(session, name, suite)
-    chosen = _chosen(judgements(session, filed, check, reveal), {"passes": passes, "other failures": failures}, seed)
+    stored = run_named(session, name, suite)
+    checks = checks_to_label(session, stored.record, check, reveal)
+    graders = {judge.grader.path: judge.grader for judge in checks.values()}
+    labelled = {(path, text_hash(label.data)) for path, grader in graders.items() for label in grader.labels}
+    fresh = (item for item in from_run(session, stored, checks) if (item.rubric, text_hash(item.data)) not in labelled)
+    sizes = dict(zip(_SAMPLED, (passes, failures), strict=True))
+    drawn = _drawn(fresh, {path: grader.rubric for path, grader in graders.items()}, seed)
+    chosen = [(item, kind) for item, kind, place in drawn if kind not in sizes or place < sizes[kind]]
     if not chosen:
         raise UsageError("nothing in this run is left to label", fix="Take a sample with --passes or --failures.")
-    path = session.cwd / output if output else default_path(session, f"queue-{short(filed.id)}.csv")
+    path = session.cwd / output if output else default_path(session, f"queue-{short(stored.id)}.csv")
     if path.is_file() and path.stat().st_size and not session.written.is_ours(path):
         raise UsageError(
             "this file may hold somebody's labels", where=shown_path(session, path), fix="Name another with --output."
         )
     rows = [
-        {"id": f"{short(filed.id)}-{item.key}", "case": item.case.id, "rubric": item.grader.name}
-        | {"question": _question(item.grader), **item.data, "label": ""}
-        for item in chosen
+        {"id": f"{short(stored.id)}-{item.key}", "case": item.case, "rubric": graders[item.rubric].name}
+        | {"question": _question(graders[item.rubric].rubric), **item.data, "label": ""}
+        for item, _ in sorted(chosen, key=lambda entry: _shuffled(entry[0], seed))
     ]
     with writing(session, path) as staged, staged.open("w", encoding="utf-8", newline="") as file:
         (_write_csv if path.suffix.lower() == ".csv" else write_jsonl)(file, rows)
-    counts = Counter(str(item.standing) for item in chosen)
-    return Queue(file=shown_path(session, path), run=filed.id, rows=len(rows), counts=dict(sorted(counts.items())))
+    counts = Counter(kind for _, kind in chosen)
+    return Queue(file=shown_path(session, path), run=stored.id, rows=len(rows), counts=dict(sorted(counts.items())))

@@ -1,207 +1,225 @@
-// Case text only ever enters the page through text nodes.
+// The case table. Its filters, page and open case are kept in the address, so that a view can be shared.
 
 const PAGE_SIZE = 25;
-const MOST_DIFF_CELLS = 4_000_000;
-const UNPRINTABLE = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff\p{Surrogate}]/gu;
+const FILTERS = ["search", "status", "check", "slice"];
 
-function printable(text) {
-  return text.replaceAll("\r\n", "\n").replace(UNPRINTABLE, (character) => {
-    const code = character.charCodeAt(0).toString(16);
-    return code.length > 2 ? `\\u${code.padStart(4, "0")}` : `\\x${code.padStart(2, "0")}`;
-  });
-}
+const failedChecks = (sample) => sample.scores.filter(([, , passed]) => !passed).map(([name]) => name);
+const worstRepeat = (row) => Math.max(0, row.sides.at(-1).samples.findIndex((sample) => failedChecks(sample).length));
+const casesOf = (row) => row.sides.map((side) => side.case ?? row.sides[0].case ?? []);
 
-function element(tag, className, ...children) {
-  const node = document.createElement(tag);
-  if (className) node.className = className;
-  for (const child of children.flat()) {
-    if (child) node.append(typeof child === "string" ? printable(child) : child);
-  }
-  return node;
-}
-
-const badge = (tone, text) => element("span", `badge ${tone}`, text);
-const fails = (sample) => sample.scores.filter(([, , passed]) => !passed).map(([name]) => name);
-const words = (text) => text.match(/\s+|[\p{L}\p{N}\p{M}]+|[^]/gu) ?? [];
-
-// Which words each text shares with the other, by longest common subsequence.
-function shared(before, after) {
-  const kept = [before.map(() => false), after.map(() => false)];
-  const keep = (i, j) => (kept[0][i] = kept[1][j] = true);
-  let start = 0, endBefore = before.length, endAfter = after.length;
-  while (start < endBefore && start < endAfter && before[start] === after[start]) keep(start, start++);
-  while (endBefore > start && endAfter > start && before[endBefore - 1] === after[endAfter - 1]) {
-    keep(--endBefore, --endAfter);
-  }
-  const rows = endBefore - start, columns = endAfter - start, width = columns + 1;
-  if (rows * columns > MOST_DIFF_CELLS) return kept;
-  const longest = new Uint16Array((rows + 1) * width);
-  const same = (i, j) => before[start + i] === after[start + j];
-  for (let i = rows - 1; i >= 0; i--) {
-    for (let j = columns - 1; j >= 0; j--) {
-      const at = i * width + j;
-      longest[at] = same(i, j) ? longest[at + width + 1] + 1 : Math.max(longest[at + width], longest[at + 1]);
-    }
-  }
-  for (let i = 0, j = 0; i < rows && j < columns; ) {
-    if (same(i, j)) keep(start + i++, start + j++);
-    else if (longest[(i + 1) * width + j] >= longest[i * width + j + 1]) i++;
-    else j++;
-  }
-  return kept;
-}
-
-function marked(tokens, kept, tag) {
-  const runs = [];
-  tokens.forEach((token, index) => {
-    // A lone space between two changed words reads better as part of the change.
-    const changed = !kept[index] || (token === " " && kept[index - 1] === false && kept[index + 1] === false);
-    if (runs.at(-1)?.changed === changed) runs.at(-1).text += token;
-    else runs.push({ changed, text: token });
-  });
-  return runs.map(({ changed, text }) => (changed ? element(tag, "", text) : text));
-}
-
-// Each side's text as nodes, with the differences marked if there are two.
-function compared(texts) {
-  if (texts.length < 2 || texts.includes(undefined)) return texts.map((text) => (text === undefined ? text : [text]));
-  const tokens = texts.map(words), kept = shared(...tokens);
-  return [marked(tokens[0], kept[0], "del"), marked(tokens[1], kept[1], "ins")];
-}
-
-function traceText(sample) {
-  const line = ([name, given, result], index) => `${index + 1}. ${name}(${given})${result ? `\n   → ${result}` : ""}`;
-  return sample?.trace?.map(line).join("\n");
-}
-
-function folded(title, content, open = false) {
-  return Object.assign(element("details", "", element("summary", "", title), element("pre", "", content)), { open });
-}
-
-function side(title, sample, text, trace) {
-  const box = element("div", "side", element("h4", "", title, element("small", "", sample?.spent)));
-  if (!sample) return element("div", "side", box.firstChild, element("span", "quiet", "It did not run this."));
-  const why = new Map(sample.why);
-  const scores = sample.scores.map(([name, score, passed]) =>
-    element("li", "", badge(passed ? "passed" : "failed", `${passed ? "✓" : "✗"} ${name} ${score}`), " ", why.get(name)),
+function labelControls(table, row, repeat, check) {
+  const fields = { suite: table.suite, check, run: table.runs.at(-1) }, status = statusLine();
+  const choices = table.editing.answers[check].map((answer) =>
+    button(answer, () => saveLabel({ ...fields, case: row.id, repeat, answer }, status)),
   );
-  if (sample.error) box.append(element("p", "notice", sample.error));
-  if (text) box.append(sample.text ? element("pre", "", text) : element("span", "quiet", "The output is empty."));
-  box.append(element("ul", "", scores));
-  if (trace) box.append(folded(`Trace: ${sample.trace.length} tool call${sample.trace.length > 1 ? "s" : ""}`, trace, true));
-  for (const [name, value] of sample.more ?? []) box.append(folded(name, value));
-  return box;
+  const queue = Object.assign(element("a", "", "Label more"), { href: viewerAddress("label", fields) });
+  return element("div", "actions", element("span", "quiet", "Disagree? Your label:"), choices, queue, status);
 }
 
-function sides(row, repeat) {
-  const samples = row.sides.map((listed) => listed[repeat]);
-  const texts = compared(samples.map((sample) => sample?.text)), traces = compared(samples.map(traceText));
-  const titles = samples.length > 1 ? ["Baseline", "Candidate"] : ["Output"];
-  return element("div", "sides", samples.map((sample, at) => side(titles[at], sample, texts[at], traces[at])));
+function sideBox(table, row, repeat, side) {
+  const samples = row.sides.map(({ samples }) => samples[repeat]), sample = samples[side];
+  const title = samples.length > 1 ? ["Baseline", "Candidate"][side] : "Output";
+  const heading = element("h4", "", title, element("small", "", sample?.spent));
+  if (!sample) return element("div", "side", heading, element("span", "quiet", "It did not run this."));
+  const canLabel = (check) => side === samples.length - 1 && sample.text !== undefined && table.editing?.answers[check];
+  const checks = sample.scores.map(([check, score, passed]) =>
+    element(
+      "li",
+      "",
+      badge(passed ? "passed" : "failed", `${passed ? "✓" : "✗"} ${check} ${score}`),
+      element("span", "lines", sample.reasons?.[check]),
+      Array.isArray(canLabel(check)) && score !== "skipped" && labelControls(table, row, repeat, check),
+    ),
+  );
+  const asked = row.sides[0].case && row.sides[1]?.case && caseFields(casesOf(row), side);
+  const error = sample.error && element("p", "notice", sample.error);
+  return element("div", "side", heading, asked, error, answerText(samples, side), element("ul", "", checks), outputExtras(samples, side));
 }
 
-const worstRepeat = (row) => Math.max(0, row.sides.at(-1).findIndex((sample) => fails(sample).length));
+function regressionControls(table, row) {
+  const others = table.editing?.suites.filter((suite) => suite !== table.suite);
+  if (!others?.length || !row.status.includes("failed")) return null;
+  const reason = `Failed ${failedChecks(row.sides.at(-1).samples[worstRepeat(row)]).join(", ")} in ${table.suite}`;
+  return regressionForm("add-failed-case", { run: table.runs.at(-1), case: row.id }, others, reason);
+}
 
-function detail(row) {
-  const fields = [...(row.case ?? []), ...(row.labels.length ? [["slices", row.labels.join(", ")]] : [])];
-  const facts = fields.flatMap(([name, value]) => [element("dt", "", name), element("dd", "", value)]);
-  const outputs = element("div", "");
-  const buttons = row.sides.at(-1).map((sample, repeat) => {
-    const button = element("button", "", `${fails(sample).length ? "✗" : "✓"} Repeat ${repeat + 1}`);
-    button.addEventListener("click", () => show(repeat));
-    return button;
-  });
+function detail(table, row) {
+  const edited = row.sides[0].case && row.sides[1]?.case, outputs = element("div", "sides");
+  const shared = [...(edited ? [] : casesOf(row).at(-1)), ...(row.slices.length ? [["slices", row.slices.join(", ")]] : [])];
+  const repeats = row.sides.at(-1).samples.map((sample, repeat) =>
+    button(`${failedChecks(sample).length ? "✗" : "✓"} Repeat ${repeat + 1}`, () => show(repeat)),
+  );
   function show(repeat) {
-    buttons.forEach((button, at) => button.setAttribute("aria-pressed", at === repeat));
-    outputs.replaceChildren(sides(row, repeat));
+    repeats.forEach((choice, at) => (choice.ariaPressed = at === repeat));
+    outputs.replaceChildren(...row.sides.map((_, side) => sideBox(table, row, repeat, side)));
   }
   show(worstRepeat(row));
-  const repeats = buttons.length > 1 && element("div", "repeats", buttons);
-  const cell = element("td", "", element("dl", "facts", facts), repeats, outputs);
-  return element("tr", "detail", Object.assign(cell, { colSpan: 4 }));
+  const note = edited && element("p", "notice", "This case was edited, so each answer stands under its own version.");
+  const chooser = repeats.length > 1 && element("div", "repeats", repeats);
+  return element("div", "detail", note, caseFields([shared], 0), chooser, outputs, regressionControls(table, row));
+}
+
+function detailRow(table, row) {
+  const query = { run: table.runs.at(-1), id: row.id, ...(table.runs.length > 1 && { baseline: table.runs[0] }) };
+  const across = table.served && Object.assign(element("a", "", "This case across time"), { href: viewerAddress("case", query) });
+  const cell = element("td", "", detail(table, row), across && element("p", "across", across));
+  return element("tr", "opened", Object.assign(cell, { colSpan: 4 }));
 }
 
 function caseRow(row) {
-  const sample = row.sides.at(-1)[worstRepeat(row)], fields = new Map(row.case);
-  const button = element("button", "", row.id);
-  const outcome = [badge(row.status[0], row.status[0]), row.unpaired && badge("plain", row.unpaired)];
-  const line = element(
+  const sample = row.sides.at(-1).samples[worstRepeat(row)], fields = new Map(casesOf(row).at(-1));
+  const asked = fields.get("input") ?? fields.get("turns") ?? [...fields.values()][0] ?? "";
+  const badges = [badge(row.status[0], row.status[0]), ...row.marks.map((mark) => badge("plain", mark))];
+  return element(
     "tr",
     "case",
-    Object.assign(element("th", "", button), { scope: "row" }),
-    element("td", "", outcome, element("span", "quiet", fails(sample).join(", "))),
-    element("td", "", (fields.get("input") ?? fields.get("turns"))?.slice(0, 300)),
+    Object.assign(element("th", "", Object.assign(element("button", "", row.id), { ariaExpanded: false })), { scope: "row" }),
+    element("td", "", badges, element("span", "quiet", (row.regressed?.length ? row.regressed : failedChecks(sample)).join(", "))),
+    element("td", "", (typeof asked === "string" ? asked : (asked.at(-1)?.[1] ?? "")).slice(0, 300)),
     element("td", "", (sample.text ?? sample.error)?.slice(0, 300)),
   );
-  button.setAttribute("aria-expanded", false);
-  line.addEventListener("click", () => {
-    const open = button.getAttribute("aria-expanded") === "true";
-    button.setAttribute("aria-expanded", !open);
-    if (open) line.nextSibling.remove();
-    else line.after(detail(row));
-  });
-  return line;
 }
 
-function searchable(row) {
-  const said = row.sides.flat().map((sample) => [sample.text, sample.error, sample.trace, sample.why, sample.more]);
-  const fields = (row.case ?? []).map(([, value]) => value);
-  return (row.searchable ??= [row.id, row.labels, fields, said].flat(4).join("\n").toLowerCase());
+// What was asked and said. The names of slices, fields and checks are not part of it.
+function textOf(row) {
+  const said = (sample) => [sample.text, sample.error, [sample.reasons, sample.lists, sample.more].map((part) => Object.values(part ?? {}))];
+  const texts = row.sides.map((side) => [side.case?.map(([, value]) => value), side.samples.map(said)]);
+  return (row.text ??= texts.flat(Infinity).join("\n").toLowerCase());
+}
+
+// With an outcome, a check narrows that outcome. Alone, it picks the cases that fail it.
+function checkMatches(row, check, status) {
+  if (status === "regressed" || status === "improved") return row[status].includes(check);
+  const scores = row.sides.at(-1).samples.flatMap((sample) => sample.scores);
+  return scores.some(([name, , passed]) => name === check && passed === (status === "passed"));
+}
+
+function matching(table, { search, status, check, slice }) {
+  const terms = search.toLowerCase().split(/\s+/).filter(Boolean), sliceNames = table.slices.join("\n").toLowerCase();
+  // Ids often start with their slice's name, and a search for that word must not list the whole slice.
+  const inId = (row, term) => row.id.toLowerCase() === term || (row.id.toLowerCase().includes(term) && !sliceNames.includes(term));
+  return table.rows.filter(
+    (row) =>
+      (!status || row.status.includes(status)) &&
+      (!slice || row.slices.includes(slice)) &&
+      (!check || checkMatches(row, check, status)) &&
+      terms.every((term) => inId(row, term) || textOf(row).includes(term)),
+  );
+}
+
+function describe(found, first, { search, status, check, slice }) {
+  if (!found) return "No case matches.";
+  const on = check || "a check";
+  const outcome = {
+    regressed: `with a lower score than the baseline on ${on}`,
+    improved: `with a higher score than the baseline on ${on}`,
+    failed: `failing ${on}`,
+    errored: "with an error",
+    passed: "passing every check",
+  }[status || (check && "failed")];
+  const which = [counted(found, "case"), slice && `in ${slice}`, outcome, search && "matching the search"].filter(Boolean).join(" ");
+  return found > PAGE_SIZE ? `${which}; showing ${first + 1} to ${Math.min(found, first + PAGE_SIZE)}` : which;
+}
+
+function readTable(panel) {
+  return { ...JSON.parse(panel.querySelector("script").textContent), served: location.protocol !== "file:" && /[?&]token=/.test(location.search) };
 }
 
 function caseTable(panel) {
-  const { rows, slices, checks } = JSON.parse(panel.querySelector("script").textContent);
+  const table = readTable(panel), body = panel.querySelector("tbody");
   const control = (name) => panel.querySelector(`[name=${name}]`);
-  const body = panel.querySelector("tbody");
-  for (const [name, values] of [["slice", slices], ["check", checks]]) {
+  const address = () => new URLSearchParams(location.hash.slice(1));
+  const setting = (name) => address().get(`${table.label}.${name}`) ?? "";
+  for (const [name, values] of [["slice", table.slices], ["check", table.checks]]) {
     for (const value of values) control(name).add(new Option(printable(value), value));
   }
-  let matching = rows, first = 0;
+  let page = 1, shown = [];
 
-  function draw(start) {
-    first = start;
-    const shown = matching.slice(first, first + PAGE_SIZE), count = (number) => number.toLocaleString("en");
+  function remember(settings) {
+    const all = address().has("suite") ? address() : new URLSearchParams();
+    all.set("suite", table.label);
+    for (const [name, value] of Object.entries(settings)) {
+      if (value) all.set(`${table.label}.${name}`, value);
+      else all.delete(`${table.label}.${name}`);
+    }
+    history.replaceState(null, "", `#${all}`);
+  }
+
+  function toggle(line) {
+    const opener = line.querySelector("button"), open = opener.ariaExpanded !== "true";
+    opener.ariaExpanded = open;
+    if (open) line.after(detailRow(table, shown[[...body.querySelectorAll(".case")].indexOf(line)]));
+    else line.nextSibling.remove();
+    return open;
+  }
+
+  function draw(opened = "") {
+    const filters = Object.fromEntries(FILTERS.map((name) => [name, control(name).value]));
+    const found = matching(table, filters), at = found.findIndex((row) => row.id === opened);
+    page = at < 0 ? Math.max(1, Math.min(page, Math.ceil(found.length / PAGE_SIZE))) : Math.floor(at / PAGE_SIZE) + 1;
+    const first = (page - 1) * PAGE_SIZE;
+    shown = found.slice(first, first + PAGE_SIZE);
     body.replaceChildren(...shown.map(caseRow));
-    body.firstChild?.click();
-    const among = matching.length < rows.length ? ` that match, among ${count(rows.length)}` : "";
-    panel.querySelector("[role=status]").textContent = shown.length
-      ? `Cases ${count(first + 1)} to ${count(first + shown.length)} of ${count(matching.length)}${among}`
-      : "No case matches.";
-    control("previous").disabled = first === 0;
-    control("next").disabled = first + PAGE_SIZE >= matching.length;
+    if (shown.length) toggle(body.children[Math.max(0, at - first)]);
+    panel.querySelector("[role=status]").textContent = printable(describe(found.length, first, filters));
+    control("previous").disabled = page === 1;
+    control("next").disabled = first + PAGE_SIZE >= found.length;
+    panel.querySelector(".pager").hidden = found.length <= PAGE_SIZE;
   }
 
-  function filter() {
-    const [search, status, check, slice] = ["search", "status", "check", "slice"].map((name) => control(name).value);
-    const terms = search.toLowerCase().split(/\s+/).filter(Boolean);
-    matching = rows.filter(
-      (row) =>
-        (!status || row.status.includes(status)) &&
-        (!slice || row.labels.includes(slice)) &&
-        (!check || row.sides.at(-1).some((sample) => fails(sample).includes(check))) &&
-        terms.every((term) => searchable(row).includes(term)),
-    );
-    draw(0);
+  function restore() {
+    for (const name of FILTERS) control(name).value = setting(name);
+    page = Number.parseInt(setting("page")) || 1;
+    draw(setting("case"));
   }
 
-  for (const [name, step] of [["previous", -PAGE_SIZE], ["next", PAGE_SIZE]]) {
+  function scrollIfNamed() {
+    if (address().get("suite") !== table.label) return;
+    const opener = body.querySelector("[aria-expanded=true]");
+    (setting("case") && opener ? opener : panel).scrollIntoView();
+    opener?.focus({ preventScroll: true });
+  }
+
+  panel.querySelector(".filters").addEventListener("input", ({ target }) => {
+    page = 1;
+    draw();
+    remember({ [target.name]: target.value, page: "", case: "" });
+  });
+  for (const [name, step] of [["previous", -1], ["next", 1]]) {
     control(name).addEventListener("click", () => {
-      draw(first + step);
+      page += step;
+      draw();
+      remember({ page, case: "" });
       body.querySelector("button").focus();
     });
   }
-  panel.querySelector(".filters").addEventListener("input", filter);
+  body.addEventListener("click", ({ target }) => {
+    const line = target.closest(".case");
+    if (line) remember({ case: toggle(line) && shown[[...body.querySelectorAll(".case")].indexOf(line)].id });
+  });
   body.addEventListener("keydown", (event) => {
-    const buttons = [...body.querySelectorAll(".case button")], at = buttons.indexOf(event.target);
-    const next = at >= 0 && buttons[at + { ArrowDown: 1, ArrowUp: -1 }[event.key]];
+    const openers = [...body.querySelectorAll(".case button")], at = openers.indexOf(event.target);
+    const next = at >= 0 && openers[at + { ArrowDown: 1, ArrowUp: -1 }[event.key]];
     if (!next) return;
     event.preventDefault();
     next.focus();
   });
-  filter();
+  addEventListener("hashchange", restore);
+  restore();
+  return scrollIfNamed;
 }
 
-document.querySelectorAll(".cases").forEach(caseTable);
+const scrollers = [...document.querySelectorAll(".cases")].map(caseTable);
+const scrollToNamedTable = () => scrollers.forEach((scroll) => scroll());
+scrollToNamedTable();
+addEventListener("hashchange", scrollToNamedTable);
+// Following the same link again changes no address, but must still lead to its cases.
+addEventListener("click", ({ target }) => target.closest("a")?.href === location.href && scrollToNamedTable());
+
+for (const panel of document.querySelectorAll(".one-case")) {
+  const table = readTable(panel);
+  panel.append(detail(table, table.rows[0]));
+}
 
 addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("input, select")) return;

@@ -1,0 +1,193 @@
+"""The pages that are both static reports and part of the viewer: a run, a comparison and a history."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise
+from typing import Any
+
+from evreg.errors import UsageError
+from evreg.features.audit.cards.view import signed_by
+from evreg.features.audit.cards.wording import model_name, reading, span
+from evreg.features.history.series import walk
+from evreg.hashing import short
+from evreg.models.metrics import AMOUNTS
+from evreg.models.records import Run, Stored
+from evreg.models.sharing import RecordedVerdict
+from evreg.models.verdict import GateResult, SuiteResult, rank
+from evreg.render.html import render_page
+from evreg.render.verdict import rule_name
+from evreg.web import charts, matrices, tables
+from evreg.web.cases import case_filter, case_table
+from evreg.web.views import RunView, SuiteView
+from evreg.workflows.diff import diff
+from evreg.workflows.gate import gate
+from evreg.workflows.outputs import runs_of
+from evreg.workflows.session import Session
+from evreg.workflows.sides import Side, find_run, open_side
+from evreg.workflows.trail import calibrations_for, trail_of
+
+_RECENT_RUNS = 200
+_MOST_PEERS = 7
+_HELPERS: dict[str, Any] = {
+    "reading": reading,
+    "span": span,
+    "model_name": model_name,
+    "signed_by": signed_by,
+    "rule_name": rule_name,
+    "case_filter": case_filter,
+    "tables": tables,
+    "charts": charts,
+    "AMOUNTS": AMOUNTS,
+}
+
+
+@dataclass(frozen=True)
+class Page:
+    template: str
+    values: dict[str, Any]
+    runs: Sequence[Stored[Run]] = ()
+    notes: Sequence[str] = ()
+    views: Sequence[SuiteView] = ()
+
+    def with_values(self, **more: Any) -> "Page":
+        return replace(self, values=self.values | more)
+
+    def render(self, token: str = "") -> str:
+        values = _HELPERS | {"notes": self.notes, "editing": None} | self.values
+        return render_page("evreg.web", f"{self.template}.html.j2", token=token, **values)
+
+
+def _peers(run: Run, others: Iterable[Stored[Run]]) -> list[Stored[Run]]:
+    """Other models on exactly this suite, each by its first run so that none is flattered."""
+    first: dict[str, Stored[Run]] = {}
+    for stored in sorted(others, key=lambda stored: stored.position):
+        other = stored.record
+        same = (other.root, other.label, other.suite_hash, other.served_judges)
+        if same == (run.root, run.label, run.suite_hash, run.served_judges) and other.model_hash != run.model_hash:
+            if (other.status, other.purpose) == ("complete", "measure") and run.status != "partial":
+                first.setdefault(other.model_hash, stored)
+    return list(first.values())[-_MOST_PEERS:]
+
+
+def _suite_view(side: Side, stored: Stored[Run], reveal: bool, **more: Any) -> SuiteView:
+    calibrations = {check: found.record for check, found in calibrations_for(side, stored.record).items()}
+    return SuiteView(RunView.read(side.session, stored, reveal), calibrations=calibrations, **more)
+
+
+def _section(side: Side, view: SuiteView, verdict: GateResult | None = None) -> dict[str, Any]:
+    run, cases = view.candidate.stored.record, case_table(view)
+    rules = [rule for rule in verdict.rules if rule.suite == run.label] if verdict else []
+    if view.baseline:
+        trade_offs = charts.trade_offs_between_sides(view.movements, view.baseline.stored, view.candidate.stored)
+    else:
+        trade_offs = charts.trade_offs_between_runs([view.candidate.stored, *view.peers])
+    return {
+        "view": view,
+        "run": run,
+        "rules": sorted(rules, key=lambda rule: -rank(rule.verdict)),
+        "metrics": list(tables.metric_tables(view)),
+        "slices": list(tables.slice_tables(view)),
+        "trade_offs": list(trade_offs),
+        "matrices": [*matrices.flips(view), *cases.answers.matrices(), *matrices.of_checks(view)],
+        "cases": cases,
+        "trails": [trail_of(side.session, shown.stored, side.commit) for shown in view.sides],
+    }
+
+
+def run_page(session: Session, name: str, suite: str | None = None, reveal: bool = False) -> Page:
+    runs, notes = runs_of(session, name, suite)
+    recent = session.ledger.load(Run, list(islice(session.ledger.newest_first("run"), _RECENT_RUNS)))
+    side = open_side(session, name)
+    views = [_suite_view(side, stored, reveal, peers=_peers(stored.record, recent)) for stored in runs]
+    # Commits with the same inputs share a run, so a verdict on the run may be about another commit.
+    about_runs = session.ledger.find(RecordedVerdict, *(("about", stored.id) for stored in runs))
+    values = {
+        "name": name,
+        "title": f"run {short(name)}" if side.pinned else name,
+        "commit": side.commit,
+        "verdict": next((item.record for item in reversed(about_runs) if item.record.commit == side.commit), None),
+        "sections": [_section(side, view) for view in views],
+    }
+    return Page("run", values, runs, notes, views)
+
+
+def _compared_runs(ours: Side, theirs: Side, result: SuiteResult) -> list[Stored[Run] | None]:
+    """The gate's. A run that was named by its id is shown even if the gate would not use it."""
+    found = []
+    for side, chosen in ((ours, result.candidate_run), (theirs, result.baseline_run)):
+        if chosen:
+            found.append(find_run(side.session, chosen))
+        elif ours.pinned or theirs.pinned:
+            found.append(_own_run(side, result))
+        else:
+            found.append(None)
+    return found
+
+
+def _own_run(side: Side, result: SuiteResult) -> Stored[Run] | None:
+    key = (result.suite, result.holdout)
+    if side.pinned:
+        return side.pinned if side.suite_keys() == [key] else None
+    try:
+        return side.counted(key)
+    except UsageError:
+        return None
+
+
+def comparison_page(
+    session: Session,
+    candidate: str,
+    baseline: str,
+    suite: str | None = None,
+    reveal: bool = False,
+    stage: str = "merge",
+    model_hashes: Collection[str] = (),
+) -> Page:
+    suites, offline = [suite] if suite else [], session.fetch is False
+    verdict = gate(
+        candidate, baseline, cwd=session.cwd, stage=stage, suites=suites, model_hashes=model_hashes, offline=offline
+    )
+    ours, theirs, views = open_side(session, candidate), open_side(session, baseline), []
+    for result in verdict.suites:
+        new, old = _compared_runs(ours, theirs, result)
+        if new:
+            judged = result if result.candidate_run and (result.baseline_run or not old) else None
+            before = old and RunView.read(session, old, reveal)
+            views.append(_suite_view(ours, new, reveal, baseline=before, result=judged))
+    values = {"gate": verdict, "sections": [_section(ours, view, verdict) for view in views]}
+    return Page("comparison", values, [side.stored for view in views for side in view.sides], views=views)
+
+
+def history_page(session: Session, revision: str, metrics: Sequence[str], suite: str | None, limit: int | None) -> Page:
+    found = walk(session, revision, suite, limit)
+    if not found.runs:
+        raise UsageError(f"no commit along {revision} has a run", fix="Record one with: evreg run")
+    runs = [stored.record for stored in found.runs]
+    checks = sorted({check for run in runs for check in run.instruments})
+    known = {name for run in runs for name, metric in run.metrics.items() if metric.value is not None}
+    every = [*checks, *(["pass_rate"] if len(checks) > 1 else []), *(name for name in AMOUNTS if name in known)]
+    histories = list(map(found.history, dict.fromkeys(metrics or every)))
+    latest = [placed[-1][1] for placed in found.placed.values()]
+    values = {
+        "revision": revision,
+        "suite": suite,
+        "limit": limit,
+        "histories": histories,
+        "models": [[stored, *_peers(stored.record, found.runs)] for stored in latest],
+    }
+    shown = {run.id for history in histories for run in history.runs}
+    return Page("history", values, [stored for stored in found.runs if stored.id in shown], found.notes)
+
+
+def with_link_targets(session: Session, history: Page) -> Page:
+    """A history in a file has no other page to link to, so it carries its runs and the changes between them."""
+    changed = {
+        (old.commit, new.commit)
+        for item in history.values["histories"]
+        for series in item.series
+        for old, new in pairwise(series.points)
+        if new.step.kind != "same_suite"
+    }
+    offline = session.fetch is False
+    changes = {(old, new): diff(new, old, cwd=session.cwd, offline=offline).changes for old, new in sorted(changed)}
+    return history.with_values(runs=history.runs, changes=changes)

@@ -1,0 +1,188 @@
+"""The viewer's pages. Each function's arguments after the first are the fields of its address."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from pydantic import PositiveInt
+
+from evreg.errors import EvregError, RemoteError, UsageError
+from evreg.features.experiments.page import render_html
+from evreg.features.experiments.show import show_with
+from evreg.features.history.log import log
+from evreg.features.history.series import Walk, walk
+from evreg.features.judging.labelling import LabelQueue, answers_to
+from evreg.hashing import canonical, short
+from evreg.ledger.contents import decode_results, decode_suite, parse_rows
+from evreg.models.facts import Measured
+from evreg.models.records import Run, Stored
+from evreg.models.rubric import Rubric
+from evreg.web import pages
+from evreg.web.cases import case_table, scores_of
+from evreg.web.pages import Page
+from evreg.web.report import latest_work
+from evreg.web.views import RunView, SuiteView
+from evreg.workflows.diff import diff
+from evreg.workflows.outputs import why_scores_only
+from evreg.workflows.session import Session
+from evreg.workflows.sides import open_side, run_named
+
+RECENT_COMMITS = 30
+RUNS_A_PAGE = 50
+
+
+@dataclass(frozen=True)
+class Viewer:
+    """The options of `evreg view`."""
+
+    cwd: Path
+    token: str
+    reveal: bool = False
+    offline: bool = False
+    traffic: Path | None = None
+    traffic_fields: Mapping[str, str] = field(default_factory=dict)
+    queues: dict[tuple[str, str, str], LabelQueue] = field(default_factory=dict)  # kept, since each reads a whole run
+
+    def session(self) -> Session:
+        """A new one for each request, so that new commits and runs show at once."""
+        return Session(self.cwd, fetch=False if self.offline else None)
+
+    def catch_up(self) -> list[str]:
+        """Fetch the ledger, which pages then read without asking the remote. Returns what went wrong, if anything."""
+        session = Session(self.cwd, fetch=not self.offline)
+        session.workspace.require_initialised()
+        try:
+            next(session.ledger.newest_first(), None)
+        except RemoteError as error:
+            return [f"showing only what is on this machine: {error.what}"]
+        return []
+
+
+def _main_line(session: Session, limit: int = RECENT_COMMITS) -> Walk:
+    """The default branch's runs, or HEAD's while that has none."""
+    with suppress(UsageError):
+        if (found := walk(session, session.history.default_branch(), None, limit)).runs:
+            return found
+    return walk(session, "HEAD", None, limit)
+
+
+def overview(viewer: Viewer) -> Page:
+    session = viewer.session()
+    found = _main_line(session)
+    values = {
+        "project": (session.top / session.root).name,
+        "revision": found.revision,
+        "commits": RECENT_COMMITS,
+        "trends": found.history("pass_rate").series,
+        "latest": {label: placed[-1][1] for label, placed in found.placed.items()},
+        "work": latest_work(session),
+        "aliases": [alias for alias in session.aliases().all() if alias.promotion],
+        "runs": log(limit=8, cwd=viewer.cwd, offline=True).runs,
+    }
+    return Page("overview", values)
+
+
+def runs(viewer: Viewer, suite: str | None = None, page: PositiveInt = 1) -> Page:
+    end = page * RUNS_A_PAGE
+    found = log(suite=suite, limit=end + 1, cwd=viewer.cwd, offline=True).runs
+    return Page("runs", {"runs": found[end - RUNS_A_PAGE : end], "suite": suite, "page": page, "more": found[end:]})
+
+
+def _editing(session: Session, views: Iterable[SuiteView]) -> dict[str, Any]:
+    """By run: the answers that a label may give, and the suites that a case may go to. A broken work tree has none."""
+    offers = {}
+    with suppress(EvregError):
+        suites, resources = sorted(session.workspace.suite_paths), session.workspace.resources("")
+        for stored in (view.candidate.stored for view in views):
+            answers = {
+                check: answers_to(resources.settings(judge.rubric, Rubric))
+                for check, instrument in stored.record.instruments.items()
+                if (judge := instrument.judge) and judge.rubric and resources.exists(judge.rubric)
+            }
+            offers[stored.id] = {"answers": answers, "suites": suites}
+    return offers
+
+
+def run(viewer: Viewer, name: str, suite: str | None = None) -> Page:
+    page = pages.run_page(session := viewer.session(), name, suite, viewer.reveal)
+    return page.with_values(editing=_editing(session, page.views))
+
+
+def compare(viewer: Viewer, candidate: str, baseline: str, suite: str | None = None) -> Page:
+    page = pages.comparison_page(session := viewer.session(), candidate.strip(), baseline.strip(), suite, viewer.reveal)
+    return page.with_values(editing=_editing(session, page.views))
+
+
+def history(viewer: Viewer, revision: str, suite: str | None = None, limit: PositiveInt = RECENT_COMMITS) -> Page:
+    return pages.history_page(viewer.session(), revision, (), suite, limit)
+
+
+def changes(viewer: Viewer, candidate: str, baseline: str | None = None) -> Page:
+    """Against the commit's parent, unless a baseline is named. A first commit stands against itself."""
+    session = viewer.session()
+    new = open_side(session, candidate).commit
+    old = open_side(session, baseline).commit if baseline else session.git.commit(f"{new}^") or new
+    found = diff(new, old, cwd=viewer.cwd, offline=viewer.offline)
+    return Page("changes", {"old": old, "new": new, "changes": found.changes})
+
+
+def experiments(viewer: Viewer, name: str | None = None, metric: str = "pass_rate") -> str:
+    """All of them ranked, or one beside the commit that it was made from."""
+    session = viewer.session()
+    found = show_with(session, [name] if name else [], metric)
+    if name and found.experiments:
+        with suppress(UsageError):  # that commit may have no run
+            found = show_with(session, [name, short(found.experiments[0].commit)], metric)
+    return render_html(found, viewer.cwd, token=viewer.token)
+
+
+def _lines_about(case: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Searching the bytes first spares parsing every other case of a large run."""
+    wanted = b'"id":' + canonical(case)
+    lines = (line for chunk in chunks for line in chunk.splitlines() if wanted in line)
+    return (line for line in lines if json.loads(line)["id"] == case)
+
+
+def _one_case(session: Session, stored: Stored[Run], case: str) -> Measured:
+    run, objects = stored.record, session.ledger.objects
+    suite = decode_suite(stored, _lines_about(case, objects(run.manifest)))
+    return Measured(stored.id, run, suite, decode_results(stored, suite, _lines_about(case, objects(run.results))))
+
+
+def _case_view(session: Session, stored: Stored[Run], case: str, reveal: bool) -> RunView:
+    withheld = why_scores_only(session, stored, reveal)
+    chunks = map(session.evidence.chunk, () if withheld else stored.record.evidence)
+    return RunView(stored, _one_case(session, stored, case), parse_rows(_lines_about(case, chunks)), withheld)
+
+
+def _case_history(session: Session, found: Walk, label: str, case: str) -> Iterator[dict[str, Any]]:
+    """Oldest first, for each run that has the case."""
+    earlier = None
+    for commit, stored in found.placed.get(label, ()):
+        measured = _one_case(session, stored, case)
+        if samples := measured.results.get(case):
+            defined = measured.suite.cases[case]
+            scores = [scores_of(sample, measured.suite.pass_marks) for sample in samples]
+            edited = earlier is not None and not defined.pairs_with(earlier)
+            yield {"commit": commit, "stored": stored, "scores": scores, "edited": edited}
+            earlier = defined
+
+
+def case(viewer: Viewer, run: str, id: str, baseline: str | None = None, limit: PositiveInt = RECENT_COMMITS) -> Page:
+    """One case in one run, beside `baseline` or else the run before it."""
+    session = viewer.session()
+    stored = run_named(session, run)
+    shown = _case_view(session, stored, id, viewer.reveal)
+    if id not in shown.measured.results:
+        raise UsageError(f"run {short(stored.id)} has no case '{id}'")
+    found = _main_line(session, limit)
+    points = list(_case_history(session, found, stored.record.label, id))
+    before = list(takewhile(lambda earlier: earlier.id != stored.id, (point["stored"] for point in points)))
+    other = run_named(session, baseline) if baseline else next(reversed(before), None)
+    view = SuiteView(shown, _case_view(session, other, id, viewer.reveal) if other else None)
+    values = {"id": id, "view": view, "cases": case_table(view), "points": points, "revision": found.revision}
+    return Page("case", values | {"limit": limit, "cut": bool(found.notes), "editing": _editing(session, [view])})

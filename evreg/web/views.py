@@ -1,0 +1,110 @@
+"""A run, or two runs of one suite, with all that a page shows of them."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from evreg.gating.pairing import Pairing
+from evreg.gating.series import with_renames
+from evreg.models.facts import Measured
+from evreg.models.judging import Calibration
+from evreg.models.metrics import EPSILON
+from evreg.models.outcomes import Evidence
+from evreg.models.records import Run, Stored
+from evreg.models.verdict import Movement, SuiteResult
+from evreg.stats.summary import reported_slices
+from evreg.workflows.outputs import why_scores_only
+from evreg.workflows.session import Session
+from evreg.workflows.trail import from_ledger
+
+
+@dataclass(frozen=True)
+class RunView:
+    stored: Stored[Run]
+    measured: Measured
+    evidence: Iterable[Evidence]  # can be read once
+    withheld: str | None  # why there is no evidence
+
+    @classmethod
+    def read(cls, session: Session, stored: Stored[Run], reveal: bool) -> "RunView":
+        withheld = why_scores_only(session, stored, reveal)
+        return cls(stored, from_ledger(session, stored), () if withheld else session.evidence.rows(stored), withheld)
+
+
+@dataclass(frozen=True)
+class SuiteView:
+    """`result` is the gate's. Two runs that it does not judge, such as experiments, are compared on all their cases."""
+
+    candidate: RunView
+    baseline: RunView | None = None
+    result: SuiteResult | None = None
+    calibrations: Mapping[str, Calibration] = field(default_factory=dict)  # by check
+    peers: Sequence[Stored[Run]] = ()  # other models on the same suite
+
+    @property
+    def sides(self) -> list[RunView]:
+        return [self.baseline, self.candidate] if self.baseline else [self.candidate]
+
+    @property
+    def label(self) -> str:
+        return self.candidate.stored.record.label
+
+    @cached_property
+    def slices(self) -> Mapping[str, list[str]]:
+        return reported_slices(self.candidate.measured.suite)
+
+    @cached_property
+    def pairing(self) -> Pairing | None:
+        ours = self.candidate.measured
+        return Pairing(ours, with_renames(self.baseline.measured, ours.suite)) if self.baseline else None
+
+    @cached_property
+    def ungated(self) -> set[str]:
+        """Challenge cases and known failures, which the gate does not count."""
+        cases = self.candidate.measured.suite.cases.values()
+        challenges = {case.id for case in cases if case.group == "challenge"}
+        return {*challenges, *self.result.known_failures} if self.result else set()
+
+    def _moved(self, direction: int) -> Iterator[tuple[str, str]]:
+        if pairing := self.pairing:
+            counted = [case for case in pairing.cases if case not in self.ungated]
+            for check in pairing.checks:
+                pairs = pairing.paired(check, counted).pairs
+                yield from ((pair.id, check) for pair in pairs if pair.change * direction > EPSILON)
+
+    @cached_property
+    def regressed(self) -> dict[str, list[str]]:
+        """For each case that scores lower than on the baseline, the checks on which it does."""
+        return _by_case(((item.id, item.metric) for item in self.result.regressed) if self.result else self._moved(-1))
+
+    @cached_property
+    def improved(self) -> dict[str, list[str]]:
+        return _by_case((case, check) for case, check in self._moved(1) if check not in self.regressed.get(case, ()))
+
+    def moves(self, check: str, slice_: str = "") -> dict[str, int]:
+        """The counts that a page shows, taken from what its case filters use, so that the two cannot differ."""
+        return {
+            status: sum(check in moved.get(case, ()) for case in (self.slices.get(slice_, ()) if slice_ else moved))
+            for status, moved in (("regressed", self.regressed), ("improved", self.improved))
+        }
+
+    @cached_property
+    def movements(self) -> Mapping[str, Movement]:
+        if self.result:
+            return self.result.metrics
+        assert self.pairing
+        pairing, levels = self.pairing, self.candidate.stored.record.metrics
+        paired = {
+            name: pairing.paired(name, pairing.cases)
+            for name in levels
+            if name in pairing.baseline.run.metrics and name not in pairing.breaks
+        }
+        alone = {name: Movement(candidate=level.value, n=level.n) for name, level in levels.items()}
+        return alone | {name: pairs.movement() for name, pairs in paired.items() if pairs.pairs}
+
+
+def _by_case(found: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    checks: dict[str, list[str]] = {}
+    for case, check in found:
+        checks.setdefault(case, []).append(check)
+    return checks
