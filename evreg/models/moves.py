@@ -85,10 +85,12 @@ class Alias:
             self.ignored[signed.stored.id] = objection
             return
         self.moves.append(signed)
-        if signed.stored.record.action == "promote":
-            self.stack.append(signed.stored)
-        else:
+        move, top = signed.stored.record, self.promotion and self.promotion.record
+        # Promoting the same release again renews its evidence, and must not cost a rollback.
+        if move.action == "rollback" or (top and (top.commit, top.version) == (move.commit, move.version)):
             self.stack.pop()
+        if move.action == "promote":
+            self.stack.append(signed.stored)
         self.held.append(self.stack[-1])
 
     def at(self, moment: datetime) -> "Alias":

@@ -14,7 +14,7 @@ _LINKS = re.compile(r"(?<=[@#])(?=\w)|(?<=[!:])(?=[\w/])|(?<=www)(?=\.)", re.IGN
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "|": "&#124;"}
 _FORMULA = re.compile("[\t\r\n]|\\s*[-=+@\uff1d\uff0b\uff0d\uff20]")
 # A cell keeps its tabs and line breaks. NUL ends a file for many readers, and a lone surrogate is not UTF-8.
-_UNSAFE_IN_CELL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_UNSAFE_IN_CELL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def _spelt_out(match: re.Match[str]) -> str:

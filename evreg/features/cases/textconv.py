@@ -7,6 +7,7 @@ from typing import Any
 from evreg.errors import DefinitionError
 from evreg.models.base import as_text
 from evreg.project.case_files import read_rows
+from evreg.render.escape import printable
 
 
 def _block(row: dict[str, Any]) -> str:
@@ -17,7 +18,7 @@ def _block(row: dict[str, Any]) -> str:
         for name in sorted(row)
         if name != "id"
     )
-    return "\n".join((heading, *fields, ""))
+    return "\n".join(map(printable, (heading, *fields, "")))
 
 
 def case_by_case(path: Path) -> bytes:
@@ -27,4 +28,4 @@ def case_by_case(path: Path) -> bytes:
         blocks = sorted(_block(row) for row, _ in read_rows(data, path.name))
     except DefinitionError:
         return data
-    return "\n".join(blocks).encode(errors="backslashreplace")
+    return "\n".join(blocks).encode()

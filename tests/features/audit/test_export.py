@@ -141,7 +141,7 @@ def test_the_statement_validates_with_the_in_toto_library(repo):
 
 def test_csv_cells_that_start_a_formula_stay_text_and_jsonl_is_exact(repo):
     formulas = ["=1+1", "+1+1", "-1+1", "@SUM(A1)", "\t=1", "\r=1", " =1", "\n=1", "＝1+1"]
-    texts = [*formulas, 'a,"b";=1\nc', "nul\x00 \ud800 é"]
+    texts = [*formulas, 'a,"b";=1\nc', "nul\x00 \x9b \u202e \ud800 é"]
     rows = [{"id": f"={i:02}", "input": "=A1", "expected": "-5", "category": "@x"} for i in range(len(texts))]
     replies = [{"id": row["id"], "text": text} for row, text in zip(rows, texts, strict=True)]
     repo.project(rows, replies).record()
@@ -149,7 +149,11 @@ def test_csv_cells_that_start_a_formula_stay_text_and_jsonl_is_exact(repo):
     with export(repo, "-o", "../cases.csv").open(encoding="utf-8", newline="") as file:
         table = sorted(csv.DictReader(file), key=lambda row: row["id"])
 
-    assert [row["output"] for row in table] == [*(f"'{text}" for text in formulas), texts[-2], "nul\\x00 \\ud800 é"]
+    assert [row["output"] for row in table] == [
+        *(f"'{text}" for text in formulas),
+        texts[-2],
+        r"nul\x00 \x9b \u202e \ud800 é",
+    ]
     assert [table[0][name] for name in ("id", "input", "expected", "category")] == ["'=00", "'=A1", "'-5", "'@x"]
     exact = sorted(read_jsonl(export(repo, "-o", "../cases.jsonl")), key=lambda row: row["id"])
     assert [row["output"]["text"] for row in exact] == texts

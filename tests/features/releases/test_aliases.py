@@ -45,3 +45,10 @@ def test_a_slow_clock_cannot_put_a_move_before_the_one_that_it_follows():
         alias.apply(move(number, "promote", alias.last_move, f"commit-{number}", day=day))
     held = [alias.at(datetime(2027, 3, day, tzinfo=UTC)).promotion for day in (4, 6, 11)]
     assert [promotion and promotion.record.commit for promotion in held] == [None, "commit-0", "commit-2"]
+
+
+def test_promoting_the_same_release_again_costs_no_rollback():
+    alias = Alias("live")
+    for number, commit in enumerate(["old", "new", "new"]):
+        alias.apply(move(number, "promote", alias.last_move, commit))
+    assert [promotion.id for promotion in alias.stack] == ["move-0", "move-2"]
