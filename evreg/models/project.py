@@ -16,7 +16,9 @@ class SystemInputs:
     spec: SystemSpec
     model_hash: str  # without environment values
     files: Mapping[str, str]  # repository path -> content id
-    suite_files: frozenset[str] = frozenset()  # those of `files` that are there only as parts of other suites
+    own_files: Mapping[str, str] = field(default_factory=dict)  # without suites' files and single cases' contexts
+    context_files: frozenset[str] = frozenset()
+    old_files: Mapping[str, str] | None = None  # `files` as format 1 chose them, where that differs
 
 
 @dataclass(frozen=True)

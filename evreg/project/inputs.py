@@ -2,7 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 
@@ -19,6 +20,7 @@ _MANIFEST = re.compile(
     r"pyproject\.toml|setup\.(py|cfg)|(requirements|constraints).*\.(txt|in)|Pipfile|environment\.ya?ml|pylock.*\.toml"
     r"|package(-lock)?\.json|pnpm-lock\.yaml|go\.(mod|sum)|Cargo\.toml|Gemfile|pom\.xml|\.python-version|.*\.lock"
 )
+_CARD_MARK = b"<!-- evreg sources "
 _WORD = re.compile(r"""[^\s;&|<>()'"=]+""")
 
 
@@ -26,15 +28,31 @@ def _within(folder: str, path: str) -> bool:
     return not folder or path == folder or path.startswith(f"{folder}/")
 
 
-def _default_deps(root: str) -> Callable[[str], bool]:
-    left_out = matcher(["policies/", "reports/"], root)
+def _is_card(tree: Tree, path: str) -> bool:
+    if path.endswith(".j2") or f"{path}.j2" in tree.files:
+        return True
+    return path.endswith(".md") and path in tree.files and path not in tree.links and _CARD_MARK in tree.read(path)
+
+
+def _default_deps(tree: Tree, root: str) -> Callable[[str], bool]:
+    """Everything but the README, the changelog, and evreg's policies, cards and reports."""
+    in_policies, in_reports, is_written = (matcher([name], root) for name in ("policies/", "reports/", "reports/out/"))
 
     def depends(path: str) -> bool:
         folder, name = posixpath.split(path)
-        is_prose = folder in ("", root) and _PROSE.fullmatch(name) and not name.endswith(".py")
-        return not is_prose and not left_out(path)
+        if in_policies(path):
+            return not name.lower().endswith((".yaml", ".yml"))
+        if in_reports(path):
+            return not (is_written(path) or _is_card(tree, path))
+        return not (folder in ("", root) and _PROSE.fullmatch(name) and not name.endswith(".py"))
 
     return depends
+
+
+def under_old_default(root: str, files: Mapping[str, str]) -> dict[str, str]:
+    """Format 1 left all of policies/ and reports/ out of the default `deps`."""
+    left_out = matcher(["policies/", "reports/"], root)
+    return {path: blob for path, blob in files.items() if not left_out(path)}
 
 
 def _by_default(deps: Collection[str] | None) -> bool:
@@ -48,7 +66,7 @@ def deps_files(tree: Tree, root: str, deps: Collection[str] | None) -> dict[str,
         if not pattern.startswith("!") and not tree.select(matcher([pattern], root)):
             raise DefinitionError(f"deps: '{pattern}' matches no file", fix="Correct the path, or remove it.")
     declared = matcher(deps or (), root)
-    default = _default_deps(root)
+    default = _default_deps(tree, root)
     by_default = _by_default(deps)
     own = {join(root, ".evreg/config.yaml"), join(root, ".evreg/allowed_signers")}
 
@@ -66,6 +84,17 @@ def _manifests(tree: Tree, root: str) -> dict[str, str]:
         return bool(_MANIFEST.fullmatch(name)) and (_within(root, path) or _within(folder, root))
 
     return tree.select(is_manifest)
+
+
+def _in_excluded_folders(root: str, deps: Collection[str], paths: Iterable[str], used: Collection[str]) -> set[str]:
+    """The paths whose folder `deps` excludes by name, unless a file in `used` lies in it too."""
+    included = matcher(["**", *deps], root)
+    folders = {path: posixpath.dirname(path) for path in paths if _within(root, path) and not included(path)}
+    return {
+        path
+        for path, folder in folders.items()
+        if folder != root and not included(f"{folder}/_") and not any(_within(folder, other) for other in used)
+    }
 
 
 def model_files(tree: Tree, root: str, spec: SystemSpec) -> dict[str, str]:
@@ -87,9 +116,18 @@ def named_files(tree: Tree, root: str, spec: SystemSpec) -> dict[str, str]:
             path = join(root, word)
             if previous == "-m":
                 files |= module_sources(tree, root, f"{word}.__main__")
-            elif path in tree.files:
+            elif path in tree.files or (tree.holder_of(path) and tree.is_file(path)):
                 files |= script_sources(tree, root, path) if path.endswith(".py") else tree.content_ids(path)
     return files
+
+
+def _resolved(tree: Tree, files: dict[str, str]) -> dict[str, str]:
+    # A link's own blob says nothing about what lies behind it.
+    for link in tree.links & files.keys():
+        with suppress(DefinitionError):
+            files |= tree.content_ids(link)
+    # A script that has lost its permission to run is another system.
+    return files | {path: f"{files[path]}+x" for path in tree.executables & files.keys()}
 
 
 def system_inputs(
@@ -102,27 +140,38 @@ def system_inputs(
     is_suite_file: Callable[[str], bool],
 ) -> SystemInputs:
     """`parsed` names the suite's own files, which the suite hash already covers whatever their formatting."""
-    files = {path: blob for path, blob in deps_files(tree, root, spec.deps).items() if path not in parsed}
-    named = _manifests(tree, root) | named_files(tree, root, spec)
-    for path in contexts:
-        named |= tree.content_ids(join(root, path))
-    suite_files = frozenset(filter(is_suite_file, files.keys() - named.keys()) if _by_default(spec.deps) else ())
-    files |= named
-    # A link's own blob says nothing about what lies behind it.
-    for link in tree.links & files.keys():
-        try:
-            files |= tree.content_ids(link)
-        except DefinitionError:
-            continue
-    # A script that has lost its permission to run is another system.
-    files |= {path: f"{files[path]}+x" for path in tree.executables & files.keys()}
+    declared, named, manifests = (
+        deps_files(tree, root, spec.deps),
+        named_files(tree, root, spec),
+        _manifests(tree, root),
+    )
+    unused = _in_excluded_folders(root, spec.deps or (), manifests, [*declared, *named])
+    always = named | {path: blob for path, blob in manifests.items() if path not in unused}
+    of_cases = {path: blob for context in contexts for path, blob in tree.content_ids(join(root, context)).items()}
+    outside_suite = {path: blob for path, blob in declared.items() if path not in parsed}
+    old = under_old_default(root, outside_suite) if _by_default(spec.deps) else outside_suite
+
+    def only_grades(path: str) -> bool:
+        """A file outside suites/ that the suite reads, such as a schema, may well be the app's too."""
+        if _within(join(root, "suites"), path):
+            return path in parsed or is_suite_file(path)
+        return _by_default(spec.deps) and is_suite_file(path)
+
     model = {
         "id": spec.model.id,
         "params": spec.model.params,
         "files": model_files(tree, root, spec),
         "chat": spec.behaviour().get("chat"),
     }
-    return SystemInputs(name, spec, digest_settings(model), files, suite_files)
+    return SystemInputs(
+        name,
+        spec,
+        digest_settings(model),
+        files=_resolved(tree, outside_suite | always | of_cases),
+        own_files=_resolved(tree, {path: blob for path, blob in declared.items() if not only_grades(path)} | always),
+        context_files=frozenset(of_cases),
+        old_files=_resolved(tree, old | manifests | named | of_cases) if unused or old != outside_suite else None,
+    )
 
 
 def source_hash(root: str, label: str, suite_hash: str, system: SystemInputs) -> str:
@@ -130,10 +179,13 @@ def source_hash(root: str, label: str, suite_hash: str, system: SystemInputs) ->
     return digest({**parts, "system": digest_settings(system.spec.behaviour())})
 
 
+def old_source_hash(root: str, label: str, suite_hash: str, system: SystemInputs) -> str:
+    return source_hash(root, label, suite_hash, replace(system, files=system.old_files or system.files))
+
+
 def system_hash(root: str, system: SystemInputs, environ: Mapping[str, str]) -> str:
     """All that decides an answer beside the case itself."""
-    files = {path: blob for path, blob in system.files.items() if path not in system.suite_files}
-    return inputs_hash(source_hash(root, "", "", replace(system, files=files)), system, environ)
+    return inputs_hash(source_hash(root, "", "", replace(system, files=system.own_files)), system, environ)
 
 
 def model_hash(system: SystemInputs, environ: Mapping[str, str]) -> str:

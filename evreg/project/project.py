@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from evreg.errors import DefinitionError, UsageError, suggest
-from evreg.hashing import digest
+from evreg.hashing import digest, short
 from evreg.models.config import Config
 from evreg.models.paths import join, matcher
 from evreg.models.policy import Policy
@@ -177,6 +177,16 @@ class Project:
         if loaded := self.suite(name, holdout):
             return inputs.source_hash(self.root, loaded.suite.label, loaded.suite.hash, self.system(loaded))
         return self.default_source_hash
+
+    def old_source_hash(self, name: str, holdout: bool = False) -> str:
+        """The key that format 1 gave them. It differs only where the default `deps` have changed since."""
+        if loaded := self.suite(name, holdout):
+            return inputs.old_source_hash(self.root, loaded.suite.label, loaded.suite.hash, self.system(loaded))
+        return digest({"root": self.root, "files": inputs.under_old_default(self.root, self.default_inputs)})
+
+    def context_id(self, reference: str) -> str:
+        """A hash of what a case's `context_ref` names."""
+        return short(digest(self.tree.content_ids(self.path(reference))))
 
     @cached_property
     def default_inputs(self) -> dict[str, str]:

@@ -1,11 +1,13 @@
 """Carrying out plans, and recording what came of them."""
 
 import json
+import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from evreg.errors import EvregError, RunStopped
@@ -16,6 +18,7 @@ from evreg.project.tree import RevisionTree, WorkTree
 from evreg.runner.checkouts import checkout_of, prepare_checkout
 from evreg.runner.engine import Job, Task, execute, execute_all
 from evreg.runner.journal import Journal, Journals
+from evreg.runner.reads import ReadLog
 from evreg.systems.base import Checkout, System
 from evreg.vcs import signing
 from evreg.workflows.options import RunOptions as RunOptions
@@ -59,13 +62,13 @@ def _on_cluster(target: RunTarget, checkout: Checkout, address: str) -> System:
     return ClusterSystem(address, pack(target.project, target.system, checkout, str(target.session.top)))
 
 
-def _spending(journal: Journal) -> dict[str, Any]:
+def _spending(journal: Journal, is_replay: bool) -> dict[str, Any]:
     made, reused, costs, origins = 0, 0, [0.0], set()
     for row in map(json.loads, journal.lines()):
         if origin := row.get("replays"):
             reused += 1
             origins.add(origin[0])
-        else:
+        elif not is_replay:
             made += len(row["attempts"])
             costs += [row["output"].get("cost")] if row["output"] else []
         for details in (check.get("details", {}) for check in row["checks"].values()):
@@ -94,6 +97,7 @@ class _Attempt:
         resume = options.resume or (plan.resumes and self.journals.exist(identity))
         self.journal = stack.enter_context(closing(self.journals.open(identity, self.target.redactor, resume=resume)))
         self.checkouts = stack.enter_context(ExitStack())
+        self.reads: ReadLog | None = None
         self.job = self._job()
 
     def _system_checkout(self, suite_checkout: Checkout) -> Checkout:
@@ -104,7 +108,9 @@ class _Attempt:
             raise absent
         if isinstance(target.project.tree, RevisionTree):
             prepare_checkout(target.system.spec, checkout, top)
-        return checkout
+        scratch = self.checkouts.enter_context(tempfile.TemporaryDirectory(prefix="evreg-"))
+        self.reads = ReadLog(Path(scratch, "reads"), target.project, target.system, target.loaded)
+        return self.reads.watching(checkout)
 
     def _job(self) -> Job:
         plan, target = self.plan, self.target
@@ -136,10 +142,20 @@ class _Attempt:
     def finish(self, ending: EvregError | None) -> RunReport:
         """Record the results. A stop before any result is raised instead."""
         plan, journal = self.plan, self.journal
-        with self.checkouts:  # leaving a checkout may refuse the work that was done in it
-            if ending is not None and not isinstance(ending, RunStopped):
-                raise ending
-            stopped = ending or self._regrade_if_judge_changed()
+        try:
+            with self.checkouts:
+                stopped = ending or self._regrade_if_judge_changed()
+                if self.reads:
+                    self.reads.check()
+        except EvregError:
+            # The system ran other code or read other files than its inputs, so nothing of this may be resumed.
+            journal.close()
+            self.journals.clear()
+            raise
+        if stopped is not None and not isinstance(stopped, RunStopped):
+            raise stopped
+        if self.reads and self.reads.depends_on_suite:
+            self.fields["system_hash"] = None
         results = journal.results()
         if stopped and not results:
             raise stopped
@@ -152,8 +168,9 @@ class _Attempt:
             self.target.texts,
             self.key,
             **self.fields,
-            **_spending(journal),
+            **_spending(journal, bool(self.target.system.spec.replay)),
             parent=self.parent,
+            for_gate=plan.options.for_gate,
             # An unfinished shard must never be joined.
             purpose="measure" if broken and plan.purpose == "shard" else plan.purpose,
             status="partial" if broken or plan.why_partial else "draft" if self.uncommitted else "complete",

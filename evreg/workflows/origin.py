@@ -7,6 +7,7 @@ from evreg.errors import EvregError
 from evreg.hashing import short
 from evreg.models.paths import join
 from evreg.models.records import Run, Stored
+from evreg.project.project import Project
 from evreg.workflows.session import Session
 
 _COMMITS_AFTER_A_RUN = 20
@@ -19,10 +20,32 @@ def is_ancestor(session: Session, older: str, newer: str) -> bool:
     return bool(first and second and git.is_ancestor(first, second))
 
 
+def is_old_run_of(session: Session, project: Project, run: Run) -> bool:
+    """Whether a run that format 1 filed under its default `deps` has this project's inputs under today's.
+
+    The old hash left some inputs out, so the run's own commit must show that those are the same too.
+    """
+    key, head = (run.suite, run.holdout), project.tree.commit
+    if run.source_hash != project.old_source_hash(*key) or run.calls or run.status != "complete":
+        return False
+    commit = head if run.tree == project.tree.tree_id else session.history.git.commit(run.commit)
+    with suppress(EvregError):
+        return bool(commit) and session.project_at(commit or "").source_hash(*key) == project.source_hash(*key)
+    return False
+
+
+def old_runs_of(session: Session, project: Project, name: str, holdout: bool) -> list[Stored[Run]]:
+    """The runs of this project's inputs that a search by its source hash misses."""
+    if (old := project.old_source_hash(name, holdout)) == project.source_hash(name, holdout):
+        return []
+    return [run for run in session.ledger.find(Run, ("inputs", old)) if is_old_run_of(session, project, run.record)]
+
+
 def has_inputs(session: Session, revision: str, run: Run) -> bool:
     with suppress(EvregError):
         if commit := session.history.git.commit(revision):
-            return session.project_at(commit).source_hash(run.suite, run.holdout) == run.source_hash
+            project, key = session.project_at(commit), (run.suite, run.holdout)
+            return run.source_hash == project.source_hash(*key) or is_old_run_of(session, project, run)
     return False
 
 

@@ -78,7 +78,13 @@ def _adopted(target: RunTarget, found: selection.Chain, options: RunOptions) -> 
     if found.last.record.status != "draft" or target.uncommitted():
         return found.last
     session, tree = target.session, target.project.tree
-    update = {"status": "complete", "status_reason": "", "commit": tree.commit, "tree": tree.tree_id}
+    update = {
+        "status": "complete",
+        "status_reason": "",
+        "commit": tree.commit,
+        "tree": tree.tree_id,
+        "branch": target.branch,
+    }
     parent = found.first.id
     for link in found.links:
         cited = list(link.record.objects())

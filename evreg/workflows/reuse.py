@@ -110,6 +110,7 @@ class EarlierRuns:
         for project in projects:
             with suppress(EvregError):  # a change may mend definitions that do not load
                 if loaded := project.suite(*target.key):
+                    project.system(loaded)
                     found.append(RunTarget(target.session, project, project, loaded))
         return found
 

@@ -29,6 +29,7 @@ from evreg.workflows.signers import SignerHistory
 from evreg.workflows.storage import Storage
 
 WORKSPACE = "workspace"
+_BRANCH_VARIABLES = ("GITHUB_HEAD_REF", "CI_MERGE_REQUEST_SOURCE_BRANCH_NAME", "CI_COMMIT_BRANCH", "GITHUB_REF_NAME")
 Folder = str | os.PathLike[str] | None
 
 
@@ -145,6 +146,12 @@ class Session:
     def user(self) -> str:
         named = os.environ.get("GITHUB_ACTOR") or os.environ.get("GITLAB_USER_EMAIL")
         return named or dict(self.git.settings).get("user.email") or getpass.getuser()
+
+    @cached_property
+    def branch(self) -> str | None:
+        """CI checks out a bare commit, and names its branch in a variable."""
+        named = filter(None, map(os.environ.get, _BRANCH_VARIABLES))
+        return self.git.maybe("symbolic-ref", "--quiet", "--short", "HEAD") or next(named, None)
 
     def stamp(self) -> dict[str, Any]:
         """The fields that every new record has."""

@@ -13,7 +13,7 @@ from evreg.workflows.session import Session
 
 _SAME_IN_EVERY_SHARD = (
     *("commit", "tree", "model_hash", "inputs_hash", "source_hash", "system_hash", "system", "system_kind"),
-    *("model", "deterministic", "environment", "suite_version"),
+    *("model", "deterministic", "environment", "suite_version", "branch", "for_gate"),
 )
 
 

@@ -16,6 +16,7 @@ from evreg.project.project import CONFIG, Project
 from evreg.project.suites import LoadedSuite
 from evreg.project.tree import WorkTree
 from evreg.systems.secrets import Redactor
+from evreg.workflows.origin import old_runs_of
 from evreg.workflows.session import Session
 
 
@@ -51,9 +52,7 @@ class RunTarget:
     @cached_property
     def inputs_hash(self) -> str:
         suite = self.loaded.suite
-        return inputs.inputs_hash(
-            inputs.source_hash(self.project.root, suite.label, suite.hash, self.system), self.system, os.environ
-        )
+        return self._with_environment(inputs.source_hash(self.project.root, suite.label, suite.hash, self.system))
 
     @cached_property
     def system_hash(self) -> str:
@@ -62,7 +61,19 @@ class RunTarget:
     def records(self) -> list[Stored[Run]]:
         """Every record of exactly these inputs, oldest first."""
         found = self.session.ledger.find(Run, ("inputs", self.source_hash), local=True)
-        return [run for run in found if run.record.inputs_hash == self.inputs_hash]
+        old = old_runs_of(self.session, self.project, *self.key) if self.purpose == "measure" else []
+        return [
+            *(run for run in old if run.record.inputs_hash == self._with_environment(run.record.source_hash)),
+            *(run for run in found if run.record.inputs_hash == self.inputs_hash),
+        ]
+
+    def _with_environment(self, source_hash: str) -> str:
+        return inputs.inputs_hash(source_hash, self.system, os.environ)
+
+    @property
+    def branch(self) -> str | None:
+        """None for a revision other than HEAD."""
+        return self.session.branch if self.project.tree.commit == self.session.history.head() else None
 
     @cached_property
     def policies(self) -> list[Policy]:
@@ -87,6 +98,7 @@ class RunTarget:
         spec = self.system.spec
         return {
             "commit": self.project.tree.commit,
+            "branch": self.branch,
             "tree": self.project.tree.tree_id,
             "model_hash": inputs.model_hash(self.system, os.environ),
             "inputs_hash": self.inputs_hash,

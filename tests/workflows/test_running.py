@@ -194,7 +194,7 @@ class TestAnotherCommit:
         )
 
     @pytest.mark.parametrize("system", [{"python": "app:answer"}, {"command": [sys.executable, "app.py"]}])
-    def test_an_editable_install_is_refused(self, repo, monkeypatch, system):
+    def test_an_editable_install_gives_way_to_that_commits_own_code(self, repo, monkeypatch, system):
         source = """
             def answer(case):
                 try:
@@ -207,17 +207,16 @@ class TestAnotherCommit:
         """
         repo.project(cases(2), system=system).commit({"app.py": source, "src/brain.py": "WORD = 'yes'"})
         monkeypatch.setenv("PYTHONPATH", str(repo.path / "src"), prepend=":")
+        repo.branch().commit({"src/brain.py": "WORD = 'no'"})
 
-        done = repo.evreg("run", "--at", "main")
-        assert (done.code, "other code" in done.err, repo.evreg("log", "--json").json["runs"]) == (2, True, [])
-        assert score(repo.run()) == (2, 0)
+        assert (score(repo.run("--at", "main")), score(repo.run())) == ((2, 0), (0, 0))
 
     def test_an_outdated_installed_copy_is_refused_in_the_work_tree_too(self, repo, monkeypatch, tmp_path):
         source = "answer = lambda case: 'yes'"
         repo.project(system={"python": "brain:answer"}).commit({"src/brain/__init__.py": source})
         Repo(tmp_path).write({"site-packages/brain/__init__.py": source})
         monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"), prepend=":")
-        assert (repo.evreg("run").code, repo.evreg("run", "--at", "main").code) == (0, 2)
+        assert (repo.evreg("run").code, repo.evreg("run", "--at", "main").code) == (0, 0)
 
         repo.commit({"src/brain/__init__.py": "answer = lambda case: 'no'"})
         assert repo.evreg("run").code == 2

@@ -5,6 +5,7 @@ It is found through PYTHONPATH, so it may run under a Python that has no evreg i
 
 from __future__ import annotations
 
+import contextlib
 import filecmp
 import importlib
 import importlib.machinery
@@ -33,10 +34,12 @@ class _Guard:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         finders = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        if path is None and self._belongs_to_src(name, spec):
+            spec = importlib.machinery.PathFinder.find_spec(name, [os.path.join(self.settings["root"], "src")]) or spec
         if spec is None or not spec.has_location or not spec.origin or name.partition(".")[0] == "evreg":
             return spec
         file = os.path.realpath(spec.origin)
-        installed = "site-packages" in file or "dist-packages" in file or _under(self.python_home, file)
+        installed = self._is_installed(file)
         if _under(self.settings["top"], file):
             if not installed and type(spec.loader) is importlib.machinery.SourceFileLoader:
                 spec.loader = _FreshSource(name, spec.origin)
@@ -48,6 +51,18 @@ class _Guard:
                 alarm.write(f"{name} from {file}\n")
             raise ImportError(f"{name} would come from {file}, which is not the code being measured")
         return spec
+
+    def _belongs_to_src(self, name: str, spec: Any) -> bool:
+        """Whether to look in src/: for a name that is found nowhere, or only in an install of another revision."""
+        if spec is None:
+            return name in self.settings["packages"]
+        file = os.path.realpath(spec.origin) if spec.has_location and spec.origin else ""
+        if not (file and self.settings["origin"]) or _under(self.settings["top"], file):
+            return False
+        return self._is_other_code(name, file, self._is_installed(file))
+
+    def _is_installed(self, file: str) -> bool:
+        return "site-packages" in file or "dist-packages" in file or _under(self.python_home, file)
 
     def _is_other_code(self, name: str, file: str, installed: bool) -> bool:
         origin = self.settings["origin"]
@@ -64,10 +79,45 @@ class _Guard:
         return bool(own) and not any(filecmp.cmp(file, path, shallow=False) for path in own)
 
 
+def _into_checkout(entry: str, origin: str, top: str) -> str:
+    """An editable install puts a folder of the work tree on the path. The checkout has its own copy of that."""
+    real = os.path.realpath(entry)
+    moved = top + real[len(origin) :] if real == origin or _under(origin, real) else ""
+    return moved if os.path.isabs(entry) and os.path.isdir(moved) and "-packages" not in real else entry
+
+
+def _log_reads(top: str, log: str) -> None:
+    """Append each file of the project that the process opens for reading to `log`, once."""
+    seen, is_app = {log}, False
+
+    def note(event: str, arguments: Any) -> None:
+        nonlocal is_app
+        if event not in ("open", "sqlite3.connect") or not isinstance(arguments[0], (str, bytes, os.PathLike)):
+            return
+        path = os.fsdecode(arguments[0])
+        if path in seen or "-packages" in path or (event == "open" and arguments[2] & os.O_WRONLY):
+            return
+        seen.add(path)
+        with contextlib.suppress(OSError, ValueError):
+            if _under(top, real := os.path.realpath(path)):
+                # A launcher that builds the project reads its README, but runs none of its code.
+                is_app = is_app or (real.endswith(".py") and os.path.basename(real) != "setup.py")
+                if is_app:
+                    with open(log, "ab") as file:
+                        file.write(os.fsencode(real[len(top) + 1 :]) + b"\0")
+
+    sys.addaudithook(note)
+
+
 if __name__ == "sitecustomize" and "EVREG_IMPORT_GUARD" in os.environ:
-    sys.meta_path.insert(0, _Guard(json.loads(os.environ["EVREG_IMPORT_GUARD"])))
+    _settings = json.loads(os.environ["EVREG_IMPORT_GUARD"])
+    sys.meta_path.insert(0, _Guard(_settings))
+    if "EVREG_READ_LOG" in os.environ:
+        _log_reads(_settings["top"], os.environ["EVREG_READ_LOG"])
     # Let the sitecustomize that this one hides run too.
     sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
+    if _settings["origin"]:
+        sys.path[:] = [_into_checkout(entry, _settings["origin"], _settings["top"]) for entry in sys.path]
     _self = sys.modules.pop("sitecustomize")
     try:
         importlib.import_module("sitecustomize")
