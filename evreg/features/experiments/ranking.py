@@ -7,15 +7,15 @@ at most 5%.
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 
 from evreg.models.facts import Measured
 from evreg.models.metrics import LATENCY, OVER_ALL_CHECKS, OVER_REPEATS, higher_is_better
 from evreg.models.records import Metric
 from evreg.models.suite import Suite
-from evreg.stats.columns import Column, column
+from evreg.stats.columns import Cell, Column, column
 from evreg.stats.means import clustered, p_positive
-from evreg.stats.quantiles import bootstrap_shift
-from evreg.stats.summary import summarise_column
+from evreg.stats.summary import summarise_column, value_of
 
 ALPHA = 0.05
 CaseKey = tuple[str, str, str, tuple[str, ...]]  # id, the hashes of its stimulus and its answer key, its checks
@@ -74,22 +74,20 @@ def _comparable(runs: Sequence[Measured], metric: str) -> list[_Series]:
     return found
 
 
-def _p_worse(cells: Column, best: Column, metric: str, suite: Suite, pairs: int) -> float:
-    known = {
-        case: value - top
-        for case, cell in cells.items()
-        if case in best and (value := cell.value) is not None and (top := best[case].value) is not None
-    }
-    if not known:
-        return 1.0
+def _p_worse(cells: Column, best: Column, metric: str, suite: Suite) -> float:
     if metric in LATENCY:
-        before, after = ([side[case].points for case in known] for side in (best, cells))
-        # A bootstrap cannot give a p-value below one in its number of resamples.
-        p = bootstrap_shift(before, after, LATENCY[metric], max(1000, round(3 * pairs / ALPHA)))[1]
-    else:
-        changes = clustered((suite.cluster_of(suite.cases[case]), change) for case, change in known.items())
-        p = p_positive(changes, -1 if higher_is_better(metric) else 1)
-    return min(1.0, p * pairs)
+        # A quantile is no mean of cases, but the share of calls that are slower than the best's quantile is.
+        limit = value_of(metric, best.values()) or 0.0
+        cells, best = (
+            {case: Cell(fmean(ms > limit for ms in cell.points)) for case, cell in side.items() if cell.points}
+            for side in (cells, best)
+        )
+    changes = (
+        (suite.cluster_of(suite.cases[case]), cell.value - top)
+        for case, cell in cells.items()
+        if case in best and cell.value is not None and (top := best[case].value) is not None
+    )
+    return p_positive(clustered(changes), -1 if higher_is_better(metric) else 1)
 
 
 def _rank_series(runs: Sequence[Measured], members: list[int], cases: Collection[str], metric: str) -> list[Ranked]:
@@ -104,12 +102,8 @@ def _rank_series(runs: Sequence[Measured], members: list[int], cases: Collection
     values = {index: sign * score.value for index, score in scores.items() if score.value is not None}
     order = sorted(values, key=values.__getitem__)
     pairs = max(1, len(order) * (len(order) - 1))
-    return [
-        Ranked(index, scores[index], 1.0)
-        if index == order[0]
-        else Ranked(index, scores[index], _p_worse(columns[index], columns[order[0]], metric, runs[index].suite, pairs))
-        for index in order
-    ]
+    p_values = (_p_worse(columns[index], columns[order[0]], metric, runs[index].suite) for index in order)
+    return [Ranked(index, scores[index], min(1.0, p * pairs)) for index, p in zip(order, p_values, strict=True)]
 
 
 def rank(runs: Sequence[Measured], metric: str) -> list[list[Ranked]]:

@@ -102,3 +102,15 @@ def test_ten_identical_noisy_variants_are_called_tied_in_95_percent_of_sweeps(ki
 
 def test_a_variant_that_is_20_points_worse_is_told_from_nine_others():
     assert share_of_sweeps_that_call_one_worse("pass or fail", 200, 20, handicap=0.2) >= 0.9
+
+
+@pytest.mark.parametrize("metric", ["latency_p50", "latency_p95"])
+def test_equal_latencies_are_tied_and_a_slow_variant_is_not_even_on_few_cases(metric):
+    draw = random.Random(0)
+
+    def timed(factor=1):
+        return right(5, cases=20, latency=lambda _: factor * draw.lognormvariate(6, 0.5))
+
+    sweeps = [rank([timed() for _ in range(10)], metric)[0] for _ in range(100)]
+    assert sum(not all(row.tied for row in ranking) for ranking in sweeps) <= 5
+    assert places([timed(10), timed()], metric) == [[(1, True), (0, False)]]
