@@ -1,10 +1,11 @@
 """The two kinds of model: what people write is strict, what evreg stores is tolerant."""
 
 import json
-from typing import Annotated, Any, TypeVar
+from collections.abc import Callable
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
-from pydantic_core import PydanticCustomError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from evreg.errors import suggest
 from evreg.models.rows import html_table
@@ -46,21 +47,30 @@ Text = Annotated[str, BeforeValidator(as_text)]
 OneOrMore = Annotated[tuple[T, ...], BeforeValidator(as_list)]
 
 
+def _with_advice(error: ErrorDetails, known: set[str]) -> InitErrorDetails:
+    kind, message, context = error["type"], error["msg"], error.get("ctx", {})
+    if kind == "extra_forbidden":
+        key = str(error["loc"][-1])
+        kind, message, context = "unknown_key", f"unknown key '{key}'", {"fix": suggest(key, known)}
+    return {"type": PydanticCustomError(kind, message, context), "loc": error["loc"], "input": error["input"]}
+
+
 class Strict(BaseModel):
     """Handwritten settings, in which an unknown key is a mistake."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
-        if isinstance(data, dict):
+    def _name_unknown_keys(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
+        """Only here is it known which keys could have been meant."""
+        try:
+            return validate(data)
+        except ValidationError as error:
             known = {field.alias or name for name, field in cls.model_fields.items()}
-            for key in data:
-                if key not in known:
-                    context = {"key": key, "fix": suggest(str(key), known)}
-                    raise PydanticCustomError("unknown_key", "unknown key '{key}'", context)
-        return data
+            raise ValidationError.from_exception_data(
+                error.title, [_with_advice(e, known) for e in error.errors()]
+            ) from None
 
 
 class StoredModel(BaseModel):

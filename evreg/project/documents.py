@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
 
-from evreg.errors import DefinitionError
+from evreg.errors import DefinitionError, suggest
 from evreg.models.base import SpeltNumber
 
 M = TypeVar("M", bound=BaseModel)
@@ -18,6 +19,7 @@ MEBIBYTE = 2**20
 MAX_FILE_BYTES = 512 * MEBIBYTE
 MAX_YAML_BYTES = 128 * MEBIBYTE
 MAX_DEPTH = 100
+_MOST_ERRORS = 20
 MAX_ALIASED_NODES = 1_000_000
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,300}", re.ASCII)
 _DECIMAL = re.compile(r"-?((0|[1-9]\d*)(\.\d+)?|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
@@ -35,6 +37,15 @@ class Located(dict[str, Any]):
 
     line: int
     lines: dict[str, int]
+
+
+def all_of(errors: Sequence[DefinitionError]) -> DefinitionError:
+    """The first, with the others below its advice, so that one round of edits can mend a file."""
+    first, *others = errors
+    more = [f"And {len(others) - _MOST_ERRORS:,} more."] if len(others) > _MOST_ERRORS else []
+    return DefinitionError(
+        first.what, where=first.where, fix="\n".join([first.fix, *map(str, others[:_MOST_ERRORS]), *more])
+    )
 
 
 def refuse_large(size: int, name: str, limit: int = MAX_FILE_BYTES, what: str = "this file is") -> None:
@@ -71,24 +82,31 @@ def _line(event: Any) -> int:
 
 
 class _YamlReader:
-    """Builds values from parser events, because stock PyYAML retypes `no`, `010`, `1:30` and dates."""
+    """Values from the events of libyaml's parser.
+
+    PyYAML's loaders retype `no`, `010`, `1:30` and dates, and let a repeated key win silently. Its C composer has no
+    limit on depth, and its Python one takes longer than all of this.
+    """
 
     def __init__(self, text: str, name: str) -> None:
         self.events: Iterator[Any] = yaml.parse(text, Loader=yaml.CSafeLoader)
         self.name = name
         self.anchors: dict[str, tuple[Any, int]] = {}
         self.nodes = self.aliased = 0
+        self.errors: list[DefinitionError] = []
 
-    def refuse(self, event: Any, what: str, fix: str) -> DefinitionError:
-        return DefinitionError(what, where=f"{self.name}:{_line(event)}", fix=fix)
+    def note(self, event: Any, what: str, fix: str) -> None:
+        self.errors.append(DefinitionError(what, where=f"{self.name}:{_line(event)}", fix=fix))
 
     def document(self) -> Any:
         values: list[Any] = []
         for event in self.events:
             if isinstance(event, yaml.NodeEvent) and (value := self.node(event, 0)) is not None:
                 if values:
-                    raise self.refuse(event, "a second document starts here", "Remove the '---' above it.")
+                    self.note(event, "a second document starts here", "Remove the '---' above it.")
                 values.append(value)
+        if self.errors:
+            raise all_of(self.errors)
         if self.aliased:
             refuse_deep(values[0], self.name)
         return values[0] if values else None
@@ -99,7 +117,7 @@ class _YamlReader:
         if isinstance(event, yaml.AliasEvent):
             return self.alias(event)
         if event.tag not in (None, "tag:yaml.org,2002:str"):
-            raise self.refuse(event, f"'{event.tag}' reads as a YAML tag", "Put quotes around the value.")
+            self.note(event, f"'{event.tag}' reads as a YAML tag", "Put quotes around the value.")
         before = self.nodes
         self.nodes += 1
         value: Any
@@ -116,12 +134,14 @@ class _YamlReader:
 
     def alias(self, event: Any) -> Any:
         if event.anchor not in self.anchors:
-            raise self.refuse(event, f"'*{event.anchor}' names no anchor", "Define it first, or quote the value.")
+            self.note(event, f"'*{event.anchor}' names no anchor", "Define it first, or quote the value.")
+            return {}
         value, size = self.anchors[event.anchor]
         self.nodes += size
         self.aliased += size
         if self.aliased > MAX_ALIASED_NODES:
-            raise self.refuse(event, f"aliases expand to over {MAX_ALIASED_NODES:,} values", "Use fewer aliases.")
+            self.note(event, f"aliases expand to over {MAX_ALIASED_NODES:,} values", "Use fewer aliases.")
+            raise all_of(self.errors)
         return value
 
     def children(self) -> Iterator[Any]:
@@ -133,15 +153,17 @@ class _YamlReader:
         mapping.line, mapping.lines = _line(start), {}
         for key in self.children():
             if not isinstance(key, yaml.ScalarEvent):
-                raise self.refuse(key, "a key must be text", "Put quotes around a value that starts with '{'.")
+                self.note(key, "a key must be text", "Put quotes around a value that starts with '{'.")
+                raise all_of(self.errors)
             if key.value in mapping.lines:
                 first = mapping.lines[key.value]
-                raise self.refuse(key, f"the key '{key.value}' is also on line {first}", "Keep one of them.")
+                self.note(key, f"the key '{key.value}' is also on line {first}", "Keep one of them.")
             value = self.node(next(self.events), depth + 1)
             if key.value == "<<" and not key.style:
                 for merged in value if isinstance(value, list) else [value]:
                     if not isinstance(merged, dict):
-                        raise self.refuse(key, "'<<' merges only mappings", "Point it at a mapping's anchor.")
+                        self.note(key, "'<<' merges only mappings", "Point it at a mapping's anchor.")
+                        continue
                     mapping.update({name: item for name, item in merged.items() if name not in mapping})
             else:
                 mapping[key.value], mapping.lines[key.value] = value, _line(key)
@@ -251,25 +273,41 @@ def position(name: str, data: Any, path: Sequence[str | int] = ()) -> str:
     return f"{name}:{line}" if line else name
 
 
+def _explained(error: ErrorDetails, data: Any, name: str) -> DefinitionError:
+    path, where = error["loc"], position(name, data, error["loc"])
+    if error["type"] == "unknown_key":
+        return DefinitionError(error["msg"], where=where, fix=error["ctx"]["fix"])
+    problem = error["msg"].removeprefix("Value error, ").replace("valid tuple", "list").replace("Input should", "must")
+    if error["type"] == "model_type":
+        problem = "expected keys and values"
+    elif error["input"] is None:
+        problem = "this key has no value"
+    label = ".".join(step for step in path if isinstance(step, str))
+    fix = f"Add '{path[-1]}'." if error["type"] == "missing" else "Correct this setting."
+    return DefinitionError(f"{label}: {problem}" if label else problem, where=where, fix=fix)
+
+
+def _written_part(data: Any, path: Sequence[str | int]) -> Iterator[str | int]:
+    """The steps of a path that are in the file. Pydantic adds the names of the types that it tried."""
+    for step in path:
+        parts = dict(enumerate(data)) if isinstance(data, list) else data
+        if isinstance(parts, dict) and step in parts:
+            yield step
+            data = parts[step]
+
+
 def validate(model: type[M], data: Any, name: str) -> M:
+    """Raises one error that lists every mistake, each once."""
     try:
         return model.model_validate({} if data is None else data)
-    except ValidationError as error:
-        first = error.errors()[0]
-        path, context = first["loc"], first.get("ctx", {})
-        label = ".".join(str(step) for step in path if isinstance(step, str))
-        if first["type"] == "unknown_key":
-            where = position(name, data, (*path, context["key"]))
-            raise DefinitionError(first["msg"], where=where, fix=context["fix"]) from error
-        problem = (
-            first["msg"].removeprefix("Value error, ").replace("valid tuple", "list").replace("Input should", "must")
-        )
-        if first["type"] == "model_type":
-            problem = "expected keys and values"
-        elif first["input"] is None:
-            problem = "this key has no value"
-        raise DefinitionError(
-            f"{label}: {problem}" if label else problem,
-            where=position(name, data, path),
-            fix=f"Add '{path[-1]}'." if first["type"] == "missing" else "Correct this setting.",
-        ) from error
+    except ValidationError as failure:
+        errors = sorted(failure.errors(), key=lambda error: error["type"] != "unknown_key")
+        meant = {(error["loc"][:-1], error["ctx"]["fix"]) for error in errors if error["type"] == "unknown_key"}
+        by_setting: dict[object, DefinitionError] = {}
+        for error in errors:
+            path = error["loc"]
+            if error["type"] != "missing":
+                by_setting.setdefault(tuple(_written_part(data, path)), _explained(error, data, name))
+            elif (path[:-1], suggest(str(path[-1]), [str(path[-1])])) not in meant:  # else it is only misspelt
+                by_setting.setdefault(path, _explained(error, data, name))
+        raise all_of(sorted(by_setting.values(), key=lambda error: (len(error.where), error.where))) from failure

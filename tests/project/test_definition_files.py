@@ -1,6 +1,7 @@
 """Suites from YAML, JSON and JSONL: what is kept as typed, what is refused, and what a hash ignores."""
 
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -213,3 +214,16 @@ def test_a_mistake_in_another_revision_names_that_revision(repo):
     repo.project().commit({CASES: GOOD + "{"})
     repo.branch().project().commit()
     assert f"main:{CASES}:2: invalid JSON" in repo.evreg("run", "--at", "main").err
+
+
+@pytest.mark.parametrize(
+    ("files", "lines"),
+    [
+        ({POLICY: "gatse: []\ngates:\n- {metrc: correct, min: 1}\n- {min: 1}\nmax_error_rate: lots\n"}, [1, 3, 4, 5]),
+        ({POLICY: "owner: a\nowner: b\nrationale: !x y\nanchor: *z\n"}, [2, 3, 4]),
+    ],
+)
+def test_every_mistake_in_a_file_is_reported_at_once_and_only_once(repo, files, lines):
+    repo.project().commit(files)
+    said = repo.evreg("run").err
+    assert [int(line) for line in re.findall(rf"{next(iter(files))}:(\d+)", said)] == lines, said
