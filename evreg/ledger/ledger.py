@@ -3,6 +3,7 @@
 import heapq
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -169,6 +170,11 @@ class Ledger:
 
     def signers(self, stored: Stored[R], allowed_signers: str) -> tuple[str, ...]:
         return signing.signers_of(self.raw(stored), self.signature(stored.id), allowed_signers)
+
+    def signers_then(self, stored: Stored[R], allowed_signers: str) -> tuple[str, ...]:
+        """As `signers`, but a key that has expired since the record was made still counts."""
+        made = datetime.fromisoformat(stored.record.created)
+        return signing.signers_of(self.raw(stored), self.signature(stored.id), allowed_signers, made)
 
     def _read(self, paths: Sequence[str], along: Sequence[str] = ()) -> list[bytes | None]:
         shared = self.store.read(SHARED, paths, along)

@@ -4,6 +4,8 @@ import base64
 import re
 import subprocess
 import tempfile
+from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 
 from evreg.errors import UsageError
@@ -62,14 +64,18 @@ def lists_key_of(allowed_signers: str, signature: str) -> bool:
         return False
 
 
-def signers_of(data: bytes, signature: str | None, allowed_signers: str) -> tuple[str, ...]:
-    """The listed names whose key signed exactly these bytes."""
+@lru_cache(maxsize=4096)
+def signers_of(data: bytes, signature: str | None, allowed_signers: str, at: datetime | None = None) -> tuple[str, ...]:
+    """The listed names whose key signed exactly these bytes. A key's dates are judged `at` a time, or now."""
     if not signature:
         return ()
     names: list[str] = []
     # Line by line, because ssh-keygen stops at a key's first entry and one key may have several names.
-    for entry in (line for line in allowed_signers.splitlines() if lists_key_of(line, signature)):
-        for name in _check(data, signature, entry + "\n", "find-principals").stdout.decode().split():
-            if _check(data, signature, entry + "\n", "verify", "-n", NAMESPACE, "-I", name).returncode == 0:
+    for entry in (f"{line}\n" for line in allowed_signers.splitlines() if lists_key_of(line, signature)):
+        # Only where it matters, since OpenSSH before 8.7 lacks verify-time.
+        dated = at and re.search("valid-(before|after)=|cert-authority", entry, re.IGNORECASE)
+        when = [f"-Overify-time={at.astimezone():%Y%m%d%H%M%S}"] if at and dated else []
+        for name in _check(data, signature, entry, "find-principals", *when).stdout.decode().split():
+            if _check(data, signature, entry, "verify", "-n", NAMESPACE, "-I", name, *when).returncode == 0:
                 names.append(name)
     return tuple(dict.fromkeys(names))

@@ -25,7 +25,7 @@ class Aliases:
         self.names = sorted({stored.record.alias for stored in self.moves})
 
     def _signed(self, stored: Stored[Move], allowed_signers: str) -> SignedMove:
-        return SignedMove(stored, self._ledger.signers(stored, allowed_signers), lists_anyone(allowed_signers))
+        return SignedMove(stored, self._ledger.signers_then(stored, allowed_signers), lists_anyone(allowed_signers))
 
     def replay(self, name: str, pushing: Collection[str] = ()) -> Alias:
         """Each move is judged by the signers of its time. Those that we are `pushing` must satisfy today's too."""
@@ -36,8 +36,8 @@ class Aliases:
             newest = self._signers.newest(newest, cited)
             if stored.record.alias == name:
                 signed = self._signed(stored, self._signers.at(cited and newest))
-                if stored.id in pushing and (today := self._signed(stored, self._signers.at())).needs_signature:
-                    signed = signed if today.signers else today
+                if stored.id in pushing and lists_anyone(today := self._signers.at()):
+                    signed = signed if self._ledger.signers(stored, today) else SignedMove(stored, (), True)
                 alias.apply(signed)
         return alias
 

@@ -13,7 +13,7 @@ _MERGES_SEARCHED = 50
 def approver(session: Session, stored: Stored[Approval]) -> str:
     """Who signed it, by the signers of that time. Its `author` is only what Git's settings said."""
     approval = stored.record
-    names = session.ledger.signers(stored, session.signers.for_decision(approval))
+    names = session.ledger.signers_then(stored, session.signers.for_decision(approval))
     if not names:
         return "an unlisted key"
     return f"{approval.on_behalf_of}, through {names[0]}" if approval.on_behalf_of else ", ".join(names)

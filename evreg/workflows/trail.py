@@ -9,12 +9,12 @@ from evreg.errors import DamagedRecord
 from evreg.gating.rules import active_policies
 from evreg.hashing import short
 from evreg.ledger.contents import read_definitions, read_results, read_suite
-from evreg.models.claims import ApprovalTrail, MoveTrail, RunTrail, Signature, VerdictTrail
 from evreg.models.facts import Measured
 from evreg.models.judging import Calibration
 from evreg.models.moves import Alias, SignedMove
 from evreg.models.records import Approval, R, Run, Stored
 from evreg.models.sharing import Purge, RecordedVerdict
+from evreg.models.trail import ApprovalTrail, MoveTrail, RunTrail, Signature, VerdictTrail
 from evreg.vcs import signing
 from evreg.workflows.origin import merged_as
 from evreg.workflows.overrides import Overrides
@@ -75,7 +75,7 @@ def purge_note(session: Session, stored: Stored[Run]) -> str | None:
 def _described(model: type[T], session: Session, stored: Stored[R], signers: Callable[[], str], **extra: Any) -> T:
     """A record's own fields and who signed it. Only a signed record needs the signers, which may take a fetch."""
     ledger, signature = session.ledger, session.ledger.signature(stored.id)
-    names = ledger.signers(stored, signers()) if signature else ()
+    names = ledger.signers_then(stored, signers()) if signature else ()
     if signature and not names and not signing.is_intact(ledger.raw(stored), signature):
         raise DamagedRecord(f"the signature of {stored.record.kind} {short(stored.id)} does not match it")
     return model.model_validate(dict(stored.record, id=stored.id, signed=bool(signature), signers=names, **extra))

@@ -35,7 +35,7 @@ def _format(named: str | None, output: Path | None) -> Format:
 
 
 def _cited_runs(session: Session, name: str, text: str) -> list[Stored[Run]]:
-    tracer = Tracer(session)
+    tracer = Tracer(session, most_cases=0)
     if not tracer.card(name, text).verified:
         raise UsageError("this card does not match the ledger", where=name, fix=f"See why: evreg trace {name}")
     return [checked.stored for checked in tracer.runs.values()]

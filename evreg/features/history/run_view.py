@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from evreg.hashing import short
-from evreg.models.claims import ApprovalTrail
 from evreg.models.suite import suite_label
 from evreg.models.summaries import RunDetail, RunList, RunSummary
+from evreg.models.trail import ApprovalTrail
 from evreg.render.escape import printable, printable_lines
 from evreg.render.runs import error_count, heading, metric_table, status_of
 from evreg.render.text import at_most, labelled, number, share, styled, table

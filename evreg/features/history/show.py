@@ -6,11 +6,11 @@ from typing import Any
 
 from evreg.errors import EvidenceMissing, UsageError, suggest
 from evreg.ledger.contents import read_results, read_suite
-from evreg.models.claims import ApprovalTrail
 from evreg.models.outcomes import Results, Score
 from evreg.models.records import Approval, Metric
 from evreg.models.suite import Suite
 from evreg.models.summaries import FailedCase, RunDetail
+from evreg.models.trail import ApprovalTrail
 from evreg.stats.columns import clears, column
 from evreg.stats.summary import reported_slices, summarise_column
 from evreg.workflows.overrides import Overrides

@@ -8,10 +8,10 @@ from typing import Any
 from evreg.errors import UsageError
 from evreg.features.releases import tags
 from evreg.models.base import Result
-from evreg.models.claims import MoveTrail
 from evreg.models.moves import Alias, Move, ReleasedModel
 from evreg.models.records import Run
 from evreg.models.sharing import RecordedVerdict
+from evreg.models.trail import MoveTrail
 from evreg.models.verdict import GateResult
 from evreg.project.inputs import model_files
 from evreg.vcs import signing

@@ -8,10 +8,10 @@ from itertools import zip_longest
 from evreg.errors import DamagedRecord, DefinitionError, InputUnavailable, UsageError
 from evreg.hashing import short
 from evreg.models.base import Result
-from evreg.models.claims import ApprovalTrail, MoveTrail
 from evreg.models.moves import Alias, ReleasedModel
 from evreg.models.policy import CalibrationBar
 from evreg.models.records import Approval, Metric, R, Run, Stored
+from evreg.models.trail import ApprovalTrail, MoveTrail
 from evreg.workflows.session import Folder, Session
 from evreg.workflows.trail import approval_trail, calibrations_of, move_trail, purge_note, runs_of_same_inputs
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from evreg.features.releases.moving import Moved, Promotion
 from evreg.features.releases.status import Release, Status
 from evreg.hashing import short
-from evreg.models.claims import MoveTrail
+from evreg.models.trail import MoveTrail
 from evreg.render.escape import printable
 from evreg.render.text import labelled, share, styled, table
 from evreg.render.verdict import render_verdict

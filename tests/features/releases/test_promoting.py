@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.support.auditing import CARD, CLAIM, TEMPLATE
-from tests.support.releasing import changed, production, promote, started
+from tests.support.releasing import SIGNERS, changed, production, promote, started
 from tests.support.repos import CASES, POLICY, cases
 
 
@@ -112,3 +112,15 @@ def test_bad_requests_name_their_cause_and_move_nothing(repo, signers):
     assert "nothing has been promoted" in repo.evreg("rollback", "production", "--reason", "Why not").err
     assert "is not a date" in repo.evreg("status", "--at", "03/01/2027").err
     assert production(repo) is None
+
+
+def test_a_move_still_counts_once_its_keys_validity_has_run_out(repo, signers, monkeypatch):
+    started(repo)
+    repo.commit({SIGNERS: signers["lead"].entry.replace(" ", ' valid-before="20200601" ', 1)})
+    assert "does not list this key" in promote(repo, "--key", signers["lead"].key, code=2).err
+    with monkeypatch.context() as long_ago:
+        stamp = {"created": "2020-01-01T00:00:00+00:00", "author": "dev", "evreg_version": "0"}
+        long_ago.setattr("evreg.workflows.session.Session.stamp", lambda session: stamp)
+        long_ago.setattr("evreg.features.releases.moving._signing_key", lambda session, key: key)
+        promote(repo, "--key", signers["lead"].key)
+    assert production(repo)["by"] == "lead@example.com"

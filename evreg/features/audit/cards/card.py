@@ -59,7 +59,7 @@ def _check(session: Session, template: Path, path: Path, blank: Card, at: str | 
     if not path.is_file():
         return blank.model_copy(update={"status": "edited", "edits": ["it has not been rendered"]})
     text = read_text(path, blank.path)
-    traced, (_, sources) = Tracer(session).card(blank.path, text), split_sources(text)
+    traced, (_, sources) = Tracer(session, most_cases=0).card(blank.path, text), split_sources(text)
     edits = [f"line {item.line}: {item.citation}: {problem}" for item in traced.claims for problem in item.problems]
     edits += traced.problems if traced.claims else ()
     expired, notes = [], []

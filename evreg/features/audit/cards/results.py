@@ -3,7 +3,7 @@
 from typing import Literal
 
 from evreg.models.base import Result
-from evreg.models.claims import RunTrail
+from evreg.models.trail import RunTrail
 
 
 class Uncited(Result):

@@ -28,6 +28,7 @@ from evreg.workflows.session import Folder, Session
 from evreg.workflows.trail import Trails, calibrations_of, from_ledger, purge_note, runs_of_same_inputs
 
 _WORST_CASES = 20
+_RERUNS_SLICED = 10  # a slice's value in another run takes reading that run's results
 _BARE_CITATION = re.compile(r"[0-9a-f]{6,64}/")
 
 
@@ -59,13 +60,12 @@ class CheckedRun:
         if rerun.id not in self._rerun_figures:
             self._rerun_figures[rerun.id] = Figures(from_ledger(self.session, rerun))
         with suppress(UsageError):
-            return value_of(
-                citation.metric, self._rerun_figures[rerun.id].cells(citation.metric, citation.where).values()
-            )
+            cells = self._rerun_figures[rerun.id].cells(citation.metric, citation.where)
+            return value_of(citation.metric, cells.values())
         return None
 
     def other_runs(self, citation: Citation) -> Iterator[OtherRun]:
-        for rerun in self.reruns:
+        for rerun in self.reruns[: _RERUNS_SLICED if citation.where else None]:
             run, value = rerun.record, self._value_in(rerun, citation)
             yield OtherRun(
                 id=rerun.id, purpose=run.purpose, environment=run.environment, created=run.created, value=value
@@ -90,7 +90,7 @@ def _judges(figure: Figure, calibrations: Sequence[Stored[Calibration]]) -> Iter
 
 
 class Tracer:
-    """Traces claims, reading each run once."""
+    """Traces claims, reading each run once. With `most_cases=0` it only checks them, and lists no case or rerun."""
 
     def __init__(self, session: Session, most_cases: int | None = _WORST_CASES) -> None:
         self.session, self.trails = session, Trails(session)
@@ -118,7 +118,7 @@ class Tracer:
             "problems": problems,
             "notes": [*notes, *checked.notes],
             "judges": list(_judges(figure, checked.figures.calibrations)),
-            "other_runs": list(checked.other_runs(citation)),
+            "other_runs": list(checked.other_runs(citation)) if self.most_cases != 0 else [],
             "short_of_best": imperfect,
             "cases": dict(ranked[: self.most_cases]),
         }

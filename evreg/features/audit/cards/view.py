@@ -6,8 +6,8 @@ from evreg.describe import count, some
 from evreg.features.audit.cards.results import Card, Cards, Trace, TracedClaim, TracedRun
 from evreg.features.audit.cards.wording import reading, span
 from evreg.hashing import short
-from evreg.models.claims import Signature
 from evreg.models.suite import suite_label
+from evreg.models.trail import Signature
 from evreg.render.escape import printable, printable_lines
 from evreg.render.text import at_most, labelled, styled, table
 
