@@ -1,7 +1,7 @@
 """Settings of a hosted or local chat model."""
 
 import re
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field, model_validator
 
@@ -17,7 +17,7 @@ def is_path(template: str) -> bool:
 
 
 class ChatSpec(Strict):
-    provider: Literal["openai", "anthropic"] = "openai"
+    provider: str = "openai"
     base_url: str | None = None
     api_key_env: str | None = None
     headers: dict[str, Text] = {}
@@ -49,7 +49,9 @@ class ChatSpec(Strict):
 
 
 class Price(Strict):
-    """US dollars per million tokens."""
+    """US dollars per million tokens. Cached tokens cost as much as other input, unless they have a price."""
 
     input: float = Field(ge=0)
     output: float = Field(ge=0)
+    cache_read: float | None = Field(default=None, ge=0)
+    cache_write: float | None = Field(default=None, ge=0)

@@ -33,6 +33,7 @@ class HttpSpec(Strict):
 
 class SystemSpec(Strict):
     python: Annotated[str, Field(pattern=FUNCTION)] | None = None
+    interpreter: Argv | None = None
     command: Argv | None = None
     http: Annotated[HttpSpec, BeforeValidator(lambda v: {"url": v} if isinstance(v, str) else v)] | None = None
     chat: ChatSpec | None = None
@@ -57,6 +58,8 @@ class SystemSpec(Strict):
     def _one_kind(self) -> Self:
         if sum(getattr(self, kind) is not None for kind in KINDS) != 1:
             raise ValueError(f"needs exactly one of {', '.join(KINDS)}")
+        if self.interpreter and not self.python:
+            raise ValueError("`interpreter` is for a `python` system; in a `command`, name the program itself")
         return self
 
     @property

@@ -7,15 +7,16 @@ from evreg.models.suite import Case
 from evreg.project.resources import located_at
 from evreg.runner.conversation import Request, play
 from evreg.runner.tool_loop import run_tool_loop
-from evreg.systems.caller import Call, Caller
-from evreg.systems.dialogue import opening, script_of
+from evreg.systems.caller import Caller, CostLog
+from evreg.systems.calls import Call
+from evreg.systems.dialogue import NATIVE, TURN_COUNT, script_of, turn_count
 from evreg.systems.fake_tools import BACKEND, Backend
 from evreg.systems.tool_script import read_script
 
 
 def _script(caller: Caller, case: Case) -> list[dict[str, Any]] | None:
     """The case's fake tools, if this system can be given them. Any other gets `tools` as it is written."""
-    if "tools" not in case.stimulus or not (caller.spec.chat or getattr(caller.system, "takes_tools", False)):
+    if "tools" not in case.stimulus or not caller.system.takes_tools:
         return None
     with located_at(case.where):
         return read_script(case.stimulus["tools"])
@@ -30,18 +31,27 @@ def require_playable(caller: Caller, cases: Iterable[Case]) -> None:
                 script_of(case.stimulus)
 
 
-async def answer(caller: Caller, case: Case, stimulus: dict[str, Any], repeat: int) -> Call:
+async def answer(caller: Caller, case: Case, stimulus: dict[str, Any], repeat: int, log: CostLog | None = None) -> Call:
     """The system gets the id and the stimulus, never the answer key or labels."""
     script = _script(caller, case)
+    # The model's turns as its provider gave them, by their position among the messages. They are never stored.
+    native_turns: dict[int, Any] = {}
+
+    async def call_model(request: Request) -> Call:
+        turns = {TURN_COUNT: turn_count(stimulus)} if "turns" in stimulus else {}
+        call = await caller.call(request | turns | {NATIVE: native_turns}, repeat, log=log)
+        if call.output is not None:
+            native_turns[len(request.get("messages", ()))] = call.output.pop(NATIVE, None)
+        return call
 
     async def ask(request: Request, earlier: list[Any]) -> Call:
         if script is None:
-            return await caller.call(request, repeat)
+            return await (call_model(request) if caller.spec.chat else caller.call(request, repeat, log=log))
         backend = Backend(script, earlier)
         request = request | {"tools": backend.specs}
         if caller.spec.chat:
-            return await run_tool_loop(caller, {"messages": opening(request)} | request, backend, repeat)
-        return await caller.call(request | {BACKEND: {"script": script, "earlier": earlier}}, repeat)
+            return await run_tool_loop(call_model, request, backend)
+        return await caller.call(request | {BACKEND: {"script": script, "earlier": earlier}}, repeat, log=log)
 
     request = {"id": case.id, **stimulus}
     # A replayed row is a whole conversation already.

@@ -40,7 +40,7 @@ def guarded_checkout(folder: str, packages: list[str], top: Path, origin: Path |
         "EVREG_IMPORT_GUARD": json.dumps(settings),
         _ALARM: str(alarm),
     }
-    return Checkout(root, top, env)
+    return Checkout(root, top, env, origin)
 
 
 @contextmanager

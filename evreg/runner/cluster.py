@@ -52,7 +52,7 @@ def pack(project: Project, system: SystemInputs, checkout: Checkout, work_top: s
     if spec.start or spec.replay:
         what = "`start`" if spec.start else "`replay`"
         raise UsageError(f"a system with {what} cannot run on a cluster", fix="Leave out --scheduler, or use --shard.")
-    names = {*spec.env, *VARIABLE.findall(" ".join((spec.endpoint, *(spec.command or ()))))}
+    names = {*spec.env, *VARIABLE.findall(" ".join((spec.endpoint, *(spec.command or ()), *(spec.interpreter or ()))))}
     return Shipment(
         job=secrets.token_hex(8),
         evreg_version=__version__,
@@ -69,7 +69,6 @@ class ClusterSystem(System):
     def __init__(self, address: str, shipment: Shipment) -> None:
         self.address, self.shipment = address, shipment
         self.client: Any = None
-        self.takes_tools = False
 
     async def start(self) -> None:
         try:
@@ -86,7 +85,7 @@ class ClusterSystem(System):
                 fix="Check the address, such as tcp://HOST:8786, and that its workers are up.",
             ) from error
         # As a task, the scheduler can make the shipment again when the worker that held it dies.
-        self.cargo = self.client.submit(cluster_worker.receive, self.shipment, key=f"evreg-code-{self.shipment.job}")
+        self.shipped = self.client.submit(cluster_worker.receive, self.shipment, key=f"evreg-code-{self.shipment.job}")
         self.takes_tools = await self._remote(cluster_worker.prepare)
 
     async def _remote(self, function: Any, *arguments: Any) -> Any:
@@ -95,7 +94,7 @@ class ClusterSystem(System):
         from distributed import KilledWorker
 
         try:
-            outcome = await self.client.submit(function, self.cargo, *arguments, pure=False)
+            outcome = await self.client.submit(function, self.shipped, *arguments, pure=False)
         except KilledWorker as error:
             raise CallFailed("crash", "every worker that took this call died") from error
         except (CancelledError, OSError) as error:

@@ -113,7 +113,7 @@ async def prepare(shipment: Shipment) -> Returned:
     """Start the system, and say whether it takes fake tools."""
 
     async def takes_tools() -> bool:
-        return getattr((await _opened(shipment)).system, "takes_tools", False)
+        return (await _opened(shipment)).system.takes_tools
 
     return await _returned(takes_tools())
 
@@ -125,7 +125,8 @@ async def call(shipment: Shipment, request: Sealed, repeat: int) -> Returned:
         try:
             answer = await opened.system.call(request.value, repeat)
         except CallFailed as failure:
-            failure.args = tuple(opened.redactor.value(failure.args))
+            failure.args = ()
+            failure.message, failure.reported = opened.redactor.value([failure.message, failure.reported])
             raise
         finally:
             refuse_other_code(opened.checkout)

@@ -7,8 +7,7 @@ from uuid import uuid4
 from evreg.checks.agents.traces import trace_of
 from evreg.checks.base import Unreadable
 from evreg.models.base import as_list
-from evreg.runner.tally import tally
-from evreg.systems.caller import Call
+from evreg.systems.calls import Call, combined
 from evreg.systems.dialogue import Message, is_played, script_of, text_of
 
 Request = dict[str, Any]
@@ -21,7 +20,9 @@ def _own_messages(output: Mapping[str, Any]) -> list[Message] | None:
     messages = output.get("messages")
     if not isinstance(messages, list) or not all(isinstance(item, dict) and "role" in item for item in messages):
         return None
-    return messages[max((place + 1 for place, item in enumerate(messages) if item["role"] == "user"), default=0) :]
+    return messages[
+        max((position + 1 for position, item in enumerate(messages) if item["role"] == "user"), default=0) :
+    ]
 
 
 class _Conversation:
@@ -69,18 +70,18 @@ class _Conversation:
 
 async def play(request: Request, ask: Ask) -> Call:
     """Each request holds the conversation so far, and none of the turns to come."""
-    script, talk, calls = script_of(request), _Conversation(), []
+    script, conversation, calls = script_of(request), _Conversation(), []
     # For servers that keep sessions: no two repeats or runs share one.
     request = request | {"conversation": uuid4().hex}
-    for place, message in enumerate(script):
-        talk.messages.append(message)
-        if not is_played(script, place):
+    for position, message in enumerate(script):
+        conversation.messages.append(message)
+        if not is_played(script, position):
             continue
-        said = [*(turn["input"] for turn in talk.turns), text_of(message)]
-        now = {"input": said[-1], "turn": len(said), "turns": said, "messages": list(talk.messages)}
-        calls.append(call := await ask(request | now | talk.memory, talk.trace))
+        said = [*(turn["input"] for turn in conversation.turns), text_of(message)]
+        now = {"input": said[-1], "turn": len(said), "turns": said, "messages": list(conversation.messages)}
+        calls.append(call := await ask(request | now | conversation.memory, conversation.trace))
         if call.output is not None:
-            talk.add(call)
+            conversation.add(call)
         if call.error:
-            return tally(calls, talk.output(), call.error, f"turn {len(said)}")
-    return tally(calls, talk.output())
+            return combined(calls, conversation.output(), call.error, f"turn {len(said)}")
+    return combined(calls, conversation.output())

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from evreg.errors import UsageError
 from evreg.hashing import canonical
-from evreg.models.outcomes import Evidence, Results, Sample, sample_of
+from evreg.models.outcomes import Attempt, Evidence, Failure, Results, Sample, sample_of
 from evreg.systems.secrets import Redactor, is_masked
 
 SampleKey = tuple[str, int]
@@ -29,6 +29,8 @@ class Journal:
         self.served_models: set[str] = set()
         self.served_judges: dict[str, set[str]] = {}
         self.judge_costs: list[float | None] = []
+        # What was paid for samples that are not finished. None is a call that had not ended.
+        self._paid: dict[SampleKey, list[float | None]] = {}
         with Path(file.name).open("rb") as earlier:
             for line in earlier:
                 try:
@@ -37,10 +39,14 @@ class Journal:
                     break  # the line that was being written when the run died
         file.truncate(self._size)
 
-    def _note(self, row: Evidence, length: int) -> None:
-        key = row["id"], row["repeat"]
-        self._spans[key] = self._size, length
+    def _note(self, row: Any, length: int) -> None:
+        key, offset = (row["id"], row["repeat"]), self._size
         self._size += length
+        if "paid" in row:
+            self._paid[key] = row["paid"]
+            return
+        self._paid.pop(key, None)
+        self._spans[key] = offset, length
         if row["checks"]:
             self._samples[key] = sample_of(row)
         else:
@@ -57,7 +63,7 @@ class Journal:
         if details.get("model"):
             self.served_judges.setdefault(check, set()).add(details["model"])
 
-    def _write(self, row: Evidence, line: bytes) -> None:
+    def _write(self, row: Mapping[str, Any], line: bytes) -> None:
         remaining = memoryview(line)
         try:
             while remaining:
@@ -74,6 +80,18 @@ class Journal:
             row = self.redactor.value(row) | {"id": row["id"]}
             line = canonical(row)
         self._write(row, line + b"\n")
+
+    def add_cost(self, case: str, repeat: int, cost: float | None) -> None:
+        """None as a call starts, and then its cost. If the run dies meanwhile, the resumed one still counts it."""
+        paid = self._paid.get((case, repeat), [])
+        row = {"id": case, "repeat": repeat, "paid": [*paid, None] if cost is None else [*paid[:-1], cost]}
+        self._write(row, canonical(row) + b"\n")
+
+    def lost_attempts(self, case: str, repeat: int) -> list[Attempt]:
+        """The calls that an interrupted run made for this sample."""
+        error = Failure(kind="interrupted", message="the run was stopped before this sample was finished")
+        paid = self._paid.get((case, repeat), ())
+        return [Attempt(latency_ms=0.0, error=error, cost=cost) for cost in paid if cost != 0]
 
     def add_unscored(self, row: Evidence) -> None:
         """Keep an answer that is paid for while slow checks run. One that leaks a secret must be scored unmasked."""
@@ -114,7 +132,7 @@ class Journal:
         return map(self._line, sorted(self._samples))
 
     def close(self) -> None:
-        if not self._size:
+        if not self._spans and all(cost == 0 for paid in self._paid.values() for cost in paid):
             Path(self._file.name).unlink(missing_ok=True)
         self._file.close()
 

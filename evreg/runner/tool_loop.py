@@ -1,12 +1,11 @@
 """A chat model calling fake tools until it answers."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from evreg.models.outcomes import Failure
-from evreg.runner.tally import tally
-from evreg.systems.caller import Call, Caller
+from evreg.systems.calls import Call, combined
 from evreg.systems.dialogue import Message
 from evreg.systems.fake_tools import Backend
 
@@ -29,18 +28,19 @@ def _step(reply: Mapping[str, Any], backend: Backend, step: int) -> list[Message
     return [{"role": "assistant", "content": reply["text"] or None, "tool_calls": requests}, *results]
 
 
-async def run_tool_loop(caller: Caller, request: Mapping[str, Any], backend: Backend, repeat: int) -> Call:
-    messages: list[Message] = list(request["messages"])
-    calls: list[Call] = []
-    limit = MAX_STEPS
-    for step in range(1, limit + 1):
-        calls.append(call := await caller.call({**request, "messages": messages, "tool_specs": backend.specs}, repeat))
+async def run_tool_loop(
+    call_model: Callable[[dict[str, Any]], Awaitable[Call]], request: Mapping[str, Any], backend: Backend
+) -> Call:
+    from evreg.systems.chat_prompt import opening_messages  # brings Jinja2, which other systems do without
+
+    messages, calls = opening_messages(request), list[Call]()
+    for step in range(1, MAX_STEPS + 1):
+        calls.append(call := await call_model({**request, "messages": messages, "tool_specs": backend.specs}))
         if call.output is None:
-            return tally(calls, backend.witnessed({"messages": messages}), call.error, f"step {step}")
+            return combined(calls, backend.with_trace({"messages": messages}), call.error, f"step {step}")
         if not call.output.get("tool_calls"):
-            reply = {key: value for key, value in call.output.items() if key != "tool_calls"}
-            messages = [*messages, {"role": "assistant", "content": reply["text"]}]
-            return tally(calls, backend.witnessed(reply | {"messages": messages}))
+            messages = [*messages, {"role": "assistant", "content": call.output["text"]}]
+            return combined(calls, backend.with_trace(call.output | {"messages": messages}))
         messages = [*messages, *_step(call.output, backend, step)]
     endless = Failure(kind="tool_loop", message="the model is still calling tools, and has given no answer")
-    return tally(calls, backend.witnessed({"messages": messages}), endless, f"step {limit}")
+    return combined(calls, backend.with_trace({"messages": messages}), endless, f"step {MAX_STEPS}")

@@ -11,8 +11,6 @@ from typing import Any
 from evreg.errors import UsageError
 from evreg.models.config import VARIABLE
 
-MAX_OUTPUT_BYTES = 16 * 2**20
-
 
 @dataclass(frozen=True)
 class Checkout:
@@ -21,6 +19,7 @@ class Checkout:
     root: Path
     top: Path  # the checkout that holds the root
     env: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
+    work_top: Path | None = None  # for a temporary checkout, the user's work tree
 
     def expand(self, text: str) -> str:
         def value(match: re.Match[str]) -> str:
@@ -37,35 +36,38 @@ class Reply:
     latency_ms: float | None
 
 
+@dataclass(eq=False)
 class CallFailed(Exception):
-    """One attempt failed. A `retryable` fault is worth another try."""
+    """One attempt failed."""
 
-    def __init__(
-        self,
-        kind: str,
-        message: str,
-        *,
-        retryable: bool = False,
-        retry_after: float | None = None,
-        latency_ms: float | None = None,
-    ) -> None:
-        super().__init__(message)
-        self.kind = kind
-        self.retryable = retryable
-        self.retry_after = retry_after
-        self.latency_ms = latency_ms
+    kind: str
+    message: str
+    retryable: bool = False
+    retry_after: float | None = None  # the seconds that the server asks us to wait
+    latency_ms: float | None = None
+    free: bool = False  # it was turned away before any work, so it cost nothing
+    reported: Any = None  # what came back all the same, which may state its usage or cost
+    maybe_shared: bool = False  # if the first calls all fail like this, so will the rest
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class ProcessLost(CallFailed):
+    """A process that several calls shared died or froze. Each is made again `ALONE`, to find the one at fault."""
+
+
+ALONE = "evreg_alone"  # a key of the request
 
 
 def timed_out(seconds: float, *, retryable: bool = False) -> CallFailed:
     return CallFailed("timeout", f"no answer within {seconds:g} s", retryable=retryable, latency_ms=seconds * 1000)
 
 
-def too_large() -> CallFailed:
-    return CallFailed("malformed", f"the output is larger than {MAX_OUTPUT_BYTES // 2**20} MiB")
-
-
 class System(ABC):
     """Each kind enforces the time-out itself, and measures latency from the moment that work begins."""
+
+    takes_tools = False  # whether it can be given a case's fake tools to call
 
     async def start(self) -> None:  # noqa: B027 - optional
         """Fail now, with an `EvregError`, if no call could succeed."""

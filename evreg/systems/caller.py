@@ -2,16 +2,18 @@
 
 import asyncio
 import random
+import re
 import time
 from collections.abc import Callable, Hashable, Mapping
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
 from evreg.errors import RunStopped
 from evreg.models.config import SystemSpec
 from evreg.models.outcomes import Attempt, Failure, one_line
-from evreg.systems.base import CallFailed, Checkout, System
+from evreg.systems.base import ALONE, CallFailed, Checkout, ProcessLost, System
 from evreg.systems.budget import Budget
+from evreg.systems.calls import Call
 from evreg.systems.outputs import is_amount, to_output
 from evreg.systems.prices import cost_of
 from evreg.systems.secrets import Redactor
@@ -26,15 +28,11 @@ KINDS = {
 }
 FIRST_BACKOFF_SECONDS = 0.5
 MAX_WAIT_SECONDS = 120
+FIRST_CALLS = 8  # if this many fail alike from the start, the fault is taken to be every case's
+_ID = re.compile(r"[\w-]{16,}")
 
-
-class Call(NamedTuple):
-    """Either an output or an error, after all retries."""
-
-    output: dict[str, Any] | None
-    error: Failure | None
-    latency_ms: float | None
-    attempts: list[Attempt]
+# Is told None as an attempt starts, and then its cost if that becomes known.
+CostLog = Callable[[float | None], None]
 
 
 def create_system(spec: SystemSpec, checkout: Checkout) -> System:
@@ -85,46 +83,112 @@ class Caller:
         self._address = checkout.expand(spec.endpoint) if spec.chat else ""
         # Loading the price list after the first reply would add to the latency of every call in flight.
         cost_of(spec, {"input_tokens": 1, "output_tokens": 1}, address=self._address)
+        self._costs_money = not spec.replay and cost_of(spec, {}) is None
+        self._started = 0
+        self._first_failures: list[str] = []
 
-    def _pay(self, value: Any) -> float | None:
-        """A reply is paid for even if it then proves unusable."""
+    def _cost(self, value: Any) -> tuple[float | None, dict[str, Any]]:
+        """The dollars and the usage that a reply states, even one that then proves unusable."""
         reported = value if isinstance(value, dict) else {}
         cost, usage = reported.get("cost"), reported.get("usage")
+        counts = {name: n for name, n in usage.items() if is_amount(n)} if isinstance(usage, dict) else {}
         if not is_amount(cost):
-            counts = {name: n for name, n in usage.items() if is_amount(n)} if isinstance(usage, dict) else {}
             cost = cost_of(self.spec, counts, str(reported.get("model") or ""), self._address)
+        return cost, counts
+
+    def _pay_for_answer(self, value: Any, log: CostLog | None) -> float | None:
+        cost, _ = self._cost(value)
         self.budget.spend(self, 0.0 if self.spec.replay else cost)
+        self._costs_money = bool(cost) and not self.spec.replay
+        if log and cost is not None:
+            log(cost)
         return cost
 
-    async def _back_off(self, failure: CallFailed, attempt: int) -> None:
+    def _pay_for_failure(self, failure: CallFailed, seconds: float, log: CostLog | None) -> Attempt:
+        error = Failure(kind=failure.kind, message=one_line(self.redactor.text(str(failure))))
+        attempt = Attempt(latency_ms=round(seconds * 1000, 3), error=error)
+        cost: float | None = 0.0
+        if not (failure.free or self.spec.replay):
+            cost, usage = self._cost(failure.reported)
+            attempt["cost"] = cost
+            if usage:
+                attempt["usage"] = usage
+            if cost is None:
+                self.budget.lose(self)
+            else:
+                self.budget.spend(self, cost)
+        if log and cost is not None:
+            log(cost)
+        return attempt
+
+    async def _attempt(
+        self, request: Mapping[str, Any], repeat: int, read: Callable[[Any], dict[str, Any]], log: CostLog | None
+    ) -> tuple[Call, CallFailed | None]:
+        async with self.budget.set_aside(self, self.spec.concurrency):
+            await self.throttle.wait()
+            if log := log if self._costs_money else None:
+                log(None)
+            started, reply = time.perf_counter(), None
+            try:
+                reply = await self.system.call(request, repeat)
+                output = read(reply.value)
+            except CallFailed as failure:
+                failure.reported = reply.value if reply else failure.reported
+                attempt = self._pay_for_failure(failure, time.perf_counter() - started, log)
+                return Call(None, attempt["error"], failure.latency_ms, [attempt]), failure
+            except RunStopped:
+                if log:
+                    log(0.0)  # the server turned it away
+                raise
+            if (cost := self._pay_for_answer(reply.value, log)) is not None:
+                output["cost"] = cost
+        latency_ms = None if reply.latency_ms is None else round(reply.latency_ms, 3)
+        return Call(output, None, latency_ms, [Attempt(latency_ms=latency_ms or 0.0)]), None
+
+    async def _wait_to_retry(self, failure: CallFailed, retries: int) -> bool:
+        """False if no retry is left."""
         if failure.retry_after is None:
-            await asyncio.sleep(min(FIRST_BACKOFF_SECONDS * 2**attempt, 30) * random.uniform(0.5, 1))
+            if retries < self.spec.retries:
+                await asyncio.sleep(min(FIRST_BACKOFF_SECONDS * 2**retries, 30) * random.uniform(0.5, 1))
         elif failure.retry_after > MAX_WAIT_SECONDS:
-            raise RunStopped(f"the server asks for a pause of {failure.retry_after:.0f} s", fix="Use --resume then.")
+            reason = one_line(self.redactor.text(str(failure)))
+            what = f"the server asks for a pause of {failure.retry_after:.0f} s ({reason})"
+            raise RunStopped(what, fix="Use --resume then.")
         else:
             # The server speaks to all of our calls, not only this one.
             self.throttle.pause(failure.retry_after)
+        return retries < self.spec.retries
+
+    def _stop_if_shared(self, error: Failure) -> None:
+        self._first_failures.append(message := error["message"])
+        # Servers put an id of the request in their messages.
+        if len(self._first_failures) == FIRST_CALLS and len({_ID.sub("", m) for m in self._first_failures}) == 1:
+            raise RunStopped(
+                f"the first {FIRST_CALLS} calls to {self.spec.model.id or 'the system'} all failed alike: {message}",
+                fix="Mend that, and run again. If only those cases are at fault, carry on with --resume.",
+            )
 
     async def call(
-        self, request: Mapping[str, Any], repeat: int = 0, read: Callable[[Any], dict[str, Any]] = to_output
+        self,
+        request: Mapping[str, Any],
+        repeat: int = 0,
+        read: Callable[[Any], dict[str, Any]] = to_output,
+        log: CostLog | None = None,
     ) -> Call:
         """`read` turns the raw reply into an output, or raises `CallFailed`."""
-        attempts: list[Attempt] = []
+        failed: list[Attempt] = []
+        self._started += 1
+        is_among_first, retries = self._started <= FIRST_CALLS, 0
         async with self.throttle.slots:
             while True:
-                try:
-                    async with self.budget.set_aside(self):
-                        await self.throttle.wait()
-                        started = time.perf_counter()
-                        reply = await self.system.call(request, repeat)
-                        cost = self._pay(reply.value)
-                    output = read(reply.value) | ({} if cost is None else {"cost": cost})
-                except CallFailed as failure:
-                    error = Failure(kind=failure.kind, message=one_line(self.redactor.text(str(failure))))
-                    attempts.append(Attempt(latency_ms=round((time.perf_counter() - started) * 1000, 3), error=error))
-                    if not failure.retryable or len(attempts) > self.spec.retries:
-                        return Call(None, error, failure.latency_ms, attempts)
-                    await self._back_off(failure, len(attempts) - 1)
+                call, failure = await self._attempt(request, repeat, read, log)
+                if isinstance(failure, ProcessLost):
+                    request = {**request, ALONE: True}
+                elif failure and failure.retryable and await self._wait_to_retry(failure, retries):
+                    retries += 1
                 else:
-                    latency_ms = None if reply.latency_ms is None else round(reply.latency_ms, 3)
-                    return Call(output, None, latency_ms, [*attempts, Attempt(latency_ms=latency_ms or 0.0)])
+                    break
+                failed += call.attempts
+        if call.error and failure and failure.maybe_shared and is_among_first:
+            self._stop_if_shared(call.error)
+        return call.after(failed) if failed else call

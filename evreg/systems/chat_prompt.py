@@ -10,59 +10,103 @@ from evreg.errors import DefinitionError
 from evreg.models.chat import ChatSpec, is_path
 from evreg.systems import templates
 from evreg.systems.base import CallFailed
-from evreg.systems.templates import as_prose
+from evreg.systems.dialogue import NATIVE, TURN_COUNT, Message, is_conversation, is_parts, text_of
+from evreg.systems.templates import as_prose, lettered
 
-Message = dict[str, Any]
-_NOT_BACKGROUND = {"id", "input", "context_ref", "turns", "tools", "messages", "tool_specs", "response_schema"}
+_NOT_BACKGROUND = {"id", "input", "choices", "context_ref", "turns", "tools", "messages", "tool_specs"}
+_NOT_BACKGROUND |= {"response_schema", NATIVE}
+_SET_BY_TURNS = {"conversation", "turn", TURN_COUNT}
+_LIST_FILTERS = ("first", "last", "map", "selectattr", "rejectattr")
 
 
-def _syntax(written: str, root: Path) -> nodes.Template:
-    name, source = "chat", written
-    if is_path(written):
-        try:
-            name, source = written, (root / written).read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise DefinitionError("this is not UTF-8 text", where=written, fix="Save it as UTF-8.") from error
-    return templates.parse(source, name)
+def _syntax(written: str | None, root: Path) -> nodes.Template | None:
+    if not written or not is_path(written):
+        return templates.parse(written, "chat") if written else None
+    try:
+        return templates.parse((root / written).read_text(encoding="utf-8-sig"), written)
+    except UnicodeDecodeError as error:
+        raise DefinitionError("this is not UTF-8 text", where=written, fix="Save it as UTF-8.") from error
+
+
+def _reads_input_as_list(syntax: nodes.Template) -> bool:
+    """Such a template lays a case's messages out itself, as in `{% for message in input %}`."""
+    lists = [
+        *(loop.iter for loop in syntax.find_all(nodes.For)),
+        *(item.node for item in syntax.find_all(nodes.Getitem) if not isinstance(item.arg, nodes.Slice)),
+        *(applied.node for applied in syntax.find_all(nodes.Filter) if applied.name in _LIST_FILTERS),
+    ]
+    return nodes.Name("input", "load") in lists
 
 
 def _render(template: Template, request: Mapping[str, Any]) -> str:
     try:
         return template.render({"context": "", **request})
     except (TemplateError, TypeError, ValueError) as error:
-        raise CallFailed("template", f"the prompt cannot be rendered for this case: {error}") from error
+        raise CallFailed("template", f"the prompt cannot be rendered for this case: {error}", free=True) from error
 
 
-def _is_conversation(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(m, dict) and "role" in m for m in value)
+def _with_text(message: Message, text: str) -> Message:
+    """The message with `text` in place of its own. Its images and files stay, before or after the text as they were."""
+    if not is_parts(parts := message.get("content")):
+        return message | {"content": text}
+    first = next((number for number, part in enumerate(parts) if "text" in part), 0)
+    others = [part for part in parts if "text" not in part]
+    own = parts[first] if "text" in parts[first] else {"type": "text"}
+    return message | {"content": [*others[:first], *([own | {"text": text}] if text else []), *others[first:]]}
 
 
-def _background(request: Mapping[str, Any]) -> list[str]:
-    """Without a template to place them, `context` and `vars` must still reach the model."""
-    fields = {name: value for name, value in request.items() if name not in _NOT_BACKGROUND and value is not None}
-    return [f"<{name}>\n{as_prose(value)}\n</{name}>" for name, value in sorted(fields.items())]
+def opening_messages(request: Mapping[str, Any]) -> list[Message]:
+    """The case's messages before any template is applied."""
+    given = request.get("messages") or request.get("input", "")
+    if is_conversation(given):
+        return list(given)
+    return [{"role": "user", "content": given if is_parts(given) else as_prose(given)}]
 
 
 class ChatPrompt:
     def __init__(self, chat: ChatSpec, root: Path) -> None:
-        system, prompt = (_syntax(written, root) if written else None for written in (chat.system, chat.prompt))
-        self.placed = meta.find_undeclared_variables(system) if system else set()
-        self.system, self.prompt = (
-            templates.environment().from_string(syntax) if syntax else None for syntax in (system, prompt)
-        )
+        both = _, prompt = _syntax(chat.system, root), _syntax(chat.prompt, root)
+        self.placed = {name for syntax in both if syntax for name in meta.find_undeclared_variables(syntax)}
+        self.lays_out_messages = bool(prompt and _reads_input_as_list(prompt))
+        self.system, self.prompt = (templates.environment().from_string(syntax) if syntax else None for syntax in both)
 
-    def opening(self, request: Mapping[str, Any]) -> list[Message]:
-        """The messages that a case's input becomes, without the system prompt."""
+    def _asking(self, message: Message, request: Mapping[str, Any], is_last_turn: bool) -> Message:
+        """A message that the model answers, put through the template, with the case's choices."""
         if self.prompt:
-            return [{"role": "user", "content": _render(self.prompt, request)}]
-        given = request.get("input", "")
-        return list(given) if _is_conversation(given) else [{"role": "user", "content": as_prose(given)}]
+            message = _with_text(message, _render(self.prompt, request))
+        if is_last_turn and request.get("choices") and "choices" not in self.placed:
+            message = _with_text(message, f"{text_of(message)}\n\n{lettered(request['choices'])}".lstrip("\n"))
+        return message
+
+    def _conversation(self, request: Mapping[str, Any]) -> list[Message]:
+        """Each turn is sent again just as it first was: a model's reasoning state is bound to what came before."""
+        given, natives = request.get("input"), request.get(NATIVE, {})
+        messages = [m | {NATIVE: natives[n]} if natives.get(n) else m for n, m in enumerate(opening_messages(request))]
+        if self.lays_out_messages and "turns" not in request and is_conversation(given):
+            return [self._asking({"role": "user"}, request, True), *messages[len(given) :]]
+        users = [n for n, message in enumerate(messages) if message["role"] == "user"]
+        # A user's message that the case itself answers, such as an example, stays as it is written.
+        asked = [n for n in users if n + 1 in natives or n == users[-1]]
+        is_structured = "turns" not in request and not (is_conversation(given) or is_parts(given)) and given is not None
+        for turn, n in enumerate(asked, start=1):
+            values = {**request, "input": given if is_structured else text_of(messages[n])}
+            values |= (
+                {"turn": turn, "turns": request["turns"][:turn]} if "turn" in request and "turns" in request else {}
+            )
+            messages[n] = self._asking(messages[n], values, turn == request.get(TURN_COUNT, turn))
+        return messages if asked or not self.prompt else [*messages, self._asking({"role": "user"}, request, True)]
+
+    def _background(self, request: Mapping[str, Any]) -> list[str]:
+        """Without a template to place them, `context` and `vars` must still reach the model."""
+        left_out = _NOT_BACKGROUND | self.placed | (_SET_BY_TURNS if "turns" in request else set())
+        fields = {name: value for name, value in request.items() if name not in left_out and value is not None}
+        return [f"<{name}>\n{as_prose(value)}\n</{name}>" for name, value in sorted(fields.items())]
 
     def messages(self, request: Mapping[str, Any]) -> list[Message]:
+        conversation = self._conversation(request)
         preamble = [_render(self.system, request)] if self.system else []
-        conversation = list(request.get("messages") or self.opening(request))
-        if self.prompt is None:
-            preamble += _background({name: value for name, value in request.items() if name not in self.placed})
-        if preamble and conversation[0].get("role") == "system":
-            preamble.append(as_prose(conversation.pop(0).get("content")))
-        return [{"role": "system", "content": "\n\n".join(preamble)}, *conversation] if preamble else conversation
+        preamble += [] if self.prompt else self._background(request)
+        if not preamble:
+            return conversation
+        own = conversation.pop(0) if conversation[0]["role"] == "system" else {"role": "system"}
+        return [_with_text(own, "\n\n".join(filter(None, [*preamble, text_of(own)]))), *conversation]

@@ -30,5 +30,6 @@ class CommandSystem(System):
             ) from error
         latency_ms = (time.perf_counter() - started) * 1000
         if done.code:
-            raise CallFailed("exit", done.last_words, retryable=done.code == os.EX_TEMPFAIL)
+            turned_away = done.code == os.EX_TEMPFAIL
+            raise CallFailed("exit", done.last_words, retryable=turned_away, free=turned_away)
         return Reply(text_or_output(done.stdout.removesuffix("\n").removesuffix("\r")), latency_ms)

@@ -1,13 +1,17 @@
 """Chat messages in OpenAI's form, and a case's `turns` as such messages."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 from evreg.errors import DefinitionError
 from evreg.models.base import as_list, as_text
 
 Message = dict[str, Any]
 _USER_KEYS = ("input", "user", "content", "prompt", "text")
+_PARTS = ("text", "image_url", "file", "input_audio", "image", "document", "input_text", "input_image", "input_file")
+# On an assistant's message: its turn as the provider gave it, with the reasoning state that must go back.
+NATIVE = "native_turn"
+TURN_COUNT = "turn_count"  # in a request to a chat model: how many turns its case has
 
 
 def text_of(message: Mapping[str, Any]) -> str:
@@ -16,9 +20,27 @@ def text_of(message: Mapping[str, Any]) -> str:
     return "\n".join(part for part in parts if isinstance(part, str))
 
 
+def is_conversation(value: Any) -> TypeGuard[list[Message]]:
+    return isinstance(value, list) and bool(value) and all(isinstance(m, dict) and "role" in m for m in value)
+
+
+def is_parts(value: Any) -> TypeGuard[list[dict[str, Any]]]:
+    """Whether this is the content of one message, as a list of texts, images and files."""
+    return (
+        isinstance(value, list) and bool(value) and all(isinstance(p, dict) and p.get("type") in _PARTS for p in value)
+    )
+
+
+def image_of(part: Mapping[str, Any]) -> Mapping[str, str]:
+    """An `image_url` part's `url` and `detail`."""
+    return {"url": image} if isinstance(image := part["image_url"], str) else image
+
+
 def _message(turn: Any) -> Message:
     if isinstance(text := as_text(turn), str):
         return {"role": "user", "content": text}
+    if is_parts(turn):
+        return {"role": "user", "content": turn}
     if isinstance(turn, dict) and "role" in turn and turn.keys() <= {"role", "content", "name"}:
         return turn | {"content": as_text(turn.get("content"))}
     if isinstance(turn, dict) and len(turn) == 1 and (key := next(iter(turn))) in _USER_KEYS:
@@ -32,9 +54,9 @@ def _message(turn: Any) -> Message:
 def opening(stimulus: Mapping[str, Any]) -> list[Message]:
     """A case's `input` as messages."""
     given = stimulus.get("input")
-    if isinstance(given, list):
-        return [item for item in given if isinstance(item, dict) and "role" in item]
-    return [{"role": "user", "content": given}] if given and isinstance(given, str) else []
+    if is_parts(given) or (given and isinstance(given, str)):
+        return [{"role": "user", "content": given}]
+    return [item for item in given if isinstance(item, dict) and "role" in item] if isinstance(given, list) else []
 
 
 def script_of(stimulus: Mapping[str, Any]) -> list[Message]:
@@ -45,11 +67,11 @@ def script_of(stimulus: Mapping[str, Any]) -> list[Message]:
     return script
 
 
-def is_played(script: list[Message], place: int) -> bool:
-    answered = place + 1 < len(script) and script[place + 1]["role"] == "assistant"
-    return script[place]["role"] == "user" and not answered
+def is_played(script: list[Message], position: int) -> bool:
+    answered = position + 1 < len(script) and script[position + 1]["role"] == "assistant"
+    return script[position]["role"] == "user" and not answered
 
 
 def turn_count(stimulus: Mapping[str, Any]) -> int:
     script = script_of(stimulus)
-    return sum(is_played(script, place) for place in range(len(script)))
+    return sum(is_played(script, position) for position in range(len(script)))

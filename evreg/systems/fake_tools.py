@@ -1,5 +1,7 @@
 """Tools that answer from a script and record every call. The worker imports this: standard library only."""
 
+from __future__ import annotations
+
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -7,6 +9,8 @@ from copy import deepcopy
 from functools import partial
 from threading import Lock
 from typing import Any
+
+from .plain_values import to_json
 
 # In a request to a Python system: the script and the earlier turns' calls, from which its `tools` are made.
 BACKEND = "fake_tools"
@@ -32,15 +36,15 @@ def _merged(state: Any, change: Any) -> Any:
     return change
 
 
-def _spelt(value: Any) -> str:
+def _as_text(value: Any) -> str:
     """A model may send 5 as "5", and the script means both."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return value if isinstance(value, str) else json.dumps(value, sort_keys=True)
 
 
-def _suits(when: Mapping[str, Any], arguments: Mapping[str, Any]) -> bool:
-    return all(key in arguments and _spelt(arguments[key]) == _spelt(value) for key, value in when.items())
+def _matches(when: Mapping[str, Any], arguments: Mapping[str, Any]) -> bool:
+    return all(key in arguments and _as_text(arguments[key]) == _as_text(value) for key, value in when.items())
 
 
 class Backend:
@@ -63,13 +67,13 @@ class Backend:
             return {"error": "unknown_tool", "message": f"there is no tool named {name}"}
         if not isinstance(arguments, dict):
             return {"error": "bad_arguments", "message": "the arguments are not a JSON object"}
-        suitable = [response for response in self._responses[name] if _suits(response["when"], arguments)]
+        suitable = [response for response in self._responses[name] if _matches(response["when"], arguments)]
         if not suitable:
             return {"error": "not_found", "message": "nothing was found for these arguments"}
         when = max((response["when"] for response in suitable), key=len)
         sequence = [response for response in suitable if response["when"] == when]
-        self._used[name, _spelt(when)] += 1
-        chosen: dict[str, Any] = sequence[min(self._used[name, _spelt(when)], len(sequence)) - 1]
+        self._used[name, _as_text(when)] += 1
+        chosen: dict[str, Any] = sequence[min(self._used[name, _as_text(when)], len(sequence)) - 1]
         return chosen
 
     def answer(self, name: str, arguments: Any) -> dict[str, Any]:
@@ -85,7 +89,7 @@ class Backend:
             self.trace.append(entry)
             return entry
 
-    def witnessed(self, output: Mapping[str, Any]) -> dict[str, Any]:
+    def with_trace(self, output: Mapping[str, Any]) -> dict[str, Any]:
         """The output with what really happened in place of the system's own account, which is kept beside it."""
         seen = {"trace": list(self.trace), **({"state": self.state} if self._keeps_state else {})}
         return {**output, **{f"reported_{key}": output[key] for key in seen if output.get(key) is not None}, **seen}
@@ -94,14 +98,14 @@ class Backend:
 class Tools:
     """What a Python system receives: `tools.call("find", id=1)`, `tools["find"](id=1)` or `tools.find(id=1)`."""
 
-    def __init__(self, backend: Backend, to_json: Callable[[Any], Any]) -> None:
-        self._backend, self._to_json = backend, to_json
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
         self.specs = backend.specs
 
     def call(self, name: str, arguments: Mapping[str, Any] | str | None = None, /, **more: Any) -> Any:
         given = json.loads(arguments or "{}") if isinstance(arguments, str) else arguments or {}
         # A copy, so that the trace keeps the arguments as they were.
-        entry = self._backend.answer(name, json.loads(json.dumps({**given, **more}, default=self._to_json)))
+        entry = self._backend.answer(name, json.loads(to_json({**given, **more})))
         if entry.get("error") in (None, "malformed"):
             return deepcopy(entry["result"])
         failure = {"permission": ToolDenied, "timeout": ToolTimeout}.get(entry["error"], ToolError)

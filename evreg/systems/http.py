@@ -3,61 +3,47 @@
 import asyncio
 import time
 from collections.abc import Mapping
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Any
-from urllib.parse import urlsplit
 
 import httpx2
 
 from evreg.errors import UsageError
 from evreg.hashing import canonical
 from evreg.models.config import SystemSpec
-from evreg.systems.base import MAX_OUTPUT_BYTES, CallFailed, Checkout, Reply, System, timed_out, too_large
+from evreg.systems import event_stream
+from evreg.systems.base import CallFailed, Checkout, Reply, System, timed_out
+from evreg.systems.http_client import HttpClient, StatusError, is_event_stream, parse_address
 from evreg.systems.outputs import text_or_output
 from evreg.systems.processes import end, spawn
+from evreg.systems.retries import status_failure
+from evreg.systems.size_limit import require_within_limit
 
 START_SECONDS = 120
 
 
-def retry_after(header: str | None) -> float | None:
-    if not header:
-        return None
-    try:
-        return float(header)
-    except ValueError:
-        try:
-            return (parsedate_to_datetime(header) - datetime.now(UTC)).total_seconds()
-        except (ValueError, TypeError):
-            return None
-
-
-def status_failure(status: int, body: str, headers: Mapping[str, str]) -> CallFailed:
-    retryable = status in (408, 429) or status >= 500
-    wait = retry_after(headers.get("retry-after"))
-    return CallFailed("http", f"HTTP {status}: {body}", retryable=retryable, retry_after=wait)
+def _streamed(response: httpx2.Response) -> dict[str, Any]:
+    # The parser would drop a last event that no blank line follows.
+    body = response.content + b"\n\n"
+    ended = httpx2.Response(200, headers={"content-type": "text/event-stream"}, content=body, request=response.request)
+    output = event_stream.joined((event.event, event.data) for event in httpx2.EventSource(ended, max_event_size=None))
+    require_within_limit(output, len(body))
+    return output
 
 
 class HttpSystem(System):
     def __init__(self, spec: SystemSpec, checkout: Checkout) -> None:
         assert spec.http
         self.spec, self.checkout = spec, checkout
-        self.url = checkout.expand(spec.http.url)
-        if urlsplit(self.url).scheme not in ("http", "https"):
-            raise UsageError(f"'{spec.http.url}' is not an address", fix="Start it with http:// or https://.")
-        headers = {name: checkout.expand(value) for name, value in spec.http.headers.items()}
-        self.client = httpx2.AsyncClient(
-            headers={"content-type": "application/json", **headers},
-            timeout=None,
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=spec.concurrency),
-        )
+        self.url = parse_address(checkout.expand(spec.http.url), "http")
+        self.client = HttpClient(self.url, spec.concurrency)
+        self.client.headers["content-type"] = "application/json"
+        self.client.headers.update({name: checkout.expand(value).strip() for name, value in spec.http.headers.items()})
         self.server: asyncio.subprocess.Process | None = None
 
     async def _listening(self) -> bool:
-        address = urlsplit(self.url)
         try:
-            port = address.port or (443 if address.scheme == "https" else 80)
-            _, writer = await asyncio.open_connection(address.hostname, port)
+            port = self.url.port or (443 if self.url.scheme == "https" else 80)
+            _, writer = await asyncio.open_connection(self.url.host, port)
         except OSError:
             return False
         writer.close()
@@ -89,29 +75,21 @@ class HttpSystem(System):
 
     async def call(self, request: Mapping[str, Any], repeat: int) -> Reply:
         started = time.perf_counter()
-        body = bytearray()
         try:
-            async with (
-                asyncio.timeout(self.spec.timeout),
-                self.client.stream("POST", self.url, content=canonical(request)) as response,
-            ):
-                async for chunk in response.aiter_bytes():
-                    body += chunk
-                    if len(body) > MAX_OUTPUT_BYTES:
-                        raise too_large()
+            async with asyncio.timeout(self.spec.timeout):
+                response = await self.client.post(self.url, content=canonical(request))
         except TimeoutError:
             raise timed_out(self.spec.timeout, retryable=True) from None
-        except httpx2.HTTPError as error:
-            raise CallFailed("connection", f"{type(error).__name__}: {error}", retryable=True) from error
+        except StatusError as error:
+            failure = status_failure(error.response.status_code, error.response.headers, error.response.text)
+            failure.free &= error.response.status_code != 500  # the app may have called its model before it crashed
+            raise failure from None
         latency_ms = (time.perf_counter() - started) * 1000
-        text = body.decode(response.encoding or "utf-8", errors="replace")
-        if not response.is_success:
-            raise status_failure(response.status_code, text, response.headers)
         if "html" in response.headers.get("content-type", ""):
-            raise CallFailed("malformed", f"the reply is a web page, not an answer: {text}")
-        return Reply(text_or_output(text), latency_ms)
+            raise CallFailed("malformed", f"the reply is a web page, not an answer: {response.text}")
+        return Reply(_streamed(response) if is_event_stream(response) else text_or_output(response.text), latency_ms)
 
     async def close(self) -> None:
         await self.client.aclose()
         if self.server:
-            await end(self.server)
+            await end(self.server, gently=True)

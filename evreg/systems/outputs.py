@@ -1,10 +1,12 @@
 """Whatever a system returned, as the dict that checks receive."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from evreg.systems.base import CallFailed
 from evreg.systems.dialogue import text_of
+from evreg.systems.size_limit import require_within_limit
 
 # Marks the part of a tool loop or conversation that was played before it failed: kept as evidence, never graded.
 UNFINISHED = "unfinished_at"
@@ -58,11 +60,22 @@ def parse_json(text: str | bytes) -> Any:
     return json.loads(text, parse_constant=lambda _: None, parse_float=finite)
 
 
+def call_arguments(function: Mapping[str, Any]) -> Any:
+    """A tool call's arguments. Those that are not JSON stay text, for checks to find fault with."""
+    written = function.get("arguments")
+    try:
+        return parse_json(written or "{}") if isinstance(written, str | None) else written
+    except (ValueError, RecursionError):
+        return written
+
+
 def text_or_output(body: str) -> Any:
     """A body is an output object if it has one of an output's keys; any other JSON is the answer itself."""
     try:
         value = parse_json(body)
     except (ValueError, RecursionError):
-        return body
+        value = None
     is_output = isinstance(value, dict) and ("text" in value or "messages" in value or bool(value.get("error")))
-    return value if is_output or isinstance(value, str) else body
+    found = value if is_output or isinstance(value, str) else body
+    require_within_limit(found, len(body.encode(errors="surrogatepass")))
+    return found

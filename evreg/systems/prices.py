@@ -6,7 +6,15 @@ from typing import Any
 
 from evreg.models.config import SystemSpec
 
-_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+CHARACTERS_PER_TOKEN = 4
+_COUNTS = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "cache_write_1h_tokens",
+    "web_searches",
+)
 
 
 @cache
@@ -30,11 +38,15 @@ def cost_of(spec: SystemSpec, usage: Mapping[str, Any], served: str = "", addres
     if usage.get("input_tokens") is None or usage.get("output_tokens") is None:
         return None
     if price:
-        return float(usage["input_tokens"] * price.input + usage["output_tokens"] * price.output) / 1e6
+        dollars = usage["input_tokens"] * price.input + usage["output_tokens"] * price.output
+        for rate, name in ((price.cache_read, "cache_read_tokens"), (price.cache_write, "cache_write_tokens")):
+            dollars += 0 if rate is None else usage.get(name, 0) * (rate - price.input)
+        return float(dollars) / 1e6
     if not spec.chat:
         return None
+    vendor = spec.chat.provider.removesuffix("-responses")
     names = filter(None, (served, spec.model.id))
-    listed = next(filter(None, (_listed(name, spec.chat.provider, address) for name in names)), None)
+    listed = next(filter(None, (_listed(name, vendor, address) for name in names)), None)
     if listed is None:
         return None
 

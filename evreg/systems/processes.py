@@ -1,15 +1,21 @@
-"""Child processes that cannot outlive their time or flood memory."""
+"""Child processes that cannot outlive their time or evreg, nor flood memory."""
 
 import asyncio
 import os
 import signal
-from collections.abc import Mapping, Sequence
+import subprocess
+import sys
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from evreg.systems.base import MAX_OUTPUT_BYTES, timed_out, too_large
+from evreg.systems import watchdog
+from evreg.systems.base import timed_out
+from evreg.systems.size_limit import read_limited
 
 _ERROR_TAIL = 4096
 
@@ -26,14 +32,38 @@ class Finished:
         return f"exit code {self.code}: {lines[-1]}".removesuffix(": ")
 
 
+@cache
+def _watchdog() -> "subprocess.Popen[bytes]":
+    argv, nowhere = [sys.executable, "-I", "-S", watchdog.__file__], subprocess.DEVNULL
+    return subprocess.Popen(
+        argv, bufsize=0, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, cwd="/", start_new_session=True
+    )
+
+
+def _tell_watchdog(line: str) -> None:
+    pipe = _watchdog().stdin
+    assert pipe
+    with suppress(BrokenPipeError):
+        pipe.write(line.encode())
+
+
 async def spawn(argv: Sequence[str], cwd: Path, env: Mapping[str, str], **streams: Any) -> asyncio.subprocess.Process:
-    return await asyncio.create_subprocess_exec(*argv, cwd=cwd, env=env, start_new_session=True, **streams)
+    _watchdog()
+    process = await asyncio.create_subprocess_exec(*argv, cwd=cwd, env=env, start_new_session=True, **streams)
+    _tell_watchdog(f"+{process.pid}\n")
+    return process
 
 
-async def end(process: asyncio.subprocess.Process) -> None:
-    """Kill a process that `spawn` started, with its children."""
+async def end(process: asyncio.subprocess.Process, *, gently: bool = False) -> None:
+    """Kill a process that `spawn` started, with its children. `gently` first gives it a moment to shut down."""
     with suppress(ProcessLookupError, PermissionError):
+        if gently:
+            os.killpg(process.pid, signal.SIGTERM)
+            deadline = time.monotonic() + watchdog.GRACE_SECONDS
+            while process.returncode is None and time.monotonic() < deadline:
+                await asyncio.sleep(0.005)
         os.killpg(process.pid, signal.SIGKILL)
+    _tell_watchdog(f"-{process.pid}\n")
     # wait() would hang on unread output, or on a detached child that holds a pipe.
     while process.returncode is None:
         await asyncio.sleep(0.001)
@@ -47,18 +77,14 @@ async def _feed(stream: asyncio.StreamWriter, data: bytes) -> None:
     stream.close()
 
 
-async def _whole(stream: asyncio.StreamReader) -> bytes:
-    data = bytearray()
+async def _chunks(stream: asyncio.StreamReader) -> AsyncIterator[bytes]:
     while chunk := await stream.read(2**16):
-        data += chunk
-        if len(data) > MAX_OUTPUT_BYTES:
-            raise too_large()
-    return bytes(data)
+        yield chunk
 
 
 async def _tail(stream: asyncio.StreamReader) -> bytes:
     data = b""
-    while chunk := await stream.read(2**16):
+    async for chunk in _chunks(stream):
         data = (data + chunk)[-_ERROR_TAIL:]
     return data
 
@@ -70,7 +96,7 @@ async def run_process(argv: Sequence[str], cwd: Path, env: Mapping[str, str], st
     try:
         async with asyncio.timeout(seconds):
             _, stdout, stderr = await asyncio.gather(
-                _feed(process.stdin, stdin), _whole(process.stdout), _tail(process.stderr)
+                _feed(process.stdin, stdin), read_limited(_chunks(process.stdout)), _tail(process.stderr)
             )
             code = await process.wait()
     except TimeoutError:

@@ -2,24 +2,74 @@
 
 import asyncio
 import json
+import os
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import count
+from pathlib import Path
 from typing import Any
 
-from evreg.errors import DefinitionError
+from evreg.errors import DefinitionError, UsageError
 from evreg.hashing import canonical
 from evreg.models.config import SystemSpec
-from evreg.systems.base import MAX_OUTPUT_BYTES, CallFailed, Checkout, Reply, System, timed_out, too_large
+from evreg.systems.base import ALONE, CallFailed, Checkout, ProcessLost, Reply, System, timed_out
 from evreg.systems.fake_tools import BACKEND
 from evreg.systems.processes import end, spawn
+from evreg.systems.retries import status_failure
+from evreg.systems.size_limit import MAX_ESCAPED_BYTES, require_within_limit, too_large
 
 IMPORT_SECONDS = 600
 FROZEN_SECONDS = 1.0
+# This folder becomes a package of another name, so that none of evreg's packages need be on the app's path.
+_START_WORKER = f"""
+import sys
+sys.path[:] = filter(None, sys.path)
+sys.modules["_evreg"] = type(sys)("_evreg")
+sys.modules["_evreg"].__path__ = [{str(Path(__file__).parent)!r}]
+from _evreg.worker import main
+main(sys.argv[1], sys.argv[2] == "True", {MAX_ESCAPED_BYTES})
+"""
 
 
-class _WorkerLost(Exception):
-    """The process died or froze. Any call that shared it may be the cause."""
+@dataclass(frozen=True)
+class _Launch:
+    target: str
+    checkout: Checkout
+    interpreter: Sequence[str]  # empty for evreg's own
+    one_at_a_time: bool
+
+    def _found_interpreter(self) -> list[str]:
+        """A virtual environment is ignored by Git. So a temporary checkout uses the work tree's, or its `setup`'s."""
+        checkout = self.checkout
+        words = [checkout.expand(word) for word in self.interpreter]
+        roots = [checkout.root, (checkout.work_top or checkout.top) / checkout.root.relative_to(checkout.top)]
+        for program, *options in ([" ".join(words)], words):  # a path may hold spaces
+            files = [root / Path(program).expanduser() / inner for root in roots for inner in ("", "bin/python")]
+            for name in files if "/" in program else [*files, program]:
+                if found := shutil.which(str(name), path=checkout.env.get("PATH")):
+                    return [found, *options]
+        raise UsageError(
+            f"there is no interpreter '{' '.join(self.interpreter)}'",
+            fix="Create the app's environment, or correct `interpreter`. A relative path starts at the project root.",
+        )
+
+    async def spawn(self) -> asyncio.subprocess.Process:
+        python, env = [sys.executable], dict(self.checkout.env)
+        if self.interpreter:
+            python = self._found_interpreter()
+            # As if the environment were activated, for the programs that the app starts.
+            env["PATH"] = os.pathsep.join([str(Path(python[0]).parent), env.get("PATH", os.defpath)])
+        argv, pipe = [*python, "-u", "-c", _START_WORKER, self.target, str(self.one_at_a_time)], asyncio.subprocess.PIPE
+        return await spawn(argv, self.checkout.root, env, stdin=pipe, stdout=pipe, limit=MAX_ESCAPED_BYTES)
+
+    def import_error(self, problem: str) -> DefinitionError:
+        python = " ".join(self.interpreter) or "evreg's own Python, unless the system names an `interpreter`"
+        return DefinitionError(
+            f"cannot import {self.target}: {problem}",
+            fix=f"Correct the name, or install what it needs. It is imported from the project root by {python}.",
+        )
 
 
 def _expire(future: asyncio.Future[Any]) -> None:
@@ -27,60 +77,68 @@ def _expire(future: asyncio.Future[Any]) -> None:
         future.set_exception(TimeoutError())
 
 
+def _failure(reply: Mapping[str, Any]) -> CallFailed:
+    if reply["kind"] == "size":
+        return too_large()
+    if status := reply.get("status"):
+        failure = status_failure(status, reply["headers"], reply["error"], reply["error"])
+        # An error that is final may have come after the app's other model calls, which were paid for.
+        return replace(failure, kind=reply["kind"], free=failure.free and failure.retryable)
+    return CallFailed(reply["kind"], reply["error"], retryable=reply.get("network", False))
+
+
 class _Worker:
-    def __init__(self, target: str, checkout: Checkout) -> None:
-        self.target, self.checkout = target, checkout
+    def __init__(self, launch: _Launch) -> None:
+        self.launch = launch
         self.waiting: dict[int, asyncio.Future[dict[str, Any]]] = {}
         self.unsent: list[bytes] = []
         self.numbers = count(1)
         self.lost: CallFailed | None = None
-        self.tools: str | None = None  # whether the function's parameter for fake tools is "required" or "optional"
+        self.closed = False
 
     async def start(self) -> None:
-        argv = [sys.executable, "-P", "-u", "-m", "evreg.systems.worker", self.target]
-        pipe = asyncio.subprocess.PIPE
-        self.process = await spawn(
-            argv, self.checkout.root, self.checkout.env, stdin=pipe, stdout=pipe, limit=MAX_OUTPUT_BYTES
-        )
+        self.process = await self.launch.spawn()
         ready = self.waiting[0] = asyncio.get_running_loop().create_future()
         self.reader = asyncio.create_task(self._read())
         try:
-            greeting = await asyncio.wait_for(ready, IMPORT_SECONDS)
-            problem, self.tools = greeting.get("error"), greeting.get("tools")
-        except (TimeoutError, _WorkerLost):
-            problem = "the import crashed or never finished"
+            self.greeting = await asyncio.wait_for(ready, IMPORT_SECONDS)
+        except (TimeoutError, CallFailed):
+            self.greeting = {"error": "the import crashed or never finished"}
         except asyncio.CancelledError:
             await self.close()
             raise
-        if problem:
+        if problem := self.greeting.get("error"):
             await self.close()
-            raise DefinitionError(
-                f"cannot import {self.target}: {problem}",
-                fix="It is imported from the project root, in evreg's own Python environment. Correct the name, "
-                "or install what it needs there.",
-            )
+            raise self.launch.import_error(problem)
 
     async def _read(self) -> None:
         assert self.process.stdout
         try:
             while (line := await self.process.stdout.readline()).endswith(b"\n"):
-                reply = json.loads(line)
+                # What a launcher or a package prints while Python starts comes before the worker's own lines.
+                if (start := line.find(b'{"n": ')) < 0:
+                    continue
+                reply = json.loads(line[start:]) | {"bytes": len(line)}
                 if (future := self.waiting.pop(reply["n"], None)) and not future.done():
                     future.set_result(reply)
             self._lose(CallFailed("crash", "the process died during the call"))
         except (ValueError, RecursionError):
-            self._lose(too_large())
+            self._lose(CallFailed("malformed", "the return value is nested too deeply"))
+
+    def _loss(self) -> CallFailed:
+        assert self.lost
+        return (CallFailed if self.launch.one_at_a_time else ProcessLost)(**vars(self.lost))
 
     def _lose(self, cause: CallFailed) -> None:
         self.lost = self.lost or cause
         for future in self.waiting.values():
             if not future.done():
-                future.set_exception(_WorkerLost())
+                future.set_exception(self._loss())
         self.waiting.clear()
 
     async def _ask(self, number: int, request: dict[str, Any], seconds: float) -> dict[str, Any]:
         if self.lost:
-            raise _WorkerLost
+            raise self._loss()
         loop = asyncio.get_running_loop()
         future: asyncio.Future[dict[str, Any]] = loop.create_future()
         self.waiting[number] = future
@@ -106,26 +164,34 @@ class _Worker:
             reply = await self._ask(number, request, seconds)
         except TimeoutError:
             try:
-                await self._ask(next(self.numbers), {"abandon": number}, FROZEN_SECONDS)
+                # A call on the main thread can be ended only with its process.
+                frozen_after = 0 if self.greeting["on_main_thread"] else FROZEN_SECONDS
+                await self._ask(next(self.numbers), {"abandon": number}, frozen_after)
             except TimeoutError:
                 self._lose(timed_out(seconds))
-                raise _WorkerLost from None
+                await self.close()
+                raise self._loss() from None
             raise timed_out(seconds) from None
         if "error" in reply:
-            raise CallFailed(reply["kind"], reply["error"], retryable=reply.get("passing", False))
+            raise _failure(reply)
+        require_within_limit(reply["value"], reply["bytes"])
         return Reply(reply["value"], reply["ms"])
 
     async def close(self) -> None:
-        self._lose(CallFailed("crash", "the process was stopped"))
-        self.reader.cancel()
-        await end(self.process)
+        if not self.closed:
+            self.closed = True
+            self._lose(CallFailed("crash", "the process was stopped"))
+            self.reader.cancel()
+            await end(self.process)
 
 
 class PythonFunction:
-    """Calls share one process. If it is lost, each is made again in its own, so that only the culprit fails."""
+    """Calls share one process, which is started again when it is lost."""
 
-    def __init__(self, target: str, checkout: Checkout) -> None:
-        self.target, self.checkout = target, checkout
+    def __init__(
+        self, target: str, checkout: Checkout, interpreter: Sequence[str] = (), *, one_at_a_time: bool = False
+    ) -> None:
+        self._launch = _Launch(target, checkout, interpreter, one_at_a_time)
         self._worker: _Worker | None = None
         self._starting = asyncio.Lock()
 
@@ -133,29 +199,29 @@ class PythonFunction:
         async with self._starting:
             if self._worker is None or self._worker.lost:
                 await self.close()
-                worker = _Worker(self.target, self.checkout)
+                worker = _Worker(self._launch)
                 await worker.start()
                 self._worker = worker
             return self._worker
 
-    async def call(self, arguments: Sequence[Any], seconds: float, tools: Mapping[str, Any] | None = None) -> Reply:
-        request = {"arguments": arguments, **({"tools": tools} if tools else {})}
-        try:
+    async def attempt(self, request: dict[str, Any], seconds: float, *, alone: bool = False) -> Reply:
+        """Raises `ProcessLost` if another call may be the cause of the failure."""
+        if not alone:
             worker = self._worker if self._worker and not self._worker.lost else await self.start()
             return await worker.call(request, seconds)
-        except _WorkerLost:
-            return await self._call_alone(request, seconds)
-
-    async def _call_alone(self, request: dict[str, Any], seconds: float) -> Reply:
-        worker = _Worker(self.target, self.checkout)
+        worker = _Worker(replace(self._launch, one_at_a_time=True))
         await worker.start()
         try:
             return await worker.call(request, seconds)
-        except _WorkerLost:
-            assert worker.lost
-            raise worker.lost from None
         finally:
             await worker.close()
+
+    async def call(self, arguments: Sequence[Any], seconds: float) -> Reply:
+        """For a check's function, whose calls cost nothing and so are made again unasked."""
+        try:
+            return await self.attempt({"arguments": arguments}, seconds)
+        except ProcessLost:
+            return await self.attempt({"arguments": arguments}, seconds, alone=True)
 
     async def close(self) -> None:
         if worker := self._worker:
@@ -166,20 +232,22 @@ class PythonFunction:
 class PythonSystem(System):
     def __init__(self, spec: SystemSpec, checkout: Checkout) -> None:
         assert spec.python
-        self.function = PythonFunction(spec.python, checkout)
+        self.function = PythonFunction(
+            spec.python, checkout, spec.interpreter or (), one_at_a_time=spec.concurrency == 1
+        )
         self.timeout = spec.timeout
-        self.takes_tools = False
         self._no_tools: dict[str, Any] | None = None
 
     async def start(self) -> None:
-        tools = (await self.function.start()).tools
+        tools = (await self.function.start()).greeting["tools"]
         self.takes_tools = tools is not None
         self._no_tools = {"script": []} if tools == "required" else None
 
     async def call(self, request: Mapping[str, Any], repeat: int) -> Reply:
         case = dict(request)
-        tools = case.pop(BACKEND, self._no_tools)
-        return await self.function.call([case], self.timeout, tools)
+        tools, alone = case.pop(BACKEND, self._no_tools), case.pop(ALONE, False)
+        asked = {"arguments": [case], **({"tools": tools} if tools else {})}
+        return await self.function.attempt(asked, self.timeout, alone=alone)
 
     async def close(self) -> None:
         await self.function.close()

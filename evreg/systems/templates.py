@@ -18,12 +18,24 @@ def as_prose(value: Any) -> str:
     return "" if value is None else json.dumps(value, ensure_ascii=False, default=list)
 
 
+def lettered(choices: Any) -> str:
+    """A case's choices, one on each line, as `A. plum`."""
+    if isinstance(choices, dict) and choices.keys() == {"label", "text"}:  # as many public data sets have them
+        choices = dict(zip(choices["label"], choices["text"], strict=False))
+    if isinstance(choices, list | tuple):
+        choices = {chr(ord("A") + n) if len(choices) <= 26 else n + 1: text for n, text in enumerate(choices)}
+    if not isinstance(choices, dict):
+        return as_prose(choices)
+    return "\n".join(f"{letter}. {as_prose(text)}" for letter, text in choices.items())
+
+
 def environment(undefined: type[Undefined] = StrictUndefined) -> ImmutableSandboxedEnvironment:
     sandbox = ImmutableSandboxedEnvironment(
         undefined=undefined, finalize=as_prose, trim_blocks=True, lstrip_blocks=True
     )
     # The default would reorder keys and turn other scripts than Latin into escapes.
     sandbox.policies["json.dumps_kwargs"] = {"ensure_ascii": False}
+    sandbox.filters["lettered"] = lettered
     return sandbox
 
 

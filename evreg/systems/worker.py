@@ -1,8 +1,11 @@
 """The process that imports a user's function and calls it, speaking JSON lines with `python.py`.
 
-A process of its own can be killed when it hangs, cannot print into `--json`, and never sees a
-module left over from another revision. It needs only the standard library, to start fast.
+A process of its own can be killed when it hangs, cannot print into `--json`, and never sees a module left over from
+another revision. It may run where evreg is not installed, on Python 3.9 or later. So it imports only the standard
+library, and its own neighbours by relative name.
 """
+
+from __future__ import annotations
 
 import asyncio
 import importlib
@@ -19,28 +22,32 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from typing import Any, BinaryIO
 
-from evreg.systems.fake_tools import Backend, ToolError, Tools
+from .fake_tools import Backend, ToolError, Tools
+from .plain_values import plain, to_json
 
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504, 529)
 _UNBOUNDED = 100_000  # the parent limits concurrency, and hung threads must not use up the pool
 
 
 def describe(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if frame.filename.startswith(os.getcwd()) and frame.filename != __file__]
-    place = f" ({os.path.relpath(own[-1].filename)}:{own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {error}{place}"
+    inside = (frame for frame in frames if frame.filename.startswith(os.getcwd()) and frame.filename != __file__)
+    own = [frame for frame in inside if "site-packages" not in frame.filename]
+    where = f" ({os.path.relpath(own[-1].filename)}:{own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {error}{where}"
 
 
-def _plain(value: Any) -> Any:
-    """NumPy scalars and pydantic models, which functions often return."""
-    for method in ("tolist", "model_dump"):
-        if hasattr(value, method):
-            return getattr(value, method)()
-    raise TypeError(f"a {type(value).__name__} is not JSON")
-
-
-_ENCODER = json.JSONEncoder(allow_nan=False, default=_plain)
+def _failure(error: BaseException) -> dict[str, Any]:
+    """The errors of the model SDKs and HTTP libraries carry the server's response."""
+    response = getattr(error, "response", None)
+    status = getattr(error, "status_code", None) or getattr(response, "status_code", None)
+    headers = getattr(response, "headers", None) or {}
+    return {
+        "kind": "exception",
+        "error": describe(error),
+        "network": isinstance(error, (ConnectionError, TimeoutError)) and not isinstance(error, ToolError),
+        "status": status if isinstance(status, int) else None,
+        "headers": {str(name).lower(): str(headers[name]) for name in headers} if hasattr(headers, "keys") else {},
+    }
 
 
 def _tools_parameter(function: Callable[..., Any]) -> inspect.Parameter | None:
@@ -54,50 +61,49 @@ def _tools_parameter(function: Callable[..., Any]) -> inspect.Parameter | None:
     return next(iter(named or [other for other in others[:1] if other.default is other.empty]), None)
 
 
-def _witnessed(value: Any, backend: Backend | None) -> Any:
+def _returned(value: Any, backend: Backend | None) -> Any:
+    if isinstance(value.get("text") if isinstance(value, dict) else value, BaseException):
+        raise TypeError("an exception is not an answer")
     if backend is None:
         return value
-    value = _plain(value) if hasattr(value, "model_dump") else {"text": value} if isinstance(value, str) else value
-    return backend.witnessed(value) if isinstance(value, dict) else value
+    if not isinstance(value, (str, dict)):
+        value = plain(value)
+    value = {"text": value} if isinstance(value, str) else value
+    return backend.with_trace(value) if isinstance(value, dict) else value
 
 
 class Worker:
-    def __init__(self, function: Callable[..., Any], replies: BinaryIO) -> None:
+    def __init__(self, function: Callable[..., Any], replies: BinaryIO, longest_reply: int) -> None:
         self.function = function
         self.tools = _tools_parameter(function)
-        self.replies = replies
+        self.replies, self.longest_reply = replies, longest_reply
         self.lock = threading.Lock()
-        self.loop = asyncio.new_event_loop()
         self.threads = ThreadPoolExecutor(_UNBOUNDED)
         self.due: deque[tuple[Any, ...]] = deque()
         self.woken = False
         self.tasks: dict[int, asyncio.Task[None]] = {}
 
-    def send(self, message: dict[str, Any]) -> None:
-        try:
-            line = _ENCODER.encode(message)
-        except (TypeError, ValueError, RecursionError) as error:
-            line = json.dumps({"n": message["n"], "kind": "malformed", "error": f"unusable return value: {error}"})
+    def send(self, number: int, **message: Any) -> None:
+        line = to_json({"n": number, **message})
+        if len(line) > self.longest_reply:
+            line = json.dumps({"n": number, "kind": "size", "error": "too large"})
         with self.lock:
             self.replies.write(line.encode() + b"\n")
             self.replies.flush()
 
     def succeed(self, number: int, value: Any, started: float, backend: Backend | None) -> None:
         elapsed = (time.perf_counter() - started) * 1000
-        self.send({"n": number, "value": _witnessed(value, backend), "ms": elapsed})
-
-    def fail(self, number: int, error: BaseException) -> None:
-        status = getattr(error, "status_code", None)
-        passing = isinstance(error, ConnectionError | TimeoutError) or status in _PASSING_STATUSES
-        passing = passing and not isinstance(error, ToolError)
-        self.send({"n": number, "kind": "exception", "error": describe(error), "passing": passing})
+        try:
+            self.send(number, value=_returned(value, backend), ms=elapsed)
+        except Exception as error:
+            self.send(number, kind="malformed", error=f"unusable return value: {error}")
 
     def invoke(self, arguments: list[Any], backend: Backend | None) -> Any:
         if backend is None or self.tools is None:
             return self.function(*arguments)
         if self.tools.kind is self.tools.POSITIONAL_ONLY:
-            return self.function(*arguments, Tools(backend, _plain))
-        return self.function(*arguments, **{self.tools.name: Tools(backend, _plain)})
+            return self.function(*arguments, Tools(backend))
+        return self.function(*arguments, **{self.tools.name: Tools(backend)})
 
     def call(self, request: dict[str, Any]) -> None:
         number, backend = request["n"], Backend(**request["tools"]) if "tools" in request else None
@@ -105,12 +111,14 @@ class Worker:
         try:
             value = self.invoke(request["arguments"], backend)
         except BaseException as error:
-            self.fail(number, error)
+            self.send(number, **_failure(error))
             return
-        if inspect.isawaitable(value):
-            self.on_loop(self.schedule, number, value, backend)
-        else:
+        if not inspect.isawaitable(value):
             self.succeed(number, value, started, backend)
+        elif threading.current_thread() is threading.main_thread():
+            self.loop.run_until_complete(self.finish(number, value, backend))
+        else:
+            self.on_loop(self.schedule, number, value, backend)
 
     def on_loop(self, *call: Any) -> None:
         """Waking the loop costs more than a quick call, so it is woken once for all that has piled up."""
@@ -133,48 +141,52 @@ class Worker:
         try:
             self.succeed(number, await awaitable, started, backend)
         except BaseException as error:
-            self.fail(number, error)
-        del self.tasks[number]
+            self.send(number, **_failure(error))
+        self.tasks.pop(number, None)
 
     def abandon(self, number: int, abandoned: int) -> None:
         """Cancel a call. The reply also proves that the loop still turns."""
         if task := self.tasks.get(abandoned):
             task.cancel()
-        self.send({"n": number, "value": None, "ms": 0})
+        self.send(number, value=None, ms=0)
 
-    def listen(self, requests: BinaryIO) -> None:
-        is_async = inspect.iscoroutinefunction(self.function)
+    def listen(self, requests: BinaryIO, call: Callable[[dict[str, Any]], Any]) -> None:
         for line in requests:
             request = json.loads(line)
             if "abandon" in request:
                 self.on_loop(self.abandon, request["n"], request["abandon"])
-            elif is_async:
-                self.call(request)
             else:
-                self.threads.submit(self.call, request)
+                call(request)
         sys.stdout.flush()
         os._exit(0)  # the parent is gone, and hung threads would block an orderly exit
 
+    def serve(self, requests: BinaryIO, import_loop: asyncio.AbstractEventLoop, one_at_a_time: bool) -> None:
+        is_async = inspect.iscoroutinefunction(self.function)
+        on_main_thread = one_at_a_time and not is_async
+        # Sync calls on other threads may want to run the loop that they saw at import, so it is left to them.
+        self.loop = import_loop if is_async or on_main_thread else asyncio.new_event_loop()
+        tools = self.tools and ("required" if self.tools.default is self.tools.empty else "optional")
+        self.send(0, tools=tools, on_main_thread=on_main_thread)
+        if on_main_thread:
+            self.listen(requests, self.call)
+        call = self.call if is_async else lambda request: self.threads.submit(self.call, request)
+        threading.Thread(target=self.listen, args=(requests, call), daemon=True).start()
+        self.loop.run_forever()
 
-def main(target: str) -> None:
+
+def main(target: str, one_at_a_time: bool, longest_reply: int) -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.path.insert(0, os.getcwd())
+    asyncio.set_event_loop(loop := asyncio.new_event_loop())
     module, _, attribute = target.partition(":")
     try:
         function: Any = reduce(getattr, attribute.split("."), importlib.import_module(module))
         if not callable(function):
             raise TypeError(f"{attribute} is not a function")
     except BaseException as error:
-        Worker(print, replies).send({"n": 0, "kind": "import", "error": describe(error)})
+        Worker(print, replies, longest_reply).send(0, error=describe(error))
         os._exit(1)
-    worker = Worker(function, replies)
-    tools = worker.tools and ("required" if worker.tools.default is worker.tools.empty else "optional")
-    worker.send({"n": 0, "tools": tools})
-    threading.Thread(target=worker.listen, args=(requests,), daemon=True).start()
-    worker.loop.run_forever()
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])
+    loop = asyncio.new_event_loop() if loop.is_closed() else loop
+    Worker(function, replies, longest_reply).serve(requests, loop, one_at_a_time)

@@ -10,7 +10,7 @@ from tests.support.repos import CASES
 
 
 def tools_for(written):
-    return Tools(Backend(read_script(written)), str)
+    return Tools(Backend(read_script(written)))
 
 
 def play(repo, source, rows, checks, **suite):

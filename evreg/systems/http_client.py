@@ -1,0 +1,83 @@
+"""The HTTP client of `http` and `chat` systems."""
+
+from typing import Any
+from urllib.request import getproxies, proxy_bypass
+
+import httpx2
+
+from evreg.errors import DefinitionError, UsageError
+from evreg.systems.base import CallFailed
+from evreg.systems.size_limit import MAX_ESCAPED_BYTES, MAX_OUTPUT_BYTES, read_limited
+
+
+class StatusError(Exception):
+    """The server answered with a status that is not a success."""
+
+    def __init__(self, response: httpx2.Response) -> None:
+        self.response = response
+
+
+def parse_address(address: str, setting: str) -> httpx2.URL:
+    try:
+        url = httpx2.URL(address.strip())
+    except httpx2.InvalidURL:
+        url = httpx2.URL()
+    if url.scheme not in ("http", "https") or not url.host:
+        raise DefinitionError(f"`{setting}` is not an address", fix="Write it like https://host/v1")
+    return url
+
+
+def is_event_stream(response: httpx2.Response) -> bool:
+    return "text/event-stream" in response.headers.get("content-type", "").lower()
+
+
+def _proxy(url: httpx2.URL) -> httpx2.Proxy | None:
+    """Only the proxy for this address is read, so that a setting meant for others cannot stop the run."""
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(url.netloc.decode()) or proxy_bypass(url.host):
+        return None
+    try:
+        return httpx2.Proxy(proxy.replace("socks://", "socks5://") if "://" in proxy else f"http://{proxy}")
+    except (ValueError, httpx2.InvalidURL):
+        raise UsageError(
+            f"the proxy in {url.scheme.upper()}_PROXY or ALL_PROXY cannot be used",
+            fix=f"Give it as an http, https or socks5 address, or add {url.host} to NO_PROXY.",
+        ) from None
+
+
+def _lost_connection(error: BaseException) -> CallFailed:
+    """The library's own message is often empty, and the operating system's lies beneath it."""
+    causes = [error]
+    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+        causes.append(cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause)
+    reasons = dict.fromkeys(filter(None, map(str, causes))) or ["the server closed the connection"]
+    never_sent = isinstance(error, httpx2.ConnectError | httpx2.ProxyError)
+    what = ": ".join((type(error).__name__, *reasons))
+    return CallFailed("connection", what, retryable=True, free=never_sent, maybe_shared=never_sent)
+
+
+class HttpClient(httpx2.AsyncClient):
+    """Raises `StatusError` or `CallFailed`. It follows no redirect, which would carry a key to another address."""
+
+    def __init__(self, url: httpx2.URL, concurrency: int) -> None:
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=concurrency)
+        super().__init__(transport=httpx2.AsyncHTTPTransport(limits=limits, proxy=_proxy(url)), timeout=None)
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        options.update(stream=True, follow_redirects=False)
+        try:
+            response = await super().send(request, **options)
+            try:
+                # Most of an event stream is the wrapping of its events.
+                limit = MAX_ESCAPED_BYTES if is_event_stream(response) else MAX_OUTPUT_BYTES
+                body = await read_limited(response.aiter_bytes(), limit)
+            finally:
+                await response.aclose()
+        except (httpx2.HTTPError, OSError) as error:
+            raise _lost_connection(error) from None
+        response.headers.pop("content-encoding", None)
+        whole = httpx2.Response(response.status_code, headers=response.headers, content=body, request=request)
+        if not whole.is_success:
+            raise StatusError(whole)
+        return whole

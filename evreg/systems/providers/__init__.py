@@ -1,0 +1,1 @@
+"""The model APIs that a `chat` system can call."""
