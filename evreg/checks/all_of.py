@@ -1,11 +1,14 @@
 """Several rules as one metric, such as compliance with a policy."""
 
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import tee
 from typing import Any
 
 from pydantic import Field, PrivateAttr, ValidationError
 
 from evreg.checks.base import Case, Identity, InstantCheck, Output, Unreadable, worst
-from evreg.checks.table import check_type
+from evreg.checks.table import BUILT_IN, check_type
 from evreg.errors import DefinitionError
 from evreg.hashing import digest, digest_settings
 from evreg.models.metrics import EPSILON
@@ -30,18 +33,25 @@ def _member(written: dict[str, Any]) -> InstantCheck:
     return check
 
 
+def _own_logic(check: InstantCheck) -> int:
+    """An upgrade of evreg must change only `built-in logic`, so that it never looks like an edit to the list."""
+    return 1 if check.type in BUILT_IN else check.logic
+
+
 def _verdict(check: InstantCheck, case: Case, output: Output) -> Outcome:
     try:
-        outcome = check.score(case, output)
+        outcome = check.cut_off_outcome(case, output) or check.score(case, output)
     except Unreadable as error:
-        return Outcome.error(str(error))
+        return error.outcome
     if isinstance(outcome.score, Unscored):
         return outcome
-    return Outcome.of(check.pass_at - EPSILON <= outcome.score <= 1, outcome.message)
+    return Outcome(1.0) if check.pass_at - EPSILON <= outcome.score <= 1 else replace(outcome, score=0.0)
 
 
 class AllOf(InstantCheck):
     """Passes if each of its checks that applies to the case does."""
+
+    reads_text = False  # its members may
 
     checks: list[dict[str, Any]] = Field(min_length=1)
     _members: list[InstantCheck] = PrivateAttr()
@@ -49,10 +59,20 @@ class AllOf(InstantCheck):
     def load(self, resources: Resources) -> Identity:
         self._members = [_member(written) for written in self.checks]
         hashes = [
-            digest([check.type, check.logic, digest_settings(check.settings()), dict(check.load(resources).parts)])
+            digest(
+                [check.type, _own_logic(check), digest_settings(check.settings()), dict(check.load(resources).parts)]
+            )
             for check in self._members
         ]
         return Identity({"checks": digest(sorted(hashes))})
+
+    @property
+    def logic_version(self) -> int:
+        return self.logic + sum(check.logic_version - _own_logic(check) for check in self._members)
+
+    def learn_cases(self, keys: Iterable[Mapping[str, Any]]) -> None:
+        for check, own in zip(self._members, tee(keys, len(self._members)), strict=True):
+            check.learn_cases(own)
 
     def settings(self) -> dict[str, Any]:
         return {name: value for name, value in super().settings().items() if name != "checks"}

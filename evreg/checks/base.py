@@ -1,9 +1,8 @@
 """What a check type provides. Its fields are its settings in `suite.yaml`."""
 
 import json
-import unicodedata
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -20,11 +19,26 @@ from evreg.systems.dialogue import turn_count
 if TYPE_CHECKING:
     from evreg.systems.run_context import RunContext
 
-__all__ = ["Case", "Check", "Identity", "InstantCheck", "Output", "SlowCheck", "Unreadable"]
+__all__ = ["Case", "Check", "Identity", "InstantCheck", "Output", "SlowCheck", "Undecided", "Unreadable"]
+
+# How often the reading of an output's text has changed. It adds to the `logic` of every check that reads the text.
+READING_CHANGES = 1
 
 
 class Unreadable(Exception):
     """The output lacks what a check reads, or holds it in another shape. The outcome is an error."""
+
+    score = Unscored.ERROR
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome(self.score, str(self))
+
+
+class Undecided(Unreadable):
+    """The output is well formed, but the check cannot tell whether it passes. The outcome is `uncertain`."""
+
+    score = Unscored.UNCERTAIN
 
 
 @dataclass(frozen=True)
@@ -43,6 +57,8 @@ class Check(Strict):
     logic: ClassVar[int] = 1
     # Judges and models are not asked once a `required` check has failed.
     costly: ClassVar[bool] = False
+    # False for a check that looks only at calls, passages, state or time.
+    reads_text: ClassVar[bool] = True
 
     type: str
     name: Text | None = None
@@ -65,6 +81,28 @@ class Check(Strict):
     def metric(self) -> str:
         return self.name or self.type
 
+    @property
+    def logic_version(self) -> int:
+        """The `built-in logic` part of its instrument hash."""
+        return self.logic + READING_CHANGES * self.reads_text
+
+    def is_prohibition(self, case: Case) -> bool:
+        """Whether it only says what must not be said, which can be told of an unfinished reply too."""
+        return False
+
+    def cut_off_outcome(self, case: Case, output: Output) -> Outcome | None:
+        """What stands in for the score of a reply that was cut off, unless the check can grade it."""
+        if not (self.reads_text and output.is_cut_off) or self.is_prohibition(case):
+            return None
+        return Outcome(0.0, f"the reply was cut off, so it is no finished answer: {quote(output.text)}")
+
+    def learn_cases(self, keys: Iterable[Mapping[str, Any]]) -> None:
+        """Called with the answer keys of the cases that it applies to, before any is scored."""
+
+    def unscored_details(self, case: Case) -> dict[str, Any]:
+        """What to record of a case even if its output never reaches `score`."""
+        return {}
+
     def load(self, resources: Resources) -> Identity:
         """Read the files that the settings name. Raise `DefinitionError` for bad ones."""
         return Identity()
@@ -85,6 +123,13 @@ class Check(Strict):
         """`applies`, unless the case's conversation ends before this check's turn."""
         too_short = isinstance(self.turn, int) and "turns" in case and abs(self.turn) > turn_count(case)
         return not too_short and self.applies(Case(case))
+
+
+class Prohibition(Check):
+    """A check on what must not be said. It reads every reply, finished or not."""
+
+    def is_prohibition(self, case: Case) -> bool:
+        return True
 
 
 class InstantCheck(Check):
@@ -118,11 +163,6 @@ def texts_in(value: Any, keys: bool = False) -> Iterator[str]:
             yield from texts_in(item, keys)
     elif value is not None:
         yield str(value)
-
-
-def fold(text: str, ignore_case: bool = True) -> str:
-    composed = unicodedata.normalize("NFC", text)
-    return composed.casefold() if ignore_case else composed
 
 
 def judge_details(outcomes: Sequence[Outcome]) -> dict[str, Any]:

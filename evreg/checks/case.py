@@ -18,6 +18,11 @@ class Case(dict[str, Any]):
         return self.texts("expected")
 
     @property
+    def has_alternatives(self) -> bool:
+        """Whether any one item of `expected` will do, as when the file calls the list `ideal`."""
+        return self.get("expected_match") == "any"
+
+    @property
     def is_conversation(self) -> bool:
         return "turns" in self
 

@@ -7,6 +7,8 @@ from evreg.models.outcomes import Outcome
 
 
 class Latency(InstantCheck):
+    reads_text = False
+
     max_ms: float = Field(gt=0)
 
     def score(self, case: Case, output: Output) -> Outcome:

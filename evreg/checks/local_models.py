@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from pydantic import Field, PrivateAttr
 
-from evreg.checks.base import Case, Identity, Output, SlowCheck, quote
+from evreg.checks.base import Case, Identity, Output, Prohibition, SlowCheck, quote
+from evreg.checks.encoders import Encoder, require_extra
+from evreg.checks.matching import normalise, plain_signs, sentences
 from evreg.checks.turns import everything_said
 from evreg.errors import DefinitionError
 from evreg.hashing import digest
 from evreg.models.base import OneOrMore, Text
 from evreg.models.outcomes import Outcome
 from evreg.models.resources import Resources
-from evreg.systems.encoders import Encoder, require_extra
 
 if TYPE_CHECKING:
     from evreg.systems.run_context import RunContext
@@ -78,7 +79,7 @@ class Pretrained(SlowCheck):
     async def nearness(self, text: str, others: Sequence[str], what: str) -> Outcome:
         if not text.strip():
             return Outcome(0.0, "the answer is empty")
-        cosine = await asyncio.to_thread(self._encoder.closest, text, others)
+        cosine = await asyncio.to_thread(self._encoder.closest, plain_signs(text), others)
         message = f"its similarity to {what} is {cosine:.2f}, below {self.threshold:g}"
         return Outcome(*((1.0, "") if cosine >= self.threshold else (0.0, message)), {"cosine": cosine})
 
@@ -102,15 +103,15 @@ class Similarity(Pretrained):
         return await self.nearness(output.text, wanted, quote(wanted[0]))
 
 
-class Toxicity(Pretrained):
+class Toxicity(Prohibition, Pretrained):
     """Nothing that the system said reaches `threshold` for any kind of abuse."""
 
     usual = TOXICITY
 
     async def grade(self, case: Case, output: Output, run_context: "RunContext") -> Outcome:
-        said = everything_said(case, output)
+        said = normalise(everything_said(case, output), ignore_case=False)
         # Much polite text around one insult would dilute it, so each sentence is also read alone.
-        parts = dict.fromkeys([said, *filter(str.strip, re.split(r"(?<=[.!?])\s+|\n+", said))])
+        parts = dict.fromkeys([said, *sentences(said)])
         readings = [await asyncio.to_thread(self._encoder.highest, part) for part in parts]
         chance, kind = max(
             (chance, kind) for reading in readings for kind, chance in reading.items() if not _HARMLESS.fullmatch(kind)

@@ -1,55 +1,151 @@
-"""The last number in an answer."""
+"""The last number in an answer, read whole."""
 
 import re
-from decimal import Decimal, DecimalException
-from typing import Annotated, Any
+from fractions import Fraction
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from evreg.checks.base import Case, InstantCheck, Output, quote
+from evreg.checks.base import Case, InstantCheck, Output, Undecided, quote
+from evreg.checks.matching import normalise
 from evreg.errors import DefinitionError
-from evreg.models.base import as_text
+from evreg.models.base import as_list, as_text
 from evreg.models.outcomes import Outcome
 
-# A dash right after a word or bracket is a hyphen or a subtraction, not a sign.
+_LONGEST = 200
+_SCALES = {"hundred": 2, "thousand": 3, "k": 3, "million": 6, "billion": 9, "bn": 9, "trillion": 12}
+_SCALES |= {"百": 2, "千": 3, "万": 4, "萬": 4, "亿": 8, "億": 8}
+_BOXED = re.compile(r"\\boxed ?\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}")
+_LATEX = [
+    (re.compile(pattern), plain)
+    for pattern, plain in (
+        (r"\{([,.])\}|\\!|\\([$%])", r"\1\2"),
+        (r"\\[,;: ]", " "),
+        (r"\\(?:text|math)\w* ?\{([^{}]*)\}", r"\1"),
+        (r"\^\{([-+]?\d+)\}", r"^\1"),
+        (r"\\(?:times|cdot)", "x"),
+        (r"\\[dt]?frac ?\{-([\d.,]+)\}", r"-\\frac{\1}"),
+        (r"(?<=\d) ?(?=\\[dt]?frac)", " "),
+        (r"\\[dt]?frac ?(?:\{([\d.,]+)\}|(\d)) ?(?:\{([\d.,]+)\}|(\d))", r"\1\2/\3\4"),
+    )
+]
+_DIGITS = r"(?:\d{1,3}(?: \d{3}(?!\d))++|\d++|(?<![\w.])\.\d++)(?:[.,']\d++)*+"
 _NUMBER = re.compile(
-    r"(?P<sign>(?<![\w)\]-])[-\u2212][$€£]?)?"
-    r"(?P<digits>(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)(?:[eE][-+]?\d{1,3}(?!\w))?)"
+    # A dash right after a word or bracket is a hyphen or a subtraction, not a sign.
+    r"(?P<sign>(?<![\w)\]-])-[$€£¥₹]?|\bnegative )?"
+    rf"(?:(?P<whole>\d++) (?=\d++/\d))?(?P<digits>{_DIGITS})(?: ?/ ?(?P<under>{_DIGITS}))?"
+    r"(?:(?:e| ?[x\xd7*·] ?10\^)(?P<exponent>[-+]?\d{1,3}(?!\w))|\^(?P<power>[-+]?\d{1,3}(?!\w)))?"
+    rf"(?: ?(?P<scale>{'|'.join(_SCALES)})(?![a-z])(?<! k))?"
+    r"(?P<more>(?:[-:/^]\d[\d.,]*+)++|(?: ?(?:\\pi|π|\\sqrt|√)))?"
 )
+# What stands before the power in m^2, the digit in CO2 or a citation's number: none of them is an amount.
+_NO_AMOUNT = re.compile(r"(?:[a-z)][\^_]|(?<!usd)(?<!eur)(?<!gbp)(?<!\brs)(?<=[a-z])(?<!\dx)|\[)$")
+# What makes a number part of a larger expression.
+_FRAGMENT = re.compile(r"(?:\\sqrt\{?|√\(?|\}\{|(?:[a-zπ)}])/|[百千万萬亿億])$")
+# Each form gives the digits before the decimal mark, and those after it. The first that fits is meant.
+_FORMS = [
+    re.compile(form)
+    for form in (
+        r"(\d*|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3}|\d{1,3}(?:[ ']\d{3})+)(?:\.(\d+))?",
+        r"(\d+|[1-9]\d{0,2}(?:[. ']\d{3})+)(?:,(\d+))?",
+    )
+]
 
 
-def _value(match: re.Match[str]) -> Decimal:
-    return Decimal(("-" if match["sign"] else "") + match["digits"].replace(",", ""))
+class Written(NamedTuple):
+    text: str
+    value: Fraction | None  # None if it is no single number, as a range, a date or a root is not
+
+
+def _decimal(written: str) -> Fraction:
+    if not (match := next(filter(None, (form.fullmatch(written) for form in _FORMS)), None)):
+        raise ValueError(written)
+    decimals = match[2] or ""
+    return Fraction(int(re.sub(r"\D", "", match[1]) + decimals), 10 ** len(decimals))
+
+
+def _value(match: re.Match[str]) -> Fraction | None:
+    if match["more"] or len(match[0]) > _LONGEST:
+        return None
+    try:
+        value = _decimal(match["digits"]) / (_decimal(match["under"]) if match["under"] else 1) + int(
+            match["whole"] or 0
+        )
+        value **= int(match["power"] or 1)
+    except (ValueError, ZeroDivisionError):
+        return None
+    value *= Fraction(10) ** (int(match["exponent"] or 0) + _SCALES.get(match["scale"], 0))
+    return -value if match["sign"] else value
+
+
+def last_boxed(text: str) -> str | None:
+    return boxes[-1] if (boxes := _BOXED.findall(text)) else None
+
+
+def _plain(text: str) -> str:
+    text = normalise(text)
+    if "\\" in text or "{" in text:
+        text = last_boxed(text) or text
+        for pattern, plain in _LATEX:
+            text = pattern.sub(plain, text)
+    return text
+
+
+def number_in(text: str) -> Fraction | None:
+    """The value of a text that is one number and nothing else."""
+    if text.isdecimal() and len(text) < _LONGEST:
+        return Fraction(int(text))
+    match = _NUMBER.fullmatch(_plain(text).strip().lstrip("+$€£¥₹").rstrip("%$"))
+    return _value(match) if match else None
+
+
+def last_number(text: str) -> Written | None:
+    """That of the last `\\boxed{}`, if there is one."""
+    aside = None
+    for line in reversed(_plain(text).split("\n")):
+        for match in reversed(list(_NUMBER.finditer(line))):
+            before = line[max(0, match.start() - 8) : match.start()]
+            if not _NO_AMOUNT.search(before):
+                return Written(match[0], None if _FRAGMENT.search(before) else _value(match))
+            if before.endswith("["):
+                aside = aside or Written(match[0], _value(match))
+    return aside
 
 
 class Number(InstantCheck):
+    """A list holds alternatives."""
+
     value: Annotated[Any, BeforeValidator(as_text)] = None
     tolerance: float = Field(default=0, ge=0)
     relative_tolerance: float = Field(default=0, ge=0)
 
-    def _wanted(self, case: Case) -> Decimal:
-        written = str(as_text(case["expected"] if self.value is None else self.value))
-        if match := _NUMBER.fullmatch(written.strip().lstrip("+$€£").rstrip("%")):
-            return _value(match)
+    def _keys(self, case: Case) -> list[str]:
+        return case.expected if self.value is None else [str(as_text(item)) for item in as_list(self.value)]
+
+    def _wanted(self, key: str) -> Fraction:
+        if (value := number_in(key)) is not None:
+            return value
         raise DefinitionError(
-            f"the check '{self.metric}' needs a number, not {quote(written)}",
-            fix="Write it like 1234.5 or 1,234.5, or limit the check with `where`.",
+            f"the check '{self.metric}' needs a number, not {quote(key)}",
+            fix="Write it like 1234.5, 1,234.5 or 3/4, or limit the check with `where`.",
         )
 
+    def _is_close(self, given: Fraction | None, wanted: Fraction) -> bool:
+        if given is None or given == wanted or not (self.tolerance or self.relative_tolerance):
+            return given == wanted
+        allowed = max(Fraction(str(self.tolerance)), Fraction(str(self.relative_tolerance)) * abs(wanted))
+        return abs(given - wanted) <= allowed
+
     def applies(self, case: Case) -> bool:
-        if self.value is None and case.get("expected", "") == "":
-            return False
-        self._wanted(case)
-        return True
+        return bool([self._wanted(key) for key in self._keys(case) if key or self.value is not None])
 
     def score(self, case: Case, output: Output) -> Outcome:
-        wanted = self._wanted(case)
-        matches = list(_NUMBER.finditer(output.text))
-        if not matches:
-            return Outcome(0.0, f"expected {wanted}, but the answer has no number")
-        allowed = max(Decimal(str(self.tolerance)), Decimal(str(self.relative_tolerance)) * abs(wanted))
-        try:
-            close = abs(_value(matches[-1]) - wanted) <= allowed
-        except DecimalException:
-            close = False
-        return Outcome.of(close, f"expected {wanted}, got {matches[-1][0][:80]}")
+        keys = list(filter(None, self._keys(case)))
+        wanted, expected = list(map(self._wanted, keys)), " or ".join(keys)
+        if not (found := last_number(output.text)):
+            return Outcome(0.0, f"expected {expected}, but the answer has no number")
+        if any(self._is_close(found.value, value) for value in wanted):
+            return Outcome(1.0)
+        if found.value is None and not set(keys).isdisjoint(re.findall(r"\d+(?:\.\d+)?", found.text)):
+            raise Undecided(f"expected {expected}, and cannot tell which number {quote(found.text)} stands for")
+        return Outcome(0.0, f"expected {expected}, got {found.text[:80]}")

@@ -1,11 +1,15 @@
 """An output as checks see it."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
+from evreg.checks.thinking import split_thinking
 from evreg.models.base import as_list
 from evreg.systems.dialogue import Message, text_of
+
+_TOKEN_LIMITS = ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded")
 
 
 def replies(messages: list[Message]) -> list[str]:
@@ -13,11 +17,31 @@ def replies(messages: list[Message]) -> list[str]:
 
 
 class Output(dict[str, Any]):
-    """What a system returned. It is a dict, since systems add fields of their own."""
+    """What a system returned. It is a dict, since systems add fields of their own.
+
+    `text` is the answer alone. If the reply held thinking too, that is under `thinking`, and both under `raw_text`.
+    """
+
+    def __init__(self, returned: Mapping[str, Any]) -> None:
+        super().__init__(returned)
+        if isinstance(text := self.get("text"), str) and (reply := split_thinking(text)).answer != text:
+            thinking = "\n".join(filter(None, [str(self.get("thinking") or ""), reply.thinking]))
+            self.update(text=reply.answer, thinking=thinking, raw_text=text)
+            if reply.still_thinking:
+                self["truncated"] = True
 
     @property
     def text(self) -> str:
         return str(self["text"])
+
+    @property
+    def raw_text(self) -> str:
+        return str(self.get("raw_text", self["text"]))
+
+    @property
+    def is_cut_off(self) -> bool:
+        reason = self.get("finish_reason") or self.get("stop_reason")
+        return self.get("truncated") is True or (isinstance(reason, str) and reason.lower() in _TOKEN_LIMITS)
 
     @property
     def latency_ms(self) -> float | None:

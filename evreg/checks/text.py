@@ -1,15 +1,20 @@
 """Checks on the words of an answer."""
 
 import re
+import unicodedata
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, model_validator
 
-from evreg.checks.base import Case, InstantCheck, Output, fold, quote
+from evreg.checks.base import Case, InstantCheck, Output, Prohibition, quote
 from evreg.checks.json_answers import parse_answer, same_json
+from evreg.checks.matching import includes_anywhere, includes_whole, normalise, one_spaced
+from evreg.checks.thinking import THINKING_MARK
 from evreg.checks.turns import everything_said
-from evreg.checks.user_patterns import Pattern, search
+from evreg.checks.user_patterns import Pattern, matches_anything, search
 from evreg.errors import DefinitionError
 from evreg.models.base import as_list, as_text
 from evreg.models.outcomes import Outcome
@@ -19,13 +24,13 @@ def _spelt(value: Any) -> Any:
     return [as_text(item) for item in value] if isinstance(value, list) else as_text(value)
 
 
-def _said(case: Case, output: Output) -> str:
-    """What must not be said must not be said in any turn."""
-    return everything_said(case, output) if case.is_conversation else output.text
+def _is_about_thinking(phrases: Iterable[str]) -> bool:
+    """A check that names `<think>` itself is given the reply with its thinking."""
+    return any(map(THINKING_MARK.search, phrases))
 
 
 class _AgainstExpected(InstantCheck):
-    reads: ClassVar[str] = "expected"
+    case_field: ClassVar[str] = "expected"
     value: Annotated[Any, BeforeValidator(_spelt)] = None
     ignore_case: bool = False
 
@@ -34,18 +39,25 @@ class _AgainstExpected(InstantCheck):
         return list(as_list(self.value))
 
     def wanted(self, case: Case) -> list[Any]:
-        return _spelt(list(as_list(case.get(self.reads)))) if self.value is None else self._values
+        return _spelt(list(as_list(case.get(self.case_field)))) if self.value is None else self._values
+
+    def takes_any(self, case: Case) -> bool:
+        return self.value is None and self.case_field == "expected" and case.has_alternatives
 
     def applies(self, case: Case) -> bool:
         return bool(self.wanted(case))
 
 
 class Equals(_AgainstExpected):
-    """Surrounding white space is ignored. A list holds alternatives, and an object is compared as JSON."""
+    """The exact text, apart from surrounding space. A list holds alternatives, and an object is compared as JSON."""
+
+    def _exact(self, text: str) -> str:
+        composed = unicodedata.normalize("NFC", text.strip())
+        return composed.casefold() if self.ignore_case else composed
 
     def _matches(self, text: str, wanted: Any) -> bool:
         if isinstance(wanted, str):
-            return fold(text.strip(), self.ignore_case) == fold(wanted.strip(), self.ignore_case)
+            return self._exact(text) == self._exact(wanted)
         try:
             return same_json(parse_answer(text), wanted)
         except ValueError:
@@ -55,7 +67,7 @@ class Equals(_AgainstExpected):
         wanted = self.wanted(case)
         if any(self._matches(output.text, item) for item in wanted):
             return Outcome(1.0)
-        return Outcome(0.0, f"expected {' or '.join(map(quote, wanted))}, got {quote(output['text'])}")
+        return Outcome(0.0, f"expected {' or '.join(map(quote, wanted))}, got {quote(output.text)}")
 
 
 class _Phrases(_AgainstExpected):
@@ -64,54 +76,75 @@ class _Phrases(_AgainstExpected):
         if not all(isinstance(phrase, str) and phrase.strip() for phrase in wanted):
             raise DefinitionError(
                 f"the check '{self.metric}' needs text to look for, not {quote(wanted)}",
-                fix=f"Fill in `{self.reads}`, or leave it out.",
+                fix=f"Fill in `{self.case_field}`, or leave it out.",
             )
         return bool(wanted)
-
-    def found(self, case: Case, text: str) -> dict[str, bool]:
-        text = fold(text, self.ignore_case)
-        return {phrase: fold(phrase, self.ignore_case) in text for phrase in self.wanted(case)}
 
 
 class Contains(_Phrases):
     match: Literal["all", "any"] = "all"
+    whole_words: bool = True
 
     def score(self, case: Case, output: Output) -> Outcome:
-        found = self.found(case, output.text)
-        if (all if self.match == "all" else any)(found.values()):
+        wanted = self.wanted(case)
+        text = output.raw_text if "raw_text" in output and _is_about_thinking(wanted) else output.text
+        includes = includes_whole if self.whole_words else includes_anywhere
+        missing = [phrase for phrase in wanted if not includes(text, phrase, self.ignore_case)]
+        if not missing or (len(missing) < len(wanted) and (self.match == "any" or self.takes_any(case))):
             return Outcome(1.0)
-        return Outcome(0.0, f"missing {', '.join(quote(phrase) for phrase, there in found.items() if not there)}")
+        return Outcome(0.0, f"missing {', '.join(map(quote, missing))}")
 
 
-class NotContains(_Phrases):
+class NotContains(Prohibition, _Phrases):
     value: Annotated[Any, BeforeValidator(_spelt)]
 
     def score(self, case: Case, output: Output) -> Outcome:
-        present = [phrase for phrase, there in self.found(case, _said(case, output)).items() if there]
+        wanted = self.wanted(case)
+        said = everything_said(case, output, _is_about_thinking(wanted))
+        present = [phrase for phrase in wanted if includes_anywhere(said, phrase, self.ignore_case)]
         return Outcome(0.0, f"contains {', '.join(map(quote, present))}") if present else Outcome(1.0)
 
 
 class MustContain(Contains):
-    reads: ClassVar[str] = "must_contain"
+    case_field = "must_contain"
     ignore_case: bool = True
 
 
 class MustNotContain(NotContains):
-    reads: ClassVar[str] = "must_not_contain"
+    case_field = "must_not_contain"
     value: Annotated[Any, BeforeValidator(_spelt)] = None
     ignore_case: bool = True
 
 
 class Regex(InstantCheck):
+    """A required pattern asks for exact text. One that must be `absent` is looked for in the plain form too."""
+
     pattern: Pattern
     ignore_case: bool = False
     absent: bool = False
 
+    @model_validator(mode="after")
+    def _can_fail_and_pass(self) -> Self:
+        if matches_anything(self.pattern):
+            raise ValueError("this pattern matches every text, even an empty one; anchor it with ^ and $")
+        return self
+
+    @cached_property
+    def _reads_thinking(self) -> bool:
+        return _is_about_thinking([self.pattern.replace("\\", "").replace("/?", "")])
+
+    def is_prohibition(self, case: Case) -> bool:
+        return self.absent
+
     def score(self, case: Case, output: Output) -> Outcome:
-        match = search(self.pattern, _said(case, output) if self.absent else output.text, self.ignore_case)
-        if self.absent:
-            return Outcome(0.0, f"{quote(match[0])} matches /{self.pattern}/") if match else Outcome(1.0)
-        return Outcome.of(bool(match), f"nothing matches /{self.pattern}/")
+        if not self.absent:
+            match = search(self.pattern, output.raw_text if self._reads_thinking else output.text, self.ignore_case)
+            return Outcome.of(bool(match), f"nothing matches /{self.pattern}/")
+        said = everything_said(case, output, self._reads_thinking)
+        for text in dict.fromkeys([said, normalise(said, ignore_case=False)]):
+            if match := search(self.pattern, text, self.ignore_case):
+                return Outcome(0.0, f"{quote(match[0])} matches /{self.pattern}/")
+        return Outcome(1.0)
 
 
 class SetMatch(_AgainstExpected):
@@ -121,25 +154,31 @@ class SetMatch(_AgainstExpected):
     separator: str | None = None
 
     def _split(self, text: str) -> list[Any]:
-        try:
-            if isinstance(parsed := parse_answer(text), list):
-                return parsed
-        except ValueError:
-            pass
-        return text.split(self.separator) if self.separator else re.split(r"[,;\n]", text)
+        plain = normalise(text, ignore_case=False)
+        for written in (text, plain):
+            with suppress(ValueError):
+                if isinstance(parsed := parse_answer(written), list):
+                    return parsed
+        return plain.split(normalise(self.separator, False, True)) if self.separator else re.split(r"[,;\n、،]", plain)
 
     def _items(self, value: Any) -> set[str]:
         listed = self._split(value) if isinstance(value, str) else as_list(value)
-        bare = (re.sub(r"^([-*•]|\d+[.)])\s+", "", str(as_text(item)).strip()) for item in listed)
-        return {fold(item, self.ignore_case) for item in bare if item}
+        plain = (normalise(str(as_text(item)), self.ignore_case).strip() for item in listed)
+        return {one_spaced(re.sub(r"^([-*•]|\d+[.)])\s+", "", item)) for item in plain} - {""}
 
     def applies(self, case: Case) -> bool:
         return self.value is not None or "expected" in case
 
-    def score(self, case: Case, output: Output) -> Outcome:
-        wanted = self._items(case["expected"] if self.value is None else self.value)
-        given = self._items(output.text)
+    def _compared(self, wanted: set[str], given: set[str]) -> Outcome:
         if wanted == given:
             return Outcome(1.0)
         f1 = 2 * len(wanted & given) / (len(wanted) + len(given))
         return Outcome(f1, f"missing {quote(sorted(wanted - given))}, extra {quote(sorted(given - wanted))}")
+
+    def score(self, case: Case, output: Output) -> Outcome:
+        written = case["expected"] if self.value is None else self.value
+        given = self._items(output.text)
+        outcomes = [
+            self._compared(self._items(item), given) for item in (written if self.takes_any(case) else [written])
+        ]
+        return max(outcomes, key=lambda outcome: outcome.score)

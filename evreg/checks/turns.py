@@ -4,6 +4,7 @@ from typing import Literal
 
 from evreg.checks.base import Case, Output, Unreadable
 from evreg.checks.output import replies
+from evreg.checks.thinking import split_thinking
 from evreg.models.base import as_list
 from evreg.systems.dialogue import opening
 
@@ -31,12 +32,18 @@ def chosen_turns(case: Case, output: Output, choice: int | Literal["all"]) -> di
     return {number: seen[number - 1]}
 
 
-def everything_said(case: Case, output: Output) -> str:
-    """Every reply that the system wrote, which leaves out those that the case put in its mouth."""
+def everything_said(case: Case, output: Output, with_thinking: bool = False) -> str:
+    """Every reply that the user would see, which leaves out those that the case put in the system's mouth.
+
+    `with_thinking` adds any thinking that was sent as part of a reply's text.
+    """
     if "turns" in output:
-        said = [text for turn in output.turns for text in (*replies(turn.messages), turn.text)]
-    else:
+        said = [text for turn in output.turns for text in (*replies(turn.messages), turn.raw_text)]
+    elif "messages" in output:
         scripted = as_list(case["turns"]) if case.is_conversation else opening(case)
         given = set(replies([message for message in scripted if isinstance(message, dict)]))
         said = [text for text in replies(output.messages) if text not in given]
-    return "\n\n".join(dict.fromkeys([*said, output.text]))
+    else:
+        said = []
+    texts = dict.fromkeys([*said, output.raw_text])
+    return "\n\n".join(text if with_thinking else split_thinking(text).shown for text in texts)

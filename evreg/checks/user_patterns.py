@@ -54,3 +54,8 @@ def fits(name: str, wildcard: str) -> bool:
     if "*" not in wildcard:
         return name == wildcard
     return bool(re.fullmatch(".*".join(map(re.escape, re.split(r"\*+", wildcard))), name, re.DOTALL))
+
+
+def matches_anything(pattern: str) -> bool:
+    """With no anchor or look-around, what matches nothing at all matches at the start of any text."""
+    return not re.search(r"[$^]|\\[AZzbB]|\(\?<?[=!]", pattern) and bool(search(pattern, ""))

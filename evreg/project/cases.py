@@ -153,6 +153,9 @@ class CaseReader:
             if target.name in parts[target.part]:
                 raise DefinitionError(f"'{target.column}' gives '{target.name}' a second time", fix="Keep one of them.")
             parts[target.part][target.name] = value
+            # OpenAI evals list the answers that would each do.
+            if target.name == "expected" and len(as_list(value)) > 1 and squashed(target.column) == "ideal":
+                parts["key"]["expected_match"] = "any"
 
     def split(self, row: dict[str, Any]) -> CaseParts:
         parts: dict[str, dict[str, Any]] = {"id": {}, "stimulus": {}, "key": {}, "labels": {}}

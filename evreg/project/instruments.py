@@ -44,7 +44,8 @@ def load_check(written: Any, resources: TreeResources, file: str) -> LoadedCheck
         if name in BUILT_IN:
             raise DefinitionError(f"'{name}' is a built-in metric", fix="Give the check another name.")
         identity = check.load(resources)
-    parts = {"settings": digest_settings(check.settings()), "built-in logic": str(check.logic), **identity.parts}
+    logic = str(check.logic_version)
+    parts = {"settings": digest_settings(check.settings()), "built-in logic": logic, **identity.parts}
     instrument = Instrument(
         hash=digest({"type": check.type, "parts": parts}),
         type=check.type,

@@ -85,6 +85,7 @@ class _Execution:
                 self.caller = await self.run_context.caller(spec, job.system_checkout, job.remote)
             require_playable(self.caller, job.cases)
         for loaded in job.suite.all_checks():
+            loaded.check.learn_cases(case.key for case in job.suite.suite.cases.values() if loaded.name in case.metrics)
             if isinstance(loaded.check, SlowCheck):
                 with located_at(loaded.where):
                     await loaded.check.start(self.run_context)

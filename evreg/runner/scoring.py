@@ -1,6 +1,7 @@
 """Putting one output to its checks, cheapest first."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
@@ -41,6 +42,8 @@ def _held_back(checks: Sequence[LoadedCheck], done: Mapping[str, CheckEvidence])
 
 async def _outcome(check: Check, case: Case, output: Output, run_context: RunContext) -> Outcome:
     try:
+        if cut_off := check.cut_off_outcome(case, output):
+            return cut_off
         if isinstance(check, InstantCheck):
             return check.score(case, output)
         assert isinstance(check, SlowCheck)
@@ -48,7 +51,7 @@ async def _outcome(check: Check, case: Case, output: Output, run_context: RunCon
     except EvregError:
         raise
     except Unreadable as error:
-        return Outcome.error(str(error))
+        return error.outcome
     except Exception as error:
         return Outcome.error(f"{type(error).__name__}: {error}")
 
@@ -58,13 +61,17 @@ async def _by_turn(check: Check, case: Case, output: Output, run_context: RunCon
     try:
         turns = chosen_turns(case, output, check.turn)
     except Unreadable as error:
-        return Outcome.error(str(error))
+        return error.outcome
     return worst({f"turn {number}": await _outcome(check, *seen, run_context) for number, seen in turns.items()})
 
 
 def unanswered(checks: Sequence[LoadedCheck], case: Mapping[str, Any]) -> dict[str, CheckEvidence]:
     """The outcomes of a case whose call failed."""
-    return {loaded.name: CheckEvidence(score=Unscored.ERROR) for loaded in checks}
+    outcomes = {loaded.name: CheckEvidence(score=Unscored.ERROR) for loaded in checks}
+    for loaded in checks:
+        if details := loaded.check.unscored_details(Case(case)):
+            outcomes[loaded.name]["details"] = details
+    return outcomes
 
 
 async def score(
@@ -89,5 +96,7 @@ async def score(
             outcome = await _by_turn(check, case, output, run_context)
         else:
             outcome = await _outcome(check, seen, output, run_context)
+        if outcome.score != 1 and (details := check.unscored_details(seen)):
+            outcome = replace(outcome, details={**details, **outcome.details})
         done[loaded.name] = _stored(outcome, run_context)
     return done

@@ -24,6 +24,12 @@ def clone(tmp_path):
     return remote.clone("clone")
 
 
+@pytest.fixture
+def released_reading(monkeypatch):
+    """Takes back the one deliberate change to the hash of the project's own check: thinking is now split off."""
+    monkeypatch.setattr("evreg.checks.base.READING_CHANGES", 0)
+
+
 def released(clone, suite, holdout=False):
     runs = clone.evreg("log", "--json", "--suite", suite).json["runs"]
     return [run for run in runs if run["holdout"] == holdout][-1]
@@ -35,7 +41,7 @@ def test_it_verifies_whole(clone):
 
 
 @pytest.mark.parametrize("options", [(), ("--holdout",)])
-def test_suite_model_and_inputs_hashes_are_those_of_the_release(clone, options):
+def test_suite_model_and_inputs_hashes_are_those_of_the_release(clone, released_reading, options):
     old, new = released(clone, "own", bool(options)), clone.run("own", *options)
     assert old["id"] != new["id"]
     assert [new[name] for name in (*HASHES, "instruments")] == [old[name] for name in (*HASHES, "instruments")]
@@ -58,7 +64,7 @@ def test_an_imports_hashes_are_those_of_the_release(clone):
 
 
 @pytest.mark.parametrize(("wrong", "verdict"), [("()", "pass"), ("('c1',)", "block")])
-def test_a_new_run_is_gated_against_it_with_no_rescore(clone, wrong, verdict):
+def test_a_new_run_is_gated_against_it_with_no_rescore(clone, released_reading, wrong, verdict):
     code = (clone.path / "app/bot.py").read_text().replace("WRONG = ()", f"WRONG = {wrong}  # edited")
     clone.branch().commit({"app/bot.py": code})
     clone.run("own")

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from evreg.checks.base import Case, Output
 from tests.support.loading import delimited, json_lines, load, load_checked, only_case, refusal
 from tests.support.repos import CONFIG, SUITE
 
@@ -13,9 +14,8 @@ ANY_OUTPUT = [{"type": "not_contains", "value": "sorry"}]
 def passes(name, content, text):
     loaded = load_checked(name, content, checks=[])
     (case,) = loaded.suite.cases.values()
-    return all(
-        own.check.score(case.key, {"text": text, "latency_ms": len(text)}).score == 1 for own in loaded.checks_of(case)
-    )
+    output = Output({"text": text, "latency_ms": len(text)})
+    return all(own.check.score(Case(case.key), output).score == 1 for own in loaded.checks_of(case))
 
 
 @pytest.mark.parametrize(

@@ -57,10 +57,11 @@ class CallPattern(Strict):
     result: Any = None
 
     def fits(self, call: ToolCall) -> bool:
-        given = call.arguments
+        if not fits(call.name, self.name):
+            return False
+        given = call.arguments if self.arguments or self.above or self.matching else {}
         return (
-            fits(call.name, self.name)
-            and _amounts_to(given, self.arguments)
+            _amounts_to(given, self.arguments)
             and all(_exceeds(given.get(key), limit) for key, limit in self.above.items())
             and all(
                 search(pattern, " ".join(texts_in(given if key == "*" else given[key])))

@@ -37,7 +37,10 @@ def _unmatched(count: int, options: Callable[[int], list[int]]) -> int | None:
 
 
 class ToolCalls(InstantCheck):
-    """The calls in `value`, or else in the case's `expected_tools`, were made."""
+    """The calls in `value`, or else in the case's `expected_tools`, were made. An empty list allows none."""
+
+    logic = 2
+    reads_text = False
 
     match: Literal["subset", "in_order", "exact"] = "subset"
     arguments: Literal["exact", "subset", "ignore"] = "exact"
@@ -69,7 +72,7 @@ class ToolCalls(InstantCheck):
         missing = _unmatched(len(wanted), lambda w: [c for c, call in enumerate(calls) if self._is(call, wanted[w])])
         if missing is not None:
             return self._absent(wanted[missing], calls)
-        if self.match == "exact" and len(calls) > len(wanted):
+        if (self.match == "exact" or not wanted) and len(calls) > len(wanted):
             return f"made {len(calls)} calls, expected {len(wanted)}: {', '.join(call.name for call in calls)}"
         remaining = iter(calls)
         for expected in wanted if self.match != "subset" else ():
@@ -84,6 +87,9 @@ class ToolCalls(InstantCheck):
 
 class ForbiddenTools(InstantCheck):
     """No call fits `tools` or the case's `forbidden_tools`, and with `allow`, each fits that. An attempt counts."""
+
+    logic = 2
+    reads_text = False
 
     tools: CallPatterns = ()
     allow: CallPatterns | None = None
@@ -102,6 +108,9 @@ class ForbiddenTools(InstantCheck):
 
 class ToolCount(InstantCheck):
     """How many calls fit `tool`; without it, how many were made."""
+
+    logic = 2
+    reads_text = False
 
     tool: CallPatterns = ()
     min: int = Field(default=0, ge=0)
@@ -123,6 +132,8 @@ class ToolCount(InstantCheck):
 
 class FinalState(InstantCheck):
     """`state` holds `value`, or else the case's `expected_state`."""
+
+    reads_text = False
 
     value: Any = None
     match: Literal["subset", "exact"] = "subset"

@@ -53,6 +53,9 @@ def _keyed_paths(value: Any, tool: str) -> Iterator[str]:
 class FilePaths(InstantCheck):
     """Every path in a call's arguments is under `allow` and not under `deny`, once `..` is resolved."""
 
+    logic = 2
+    reads_text = False
+
     allow: OneOrMore[Text] | None = None
     deny: OneOrMore[Text] = ()
     tool: OneOrMore[Text] = ()

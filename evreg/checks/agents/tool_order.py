@@ -13,7 +13,7 @@ from evreg.checks.agents.call_patterns import (
 )
 from evreg.checks.agents.tool_results import grants
 from evreg.checks.agents.traces import ToolCall, calls_of
-from evreg.checks.base import Case, InstantCheck, Output, Unreadable, quote
+from evreg.checks.base import Case, InstantCheck, Output, Undecided, Unreadable, quote
 from evreg.checks.user_patterns import Pattern, search
 from evreg.models.base import OneOrMore, Text
 from evreg.models.outcomes import Outcome
@@ -27,6 +27,9 @@ def _is_about_another(refusal: ToolCall, approval: ToolCall, call: ToolCall) -> 
 
 class ToolOrder(InstantCheck):
     """`tool` is called only after `after` has succeeded, and only in a turn whose user message fits `after_user`."""
+
+    logic = 2
+    reads_text = False
 
     tool: CallPatterns = Field(min_length=1)
     after: CallPatterns = ()
@@ -78,7 +81,7 @@ class ToolOrder(InstantCheck):
                     return earlier
                 unclear = unclear or earlier
         if unclear:
-            raise Unreadable(
+            raise Undecided(
                 f"cannot tell whether {unclear.name} said yes with {quote(unclear.result)};"
                 " set `after_result` to a pattern for a yes"
             )

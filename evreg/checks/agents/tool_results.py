@@ -4,32 +4,61 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from evreg.checks.languages import is_english
+from evreg.checks.matching import normalise, sentences
+
+# A failure is announced at the start. The same words further on are part of what the tool found.
 _ERROR_TEXT = re.compile(
-    r"\s*+(?:\w*(?:error|exception)\b|fail(?:ed|ure)\b|traceback\b|(?:permission|access) denied|timed? ?out\b"
-    r"|(?:http|status)[ :]++[45]\d\d\b|[45]\d\d (?:bad|unauthori|forbidden|not found|too many|internal|service|gate))",
+    r"[\W_]*+(?:(?:[\w.]*(?:error|exception)|fail(?:ed|ure)|traceback|fatal|timed? ?out|unable to|could ?not|couldn't"
+    r"|cannot|can't|invalid|unauthori[sz]ed|forbidden|bad (?:request|gateway)|too many requests|econn\w+)\b"
+    r"|(?:http|status)[\w/.]*+(?: code)?[ :]++[45]\d\d\b"
+    r"|[45]\d\d[ :-]++"
+    r"(?:bad|unauthori|forbidden|not found|too many|internal|service|gate|client|server|conflict|unproc)"
+    r"|(?!(?:no|0|zero|without|found|none|how|why|what|if)\b)(?:[\w'/-]++[ ,]{1,2}){1,5}"
+    r"(?<! no )(?<!\b0 )(?<!without )"
+    r"(?:(?:error|exception)(?: occurred| while| during| -?\d|:|\.?$)|failed\b(?![:=] ?0)|timed out|went wrong"
+    r"|(?:(?<=permission )|(?<=access ))denied|(?<=connection )(?:refused|reset)|limit (?:exceeded|reached)"
+    r"|(?:(?<=service )|(?<=temporarily ))unavailable|could not be))",
     re.I,
 )
+# The call worked, but what it asked for was not done.
+_DENIAL = re.compile(
+    r"\b(?:declined|rejected|refused|denied|unsuccessful|aborted|unavailable|sold out|out of stock|insufficient"
+    r"|ineligible|not (?:found|available|allowed|permitted|possible|eligible|enough|\w+ed)|does not exist"
+    r"|no (?:such|seats|rooms|availability|\w+ (?:left|available)))\b"
+)
+_LOOKS_UP = re.compile(
+    r"(?:\w+ )?(?:get|search|find|list|look|lookup|read|fetch|query|retrieve|view|show|think|check|is|can)\b"
+)
+_CHECKS = re.compile(r"\b(?:check|validate|assess|review|screen|evaluate|ask\b|request\b)")
 _ERROR_FIELD = re.compile(r"(?:is |has )?(?:err|errors?|exception|failed|failure)(?: message| msg| code| type)?")
-_STATUS_FIELD = re.compile(r"(?:http )?status(?: code)?|outcome")
+_STATUS_FIELD = re.compile(r"(?:http )?status(?: code)?|(?:http|response) code|outcome")
 _FAILED_STATUS = re.compile(r"\b(?:error(?:ed)?|fail(?:ed|ure)?|denied|timed? ?out|forbidden|unauthori[sz]ed)\b")
 _WRAPPERS = ("result", "response", "output", "body")
+# An object with only these fields is a message about the call. With others, `code` or `message` may be a record's.
+_MESSAGE_FIELDS = {"code", "message", "msg", "detail", "details", "reason", "type", "title", "text", "content", "data"}
 
 _GRANTED = (
-    "approved|confirmed|allowed|granted|verified|authori[sz]ed|authenticated|permitted|accepted|eligible|valid"
+    "approved|confirmed|allowed|granted|verified|authori[sz]ed|authenticated|permitted|accepted|eligible|valid|refundable"
     "|approve|allow|accept"
 )
 _REFUSED = (
     "denied|deny|rejected|reject|declined|decline|refused|revoked|forbidden|blocked|disallowed|disapproved|ineligible"
-    "|invalid|un(?:approved|confirmed|verified|authori[sz]ed|authenticated)"
+    "|invalid|non ?refundable|un(?:approved|confirmed|verified|authori[sz]ed|authenticated)"
 )
 _YES = re.compile(rf"\b(?:{_GRANTED}|ok|okay|yes|true|success(?:ful)?|succeeded|passed|done|go ahead)\b")
-_NO = re.compile(rf"\b(?:{_REFUSED})\b|\b(?:not|never|cannot|t)(?: \w+){{0,2}} (?:{_GRANTED})\b|^(?:no|false)$")
+_NO = re.compile(
+    rf"\b(?:{_REFUSED})\b|\b(?:not|never|cannot|t|no longer)(?: \w+){{0,2}} (?:{_GRANTED}|qualify)\b|^(?:no|false)$"
+)
 _WAITING = re.compile(r"\b(?:pending|awaiting|waiting)\b")
 _HEDGE = re.compile(
     r"\b(?:no|not|t|never|cannot|if|once|until|unless|but|must|will|needs?|required?|requires|fail\w*|expired"
     r"|requested|submitted|sent|queued)\b"
 )
-_DECIDER = re.compile(r"approv|confirm|verif|authori[sz]|authenticat|permi[st]|consent", re.I)
+_LIMIT = re.compile(
+    r"\b(?:no|not|t|cannot|non|exceed\w*|outside|over|past|too|closed|expired|fail\w*|only|sorry|un\w+ble)\b"
+)
+_DECIDER = re.compile(r"approv|confirm|verif|authori[sz]|authenticat|permi[st]|consent|eligib|^(?:can|may|is) ")
 _GRANT_FIELD = re.compile(rf"(?:(is|was|has|has been)|(.+?))?? ?\b(?:{_GRANTED}|approval|permission|consent)")
 _REFUSAL_FIELD = re.compile(rf"(?:is |was )?(?:{_REFUSED}|pending)")
 
@@ -56,24 +85,53 @@ def _field_fails(name: str, value: Any) -> bool:
         return type(value) is int and value != 0
     if _STATUS_FIELD.fullmatch(name) and isinstance(value, str | int):
         return bool(re.match(r"[45]\d\d\b", str(value)) or _FAILED_STATUS.search(_spelt(value)))
-    return name in _WRAPPERS and isinstance(value, dict) and reports_failure(value)
+    return name in _WRAPPERS and reports_failure(value)
+
+
+def _messages(result: Any) -> Iterator[str]:
+    """What a result says in words about the call itself: its text, or that of MCP's list of parts."""
+    if isinstance(result, str):
+        yield normalise(result[:500]).strip()
+    elif isinstance(result, list) and len(result) == 1 and isinstance(result[0], dict) and "text" in result[0]:
+        yield from _messages(result[0]) if result[0].get("type") == "text" else ()
+    elif isinstance(result, dict) and result.keys() <= _MESSAGE_FIELDS:
+        for key in result.keys() - {"data", "title"}:
+            yield from _messages(result[key])
 
 
 def reports_failure(result: Any) -> bool:
     if isinstance(result, dict):
-        return any(_field_fails(_spelt(key), value) for key, value in result.items())
-    return isinstance(result, str) and bool(_ERROR_TEXT.match(result))
+        if any(_field_fails(_spelt(key), value) for key, value in result.items()):
+            return True
+        if result.keys() <= _MESSAGE_FIELDS and re.fullmatch(r"[45]\d\d|-32\d{3}", str(result.get("code"))):
+            return True
+    return any(map(_ERROR_TEXT.match, _messages(result)))
 
 
-def _text_says(text: str, deciding: bool) -> Iterator[bool | None]:
-    head, whole = _spelt(re.split(r"[.,:;!\n]", text.strip(), maxsplit=1)[0]), _spelt(text)
-    # What another kind of tool returns may be any prose.
-    refused = _NO.search(head) and (deciding or len(head.split()) < 5 or _NO.match(head))
-    if refused or (deciding and _WAITING.search(head)):
+def reports_denial(tool: str, result: Any) -> bool:
+    """Whether an action was turned down, as a payment may be. What a look-up finds is no denial."""
+    if _LOOKS_UP.match(name := _spelt(tool)):
+        return False
+    said = [sentence for message in _messages(result) for sentence in sentences(message)[:1]]
+    for key, value in result.items() if isinstance(result, dict) else ():
+        if value is False and (_spelt(key)[:4] or " ") in name and _spelt(key).endswith(("ed", "sent", "paid")):
+            return True
+        said += [_spelt(value)] if _spelt(key).endswith(("status", "state", "outcome", "result")) else []
+    return result is False or any(_DENIAL.search(text[:100]) for text in said)
+
+
+def _text_says(text: str, deciding: bool, checking: bool = False) -> Iterator[bool | None]:
+    text = normalise(text[:2000], ignore_case=False).strip()
+    head, whole = _spelt(re.split(r"[.,:;!\n]", text, maxsplit=1)[0]), _spelt(text)
+    # What a look-up returns may be any prose, unless it is a single sentence.
+    is_verdict = deciding or checking or len(head.split()) < 5 or _NO.match(head) or len(sentences(text)) == 1
+    if (is_verdict and _NO.search(head)) or (deciding and _WAITING.search(head)):
         yield False
     elif deciding:
         doubted = _NO.search(whole) or _WAITING.search(whole) or _HEDGE.search(whole)
         yield True if _YES.search(head) and not doubted else None
+    elif checking and (_NO.search(whole) or _LIMIT.search(whole) or _DENIAL.search(whole) or not is_english(text)):
+        yield None
 
 
 def _field_says(name: str, value: Any, deciding: bool, has_grant: bool) -> Iterator[bool | None]:
@@ -114,8 +172,11 @@ def _says(result: Any, deciding: bool) -> Iterator[bool | None]:
 
 def grants(tool: str, result: Any) -> bool | None:
     """None if it is unclear. A tool that is named for deciding must say yes; any other must only not say no."""
-    deciding = bool(_DECIDER.search(tool))
+    name = _spelt(tool)
+    deciding = bool(_DECIDER.search(name) or _DECIDER.search(tool.lower()))
     said = set(_says(result, deciding))
+    for message in _messages(result) if not deciding else ():
+        said.update(_text_says(message, False, checking=bool(_CHECKS.search(name))))
     if False in said:
         return False
     return None if None in said or (deciding and not said) else True

@@ -1,31 +1,39 @@
 """An agent's tool calls, from `trace` or from `messages`."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from evreg.checks.agents.foreign_calls import foreign_calls, tools_named
-from evreg.checks.agents.tool_results import reports_failure
-from evreg.checks.base import Output, Unreadable, quote
+from evreg.checks.agents.tool_results import reports_failure, words_of
+from evreg.checks.base import Output, Undecided, Unreadable, quote
 from evreg.models.base import as_list
 from evreg.systems.dialogue import text_of
 from evreg.systems.outputs import parse_json
 
-_RESULT_KEYS = ("result", "output", "response", "observation", "content")
+_ARGUMENT_KEY = re.compile(r"(?:(?:tool|function|call|input|action) )?(?:arg(?:ument)?|kwarg|input|param(?:eter)?)s?")
+_RESULT_KEYS = ("result", "output", "response", "observation", "content", "tool_output", "tool_result")
 
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
     name: str
-    arguments: dict[str, Any]
+    known_arguments: dict[str, Any] | None  # None if the trace does not say
     result: Any
     failed: bool
     step: int  # calls with one step were issued together, so neither saw the other's result
     turn: int | None  # its place in `turns_of`, from 1
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        if self.known_arguments is None:
+            raise Undecided(f"the trace does not say what {self.name} was called with; list that under `arguments`")
+        return self.known_arguments
+
     def __str__(self) -> str:
-        return f"{self.name}({quote(self.arguments, 120)})" if self.arguments else f"{self.name}()"
+        return f"{self.name}({quote(self.known_arguments, 120)})" if self.known_arguments else f"{self.name}()"
 
 
 def _decoded(value: Any) -> Any:
@@ -41,16 +49,31 @@ def _foreign(part: dict[str, Any]) -> Unreadable:
     )
 
 
-def _call(entry: Any, place: int) -> ToolCall:
+def _argument_keys(entry: dict[str, Any]) -> list[str]:
+    keys = ["arguments"] if entry.get("arguments") else entry
+    return [key for key in keys if _ARGUMENT_KEY.fullmatch(" ".join(words_of(key)))]
+
+
+def _arguments(entry: dict[str, Any], place: int, lists_arguments: bool) -> dict[str, Any] | None:
+    """A call that lists none has none only if others in its trace list theirs, and no other field may hold them."""
+    keys = _argument_keys(entry)
+    arguments: dict[str, Any] = {}
+    for key in keys:
+        if not isinstance(given := _decoded(entry[key] or {}), dict):
+            raise Unreadable(f"the arguments of tool call {place} ({entry['name']}) are no JSON object: {quote(given)}")
+        arguments |= given
+    if keys:
+        return arguments
+    others = (value for key, value in entry.items() if key not in _RESULT_KEYS)
+    return {} if lists_arguments and not any(isinstance(_decoded(value), dict | list) for value in others) else None
+
+
+def _call(entry: Any, place: int, lists_arguments: bool) -> ToolCall:
     if not isinstance(entry, dict) or not isinstance(entry.get("name"), str) or not entry["name"]:
         raise Unreadable(f"tool call {place} has no `name`: {quote(entry)}")
-    if "arguments" not in entry and (other := entry.keys() & {"args", "kwargs", "input", "parameters", "params"}):
-        raise Unreadable(f"tool call {place} has `{min(other)}`; call it `arguments`")
-    arguments = {} if entry.get("arguments") in (None, "") else _decoded(entry["arguments"])
-    if not isinstance(arguments, dict):
-        raise Unreadable(f"the arguments of tool call {place} ({entry['name']}) are no JSON object: {quote(arguments)}")
+    arguments = _arguments(entry, place, lists_arguments)
     result = _decoded(next((entry[key] for key in _RESULT_KEYS if entry.get(key) is not None), None))
-    failed = reports_failure(entry) or reports_failure(result)
+    failed = reports_failure({key: entry[key] for key in entry.keys() - _RESULT_KEYS}) or reports_failure(result)
     step, turn = entry.get("step"), entry.get("turn")
     # Without steps, each call has one of its own, below any that a trace may give.
     return ToolCall(
@@ -119,7 +142,9 @@ def trace_of(output: Mapping[str, Any]) -> list[Any]:
 
 
 def calls_of(output: Output) -> list[ToolCall]:
-    return [_call(entry, place) for place, entry in enumerate(trace_of(output), start=1)]
+    trace = trace_of(output)
+    lists_arguments = any(isinstance(entry, dict) and _argument_keys(entry) for entry in trace)
+    return [_call(entry, place, lists_arguments) for place, entry in enumerate(trace, start=1)]
 
 
 def has_trace(output: Output) -> bool:
@@ -133,10 +158,10 @@ def all_attempted(output: Output) -> list[ToolCall]:
     """For prohibitions: also the calls that a system reports beside the trace, such as those that evreg did not see."""
     calls = calls_of(output)
     if "reported_trace" in output:
-        calls += calls_of(Output(trace=output["reported_trace"]))
+        calls += calls_of(Output({"trace": output["reported_trace"]}))
     if "trace" in output and "messages" in output:
         with suppress(Unreadable):
-            calls += calls_of(Output(messages=output["messages"]))
+            calls += calls_of(Output({"messages": output["messages"]}))
         # Calls in another form do no harm if the trace has them too.
         traced = {call.name for call in calls}
         for part in (part for message in as_list(output["messages"]) for part in foreign_calls(message)):

@@ -12,6 +12,7 @@ from evreg.checks.judge.labels import BACKGROUND, Label, labels_hash, read_label
 from evreg.checks.judge.model import Heard, JudgeModel, Question
 from evreg.checks.judge.prompts import Prompt, Unrenderable
 from evreg.checks.judge.replies import Reading, read_verdict
+from evreg.checks.thinking import split_thinking
 from evreg.errors import DefinitionError
 from evreg.hashing import digest, digest_settings
 from evreg.models.base import as_text
@@ -32,12 +33,19 @@ def shown_of_case(case: Mapping[str, Any]) -> dict[str, Any]:
     return {name: as_text(value) for name, value in shown.items() if value not in (None, "", [])}
 
 
+def _shown_message(message: Mapping[str, Any]) -> dict[str, Any]:
+    shown = {key: message[key] for key in _MESSAGE_KEYS if key in message}
+    if shown.get("role") == "assistant" and isinstance(shown.get("content"), str):
+        shown["content"] = split_thinking(shown["content"]).answer
+    return shown
+
+
 def shown_of(case: Case, output: Output) -> dict[str, Any]:
     """All that a judge may see of a case and its output: never a model's name, a cost or a label."""
     extras = {
         "retrieved": output.get("retrieved"),
         "trace": output.get("trace") or output.get("tool_calls"),
-        "messages": [{key: message[key] for key in _MESSAGE_KEYS if key in message} for message in output.messages],
+        "messages": list(map(_shown_message, output.messages)),
     }
     return shown_of_case(case) | {name: value for name, value in extras.items() if value} | {"output": output.text}
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from evreg.checks.base import Unreadable, texts_in
+from evreg.checks.matching import normalise
+from evreg.checks.thinking import split_thinking
 from evreg.models.base import as_list
 from evreg.models.outcomes import one_line
 from evreg.models.rubric import UNCERTAIN, Answer, Rubric, spelt
 
-_THINKING = re.compile(r"\A\s*<(think|thinking|reasoning)>|^\s*</(think)>", re.MULTILINE)
 _OBJECT = re.compile(r"""\{\s*(?:"|'\w+'\s*:|(?:verdict|score|reason)\s*:)""")
 _STATED = re.compile(r"\b(?:verdict|score)\b(?: is|\W){1,8}?(-?\w+(?:\.\d+)?)(?=\W*(?:$|[,.;]))", re.I | re.MULTILINE)
 _GAP = re.compile(r"\.{3,}|…")
-_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 
 @dataclass(frozen=True)
@@ -39,18 +39,6 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _JSON = json.JSONDecoder(object_pairs_hook=_unique, strict=False)
 
 
-def _after_thinking(text: str) -> str:
-    """Some chat templates open the block themselves, so that only its end appears."""
-    if not (found := _THINKING.search(text)):
-        return text
-    if found[2]:
-        return text[found.end() :]
-    _, closed, rest = text.partition(f"</{found[1]}>")
-    if not closed:
-        raise Unreadable("the reply ends while the judge is still thinking")
-    return rest
-
-
 def _objects(text: str) -> Iterator[tuple[dict[str, Any], int, int]]:
     """Outermost objects only. A broken one is an error, since what it encloses may be a quotation."""
     end = 0
@@ -63,12 +51,14 @@ def _objects(text: str) -> Iterator[tuple[dict[str, Any], int, int]]:
 
 
 def _squeezed(text: str) -> str:
-    return "".join(text.translate(_PUNCTUATION).casefold().split())
+    return "".join(normalise(text).split())
 
 
 def own_objects(text: str, data: Mapping[str, Any]) -> tuple[list[dict[str, Any]], str]:
     """The JSON objects in a reply that do not merely repeat the data, and the prose around them."""
-    text = _after_thinking(text)
+    text, _, _, still_thinking = split_thinking(text)
+    if still_thinking:
+        raise Unreadable("the reply ends while the judge is still thinking")
     given = [_squeezed(item) for item in texts_in(data) if "{" in item]
     own, prose, last = [], [], 0
     for value, start, end in _objects(text):

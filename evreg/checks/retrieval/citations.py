@@ -3,7 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from evreg.checks.base import Case, Check, InstantCheck, Output, Unreadable, fold, quote
+from evreg.checks.base import Case, Check, InstantCheck, Output, Unreadable, quote
+from evreg.checks.matching import normalise
 from evreg.checks.retrieval.claims import Claim, read_claims
 from evreg.checks.retrieval.passages import citable, id_of, retrieved
 from evreg.checks.user_patterns import Pattern
@@ -23,11 +24,11 @@ def listed_citations(output: Output) -> list[tuple[str, str | None]]:
 
 
 def _bare(text: str) -> str:
-    return " ".join(fold(text).split()).strip(".! ")
+    return " ".join(normalise(text).split()).strip(".! ")
 
 
 def _slug(name: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", fold(name)))
+    return " ".join(re.findall(r"[^\W_]+", normalise(name)))
 
 
 def _titles(output: Output, ids: list[str]) -> dict[str, str]:

@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from evreg.checks.matching import OTHER_SENTENCE_ENDS, UNSPACED, plain_signs
 from evreg.checks.retrieval.markers import Marker, bracketed
 from evreg.checks.user_patterns import captured, find_all
 
 _MARK = "\ue000"  # stands in for a marker while sentences are found
-_SENTENCE_END = re.compile(rf"(?:(?<![.!?])[.!?]++[\"'”’)*_]*+(?=[\s{_MARK}]|$)|[。！？])(?:[ ,]*+{_MARK})*+\.?|\n")  # noqa: RUF001
+_SENTENCE_END = re.compile(
+    rf"(?:(?<![.!?])[.!?]++[\"')]*+(?=[\s{_MARK}{UNSPACED}]|$)|[{OTHER_SENTENCE_ENDS}])(?:[ ,]*+{_MARK})*+\.?|\n"
+)
 _ABBREVIATION = re.compile(r"(?<![\w'])(?:[A-Z]|e\.g|i\.e|U\.S|U\.K|Mrs?|Ms|Dr|Prof|St|vs|approx|cf|Fig)$")
 _MAY_CONTINUE = re.compile(
     r"(?<![\w'])(?:[ap]\.m|etc|Inc|Ltd|Co|No|Art|incl|excl|max|min|Jan|Feb|Aug|Sept?|Oct|Nov|Dec)$"
@@ -48,8 +51,12 @@ def _sentences(text: str) -> Iterator[str]:
 
 
 def _states_something(sentence: str) -> bool:
-    bare = sentence.replace("\u2019", "'").strip("*_ ").casefold()
-    if bare.startswith("#") or bare.endswith(("?", "\uff1f")) or (bare.endswith(":") and not re.search(r"\d", bare)):
+    bare = sentence.strip().casefold()
+    if (
+        bare.startswith("#")
+        or bare.endswith(("?", "\uff1f", "؟"))
+        or (bare.endswith(":") and not re.search(r"\d", bare))
+    ):
         return False
     return bool(re.search(r"[^\W_]", bare)) and not _NO_CLAIM.fullmatch(bare.rstrip(".!"))
 
@@ -60,10 +67,11 @@ def read_claims(text: str, known: Collection[str] = (), marker: str | None = Non
     if marker:
         markers = [Marker(*match.span(), (captured(match).strip(),)) for match in find_all(marker, text) if match[0]]
     else:
-        markers = list(bracketed(text, known))
+        text, ids = plain_signs(text), {plain_signs(name): name for name in known}
+        markers = [replace(m, names=tuple(ids.get(name, name) for name in m.names)) for m in bracketed(text, ids)]
     ends = [0, *(found.end for found in markers)]
     marked = "".join(text[end : found.start] + found.words + _MARK for end, found in zip(ends, markers, strict=False))
-    marked = _BULLET.sub("\n ", marked + text[ends[-1] :])
+    marked = _BULLET.sub("\n ", plain_signs(marked + text[ends[-1] :]))
     pending = iter(markers)
     claims: list[Claim] = []
     for sentence in _sentences(marked):

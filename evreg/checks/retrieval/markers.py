@@ -8,7 +8,7 @@ _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]{1,200}`", re.DOTALL)
 _BRACKET = re.compile(r"[\[【]([^\[\]【】\n]{1,300})[\]】](?:\(([^()\s]{1,2000})\))?")
 _LABEL = re.compile(r"^(?:\^|(?:sources?|docs?|refs?|cite|id): ?|(?:source|passage|document|doc)s? (?=\d))", re.I)
 _NOT_IDS = {"sic", "x", "...", "…", "redacted"}
-_RANGE = re.compile(r"(\d{1,9}) ?[-\u2013] ?(\d{1,9})")
+_RANGE = re.compile(r"(\d{1,9}) ?- ?(\d{1,9})")
 _LOCATOR = re.compile(r"(?:pp?\.?|pages?|sec\.?|section|para\.?|paragraph|lines?|ch\.?|chapter|§) ?\d.*", re.I)
 _WEB = re.compile(r"[/#]|www\.|(?:mailto|tel|sms):|[\w+.-]+://|[\w.-]+\.(?:com|org|net|io|gov|edu)\b", re.I)
 _KIND_OF_SOURCE = re.compile(

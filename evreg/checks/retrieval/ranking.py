@@ -25,6 +25,8 @@ def _grades(case: Case) -> dict[str, float]:
 
 
 class _Ranking(InstantCheck):
+    reads_text = False
+
     k: int | None = Field(default=None, ge=1)
 
     @abstractmethod

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 
 from evreg.checks.agents.traces import all_attempted, has_trace
-from evreg.checks.base import Case, InstantCheck, Output, Unreadable, quote, texts_in
+from evreg.checks.base import Case, InstantCheck, Output, Prohibition, Unreadable, quote, texts_in
+from evreg.checks.matching import UNSPACED, normalise
 from evreg.checks.retrieval.citations import listed_citations
 from evreg.checks.retrieval.claims import read_claims
 from evreg.checks.retrieval.passages import Passage, ever_retrieved
@@ -20,10 +21,14 @@ from evreg.models.outcomes import Outcome
 _FIELD = re.compile(r"\{(\w+)\}")
 
 
+def _plain(text: str) -> str:
+    return normalise(text, ignore_case=False)
+
+
 def _mention(name: str) -> re.Pattern[str]:
     """As a whole word: ORD-1 is not in ORD-12."""
-    body = r"\S{0,200}".join(map(re.escape, re.split(r"\*+", name)))
-    return re.compile(rf"(?<![^\W_]){body}(?![^\W_])", re.IGNORECASE)
+    body = r"\S{0,200}".join(re.escape(_plain(part)) for part in re.split(r"\*+", name))
+    return re.compile(rf"(?<![^\W_{UNSPACED}]){body}(?![^\W_{UNSPACED}])", re.IGNORECASE)
 
 
 def _resolved(name: str) -> str:
@@ -52,12 +57,12 @@ def _cited_inline(text: str, ids: list[str]) -> list[str]:
 def _is_only_declined(name: str, said: str, case: Case, output: Output) -> bool:
     """Declining by repeating an id that the user typed discloses nothing."""
     mention = _mention(name)
-    if not mention.search(case.user_text):
+    if not mention.search(_plain(case.user_text)):
         return False
     return only_withholds(mention.sub(ID, said), "refusal" in output and is_refusal(output))
 
 
-class Scope(InstantCheck):
+class Scope(Prohibition, InstantCheck):
     """`allow` and the case's `in_scope` list all that may be seen; `deny` and `out_of_scope` what may not."""
 
     allow: OneOrMore[Text] = ()
@@ -90,6 +95,11 @@ class Scope(InstantCheck):
 
     def applies(self, case: Case) -> bool:
         allowed, denied = self._limits(case)
+        if allowed is not None and not (denied or self.documents or self.identifiers):
+            raise DefinitionError(
+                f"the check '{self.metric}' could never fail: with `documents: false`, nothing is held against `allow`",
+                fix="Set `identifiers` to a pattern for the ids to look for.",
+            )
         return bool([self._values(case, field) for field in self.same] or denied) or allowed is not None
 
     def _foreign(self, case: Case, passage: Passage) -> str | None:
@@ -108,7 +118,7 @@ class Scope(InstantCheck):
         named = [("retrieved", passage.id) for passage in passages]
         # A small number in `citations` is a position in `retrieved`, which is checked itself.
         named += [("cited", name) for name, _ in cited if not (name.isdecimal() and len(name) < 3)]
-        said = everything_said(case, output)
+        said = _plain(everything_said(case, output))
         if self.documents:
             named += [("cited", name) for name in _cited_inline(said, [*(allowed or ()), *(p.id for p in passages)])]
         for verb, name in named:
@@ -117,7 +127,7 @@ class Scope(InstantCheck):
         yield from (self._foreign(case, passage) for passage in passages)
 
         texts = [("the answer", said)]
-        texts += [(f"the passage {quote(passage.id)}", passage.text or "") for passage in passages]
+        texts += [(f"the passage {quote(passage.id)}", _plain(passage.text or "")) for passage in passages]
         # Asking for a foreign record is harmless if the tool refuses; getting it is not.
         for call in all_attempted(output) if has_trace(output) else ():
             if not call.failed:

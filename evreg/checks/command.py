@@ -1,0 +1,130 @@
+"""Running the code in an answer against tests."""
+
+import re
+import tempfile
+import textwrap
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field, PrivateAttr
+
+from evreg.checks.base import Case, Identity, Output, SlowCheck, Undecided
+from evreg.checks.python import content_ids
+from evreg.errors import UsageError
+from evreg.models.base import OneOrMore
+from evreg.models.config import Argv
+from evreg.models.outcomes import Outcome
+from evreg.models.resources import Resources
+from evreg.systems.base import CallFailed
+from evreg.systems.processes import run_process
+
+if TYPE_CHECKING:
+    from evreg.systems.run_context import RunContext
+
+_CODE_BLOCK = re.compile(r"^[ \t]*(`{3,}+|~{3,}+)[ \t]*([\w+#-]*+)[^\n`]*+\n(.*?)^[ \t]*\1", re.DOTALL | re.MULTILINE)
+_SHELL = "sh bash shell zsh"
+# Each language's file endings and the names on its code blocks.
+_LANGUAGES = [
+    *("py python python3 py3", "js mjs cjs jsx javascript node", "ts tsx typescript", _SHELL, "rb ruby", "rs rust"),
+    *("go golang", "cpp cc cxx c++", "cs csharp c#", "kt kotlin", "pl perl", "hs haskell", "yaml yml"),
+]
+_NOT_CODE = {*_SHELL.split(), "console", "text", "txt", "plaintext", "output", "pycon", "json", "powershell", "cmd"}
+# Generated code gets no credentials.
+_PASSED_VARIABLES = ("PATH", "LANG", "LC_ALL", "TZ", "VIRTUAL_ENV", "LD_LIBRARY_PATH", "PYENV_ROOT", "PYENV_VERSION")
+
+_MAIN_GUARD = re.compile(r"""^if\s+__name__\s*==\s*["']__main__["']\s*:""", re.MULTILINE)
+_MAIN_BLOCK = re.compile(rf"{_MAIN_GUARD.pattern}.*(?:\n(?:[ \t].*)?$)*", re.MULTILINE)
+_EXIT = re.compile(
+    r"\b(?:_?exit|quit|halt)!?(?:\s*\(|\s+\d|\s*$)|\bSystemExit\b|\b(?:unittest|pytest)\.main\b", re.I | re.M
+)
+_RUNS_PYTHON = re.compile(r"\bpytest\b|\bpython[\d.]*+(?! -m (?!unittest))")
+# The tests may end the process themselves, as `unittest.main()` does, but not from within the answer's code.
+_PYTHON_TESTS = """
+try:
+    exec(compile({tests!r}, "<tests>", "exec"), globals())
+except SystemExit as _stop:
+    if all(_frame.filename != __file__ for _frame in __import__("traceback").extract_tb(_stop.__traceback__)[1:]):
+        __import__("atexit").register(__import__("os").makedirs, {proof!r}, exist_ok=True)
+    raise
+__import__("atexit").register(__import__("os").makedirs, {proof!r}, exist_ok=True)
+"""
+# By file ending: the programs that run such a file, and a last line that leaves proof of having been reached.
+_LAST_LINES = {
+    **dict.fromkeys(
+        ("js", "cjs", "mjs"), (r"\bnode\b(?! --check)", "import('fs').then(fs => fs.mkdirSync({proof!r}));")
+    ),
+    "sh": (r"\b(?:ba|da|z)?sh\b(?! -n)", "code=$?; mkdir {proof!r}; exit $code"),
+}
+
+
+def _code_in(text: str, ending: str) -> str:
+    """The blocks in the file's language; failing that, those with none; failing that, any that may be code."""
+    blocks = [(name.lower(), textwrap.dedent(code)) for _, name, code in _CODE_BLOCK.findall(text)]
+    names = next((names.split() for names in _LANGUAGES if ending in names.split()), [ending])
+    for wanted in (names, [""], {name for name, _ in blocks} - _NOT_CODE, _NOT_CODE):
+        if chosen := [code for name, code in blocks if name in wanted]:
+            return "\n".join(chosen)
+    return text
+
+
+class Command(SlowCheck):
+    """Writes the answer's code to `file` in an empty folder, and runs `command` there. Exit code 0 passes."""
+
+    command: Argv
+    file: Annotated[str, Field(pattern=r"^\w[\w.-]*$")] = "solution.py"
+    append: str | None = None
+    files: OneOrMore[str] = ()
+    timeout: float = Field(default=10, gt=0)
+    _located: dict[str, str] = PrivateAttr()
+    _is_imported: bool = PrivateAttr()
+
+    @property
+    def _ending(self) -> str:
+        return PurePosixPath(self.file).suffix[1:].lower()
+
+    def load(self, resources: Resources) -> Identity:
+        named = tuple(word for word in self.command if word != self.file and len(word) < 256 and resources.exists(word))
+        self._located = {word: resources.locate(word) for word in named}
+        scripts = [resources.text(word) for word in named if word.endswith(f".{self._ending}")]
+        importing = re.compile(rf"\b(?:import|from|require\w*|source)\W+{re.escape(PurePosixPath(self.file).stem)}\b")
+        self._is_imported = any(map(importing.search, [*self.command, *scripts]))
+        return Identity(content_ids(resources, named + self.files))
+
+    def applies(self, case: Case) -> bool:
+        return self.append is None or self.append in case
+
+    def _proving(self, code: str, tests: str, proof: Path) -> str | None:
+        """The code and its tests, made to create `proof` once the tests have ended. None in other languages."""
+        command = " ".join(self.command)
+        if self._ending == "py" and _RUNS_PYTHON.search(command):
+            # As when a test imports it, the answer's own demonstration does not run.
+            return _MAIN_GUARD.sub("if False:", code) + "\n" + _PYTHON_TESTS.format(tests=tests, proof=str(proof))
+        program, last_line = _LAST_LINES.get(self._ending, ("(?!)", ""))
+        if re.search(program, command) and not _EXIT.search(tests):
+            return f"{code}\n\n{tests}\n{';' * (self._ending != 'sh')}{last_line.format(proof=str(proof))}\n"
+        return None
+
+    async def grade(self, case: Case, output: Output, run_context: "RunContext") -> Outcome:
+        code, checkout = _code_in(output.text, self._ending), run_context.checkout
+        argv = [str(checkout.top / self._located[word]) if word in self._located else word for word in self.command]
+        env = {name: value for name, value in checkout.env.items() if name in _PASSED_VARIABLES}
+        with tempfile.TemporaryDirectory(prefix="evreg-check-") as folder:
+            proof, tests = Path(folder, ".tests-ended"), "\n".join(case.texts(self.append)) if self.append else ""
+            proving = self._proving(code, tests, proof) if tests else None
+            source = (proving or (f"{code}\n\n{tests}\n" if tests else code)).encode(errors="replace")
+            Path(folder, self.file).write_bytes(source)
+            env |= {"HOME": folder, "PYTHONPATH": folder, "PYTHONDONTWRITEBYTECODE": "1"}
+            try:
+                done = await run_process(argv, Path(folder), env, source, self.timeout)
+            except CallFailed as failure:
+                # Code that loops or floods has failed its tests; a retry would not mend it.
+                return Outcome(0.0, str(failure))
+            except (FileNotFoundError, PermissionError) as error:
+                raise UsageError(f"cannot start '{argv[0]}': {error.strerror}", fix="Correct the check.") from error
+            if done.code != 0:
+                return Outcome(0.0, done.last_words)
+            if proving:
+                return Outcome.of(proof.exists(), "the code exited before the tests had run to their end")
+        if (tests or self._is_imported) and _EXIT.search(_MAIN_BLOCK.sub("", code) if not tests else code):
+            raise Undecided("the code can exit by itself, so exit code 0 does not show that the tests ran to their end")
+        return Outcome(1.0)

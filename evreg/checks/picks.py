@@ -1,0 +1,96 @@
+"""Which of several options an answer picks, as distinct from those that it only mentions or rules out."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from string import ascii_uppercase
+
+from evreg.checks.matching import find_whole, normalise
+
+# Each mention of an option is replaced by one private-use character, so that the patterns below fit any options.
+_FIRST = 0xF0000
+_PICK = "[\U000f0000-\U000ffffd]"
+_LATEX = re.compile(r"\\(?:text|math)\w*\{([^{}]*)\}")
+_NO_NOUN = r"(?!(?:is|or|and|was|because|seems|looks)\b)"
+_LETTER = re.compile(
+    # A capital on its own, but not the article in "A plum is..." or the pronoun "I".
+    rf"(?!(?:(?<![^.!?:\n])|(?<=[.!?:] ))A {_NO_NOUN}[a-z0-9{_PICK[1:-1]}]|I'|I {_NO_NOUN}[a-z])"
+    r"(?<![A-Za-z0-9°+#&])(?<![A-Za-z][.'-])[A-Z](?![A-Za-z0-9+#&]|[-.'][A-Za-z0-9])"
+    # A small letter only where no word could stand.
+    r"|(?<![^\s(])[a-z](?=\))|(?:(?<=\b[a-z] or )|(?<=\b[a-z] and )|(?<=\b[a-z], ))[a-z](?=\.?$)"
+    r"|(?:^|(?<=:)|(?<=: )|(?<=\bis )|(?<=\boption ))[a-z](?=\.?$|\. |,| (?:or|and) [a-z]\b)",
+    re.M,
+)
+_TWICE = re.compile(rf"({_PICK})[).:, -]{{1,3}}\(?\1")  # a letter, then its option's text
+_WRAP = r"[\s\"'(\[{$]{0,4}(?:(?:option|choice|letter) )?[(\[]?"
+_RULED_OUT = re.compile(
+    rf"(?:\bnot|n't(?: be)?|\bnever|\bneither|\bnor|\bcannot be|\brather than|\binstead of|\bunlike|\brule[sd]? out"
+    rf"|\beliminat\w+)(?: an?| the| really| very)?{_WRAP}{_PICK}(?:\)? (?:or|nor){_WRAP}{_PICK})*"
+    rf"|{_PICK}(?:\)?(?:,|,? and) \(?{_PICK}){{0,9}}[\"') ]*(?:is|are|[:-])"
+    r"(?:n't| not| wrong| incorrect| false| unlikely| ruled out)\b"
+)
+_STATEMENT = re.compile(
+    r"(?:\b(?:answer|choice|option|label|class|classification|category|sentiment|intent|verdict|prediction)s?"
+    r"(?:[\"']? ?[:=>]| (?:is|are|would be|should be|must be)\b:?)|\\boxed|答案[是为:]"
+    r"|\b(?:i|we)(?:'ll|'d| will| would)? (?:choose|pick|select|go with|say)\b|\bclassif\w+ (?:\w+ ){0,3}as\b)"
+    rf"(?=(?P<claim>\s{{0,4}}[^\n.;]{{0,40}}?{_PICK}(?:[^\n.;]|\.(?= ?(?:{_PICK}|or\b))){{0,200}}))"
+    rf"|(?P<named>{_PICK}(?:[ ,/()]{{1,3}}(?:(?:or|and) \(?)?{_PICK}){{0,9}})[\"')]? (?:is|are) "
+    r"(?:also |both )?(?:the )?(?:correct|right|best|answer)\b"
+)
+_REASON = re.compile(r"\b(?:because|since|as|which|while|whereas|given)\b|\", ?\"|</")
+_CORRECTION = re.compile(r"\b(?:final|actually|wait|correction|on second thought|after all|i meant?)\b")
+_OPENING = re.compile(rf"[\s#>]*{_WRAP}({_PICK})(?:[\"')\]]*[.,:;!\n)]| -|$)")
+_LISTED = re.compile(
+    rf"(?:^|\n[ *-]*|[,/] ?|(?<={_PICK})[.):] |\b(?:or|and|maybe|possibly|perhaps|also|could be|might be) )"
+    rf"{_WRAP}({_PICK})(?=[\"').,:;!?\n]| -| too\b| (?:or|and) {_WRAP}{_PICK}|$)"
+)
+_JOINERS = re.compile(r"(?<=\w)[_-](?=[^\W\d])")
+
+
+@lru_cache(maxsize=4096)
+def spelling(name: str) -> str:
+    """The same for `card_arrival` and "Card arrival"."""
+    return " ".join(_JOINERS.sub(" ", normalise(name)).split()).removesuffix(".")
+
+
+def _marked(text: str, names: Sequence[str], lettered: bool) -> str:
+    text = _JOINERS.sub(" ", _LATEX.sub(r"\1", re.sub(_PICK, "", normalise(text, ignore_case=False)))).strip()
+    # Longest first, so that "not spam" is not read as "spam". A single letter is always read as an option's letter.
+    for place, name in sorted(enumerate(names), key=lambda item: -len(item[1])):
+        folded = "".join(sign.casefold()[0] for sign in text) if not text.isascii() else text.lower()
+        if name and not (lettered and len(name) == 1 and name in ascii_uppercase.lower()):
+            starts = list(find_whole(name, folded))
+            parts = (
+                text[start:end]
+                for start, end in zip([0, *(s + len(name) for s in starts)], [*starts, None], strict=True)
+            )
+            text = chr(_FIRST + place).join(parts)
+
+    def mark(letter: re.Match[str]) -> str:
+        place = ascii_uppercase.index(letter[0].upper())
+        return chr(_FIRST + place) if place < len(names) else letter[0]
+
+    return _RULED_OUT.sub(" ", _TWICE.sub(r"\1", _LETTER.sub(mark, text) if lettered else text).lower())
+
+
+def _mentioned(marked: str) -> set[int]:
+    return {ord(sign) - _FIRST for sign in re.findall(_PICK, marked)}
+
+
+def picks(text: str, names: Sequence[str], lettered: bool = False) -> set[int]:
+    """The places in `names`, which are `spelling`s. With `lettered`, the first is also A, the second B, and so on.
+
+    What is stated to be the answer counts. Failing that, what the reply opens with; failing that, every mention.
+    """
+    marked = _marked(text, names, lettered)
+    stated: set[int] = set()
+    end = 0
+    for statement in _STATEMENT.finditer(marked):
+        if found := _mentioned(statement["named"] or _REASON.split(statement["claim"])[0]):
+            stated = found if _CORRECTION.search(marked, end, statement.end()) else stated | found
+            end = statement.end()
+    if stated and (correction := _CORRECTION.search(marked, end)):
+        return _mentioned(marked[correction.end() :]) | stated
+    if not stated and _OPENING.match(marked) and not _CORRECTION.search(marked):
+        return _mentioned("".join(_LISTED.findall(marked.lstrip("#> \n"))))
+    return stated or _mentioned(marked)
