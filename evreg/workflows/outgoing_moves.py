@@ -10,10 +10,21 @@ from evreg.workflows.aliases import Aliases
 from evreg.workflows.session import Session
 
 
+def push_tags(session: Session, tags: Sequence[str]) -> None:
+    git, remote = session.git, session.history.remote_name
+    if refs := [f"refs/tags/{tag}" for tag in tags if git.commit(f"refs/tags/{tag}")]:
+        if (done := git.attempt("push", "--quiet", "--no-follow-tags", remote, *refs)).returncode:
+            raise RemoteError(
+                f"the ledger was pushed, but its tags were not: {complaint(done)}",
+                fix=f"Run: git push {remote} {' '.join(refs)}",
+            )
+
+
 class OutgoingMoves:
     def __init__(self, session: Session, *, restoring: bool) -> None:
         self._session, self._restoring = session, restoring
         self._refused: dict[str, tuple[Move, str]] = {}  # id -> the move, and why
+        self._kept: set[str] = set()
 
     def hold_back(self, outgoing: Sequence[Entry]) -> list[Entry]:
         session, entries = self._session, [entry for entry in outgoing if entry.kind == "move"]
@@ -24,16 +35,17 @@ class OutgoingMoves:
             # What a restore sends back was judged when it was first pushed.
             ignored |= aliases.replay(name, pushing=() if self._restoring else moves).ignored
         self._refused |= {name: (move, ignored[name]) for name, move in moves.items() if name in ignored}
+        for commit in {move.commit for name, move in moves.items() if name not in ignored} - self._kept:
+            self._keep_on_remote(commit)
         return [entry for entry in entries if entry.id in ignored]
 
-    def _push_tags(self, tags: Sequence[str]) -> None:
-        git, remote = self._session.git, self._session.history.remote_name
-        if refs := [f"refs/tags/{tag}" for tag in tags if git.commit(f"refs/tags/{tag}")]:
-            if (done := git.attempt("push", "--quiet", "--no-follow-tags", remote, *refs)).returncode:
-                raise RemoteError(
-                    f"the ledger was pushed, but its tags were not: {complaint(done)}",
-                    fix=f"Run: git push {remote} {' '.join(refs)}",
-                )
+    def _keep_on_remote(self, commit: str) -> None:
+        """The next promotion is gated against this commit, even once its branch is deleted."""
+        git, history = self._session.git, self._session.history
+        self._kept.add(commit)
+        if git.commit(commit) and not history.git.is_ancestor(commit, history.default_commit):
+            # Someone who may push only the ledger has put the commit on the remote in another way.
+            git.attempt("push", "--no-follow-tags", history.remote_name, f"{commit}:refs/evreg/releases/{commit}")
 
     def finish(self, sent: Sequence[Entry]) -> None:
         """Tags follow their moves. A refused move is an error, unless a later one of its alias got through."""
@@ -44,7 +56,7 @@ class OutgoingMoves:
             for tag in set(move.tags).difference(tags):
                 if identifier.encode() in (session.git.blob(f"refs/tags/{tag}") or b""):
                     session.git.raw("tag", "--delete", tag)
-        self._push_tags(tags)
+        push_tags(session, tags)
         for move, why in self._refused.values():
             if not any(
                 (new.root, new.alias) == (move.root, move.alias) and new.created > move.created for new in moves

@@ -32,7 +32,7 @@ def _unfounded(move: Move, records: Mapping[str, Stored[Record]]) -> Iterator[st
 def check_moves(session: Session, inspection: Inspection) -> None:
     moves = {name: stored.record for name, stored in inspection.records.items() if isinstance(stored.record, Move)}
     for root, name in sorted({(move.root, move.alias) for move in moves.values()}):
-        with inspection.checking("alias histories", name):
+        with inspection.checking("alias timelines", name):
             aliases = Aliases(session.ledger, session.signer_history(root), root)
             alias = aliases.replay(name)
             for stored in (stored for stored in aliases.moves if stored.record.alias == name):

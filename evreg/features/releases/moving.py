@@ -17,6 +17,7 @@ from evreg.project.inputs import model_files
 from evreg.vcs import signing
 from evreg.vcs.git import file_lock
 from evreg.workflows.gate import gate
+from evreg.workflows.outgoing_moves import push_tags
 from evreg.workflows.push import push_with
 from evreg.workflows.session import WORKSPACE, Folder, Session
 from evreg.workflows.signers import lists_anyone
@@ -106,13 +107,17 @@ def _record(session: Session, seen: Alias, key: Path | None, systems: Collection
         session.ledger.append(move, key=key)
 
 
-def _finish(session: Session, name: str, *, new: bool, push: bool) -> Moved:
-    last = session.aliases().get(name).moves[-1]
-    if not session.aliases().is_pushed(last.stored):
+def _tag_and_push(session: Session, name: str, *, new: bool, push: bool) -> Moved:
+    """An attempt that was killed after it had recorded its move is finished here too."""
+    aliases = session.aliases()
+    last = aliases.get(name).moves[-1]
+    if unpushed := not aliases.is_pushed(last.stored):
         tags.write(session, last.stored)
+    elif push:
+        push_tags(session, last.stored.record.tags)
     if push:
         push_with(session)
-    waiting = bool(session.storage.ledger_remote) and not push and not session.aliases().is_pushed(last.stored)
+    waiting = unpushed and not push and bool(session.storage.ledger_remote)
     return Moved(move=move_trail(last), tags=last.stored.record.tags, new=new, needs_push=waiting)
 
 
@@ -174,7 +179,7 @@ def promote(
             "models": models,
         }
         _record(session, alias, key, [model.system for model in models if tag], promoted)
-    return Promotion(**dict(result), alias=name, moved=_finish(session, name, new=new, push=push))
+    return Promotion(**dict(result), alias=name, moved=_tag_and_push(session, name, new=new, push=push))
 
 
 def rollback(
@@ -197,4 +202,4 @@ def rollback(
     version = restored.version
     fields = {"action": "rollback", "commit": restored.commit, "tree": restored.tree, "version": version}
     _record(session, seen, _signing_key(session, key), systems, fields | {"reason": reason.strip()})
-    return _finish(session, name, new=True, push=push)
+    return _tag_and_push(session, name, new=True, push=push)

@@ -12,6 +12,7 @@ from evreg.models.moves import Alias, ReleasedModel
 from evreg.models.policy import CalibrationBar
 from evreg.models.records import Approval, Metric, R, Run, Stored
 from evreg.models.trail import ApprovalTrail, MoveTrail
+from evreg.workflows.overrides import Overrides
 from evreg.workflows.session import Folder, Session
 from evreg.workflows.trail import approval_trail, calibrations_of, move_trail, purge_note, runs_of_same_inputs
 
@@ -32,7 +33,7 @@ class Release(Result):
     models: tuple[ReleasedModel, ...]
     suites: list[SuiteEvidence]
     overridden: bool
-    approvals: list[ApprovalTrail]
+    approvals: list[ApprovalTrail]  # the promotion's, and any override that let its inputs be merged
     expired: list[str]  # why the evidence no longer says what it did
     moves: list[MoveTrail]  # oldest first
     needs_push: bool
@@ -91,7 +92,10 @@ def _evidence(stored: Stored[Run]) -> SuiteEvidence:
 def _release(session: Session, alias: Alias, needs_push: bool) -> Release:
     promotion, last = alias.stack[-1].record, alias.moves[-1]
     runs = [_cited(session, Run, name) for name in promotion.runs]
-    approvals = [approval_trail(session, _cited(session, Approval, name)) for name in promotion.approvals]
+    overrides = Overrides(session)
+    at_merge = (item.id for run in runs for item in overrides.of(run.record, promotion.commit, later=True))
+    names = dict.fromkeys((*promotion.approvals, *at_merge))
+    approvals = [approval_trail(session, _cited(session, Approval, name)) for name in names]
     ends = (signed.stored.record.created for signed in alias.moves[1:])
     return Release(
         commit=promotion.commit,
@@ -101,7 +105,7 @@ def _release(session: Session, alias: Alias, needs_push: bool) -> Release:
         runs=promotion.runs,
         models=promotion.models,
         suites=list(map(_evidence, runs)),
-        overridden=any(approval.override for approval in approvals),
+        overridden=any(item.override and item.id in promotion.approvals for item in approvals),
         approvals=approvals,
         expired=[f"{run.record.label}: {why}" for run in runs for why in _why_expired(session, run)],
         moves=[move_trail(signed, until) for signed, until in zip_longest(alias.moves, ends)],

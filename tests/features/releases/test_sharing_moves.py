@@ -127,9 +127,13 @@ def test_a_promoted_branch_that_was_squashed_and_deleted_still_resolves(repo, or
     promote(repo)
     repo.git("switch", "-q", "main")
     repo.git("merge", "-q", "--squash", "change")
-    repo.commit(message="Squashed")
+    squashed = repo.commit(message="Squashed")
     repo.publish()
-    assert origin.clone("fresh").evreg("show", "@production", "--json").json["run"]["id"] == run["id"]
+    assert origin.clone("fresh").gate("HEAD", "@production").json["baseline_commit"] == run["commit"]
+
+    origin.git("update-ref", "-d", f"refs/evreg/releases/{run['commit']}")
+    origin.git("gc", "--quiet", "--prune=now")
+    assert origin.clone("later").gate("HEAD", "@production").json["baseline_commit"] == squashed
 
 
 @pytest.mark.slow
