@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -105,7 +105,9 @@ class _Execution:
             prior["case"] = case
             return prior
         assert self.caller
-        call = await answer(self.caller, task.case, stimulus, task.repeat)
+        lost = self.journal.lost_attempts(task.case.id, task.repeat)
+        log = partial(self.journal.add_cost, task.case.id, task.repeat)
+        call = (await answer(self.caller, task.case, stimulus, task.repeat, log)).after(lost)
         return {
             "id": task.case.id,
             "repeat": task.repeat,
