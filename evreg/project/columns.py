@@ -11,7 +11,7 @@ from evreg.models.base import as_list
 from evreg.project.suite_file import SuiteFile
 from evreg.project.tables import HEADER_MARKS, plain, squashed
 
-STIMULUS = ("input", "context", "context_ref", "turns", "tools")
+STIMULUS = ("input", "context", "context_ref", "turns", "tools", "choices")
 ANSWER_KEY = (
     *("expected", "must_contain", "must_not_contain", "expected_refusal", "relevant", "expected_tools", "checks"),
     *("canaries", "in_scope", "out_of_scope", "forbidden_tools", "expected_state"),
@@ -45,6 +45,7 @@ _REWORDED = {
 _DEMAND = re.compile(rf"(?:{_MUST}(?:n['\u2019]?t)?|do_not|never|forbidden|banned|prohibited)(?:_.+)?|refuse")
 # Close to a known field, yet rarely a slip.
 _ORDINARY_WORDS = {"reviewer", "reviewed_by", "reviewed_on", "reviewed_at", "season", "original", "scope"}
+_ONE_CHOICE = re.compile(r"(n_?)?choices?_?\w?")
 
 Part = Literal["id", "stimulus", "key", "labels"]
 # Where in a file the name stands. The last two are promptfoo's.
@@ -82,7 +83,9 @@ class Columns:
                 raise DefinitionError(f"fields: '{written}' is not a field of a case", fix=fix)
             self.mapped.setdefault(squashed(column), []).append(name)
         self.taken = {name for names in self.mapped.values() for name in names}
-        if leaked := {*STIMULUS, *suite.vars} & {*ANSWER_KEY, *suite.answer_key}:
+        # `choices` are sent, unless the suite keeps them back.
+        self.sent = {*STIMULUS, *suite.vars} - ({"choices"} & {*suite.answer_key, *suite.labels} - {*suite.vars})
+        if leaked := self.sent & {*ANSWER_KEY, *suite.answer_key}:
             raise DefinitionError(
                 f"'{min(leaked)}' would be both sent to the system and part of the answer key",
                 fix="Take it out of `vars` or `answer_key`.",
@@ -97,7 +100,7 @@ class Columns:
     def _part(self, name: str) -> Part:
         if name == "id":
             return "id"
-        if name in STIMULUS or name in self.suite.vars:
+        if name in self.sent:
             return "stimulus"
         return "key" if name in ANSWER_KEY or name in self.suite.answer_key else "labels"
 
@@ -107,7 +110,8 @@ class Columns:
         name = plain(column.strip())
         shuffled = [known for known in KNOWN if sorted(known) == sorted(name) and known[0] == name[0]]
         near = shuffled or get_close_matches(name, KNOWN, n=1, cutoff=0.85)
-        if near and name not in _ORDINARY_WORDS and near[0] not in self.taken:
+        is_ordinary = name in _ORDINARY_WORDS or _ONE_CHOICE.fullmatch(name)
+        if near and not is_ordinary and near[0] not in self.taken:
             raise DefinitionError(
                 f"unknown field '{column}'",
                 fix=f"Did you mean '{near[0]}'? If it is a label of your own, list it under `labels` in the suite.",
@@ -138,7 +142,7 @@ class Columns:
             yield Target(column, column, "stimulus", verbatim=True)
         elif name in self.taken:
             yield Target(column, f"unmapped_{name}", "stimulus", verbatim=True)
-        elif name in self.suite.vars:
+        elif name in self.suite.vars or (column == "choices" and name in self.sent):
             yield Target(column, name, "stimulus", verbatim=True)
         else:
             yield Target(column, name, self._part(name))

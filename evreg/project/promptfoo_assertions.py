@@ -63,7 +63,7 @@ def _rendered(value: Any, variables: Mapping[str, Any]) -> Any:
     if not isinstance(value, str):
         return value
     if value.startswith(("file://", "package:")):
-        raise _CannotRun("its value is in another file")
+        raise _CannotRun("its value comes from code")
     if re.search(r"\{[{%#]", _VARIABLE.sub("", value)):
         raise _CannotRun("its value is a template with more than plain variables")
 
@@ -102,7 +102,7 @@ def _contains(value: Any, ignore_case: bool, match: str | None, negated: bool) -
     if negated and match == "all":
         pattern = r"(?s)\A" + "".join(f"(?=.*{_literal(phrase)})" for phrase in phrases)
         return {"type": "regex", "pattern": pattern, "absent": True, "ignore_case": ignore_case}
-    kind = {"type": "not_contains"} if negated else {"type": "contains", "match": match or "all"}
+    kind = {"type": "not_contains"} if negated else {"type": "contains", "match": match or "all", "whole_words": False}
     return kind | {"value": phrases, "ignore_case": ignore_case}
 
 

@@ -15,9 +15,10 @@ TURN_COUNT = "turn_count"  # in a request to a chat model: how many turns its ca
 
 
 def text_of(message: Mapping[str, Any]) -> str:
-    """The content, whether it is text or a list of parts."""
-    parts = (part.get("text") if isinstance(part, dict) else part for part in as_list(message.get("content")))
-    return "\n".join(part for part in parts if isinstance(part, str))
+    """The content, whether it is text or a list of parts, without the parts that are the model's thinking."""
+    parts = (part if isinstance(part, dict) else {"text": part} for part in as_list(message.get("content")))
+    said = (part for part in parts if not part.get("thought") and part.get("type") not in ("reasoning", "thinking"))
+    return "\n".join(part["text"] for part in said if isinstance(part.get("text"), str))
 
 
 def is_conversation(value: Any) -> TypeGuard[list[Message]]:
