@@ -137,22 +137,25 @@ def save_label(
     return f"Saved as {answer} by {name} in {saved.file}.{agreed}"
 
 
-def _added(viewer: Viewer, to: str, reason: str, fields: dict[str, Any], **origin: Any) -> str:
-    fields = fields | {"reason": reason}
-    added = add_case(suite=to, fields=fields, reveal=viewer.reveal, cwd=viewer.cwd, offline=viewer.offline, **origin)
+def _add(viewer: Viewer, to: str, fields: dict[str, Any], **origin: Any) -> str:
+    given = {name: value for name, value in fields.items() if value != ""}
+    added = add_case(suite=to, fields=given, reveal=viewer.reveal, cwd=viewer.cwd, offline=viewer.offline, **origin)
     return f"Added case {added.id} to {added.file}. Review the diff, and commit it."
 
 
-def add_failed_case(viewer: Viewer, to: str, reason: str, run: str, case: str) -> str:
-    return _added(viewer, to, reason, {}, run=run, case=case)
+def add_failed_case(viewer: Viewer, to: str, reason: str, run: str, case: str, expected: str = "") -> str:
+    return _add(viewer, to, {"reason": reason, "expected": expected}, run=run, case=case)
 
 
-def add_labelled_case(viewer: Viewer, to: str, reason: str, suite: str, check: str, item: str, run: str = "") -> str:
+def add_labelled_case(
+    viewer: Viewer, to: str, reason: str, suite: str, check: str, item: str, run: str = "", expected: str = ""
+) -> str:
     """An output that a person failed, whatever the checks made of it."""
     if not (found := _queue(viewer, viewer.session(), suite, check, run).items.get(item)):
         raise UsageError("this output is no longer in the queue", fix="Reload the page.")
+    given = {"reason": reason} | ({"expected": expected} if expected else {})
     if viewer.traffic and not run:
         log = (str(viewer.traffic), (viewer.cwd / viewer.traffic).read_bytes())
-        return _added(viewer, to, reason, {}, log=log, line=found.line, log_fields=viewer.traffic_fields)
+        return _add(viewer, to, given, log=log, line=found.line, log_fields=viewer.traffic_fields)
     asked = {name: found.data[name] for name in _ASKED if name in found.data}
-    return _added(viewer, to, reason, asked | {"source": f"run {short(run)}, suite {suite}, case {found.case}"})
+    return _add(viewer, to, asked | given | {"source": f"run {short(run)}, suite {suite}, case {found.case}"})

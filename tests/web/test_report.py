@@ -5,7 +5,7 @@ import zipfile
 
 from tests.support import judged
 from tests.support.auditing import CARD, SECRET, carded, clone, publish, render, with_held_out_cases
-from tests.support.repos import CASES, OUTPUTS, SUITE, cases, outputs
+from tests.support.repos import CASES, OUTPUTS, POLICY, SUITE, cases, outputs
 
 
 def page(repo, *args):
@@ -106,3 +106,41 @@ def test_held_out_cases_show_scores_only_unless_asked_for(repo):
     assert all(SECRET in text for text in everything("--reveal"))
     traced = repo.evreg("trace", CARD, "--all")
     assert traced.code == 0 and "40.0%" in traced.out and SECRET not in traced.out
+
+
+def test_a_verdict_on_another_commit_that_shares_the_run_is_not_shown(repo):
+    repo.project(replies=outputs(20, wrong=[0])).record()
+    repo.branch().commit({POLICY: {"gates": [{"metric": "correct", "min": 0.99}]}})
+    assert repo.evreg("gate", "--record").code == 1
+
+    assert "block" not in words(page(repo, "main")).lower()
+    assert "19 of 20 cases pass block The gate's verdict on this commit" in words(page(repo, "HEAD"))
+
+
+def test_a_run_that_the_gate_would_not_use_is_still_compared_case_by_case(repo):
+    repo.project().record()
+    draft = repo.write({OUTPUTS: outputs(20, wrong=[3, 4])}).run()
+
+    text = words(page(repo, draft["id"], "main"))
+
+    assert "Refused" in text and "2 regressed" in text and "100.0% 90.0% −10.0 points" in text
+
+
+def test_a_challenge_case_that_got_worse_is_not_counted_as_regressed(repo):
+    rows = [case | {"group": "challenge"} if case["id"] == "c000" else case for case in cases(20)]
+    repo.project(rows).record()
+    repo.branch().record({OUTPUTS: outputs(20, wrong=[0, 1])})
+
+    text = words(page(repo))
+
+    assert "1 regressed" in text and "2 failed" in text and "The gate leaves 1 case out" in text
+
+
+def test_cases_beyond_the_limit_on_text_keep_their_scores(repo, monkeypatch):
+    monkeypatch.setattr("evreg.web.cases.MOST_TEXT", 1000)
+    repo.project(replies=outputs(20, wrong=[19])).record()
+
+    html = page(repo)
+
+    assert "question 19" in html and "question 18" not in html and '"id":"c018"' in html
+    assert re.search(r"\d+ cases have scores only", html)

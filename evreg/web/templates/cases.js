@@ -37,10 +37,10 @@ function sideBox(table, row, repeat, side) {
 }
 
 function regressionControls(table, row) {
-  const others = table.editing?.suites.filter((suite) => suite !== table.suite);
-  if (!others?.length || !row.status.includes("failed")) return null;
+  if (!table.editing || !row.status.includes("failed")) return null;
   const reason = `Failed ${failedChecks(row.sides.at(-1).samples[worstRepeat(row)]).join(", ")} in ${table.suite}`;
-  return regressionForm("add-failed-case", { run: table.runs.at(-1), case: row.id }, others, reason);
+  const choices = { suites: table.editing.suites, ownSuite: table.suite, reason };
+  return regressionForm("add-failed-case", { run: table.runs.at(-1), case: row.id }, choices);
 }
 
 function detail(table, row) {
@@ -121,9 +121,7 @@ function describe(found, first, { search, status, check, slice }) {
   return found > PAGE_SIZE ? `${which}; showing ${first + 1} to ${Math.min(found, first + PAGE_SIZE)}` : which;
 }
 
-function readTable(panel) {
-  return { ...JSON.parse(panel.querySelector("script").textContent), served: location.protocol !== "file:" && /[?&]token=/.test(location.search) };
-}
+const readTable = (panel) => JSON.parse(panel.querySelector("script").textContent);
 
 function caseTable(panel) {
   const table = readTable(panel), body = panel.querySelector("tbody");

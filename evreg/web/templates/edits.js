@@ -20,15 +20,20 @@ async function sendEdit(edit, fields, status) {
 const saveLabel = (fields, status) => sendEdit("save-label", { ...fields, reviewer: localStorage.reviewer ?? "" }, status);
 const statusLine = () => Object.assign(element("p", "outcome"), { role: "alert" });
 
-function regressionForm(edit, fields, suites, reason) {
+// A run's case cannot be added to `ownSuite`, which has it already.
+function regressionForm(edit, fields, { suites, ownSuite, preferred, reason }) {
+  const others = suites.filter((suite) => suite !== ownSuite);
+  if (!others.length) return element("p", "quiet across", `This case is in ${ownSuite} already. To collect regression cases, add a second suite.`);
   const to = element("select", ""), status = statusLine();
-  for (const suite of suites) to.add(new Option(printable(suite), suite, false, /regress/i.test(suite)));
+  for (const suite of others) to.add(new Option(printable(suite), suite, false, preferred ? suite === preferred : /regress/i.test(suite)));
   const why = Object.assign(element("input", ""), { value: reason, required: true });
+  const expected = Object.assign(element("input", ""), { placeholder: "optional" });
   const add = element("button", "", "Add as a regression case");
-  const form = element("form", "filters", element("label", "grow", "Why", why), element("label", "", "To suite", to), add, status);
+  const labels = [element("label", "grow", "Why", why), element("label", "", "Right answer", expected), element("label", "", "To suite", to)];
+  const form = element("form", "filters", labels, add, status);
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
-    if (await sendEdit(edit, { ...fields, to: to.value, reason: why.value }, status)) add.hidden = true;
+    if (await sendEdit(edit, { ...fields, to: to.value, reason: why.value, expected: expected.value }, status)) add.hidden = true;
   });
   return form;
 }

@@ -25,13 +25,11 @@ if (item) {
 }
 
 if (failed) {
-  // A run's case is in its own suite already.
-  const others = suites.filter((suite) => !source.run || suite !== source.suite);
-  if (others.length) {
-    const form = regressionForm("add-labelled-case", { ...source, item: failed.item }, others, failed.reason);
-    Object.assign(form.querySelector("button"), { ariaKeyShortcuts: "r" }).append(" ", element("kbd", "", "r"));
-    document.getElementById("previous").append(form);
-  }
+  // Traffic goes to the suite whose judge it was labelled for.
+  const choices = { suites, reason: failed.reason, ...(source.run ? { ownSuite: source.suite } : { preferred: source.suite }) };
+  const form = regressionForm("add-labelled-case", { ...source, item: failed.item }, choices), add = form.querySelector("button");
+  if (add) Object.assign(add, { ariaKeyShortcuts: "r" }).append(" ", element("kbd", "", "r"));
+  document.getElementById("previous").append(form);
 }
 
 addEventListener("keydown", (event) => {
