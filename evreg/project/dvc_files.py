@@ -191,12 +191,19 @@ class DvcFiles:
         """The output's pointer as it would read at the top of its DVC project, with no relative address."""
         assert tracked.origin
         out, imports = tracked.origin.out, []
-        kept = {key: out[key] for key in ("md5", "hash", "cloud", "files") if key in out}
+        kept = _without_numbers(out)
+        if "files" in out:
+            kept["files"] = list(map(_without_numbers, out["files"]))
         kept["path"] = (self.top / tracked.origin.path).relative_to(project.root).as_posix()
         for dep in tracked.origin.imports:
             nearby = project.root / dep["repo"]["url"]
             imports.append(dep | {"repo": dep["repo"] | {"url": str(nearby)}} if nearby.is_dir() else dep)
         return {"outs": [kept | ({"remote": tracked.remote} if tracked.remote else {})], "deps": imports}
+
+
+def _without_numbers(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """Pointers are read as text throughout, and DVC would refuse a size that is text."""
+    return {key: entry[key] for key in ("md5", "hash", "cloud", "relpath") if key in entry}
 
 
 def _unavailable(tracked: Tracked, why: str) -> InputUnavailable:

@@ -141,9 +141,6 @@ class Git:
         found = self.read_object(name)
         return found.content if found else None
 
-    def stream(self, names: Iterable[str]) -> Iterator[bytes | None]:
-        return map(self.blob, names)
-
     def folder(self, name: str) -> dict[str, str]:
         """The id of each entry of a tree, such as `COMMIT:path`. A missing tree has none."""
         if not (tree := self.read_object(name)) or tree.kind != "tree":

@@ -1,6 +1,7 @@
 """The contents behind Git LFS pointers. Everything read is checked."""
 
 import hashlib
+import os
 import re
 import shlex
 import tempfile
@@ -39,7 +40,7 @@ def _matches(file: Path, pointer: LfsPointer) -> bool:
 
 
 class LfsFiles:
-    """Looks in the work tree, the clone's LFS store and our own, and then asks `remote`, if there is one."""
+    """Looks in the work tree and LFS's own store, and then fetches into that from `remote`, if there is one."""
 
     def __init__(self, git: Git, top: Path, home: Path, remote: str | None) -> None:
         self.git, self.top, self.folder, self.remote = git, top, home / "lfs", remote
@@ -58,10 +59,11 @@ class LfsFiles:
         # The paths are read as patterns, among which a comma divides.
         patterns = ",".join(re.sub(r"[,\\\[\]!#\s]", "?", path) for path in paths)
         with tempfile.TemporaryDirectory() as hooks:  # git-lfs installs hooks unasked
-            settings = ("-c", f"lfs.storage={self.folder}", "-c", f"core.hooksPath={hooks}")
-            done = self.git.attempt(
-                *settings, "lfs", "fetch", "--exclude=", f"--include={patterns}", self.remote, commit
-            )
+            settings = [("core.hooksPath", hooks)]
+            if not os.access(self.git.common_folder, os.W_OK):
+                settings.append(("lfs.storage", str(self.folder)))
+            options = [word for key, value in settings for word in ("-c", f"{key}={value}")]
+            done = self.git.attempt(*options, "lfs", "fetch", "-X", "", "-I", patterns, self.remote, commit)
         if b"is not a git command" in done.stderr:
             return "git-lfs is not installed"
         return " ".join(complaint(done).split())[-300:] if done.returncode else ""

@@ -92,9 +92,6 @@ class Storage:
         if self.kind == "git" and self._dvc and self._dvc.default_remote:
             yield DvcEvidenceRemote(self._dvc.remote())
 
-    vaults = evidence_remotes
-    vault = property(lambda self: self.evidence_remote)
-
     def of(self, record: Record) -> "Storage":
         """Projects in one repository share a ledger, and each decides where its own outputs go."""
         root = record.root if isinstance(record, Run) else self.root

@@ -1,0 +1,92 @@
+"""What must not reach a shared remote, and what a purge must leave nowhere."""
+
+import subprocess
+import zlib
+from contextlib import suppress
+
+import pytest
+
+from tests.support.repos import CONFIG, SUITE, Repo, cases
+
+CARD, BESIDE_IT, PASSWORD = "4111 1111 1111 1111", "Zebedee", "made-up-Pa55word"
+APP = """
+    import os
+    def answer(case):
+        if case["id"] == "c000":
+            return "yes, " + "eedebeZ"[::-1] + " pays with 4111" + " 1111" * 3
+        return "yes, an ordinary " + "answer from " + os.environ["STORE"]
+"""
+CHECKS = [{"name": "correct", "type": "contains"}, {"name": "exact", "type": "equals"}, {"type": "pii"}]
+
+
+def holds(folder, text):
+    """In files or Git objects, packed or not."""
+    found = [file.read_bytes() for file in folder.rglob("*") if file.is_file()]
+    for head in folder.rglob("HEAD"):
+        every_object = ["git", "--git-dir", head.parent, "cat-file", "--batch-all-objects", "--batch"]
+        found.append(subprocess.run(every_object, capture_output=True).stdout)
+    for content in list(found):
+        with suppress(zlib.error):
+            found.append(zlib.decompress(content, wbits=47))
+    return any(text.encode() in content for content in found)
+
+
+@pytest.fixture
+def leaky(repo, origin, monkeypatch):
+    monkeypatch.setenv("STORE", f"postgres://app:{PASSWORD}@db/shop")
+    return repo.project(cases(2), system={"python": "app:answer"}, suite={"checks": CHECKS}).write({"app.py": APP})
+
+
+@pytest.mark.parametrize(
+    "check", [{"type": "pii"}, {"name": "pii", "type": "all_of", "checks": [{"type": "equals"}, {"type": "pii"}]}]
+)
+def test_a_flagged_output_and_a_password_stay_off_the_remote_and_a_purge_removes_them(leaky, origin, tmp_path, check):
+    run = leaky.update(SUITE, checks=[*CHECKS[:2], check]).record()["id"]
+    leaky.publish()
+    assert not any(holds(origin.path, text) for text in (CARD, BESIDE_IT, PASSWORD))
+    assert CARD in leaky.evreg("show", run, "--case", "c000").out
+
+    reader = origin.clone("reader")
+    assert "privacy check flagged" in reader.evreg("show", run, "--case", "c000").out
+    assert reader.gate("HEAD", "HEAD").json["suites"][0]["candidate_run"] == run
+    assert reader.evreg("verify").code == 0
+
+    leaky.branch().update(SUITE, checks=[CHECKS[0], {"name": "exact", "type": "contains"}, check]).commit()
+    assert leaky.evreg("rescore", "main").code == leaky.evreg("export", run).code == 0
+    assert leaky.evreg("purge", run, "--reason", "Personal data").code == 0
+    assert not any(holds(tmp_path, text) for text in (CARD, BESIDE_IT, PASSWORD))
+    assert not holds(leaky.path, "ordinary answer")
+
+
+def test_a_withheld_output_never_passes_when_it_is_graded_again(leaky, origin, monkeypatch):
+    monkeypatch.setenv("STORE", "the shop")
+    leaky.record()
+    leaky.publish()
+    reader = origin.clone("reader").branch()
+    reader.update(SUITE, checks=[*CHECKS[:2], {"type": "pii", "kinds": ["card"]}]).commit()
+    assert reader.evreg("rescore", "main", "--json").json["runs"][0]["metrics"]["pii"]["value"] == 0.5
+
+
+def test_a_store_that_the_user_chose_gets_flagged_outputs(leaky, origin, tmp_path):
+    private = Repo.create(tmp_path / "private.git", "--bare")
+    leaky.update(CONFIG, evidence_remote=str(private.path)).record()
+    leaky.publish()
+    assert (holds(private.path, CARD), holds(origin.path, CARD), holds(private.path, PASSWORD)) == (True, False, False)
+
+
+def test_outputs_recorded_for_a_private_store_stay_here_once_the_store_is_public(leaky, origin):
+    leaky.update(CONFIG, evidence="local").record()
+    leaky.update(CONFIG, evidence="git").commit()
+    leaky.publish()
+    assert not holds(origin.path, CARD)
+    assert origin.clone("reader").evreg("verify").code == 0
+
+
+def test_a_purge_follows_reuse_and_names_the_run_that_outputs_came_from(leaky):
+    first = leaky.update(SUITE, checks=CHECKS[:1]).record()["id"]
+    leaky.branch().commit({"suites/qa/cases.jsonl": cases(3)})
+    second = leaky.run("--if-needed")["id"]
+    later = leaky.evreg("purge", second, "--reason", "Test", "--dry-run", "--json").json
+    assert (later["records"], later["copies"]) == ([second], [first])
+    assert leaky.evreg("purge", first, "--reason", "Test", "--json").json["records"] == [first, second]
+    assert not holds(leaky.path, CARD)
