@@ -132,12 +132,13 @@ class EvidenceStore:
             )
         return data
 
-    def rows(self, stored: Stored[R], *, as_shared: bool = False) -> Iterator[Any]:
+    def rows(self, stored: Stored[R], *, as_shared: bool = False, containing: bytes = b"") -> Iterator[Any]:
         """A record's evidence, one chunk in memory at a time. A run's rows are `Evidence`.
 
         Flagged rows come in full on the machine that made them. Whatever passes rows on asks for them `as_shared`.
+        Lines without the bytes `containing` are not parsed, which finds one case of a large run quickly.
         """
         self.require(stored)
         chunks = map(self.chunk, stored.record.evidence_hashes())
-        rows = (json.loads(line) for chunk in chunks for line in chunk.splitlines())
+        rows = (json.loads(line) for chunk in chunks for line in chunk.splitlines() if containing in line)
         return rows if as_shared else map(self._in_full, rows)

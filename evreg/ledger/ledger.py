@@ -4,6 +4,7 @@ import heapq
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -151,7 +152,7 @@ class Ledger:
         if not ids:
             return None
         (unplaced,) = self.load(model, [Entry(0, kind, ids[0])])
-        siblings = self.find(model, *unplaced.record.index_keys(), local=True)
+        siblings = self.find(model, *islice(unplaced.record.index_keys(), 1), local=True)
         return next((stored for stored in siblings if stored.id == ids[0]), unplaced)
 
     def raw(self, stored: Stored[R]) -> bytes:

@@ -45,6 +45,8 @@ class LoadedSuite:
 class _Splits(dict[bool, LoadedSuite]):
     """Keyed by `holdout`. Unlike a plain dict, it can be referred to weakly."""
 
+    parsed: "_Splits | None" = None  # those whose cases it shares, which it keeps in memory
+
 
 # A gate loads each suite from several trees, in which it is mostly the same. The key covers all that decides it.
 _IN_MEMORY: WeakValueDictionary[str, _Splits] = WeakValueDictionary()
@@ -295,7 +297,9 @@ def load_suite(name: str, path: str, resources: TreeResources) -> dict[bool, Loa
         builder = _SuiteBuilder(written, resources, resources.locate(path))
         key = digest([digest_bytes(text), builder.ingredients()])
         if known := _IN_MEMORY.get(key):
-            return {holdout: builder.loaded(split.suite, system, {}) for holdout, split in known.items()}
+            reused = _Splits((holdout, builder.loaded(split.suite, system, {})) for holdout, split in known.items())
+            reused.parsed = known
+            return reused
         splits = _Splits((split.suite.holdout, split) for split in builder.splits(name, system))
     if not builder.own_instruments:
         _IN_MEMORY[key] = splits
