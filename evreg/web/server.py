@@ -1,5 +1,6 @@
 """Serve the viewer on loopback, to whoever has its address and nobody else."""
 
+import gc
 import os
 import secrets
 import socket
@@ -10,6 +11,7 @@ from urllib.parse import parse_qsl
 import uvicorn
 from pydantic import ConfigDict, ValidationError, validate_call
 from starlette.applications import Starlette
+from starlette.background import BackgroundTask
 from starlette.concurrency import run_in_threadpool
 from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware
@@ -105,6 +107,8 @@ def _app(viewer: Viewer, host: str) -> Starlette:
         refusal = _refusal(request, viewer.token, host)
         response = PlainTextResponse(refusal, 403) if refusal else await respond(request)
         response.headers.update(_HEADERS)
+        # A session's Git processes end when it is collected, which would otherwise be hundreds of requests later.
+        response.background = BackgroundTask(gc.collect)
         return response
 
     routes = [*(_page_route(viewer, name) for name in PAGES), *(_edit_route(viewer, name) for name in EDITS)]
@@ -122,4 +126,5 @@ def serve(viewer: Viewer, port: int, announce: Callable[[str], None]) -> None:
         announce(f"http://{host}{page_address(viewer.token, '')}")
         # An access log would print the token, and proxy headers could disguise a request.
         config = uvicorn.Config(_app(viewer, host), log_level="warning", access_log=False, proxy_headers=False)
+        gc.freeze()
         uvicorn.Server(config).run([listener])

@@ -1,7 +1,8 @@
 """The viewer's pages. Each function's arguments after the first are the fields of its address."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -17,7 +18,7 @@ from evreg.features.history.log import log
 from evreg.features.history.series import Walk, walk
 from evreg.features.judging.labelling import LabelQueue, answers_to
 from evreg.hashing import canonical, short
-from evreg.ledger.contents import decode_results, decode_suite, parse_rows
+from evreg.ledger.contents import decode_results, decode_suite
 from evreg.models.facts import Measured
 from evreg.models.records import Run, Stored
 from evreg.models.rubric import Rubric
@@ -46,10 +47,12 @@ class Viewer:
     traffic: Path | None = None
     traffic_fields: Mapping[str, str] = field(default_factory=dict)
     queues: dict[tuple[str, str, str], LabelQueue] = field(default_factory=dict)  # kept, since each reads a whole run
+    _recent: deque[Session] = field(default_factory=lambda: deque(maxlen=3))  # keeps their parsed suites in memory
 
     def session(self) -> Session:
         """A new one for each request, so that new commits and runs show at once."""
-        return Session(self.cwd, fetch=False if self.offline else None)
+        self._recent.append(session := Session(self.cwd, fetch=False if self.offline else None))
+        return session
 
     def catch_up(self) -> list[str]:
         """Fetch the ledger, which pages then read without asking the remote. Returns what went wrong, if anything."""
@@ -140,23 +143,25 @@ def experiments(viewer: Viewer, name: str | None = None, metric: str = "pass_rat
     return render_html(found, viewer.cwd, token=viewer.token)
 
 
-def _lines_about(case: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Searching the bytes first spares parsing every other case of a large run."""
-    wanted = b'"id":' + canonical(case)
-    lines = (line for chunk in chunks for line in chunk.splitlines() if wanted in line)
-    return (line for line in lines if json.loads(line)["id"] == case)
+def _id_field(case: str) -> bytes:
+    """Searching a run's bytes for this spares parsing every other case."""
+    return b'"id":' + canonical(case)
 
 
 def _one_case(session: Session, stored: Stored[Run], case: str) -> Measured:
-    run, objects = stored.record, session.ledger.objects
-    suite = decode_suite(stored, _lines_about(case, objects(run.manifest)))
-    return Measured(stored.id, run, suite, decode_results(stored, suite, _lines_about(case, objects(run.results))))
+    def lines(digests: Sequence[str]) -> Iterator[bytes]:
+        every = (line for chunk in session.ledger.objects(digests) for line in chunk.splitlines())
+        return (line for line in every if wanted in line and json.loads(line)["id"] == case)
+
+    run, wanted = stored.record, _id_field(case)
+    suite = decode_suite(stored, lines(run.manifest))
+    return Measured(stored.id, run, suite, decode_results(stored, suite, lines(run.results)))
 
 
 def _case_view(session: Session, stored: Stored[Run], case: str, reveal: bool) -> RunView:
     withheld = why_scores_only(session, stored, reveal)
-    chunks = map(session.evidence.chunk, () if withheld else stored.record.evidence)
-    return RunView(stored, _one_case(session, stored, case), parse_rows(_lines_about(case, chunks)), withheld)
+    evidence = () if withheld else session.evidence.rows(stored, containing=_id_field(case))
+    return RunView(stored, _one_case(session, stored, case), evidence, withheld)
 
 
 def _case_history(session: Session, found: Walk, label: str, case: str) -> Iterator[dict[str, Any]]:

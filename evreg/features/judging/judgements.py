@@ -87,7 +87,7 @@ def from_run(session: Session, stored: Stored[Run], checks: Mapping[str, Judge])
         with_context = context_filler(session.project(run.commit if run.status == "complete" else None))
     except UnknownRevision:
         with_context = context_filler(session.workspace)
-    for row in session.evidence.rows(stored):
+    for row in session.evidence.rows(stored, as_shared=True):
         for name in sorted(checks.keys() & row["checks"].keys()) if row["output"] and not row["error"] else ():
             case, grader = cases[row["id"]], checks[name].grader
             for data, said in _graded(checks[name], name, Case(with_context(row["case"])), row):
