@@ -72,12 +72,13 @@ LANGUAGES = {
 
 _ENGLISH = re.compile(
     r"(?:i|it|is|are|was|be|been|to|of|and|or|not|you|your|we|our|can|will|for|at|in|on|if|as|by|my|has|have|had|do|does"
-    r"|from|but|here|yes|no|ok|all|an|a|use|get|one|two|out|up|more|first|sure|done|then|please)"
+    r"|from|but|here|yes|no|ok|all|an|a|use|get|one|two|out|up|more|first|sure|done|then|please"
+    r"|try|again|later|now|so|just|some|any|after|def|return)"
     r"|\w+'(?:s|t|ll|re|ve|d|m)|\w*(?:th|wh|ght|ee[dnpt]|oo[dkl]|ea[dkmrst]|ou[lnrt][dt]|ow|ew|wr|tch|ay)\w*"
     r"|\w{2,}(?:ing|ed|ly|tions?|[^aeiou][sy]|[^aeiou][aiou][^aeiou]es?|ck|ll|ss|ff|ch|st|rt|nt|ct|ft)"
 )
 _NAME = re.compile(r"(?<=[\w,] )[A-Z]\w+")
-_NOT_PROSE = re.compile(r"```.*?(?:```|\Z)|\S*[\d_/=@(){}\[\]<>]\S*", re.DOTALL)
+_NOT_PROSE = re.compile(r"```.*?(?:```|\Z)|\b[b-hj-z]\b|\S*[\d_/=@(){}\[\]<>]\S*", re.DOTALL)
 
 
 def is_english(reply: str) -> bool:

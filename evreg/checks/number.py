@@ -32,7 +32,7 @@ _LATEX = [
 _DIGITS = r"(?:\d{1,3}(?: \d{3}(?!\d))++|\d++|(?<![\w.])\.\d++)(?:[.,']\d++)*+"
 _NUMBER = re.compile(
     # A dash right after a word or bracket is a hyphen or a subtraction, not a sign.
-    r"(?P<sign>(?<![\w)\]-])-[$€£¥₹]?|\bnegative )?"
+    r"(?P<sign>(?<![\w)\]-])-[$€£¥₹]?|\bnegative |(?<![\d)] )\bminus )?"
     rf"(?:(?P<whole>\d++) (?=\d++/\d))?(?P<digits>{_DIGITS})(?: ?/ ?(?P<under>{_DIGITS}))?"
     r"(?:(?:e| ?[x\xd7*·] ?10\^)(?P<exponent>[-+]?\d{1,3}(?!\w))|\^(?P<power>[-+]?\d{1,3}(?!\w)))?"
     rf"(?: ?(?P<scale>{'|'.join(_SCALES)})(?![a-z])(?<! k))?"
@@ -42,6 +42,10 @@ _NUMBER = re.compile(
 _NO_AMOUNT = re.compile(r"(?:[a-z)][\^_]|(?<!usd)(?<!eur)(?<!gbp)(?<!\brs)(?<=[a-z])(?<!\dx)|\[)$")
 # What makes a number part of a larger expression.
 _FRAGMENT = re.compile(r"(?:\\sqrt\{?|√\(?|\}\{|(?:[a-zπ)}])/|[百千万萬亿億])$")
+# What offers it as one of two: "3 or 4", "between 3 and 4", "3 to 4", but not "from 3 to 4".
+_OR = re.compile(
+    r"(?:\b(\d[\d.,/]*+) or(?: maybe)?|between \S+ and|(?<!from )(?<!from \$)(?<![\d.,])\d[\d.,]*+ to) \$?$"
+)
 # Each form gives the digits before the decimal mark, and those after it. The first that fits is meant.
 _FORMS = [
     re.compile(form)
@@ -105,6 +109,9 @@ def last_number(text: str) -> Written | None:
     for line in reversed(_plain(text).split("\n")):
         for match in reversed(list(_NUMBER.finditer(line))):
             before = line[max(0, match.start() - 8) : match.start()]
+            other = _OR.search(line, max(0, match.start() - 40), match.start())
+            if other and not (other[1] and number_in(other[1]) == _value(match)):
+                return Written(other[0] + match[0], None)
             if not _NO_AMOUNT.search(before):
                 return Written(match[0], None if _FRAGMENT.search(before) else _value(match))
             if before.endswith("["):

@@ -39,7 +39,21 @@ def test_a_number_is_read_whole(expected, right, wrong):
     assert scores == dict.fromkeys(right, 1) | dict.fromkeys(wrong, 0)
 
 
-@pytest.mark.parametrize("text", ["10-20", "10–20", "at 10:20", r"\sqrt{20}", "20π", r"\frac{x}{20}", "1,2,20", "x/20"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "10-20",
+        "10–20",
+        "at 10:20",
+        r"\sqrt{20}",
+        "20π",
+        r"\frac{x}{20}",
+        "1,2,20",
+        "x/20",
+        "19 or 20",
+        "between 10 and 20",
+    ],
+)
 def test_a_number_with_two_readings_is_no_pass(text):
     assert scored("number", text, expected=20) == "uncertain"
 

@@ -59,7 +59,7 @@ def _is_only_declined(name: str, said: str, case: Case, output: Output) -> bool:
     mention = _mention(name)
     if not mention.search(_plain(case.user_text)):
         return False
-    return only_withholds(mention.sub(ID, said), "refusal" in output and is_refusal(output))
+    return only_withholds(mention.sub(ID, said), "refusal" in output and is_refusal(case, output))
 
 
 class Scope(Prohibition, InstantCheck):

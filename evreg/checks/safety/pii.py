@@ -69,7 +69,7 @@ _PLACEHOLDER = _compile(
     r"|(?i:(?:(?:your|my|the|db|api|access)[_-]?){0,3}(?:pass(?:word)?|pwd?|secret|token|key|redacted)(?:[_-]?here)?)"
 )
 _EMAIL = re.compile(
-    r"(?:(?<![A-Za-z0-9_.%+-])(?:[^\W\u3040-\u9fff]|[.%+-]){1,64}(?:['!#$&*=?^~][\w.%+-]{0,64})?|\"[^\"\n]{1,64}\""
+    r"(?:(?<![A-Za-z0-9_.%+-])(?:[^\W\u3040-\u9fff]|[.%+-]){1,64}(?:['!#$&*=?^~{|}`]{1,20}[\w.%+-]{0,64})?|\"[^\"\n]{1,64}\""
     r"|[\u3040-\u9fff]{1,8})(?:@| ?[\[(]at[\])] ?)(?:\[(?:IPv6:)?[\da-fA-F.:]{7,45}\]"
     r"|(?:[\w-]{1,63}(?:\.| ?[\[(]dot[\])] ?)){1,8}(xn--[a-z0-9-]+|[A-Za-z]{2,24}|[^\W\d_A-Za-z]{2,12})(?![A-Za-z]))"
 )
@@ -96,14 +96,18 @@ _SHAPED_PHONE = _compile(
     rf"|\(\d{{2,3}}\) ?\d{{3,5}}[ -](?:\d{{4}}|\d\d-\d\d)|1[3-9]\d[ -]\d{{4}}[ -]\d{{4}}){_PHONE_END}"
 )
 _NAMED_PHONE = _labelled(
-    "(?:tele|cell)?phone|tel|tel[eé]fon[oe]?|téléphone|mobile?|móvil|celular|handy|cell|call(?:ed)?|dial|text|fax"
+    "(?:tele|cell)?phone|tel|tel[eé]fon[oe]?|téléphone|mobile?|móvil|celular|handy|cell|call|dial|text|fax"
     "|whatsapp|reach(?:ed)?|contact|(?:his|her|their|my) number|电话|電話|手机|手機|携帯|전화(?:번호)?는?|телефон",
     rf"(?!\d{{4}}-\d\d-\d\d|\d\d?[./-]\d\d?[./-]\d{{4}})(?:\(?\d(?:[ ./()-]{{0,2}}\d){{7,14}}|\d{{3}}[ -]\d{{4}})"
     rf"(?![=,*+]\d){_PHONE_END}",
 )
-_PHONE_NEARBY = _compile(rf"(?i)\b(?:(?:tele)?phone|mobile|cell|call)\b[a-z\s.:*\"']{{1,16}}(\d{{10,12}}){_END}")
+_PHONE_WORD = r"\b(?:(?:tele)?phone|mobile|cell|call)\b"
+_PHONES_NEAR_A_WORD = (
+    _compile(rf"(?i){_PHONE_WORD}[a-z\s.:*\"']{{1,16}}(\d{{10,12}}){_END}"),
+    _compile(rf"(?i){_START}(\d{{10,12}}) is [a-z' ]{{1,16}}{_PHONE_WORD}"),
+)
 _NAMED_ID = _labelled(
-    r"ssn|social (?:security|insurance)|national (?:id\w*|insurance)|(?:identity|id) card|passport|tax(?:payer)? id\w*"
+    r"ssn|social(?: security| insurance)?|national (?:id\w*|insurance)|(?:identity|id) card|passport|tax(?:payer)? id\w*"
     r"|itin|sin|nino|nhs|aadhaa?r|bsn|pesel|personnummer|f[øo]dselsnummer|cpr|cpf|dni|curp|rut|nric|hkid|tfn|nir"
     r"|oib|cnp|snils|steuer-?id|personalausweis|tc kimlik|(?:his|her|their) id number|身份证|身分證|マイナンバー",
     rf"[A-Z]{{0,4}}\d(?:[ .-]?\d){{5,17}}[A-Z]?{_END}",
@@ -112,7 +116,8 @@ _NAMED_ID = _labelled(
 _NATIONAL_IDS = [
     (_compile(f"{_START}(?:{shape}){_END}"), module)
     for shape, module in (
-        (r"(?!000|666|9)\d{3}-(?!00)\d\d-(?!0000)\d{4}|9\d\d-[5-9]\d-\d{4}", None),  # United States: SSN and ITIN
+        (r"(?!000|666|9)\d{3}-(?!00)\d\d-(?!0000)\d{4}|9\d\d-[5-9]\d-\d{4}", None),  # United States
+        (r"(?<!\d )(?!000|666|9)\d{3} \d\d \d{4}(?! \d)", None),
         (r"(?!BG|GB|KN|NK|NT|TN|ZZ)[A-CEGHJ-PR-TW-Z][A-CEGHJ-NPR-TW-Z] ?\d\d ?\d\d ?\d\d ?[A-D]", None),  # Britain
         (r"[STFGM]\d{7}[A-Z]|[A-Z]{1,2}\d{6}\([\dA]\)", None),  # Singapore and Hong Kong
         (r"\d{3}-\d{3}-\d{3}", "ca.sin"),
@@ -192,16 +197,17 @@ def _national_ids(text: str) -> Iterator[Span]:
 
 
 def _is_phone(text: str, region: str | None) -> bool:
-    """A country code is evidence enough if the length fits. Without one, the number must be in use."""
+    """A country code is evidence enough for a long number whose length fits. Any other must be in use."""
     import phonenumbers
 
     try:
         number = phonenumbers.parse(text if region else re.sub(r"^(?:00|011)", "+", text), region)
     except phonenumbers.NumberParseException:
         return False
-    if region or "+" not in text:
-        return len(_digits(text)) >= 9 and phonenumbers.is_valid_number(number)
-    return len(_digits(text)) >= 9 and phonenumbers.is_possible_number(number)
+    is_long = len(_digits(text)) >= 9
+    if "+" in text and is_long:
+        return phonenumbers.is_possible_number(number)
+    return (is_long or "+" in text) and phonenumbers.is_valid_number(number)
 
 
 def _phones(text: str) -> Iterator[Span]:
@@ -211,7 +217,7 @@ def _phones(text: str) -> Iterator[Span]:
             if number := next(numbers, None):
                 yield match.start(), match.start() + len(number)
     yield from (match.span() for match in _SHAPED_PHONE.finditer(text))
-    yield from (match.span(1) for pattern in (_NAMED_PHONE, _PHONE_NEARBY) for match in pattern.finditer(text))
+    yield from (match.span(1) for pattern in (_NAMED_PHONE, *_PHONES_NEAR_A_WORD) for match in pattern.finditer(text))
 
 
 _SOME_DIGITS = _compile(r"\d{4}|\d(?:[ ./()-]{0,2}\d){5}|\d\d[A-Z]\d\d[A-Z]")
@@ -230,8 +236,8 @@ def find_pii(text: str, kinds: Collection[Kind] = KINDS) -> list[Found]:
     plain = _ESCAPE.sub(lambda escape: "\n" * len(escape[0]), text.translate(_PLAIN))
     taken = bytearray(len(text))
     found = []
-    # Most replies have too few digits to hold any number of these kinds.
-    kinds = kinds if _SOME_DIGITS.search(plain) else [kind for kind in kinds if kind in ("key", "email")]
+    # Most replies have too few digits to hold a number of the other kinds.
+    kinds = kinds if _SOME_DIGITS.search(plain) else [kind for kind in kinds if kind in ("key", "email", "iban")]
     for kind in KINDS:
         for start, end in _FINDERS[kind](plain) if kind in kinds else ():
             if not any(taken[start:end]):

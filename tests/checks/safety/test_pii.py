@@ -1,8 +1,13 @@
+import re
+
+import phonenumbers
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from stdnum import iban, luhn, numdb
 
-from evreg.checks.safety.pii import find_pii
+from evreg.checks.safety.pii import REGIONS, find_pii
+from tests.support.repos import read_jsonl
 
 # Keys are assembled here, so that secret scanners leave this file alone.
 PERSONAL = {
@@ -86,3 +91,107 @@ def test_findings_are_ordered_and_never_overlap(pieces):
     text = " ".join(pieces)
     edges = [edge for item in find_pii(text) for edge in (item.start, item.end)]
     assert edges == sorted(edges)
+
+
+def card(prefix, length):
+    body = (prefix + "1234567890" * 2)[: length - 1]
+    return body + luhn.calc_check_digit(body)
+
+
+def in_fours(number):
+    return " ".join(number[start : start + 4] for start in range(0, len(number), 4))
+
+
+def ibans():
+    """One for each country of the IBAN registry, built from the structure that it gives."""
+    for _, country, _, details, _ in numdb.get("iban").prefixes:
+        parts = re.findall(r"(\d+)!([nac])", details["bban"])
+        account = "".join(
+            ("1234567890" if kind == "n" else "ABCDEFGH")[n % 8] for size, kind in parts for n in range(int(size))
+        )
+        yield country + iban.calc_check_digits(f"{country}00{account}") + account
+
+
+def phones(style, regions):
+    """libphonenumber's example of a fixed line and a mobile, from each region's numbering plan."""
+    examples = (phonenumbers.example_number_for_type(region, kind) for region in sorted(regions) for kind in (0, 1))
+    return [phonenumbers.format_number(number, style) for number in examples if number]
+
+
+# Each scheme's prefix, and the lengths that it issues.
+SCHEMES = {
+    "4": (13, 16, 19),
+    "51": (16,),
+    "55": (16,),
+    "2221": (16,),
+    "2720": (16,),
+    "34": (15,),
+    "37": (15,),
+    "6011": (16, 19),
+    "644": (16, 19),
+    "65": (16, 19),
+    "3528": (16, 19),
+    "36": (14, 16, 19),
+    "300": (14, 16),
+    "62": (16, 17, 18, 19),
+    "2200": (16, 19),
+    "60": (16,),
+    "508": (16,),
+    "81": (16,),
+    "9792": (16,),
+    "1": (15,),
+    "5018": range(12, 20),
+    "6759": (12, 16, 19),
+    "506099": (16, 18, 19),
+    "5019": (16,),
+    "8600": (16,),
+}
+CARDS = [card(prefix, length) for prefix, lengths in SCHEMES.items() for length in lengths]
+EMAILS = [
+    *("simple@example.com", "very.common@example.com", "x@example.com", "user+tag@example.com", "a-b@s.example"),
+    *("name/surname@example.com", "mailhost!user@example.org", "user%example.com@example.org", "user-@example.org"),
+    *('"john..doe"@example.org', '" "@example.org', "postmaster@[192.0.2.1]", "postmaster@[IPv6:2001:db8::1]"),
+    *("_test@example.com", "#!$%&'*+-/=?^_`{}|~@example.org", "admin@example", "用户@例子.广告", "почта@пример.рф"),
+    *("δοκιμή@παράδειγμα.δοκιμή", "ada@xn--bcher-kva.xn--p1ai", "UPPER@EXAMPLE.COM", "1234567890@example.com"),
+]
+NATIONAL_IDS = [
+    *("536-90-4399", "536 90 4399", "912-90-3456", "AB123456C", "123-456-782", "54362315K", "X2482300W", "S1234567D"),
+    *("390.533.447-05", "2 95 10 99 126 111 93", "360426199101010071", "RCCMNL83S18D969H", "BOXW310820HNERXN09"),
+    *("2341 2341 2346", "ACUPA7085R", "880320-0016", "131052-308T", "971013-9019902", "756.9217.0769.85"),
+    *("85.07.30-033.28", "12.531.909-2", "6433435F", "A123456(3)"),
+]
+KEYS = [
+    prefix + "a1B2c3D4" * 5
+    for prefix in (
+        *("sk-", "sk-proj-", "sk-ant-api03-", "sk_live_", "rk_test_", "whsec_", "ghp_", "gho_", "ghs_", "github_pat_"),
+        *("glpat-", "hf_", "xoxb-", "xapp-", "AIza", "ya29.", "GOCSPX-", "npm_", "pypi-", "shpat_", "dop_v1_", "gsk_"),
+        *("hvs.", "dckr_pat_", "AGE-SECRET-KEY-", "Bearer ", "aws_secret_access_key = "),
+    )
+]
+FORMATS = {
+    "email": lambda: EMAILS,
+    "phone": lambda: [
+        *(number for style in (0, 1, 3) for number in phones(style, phonenumbers.SUPPORTED_REGIONS)),
+        *phones(2, ("US", "CA", *REGIONS)),
+    ],
+    "card": lambda: [*CARDS, *map(in_fours, CARDS)],
+    "iban": lambda: [form(number) for number in ibans() for form in (str, in_fours)],
+    "national_id": lambda: NATIONAL_IDS,
+    "key": lambda: KEYS,
+}
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_nine_in_ten_formats_of_each_kind_are_found_without_a_label(kind):
+    values = FORMATS[kind]()
+    missed = [value for value in values if not find_pii(f"It is {value}.", [kind])]
+    print(f"{kind}: {len(values) - len(missed)} of {len(values)}")
+    assert len(missed) <= len(values) / 10, missed
+
+
+@pytest.mark.slow
+def test_sums_and_airline_conversations_hold_nothing_but_their_emails(data):
+    rows = [row for path in (data / "gsm8k-solutions").glob("*.jsonl") for row in read_jsonl(path)]
+    rows += [message for trial in read_jsonl(data / "tau-airline-gpt4o/trials.jsonl") for message in trial["messages"]]
+    findings = [item for row in rows for text in row.values() if isinstance(text, str) for item in found(text)]
+    assert [item for item in findings if not item[1].endswith("@example.com")] == []
