@@ -64,6 +64,8 @@ class FailedCase(Result):
 class RunDetail(Result):
     run: RunSummary
     slices: dict[str, dict[str, Metric]] = {}
+    # For each `label` check: how many outputs gave each class, by the class that was expected.
+    confusion: dict[str, dict[str, dict[str, int]]] = {}
     failed: list[FailedCase] = []
     samples: list[dict[str, Any]] = []
     evidence_note: str = ""

@@ -138,6 +138,10 @@ def test_a_label_check_records_macro_f1_and_counts_failed_calls_as_misses(repo):
     assert values(repo.record(), "kind", "kind/macro_f1") == pytest.approx(
         {"kind": 0.85, "kind/macro_f1": (30 / 32 + 4 / 6) / 2}
     )
+    assert repo.evreg("show", "--json").json["confusion"] == {
+        "kind": {"ham": {"ham": 15, "spam": 0, "(none)": 1}, "spam": {"ham": 1, "spam": 2, "(none)": 1}}
+    }
+    assert "kind: expected \\ given" in repo.evreg("show").out
 
 
 @pytest.mark.slow

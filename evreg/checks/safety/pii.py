@@ -107,7 +107,8 @@ _PHONES_NEAR_A_WORD = (
     _compile(rf"(?i){_START}(\d{{10,12}}) is [a-z' ]{{1,16}}{_PHONE_WORD}"),
 )
 _NAMED_ID = _labelled(
-    r"ssn|social(?: security| insurance)?|national (?:id\w*|insurance)|(?:identity|id) card|passport|tax(?:payer)? id\w*"
+    r"ssn|social(?: security| insurance)?|national (?:id\w*|insurance)|(?:identity|id) card|passport"
+    r"|tax(?:payer)? id\w*"
     r"|itin|sin|nino|nhs|aadhaa?r|bsn|pesel|personnummer|f[øo]dselsnummer|cpr|cpf|dni|curp|rut|nric|hkid|tfn|nir"
     r"|oib|cnp|snils|steuer-?id|personalausweis|tc kimlik|(?:his|her|their) id number|身份证|身分證|マイナンバー",
     rf"[A-Z]{{0,4}}\d(?:[ .-]?\d){{5,17}}[A-Z]?{_END}",
@@ -116,7 +117,7 @@ _NAMED_ID = _labelled(
 _NATIONAL_IDS = [
     (_compile(f"{_START}(?:{shape}){_END}"), module)
     for shape, module in (
-        (r"(?!000|666|9)\d{3}-(?!00)\d\d-(?!0000)\d{4}|9\d\d-[5-9]\d-\d{4}", None),  # United States
+        (r"(?!000|666|9)\d{3}-(?!00)\d\d-(?!0000)\d{4}|9\d\d-[5-9]\d-\d{4}", None),  # USA
         (r"(?<!\d )(?!000|666|9)\d{3} \d\d \d{4}(?! \d)", None),
         (r"(?!BG|GB|KN|NK|NT|TN|ZZ)[A-CEGHJ-PR-TW-Z][A-CEGHJ-NPR-TW-Z] ?\d\d ?\d\d ?\d\d ?[A-D]", None),  # Britain
         (r"[STFGM]\d{7}[A-Z]|[A-Z]{1,2}\d{6}\([\dA]\)", None),  # Singapore and Hong Kong

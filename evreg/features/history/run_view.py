@@ -13,6 +13,7 @@ from evreg.render.runs import error_count, heading, metric_table, status_of
 from evreg.render.text import at_most, labelled, number, share, styled, table
 
 _MOST_FAILURES = 20
+_MOST_CLASSES = 12
 
 
 def render_log(result: RunList) -> str:
@@ -83,6 +84,14 @@ def _provenance(run: RunSummary) -> Iterator[str]:
     yield from labelled(facts.items())
 
 
+def _confusion(check: str, matrix: Mapping[str, Mapping[str, int]], everything: bool) -> list[str]:
+    if len(matrix) > _MOST_CLASSES and not everything:
+        return [f"  {printable(check)} has {len(matrix)} classes (--all shows its confusion matrix)"]
+    header = [f"{check}: expected \\ given", *next(iter(matrix.values()))]
+    rows = [[name, *map(str, counts.values())] for name, counts in matrix.items()]
+    return table([list(map(printable, row)) for row in (header, *rows)])
+
+
 def _approval(item: ApprovalTrail) -> list[str]:
     behalf = f", for {item.on_behalf_of}" if item.on_behalf_of else ""
     facts = [
@@ -108,6 +117,8 @@ def render_detail(detail: RunDetail | ApprovalTrail, *, everything: bool = False
         )
     most = None if everything else _MOST_FAILURES
     lines += [*_provenance(run), "", *metric_table(run.metrics, run.instruments, unknown=True)]
+    for check, matrix in detail.confusion.items():
+        lines += ["", *_confusion(check, matrix, everything)]
     if detail.slices:
         names = ["pass_rate", *(run.instruments if everything and len(run.instruments) > 1 else ())]
         rows = [

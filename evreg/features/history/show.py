@@ -11,6 +11,7 @@ from evreg.models.records import Approval, Metric
 from evreg.models.suite import Suite
 from evreg.models.summaries import FailedCase, RunDetail
 from evreg.models.trail import ApprovalTrail
+from evreg.stats.classes import confusion_matrix
 from evreg.stats.columns import clears, column
 from evreg.stats.summary import reported_slices, summarise_column
 from evreg.workflows.overrides import Overrides
@@ -88,6 +89,7 @@ def show(
         return RunDetail(
             run=summary,
             slices=slice_metrics(manifest, results),
+            confusion={check: matrix for check in manifest.instruments if (matrix := confusion_matrix(check, results))},
             failed=_failed_cases(manifest, results, rows),
             evidence_note=note,
         )

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from evreg.features.imports.exports import Answer, ExportedCase, output_of
 from evreg.features.imports.foreign_json import Amount, Count, ForeignModel
+from evreg.models.base import as_list
 from evreg.project.columns import ALIASES, LABELS
 from evreg.workflows.recording import total
 
@@ -132,9 +133,14 @@ def grading_costs(sample: Sample, calls: Calls, model: str) -> list[float | None
     return [usage.total_cost for usage in _divided(sample, calls, model)[1]]
 
 
-def _completion(output: _Output) -> Any:
+def _content(output: _Output) -> Any:
     message = output.choices[0].get("message") if output.choices else None
-    return output.completion or (message.get("content") if isinstance(message, dict) else None)
+    return message.get("content") if isinstance(message, dict) else None
+
+
+def _thinking(content: Any) -> str | None:
+    parts = (part for part in as_list(content) if isinstance(part, dict) and not part.get("redacted"))
+    return "\n".join(part["reasoning"] for part in parts if isinstance(part.get("reasoning"), str)) or None
 
 
 def answer_of(sample: Sample, calls: Calls, model: str) -> Answer:
@@ -144,11 +150,12 @@ def answer_of(sample: Sample, calls: Calls, model: str) -> Answer:
     usages = _divided(sample, calls, model)[0]
     tokens, written = sum(usage.total_tokens for usage in usages), sum(usage.output_tokens for usage in usages)
     output = output_of(
-        sample.resolved(_completion(sample.output)),
+        sample.resolved(sample.output.completion or _content(sample.output)),
         tokens - written if tokens >= max(written, 1) else None,
         written,
         cost=total(usage.total_cost for usage in usages),
         model=sample.output.model,
+        thinking=_thinking(sample.resolved(_content(sample.output))),
         messages=sample.resolved(sample.messages) if len(calls.solving) > 1 else None,
     )
     times = [None if event.cache == "read" else event.working_time for event in calls.solving] or [sample.output.time]

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from evreg.checks.base import Output
 from evreg.describe import some
 from evreg.errors import UsageError
 from evreg.features.imports.conversion import Converted, ImportOptions, Scale, convert
@@ -96,6 +97,8 @@ def _head(session: Session, exports: Sequence[Export]) -> _Target:
 def _stored(row: Evidence, redactor: Redactor) -> Evidence:
     if redactor.found_in(canonical(row)):
         row = redactor.value(row) | {"id": row["id"]}
+    if row["output"]:
+        row["output"] = dict(Output(row["output"]))  # with any thinking apart from the answer
     for outcome in row["checks"].values():
         if "message" in outcome:
             outcome["message"] = one_line(outcome["message"])

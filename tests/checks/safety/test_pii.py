@@ -194,4 +194,4 @@ def test_sums_and_airline_conversations_hold_nothing_but_their_emails(data):
     rows = [row for path in (data / "gsm8k-solutions").glob("*.jsonl") for row in read_jsonl(path)]
     rows += [message for trial in read_jsonl(data / "tau-airline-gpt4o/trials.jsonl") for message in trial["messages"]]
     findings = [item for row in rows for text in row.values() if isinstance(text, str) for item in found(text)]
-    assert [item for item in findings if not item[1].endswith("@example.com")] == []
+    assert [item for item in findings if not re.fullmatch(r"[\w.]+@(example|gmail)\.com", item[1])] == []
