@@ -1,6 +1,7 @@
 """Rows of evidence that a privacy check flagged, and what is shared in their place."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from evreg.hashing import canonical
@@ -16,11 +17,26 @@ _MEASURES = ("usage", "cost", "model", "class_pair")
 
 
 def privacy_checks(record: Record) -> list[str]:
-    """The names of a run's `pii` checks that did not pass every case."""
+    """The names of a run's `pii` checks that did not pass every output. A sample may have left them out."""
     if not isinstance(record, Run):
         return []
-    names = (name for name, instrument in record.instruments.items() if instrument.type == "pii")
-    return [name for name in names if name in record.metrics and record.metrics[name].value != 1]
+    passed = {name for name, metric in record.metrics.items() if metric.value == 1 and record.purpose != "sample"}
+    return [name for name, instrument in record.instruments.items() if instrument.type == "pii" and name not in passed]
+
+
+def may_leak(record: Record, chunks: Iterable[bytes]) -> bool:
+    """Whether evidence holds an output that was flagged and has no stand-in, or that no privacy check has seen.
+
+    A run that was recorded for a private store, or by an earlier release, has no stand-ins.
+    """
+    checks = privacy_checks(record)
+    unchecked = {"score": 0} if isinstance(record, Run) and record.purpose == "sample" else {"score": 1}
+    rows = (json.loads(line) for chunk in chunks if checks or FLAG in chunk for line in chunk.splitlines())
+    return any(
+        is_flagged(row) or any(row["checks"].get(name, unchecked)["score"] == 0 for name in checks)
+        for row in rows
+        if WITHHELD not in row
+    )
 
 
 def is_flagged(row: Mapping[str, Any]) -> bool:

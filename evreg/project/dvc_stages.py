@@ -57,7 +57,8 @@ class _Stage:
 
     @cached_property
     def outputs(self) -> list[str]:
-        return [self._path(out["path"]) for out in self.locked.get("outs") or ()]
+        listed = (out for key in ("outs", "metrics", "plots") for out in self.written.get(key) or ())
+        return [self._path(named) for out in listed for named in ([out] if isinstance(out, str) else out)]
 
     @cached_property
     def params(self) -> dict[str, list[str]]:
@@ -121,7 +122,7 @@ def require_fresh_stages(tree: Tree, paths: Collection[str]) -> None:
         if lock not in stages:
             locked = read_settings(tree.read_if_there, lock)["stages"]
             written = tree.pointers.stages(lock)
-            stages[lock] = [_Stage(tree, lock, name, written[name], locked[name]) for name in written if name in locked]
+            stages[lock] = [_Stage(tree, lock, name, stage, locked.get(name, {})) for name, stage in written.items()]
         for stage in stages[lock]:
             if made not in stage.outputs or stage.written.get("frozen"):
                 continue

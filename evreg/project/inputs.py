@@ -62,9 +62,6 @@ def _by_default(deps: Collection[str] | None) -> bool:
 
 def deps_files(tree: Tree, root: str, deps: Collection[str] | None) -> dict[str, str]:
     """The files under `deps`, without `.evreg/`, whose settings count by their parsed content."""
-    for pattern in deps or ():
-        if not pattern.startswith("!") and not tree.select(matcher([pattern], root)):
-            raise DefinitionError(f"deps: '{pattern}' matches no file", fix="Correct the path, or remove it.")
     declared = matcher(deps or (), root)
     default = _default_deps(tree, root)
     by_default = _by_default(deps)
@@ -75,7 +72,18 @@ def deps_files(tree: Tree, root: str, deps: Collection[str] | None) -> dict[str,
             return path not in own and default(path) and (deps is None or declared(path))
         return path not in own and declared(path)
 
-    return tree.select(depends)
+    files = tree.select(depends)
+    exclusions = [pattern for pattern in deps or () if pattern.startswith("!")]
+    not_excluded = matcher([".", *exclusions], root)
+    for pattern in (pattern for pattern in deps or () if pattern not in exclusions):
+        wanted = matcher([pattern], root)
+        entered = tree.stored_folders_entered_by(join(root, pattern))
+        opened = (folder for folder in entered if folder not in files and (not_excluded(folder) or "*" not in pattern))
+        inner = {path: blob for folder in opened for path, blob in tree.content_ids_under(folder, wanted).items()}
+        if not (inner or tree.select(wanted) or any(folder in files for folder in entered)):
+            raise DefinitionError(f"deps: '{pattern}' matches no file", fix="Correct the path, or remove it.")
+        files |= {path: blob for path, blob in inner.items() if depends(path)}
+    return files
 
 
 def _manifests(tree: Tree, root: str) -> dict[str, str]:

@@ -243,8 +243,23 @@ class Tree(ABC):
                 wanted(path) and path.rstrip("/") not in opened and not (self.tracked and path.endswith(".dvc"))
             )
         )
-        inner = filter(wanted, (f"{folder}/{name}" for folder in opened for name in self.walk(folder)))
-        return found | {path: blob for path in inner if (blob := self._content_id(self.resolve(path)))}
+        for folder in opened:
+            found |= self.content_ids_under(folder, wanted)
+        return found
+
+    def stored_folders_entered_by(self, pattern: str) -> list[str]:
+        """The submodules and DVC folders of which a pattern may match only a part, where `select` does not look."""
+        parts = pattern.split("/")
+        leads = [(matcher(["/".join(parts[:end])], ""), parts[:end]) for end in range(1, len(parts))]
+        return [
+            folder
+            for folder in filter(self._is_stored_folder, (*self.tracked, *self.submodules))
+            if any(fits(folder) and ("**" in lead or len(lead) == folder.count("/") + 1) for fits, lead in leads)
+        ]
+
+    def content_ids_under(self, folder: str, wanted: Callable[[str], bool]) -> dict[str, str]:
+        paths = (path for name in self.walk(folder) if wanted(path := f"{folder}/{name}") and not is_bytecode(path))
+        return {path: blob for path in paths if (blob := self._content_id(self.resolve(path)))}
 
     def content_ids(self, path: str) -> dict[str, str]:
         """The ids of a named file, or of the files in a named folder or glob."""

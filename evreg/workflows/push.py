@@ -1,15 +1,14 @@
 """Share the local ledger, and get everyone else's."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 
 from evreg.errors import EvidenceMissing
 from evreg.hashing import short
-from evreg.ledger.contents import parse_rows
 from evreg.ledger.evidence_remotes import shards_of
 from evreg.ledger.layout import FETCHED, SHARED, Entry
-from evreg.ledger.privacy import FLAG, WITHHELD, is_flagged, privacy_checks
+from evreg.ledger.privacy import may_leak
 from evreg.ledger.sync import Sync
 from evreg.ledger.written import REPORTS_FOLDER
 from evreg.models.records import R, Record, Stored
@@ -50,15 +49,12 @@ def carry_out(session: Session, purge: Purge) -> None:
             remote.remove(group, set(purge.removed))
 
 
-def _holds_flagged_output(session: Session, stored: Stored[Record]) -> bool:
-    """A run that was recorded for a private store, or by an earlier release, has no stand-ins."""
-    failed = privacy_checks(stored.record)
-    chunks = map(session.evidence.chunk, stored.record.evidence_hashes())
-    rows = parse_rows(chunk for chunk in chunks if failed or FLAG in chunk)
-    for row in (row for row in rows if WITHHELD not in row):
-        if is_flagged(row) or any(check["score"] == 0 for name, check in row["checks"].items() if name in failed):
-            return True
-    return False
+def _may_be_sent(session: Session, storage: Storage, record: Record) -> bool:
+    chunks = map(session.evidence.chunk, record.evidence_hashes())
+    if storage.is_private:
+        deque(chunks, maxlen=0)  # reading a chunk checks it, and damaged evidence must not spread
+        return True
+    return not may_leak(record, chunks)
 
 
 def _upload(session: Session, entries: Sequence[Entry], *, restoring: bool) -> None:
@@ -80,8 +76,7 @@ def _upload(session: Session, entries: Sequence[Entry], *, restoring: bool) -> N
                 f"the evidence of {lost} is no longer on this machine",
                 fix=f"Record that it is lost: evreg purge {lost} --reason TEXT",
             )
-        # This also checks every chunk, so that damaged evidence does not spread.
-        if shareable := [stored for stored in held if not _holds_flagged_output(session, stored) or storage.is_private]:
+        if shareable := [stored for stored in held if _may_be_sent(session, storage, stored.record)]:
             remote.send(shareable, session.evidence.path)
 
 

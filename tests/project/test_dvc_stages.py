@@ -71,6 +71,7 @@ def why_stale(repo):
         ({"src/new.py": ""}, "src", "prepare"),
         ({"raw.txt.dvc": f"outs:\n- {{md5: {'a' * 32}, hash: md5, path: raw.txt}}"}, "raw.txt", "prepare"),
         (stage_with("prepare", deps=["raw.txt", "src", "notes.txt"]), "notes.txt", "prepare"),
+        ({"dvc.yaml": {"stages": {"renamed": STAGES["prepare"], "train": STAGES["train"]}}}, "its command", "renamed"),
     ],
 )
 def test_a_stage_upstream_of_the_system_that_has_changed_is_stale(pipeline, edit, cause, stage):

@@ -25,6 +25,7 @@ from evreg.project.suite_sources import edited, written_suite
 from evreg.project.words import likeness
 from evreg.systems.secrets import Redactor
 from evreg.vcs.git import file_lock
+from evreg.vcs.lfs import pointer_in
 from evreg.workflows.session import Folder, Session
 from evreg.workflows.working import working_project
 
@@ -131,7 +132,7 @@ def _append(
     """Returns the row as the file gets it."""
     suite_file, path = written_suite(project, suite), project.tree.resolve(name)
     file = session.top / path
-    if not file.exists() and (project.tree.is_file(path) or project.tree.is_file(f"{path}.dvc")):
+    if pointer_in(file) or (not file.exists() and (project.tree.is_file(path) or project.tree.is_file(f"{path}.dvc"))):
         raise UsageError("this file is not in the work tree", where=path, fix="Check it out or pull it first.")
     data = file.read_bytes() if file.exists() else b""
     existing: list[Case] = []
