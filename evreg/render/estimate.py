@@ -18,8 +18,8 @@ def render_estimate(estimate: Estimate) -> str:
     lines = [
         *table([["suite", "who", "model", "calls", "cost", "estimated from"], *map(_row, estimate.items)], ""),
         "",
-        f"Nothing was called. A run would make {estimate.system_calls:,} system calls and "
+        f"Nothing was called. A run would make up to {estimate.system_calls:,} system calls and "
         f"{estimate.judge_calls:,} judge calls; estimated cost: {_dollars(estimate.cost)}.",
-        "Reused runs and cached verdicts take calls off. Retries, tool calls and claims judged one by one add some.",
+        "Replayed replies take calls off. Retries, tool calls and claims that are judged one by one add some.",
     ]
     return "\n".join(lines + (["Set `price` in the config to know the cost."] if estimate.cost is None else []))

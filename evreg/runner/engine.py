@@ -1,13 +1,12 @@
 """Answering and scoring a suite's cases on the worker pool, with each finished sample written to a journal."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from evreg.checks.base import SlowCheck
+from evreg.checks.base import Output, SlowCheck
 from evreg.errors import EvregError, Interrupted, RunStopped
 from evreg.models.outcomes import Evidence
 from evreg.models.project import SystemInputs
@@ -21,7 +20,9 @@ from evreg.runner.journal import Journal
 from evreg.runner.pool import DEFAULT_WIDTH, Pool
 from evreg.runner.scoring import score, unanswered
 from evreg.systems.base import Checkout, System
-from evreg.systems.caller import Caller
+from evreg.systems.caller import Caller, create_system
+from evreg.systems.recording.recorder import Recorder, Tape
+from evreg.systems.recording.system import RecordedSystem, can_record
 from evreg.systems.run_context import RunContext
 
 
@@ -39,6 +40,7 @@ class Job:
 
     suite: LoadedSuite
     journal: Journal
+    recorder: Recorder
     check_checkout: Checkout
     # The project whose system answers, and whose files `context_ref` names.
     project: Project
@@ -48,7 +50,7 @@ class Job:
     cases: Sequence[Case] = ()  # to be answered afresh
     tasks: Iterable[Task] = ()  # from stored evidence
     task_count: int = 0
-    cache: Path | None = None
+    after_sample: Callable[[], None] | None = None  # may raise, to stop the run early
 
     def clashes_with(self, other: "Job") -> bool:
         """Whether the two systems may want the same port, lock file or device, and so cannot be up together."""
@@ -64,6 +66,7 @@ class _Execution:
         self.job, self.journal, self.run_context = job, job.journal, run_context
         self.caller: Caller | None = None
         self.context = lru_cache(maxsize=64)(self._read_context)
+        self.context_id = lru_cache(maxsize=64)(job.project.context_id)
 
     def _read_context(self, reference: str) -> str | None:
         tree, path = self.job.project.tree, self.job.project.path(reference)
@@ -82,7 +85,11 @@ class _Execution:
         if job.system:
             spec = job.system.spec.model_copy(update={"concurrency": concurrency or job.system.spec.concurrency})
             with located_at(job.project.config_position("systems", job.system.name)):
-                self.caller = await self.run_context.caller(spec, job.system_checkout, job.remote)
+                checkout = job.system_checkout or job.check_checkout
+                system = job.remote or create_system(spec, checkout)
+                if not job.remote and can_record(spec, checkout):
+                    system = RecordedSystem(system, spec, checkout, job.recorder)
+                self.caller = await self.run_context.caller(spec, checkout, system)
             require_playable(self.caller, job.cases)
         for loaded in job.suite.all_checks():
             loaded.check.learn_cases(case.key for case in job.suite.suite.cases.values() if loaded.name in case.metrics)
@@ -99,7 +106,7 @@ class _Execution:
         yield from (Task(case, repeat) for case in self.job.cases for repeat in range(self._repeats(case)))
         handed_out.set()
 
-    async def _answered(self, task: Task, stimulus: dict[str, Any]) -> Evidence:
+    async def _answered(self, task: Task, stimulus: dict[str, Any], tape: Tape) -> Evidence:
         case = {"id": task.case.id, **task.case.stimulus, **task.case.key}
         if prior := self.journal.unscored(task.case.id, task.repeat) or task.prior:
             prior["case"] = case
@@ -107,8 +114,12 @@ class _Execution:
         assert self.caller
         lost = self.journal.lost_attempts(task.case.id, task.repeat)
         log = partial(self.journal.add_cost, task.case.id, task.repeat)
-        call = (await answer(self.caller, task.case, stimulus, task.repeat, log)).after(lost)
-        return {
+        call = await answer(self.caller, task.case, stimulus, task.repeat, log)
+        if tape.must_start_over:
+            tape.start_over()
+            call = await answer(self.caller, task.case, stimulus, task.repeat, log)
+        call = call.after(lost)
+        row: Evidence = {
             "id": task.case.id,
             "repeat": task.repeat,
             "case": case,
@@ -118,21 +129,34 @@ class _Execution:
             "attempts": call.attempts,
             "checks": {},
         }
+        if original := tape.original:
+            row["replays"] = original, task.repeat
+        if reference := stimulus.get("context_ref"):
+            row["context_id"] = self.context_id(reference)
+        tape.move_calls_to(row)
+        return row
 
     async def _complete(self, task: Task) -> None:
-        if self.journal.has(task.case.id, task.repeat):
-            return
+        if not self.journal.has(task.case.id, task.repeat):
+            with self.job.recorder.tape(task.case.id, task.repeat) as tape:
+                await self._answer_and_score(task, tape)
+            if self.job.after_sample:
+                self.job.after_sample()
+
+    async def _answer_and_score(self, task: Task, tape: Tape) -> None:
         stimulus = self._stimulus(task.case)
         checks = self.job.suite.checks_of(task.case)
-        row = await self._answered(task, stimulus)
+        row = await self._answered(task, stimulus, tape)
         if row["output"] is None:
             # An error page is never graded as an answer.
             row["checks"] = unanswered(checks, row["case"])
         else:
+            row["output"] = dict(Output(row["output"]))  # the evidence keeps the thinking apart from the answer
             output = row["output"] | {"latency_ms": row["latency_ms"]}
             if not task.prior and any(loaded.is_slow for loaded in checks):
                 self.journal.add_unscored(row)
             row["checks"] = await score(checks, row["case"] | stimulus, output, self.run_context, row["checks"])
+        tape.move_calls_to(row)
         self.journal.add(row)
 
     async def run(self, pool: Pool, handed_out: asyncio.Event) -> None:
@@ -157,7 +181,7 @@ def execute_all(jobs: Sequence[Job], pool: Pool) -> list[EvregError | None]:
     async def run_one(number: int, handed_out: asyncio.Event) -> None:
         job = jobs[number]
         try:
-            async with pool.context(job.check_checkout, job.journal.redactor, job.cache) as run_context:
+            async with pool.context(job.check_checkout, job.journal.redactor) as run_context:
                 await _Execution(job, run_context).run(pool, handed_out)
             endings[number] = None
         except EvregError as error:

@@ -4,7 +4,7 @@ import fcntl
 import json
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -12,7 +12,8 @@ from typing import Any, BinaryIO
 from evreg.errors import UsageError
 from evreg.hashing import canonical
 from evreg.models.outcomes import Attempt, Evidence, Failure, Results, Sample, sample_of
-from evreg.systems.secrets import Redactor, is_masked
+from evreg.runner.spending import Spending
+from evreg.systems.secrets import Redactor
 
 SampleKey = tuple[str, int]
 
@@ -29,6 +30,7 @@ class Journal:
         self.served_models: set[str] = set()
         self.served_judges: dict[str, set[str]] = {}
         self.judge_costs: list[float | None] = []
+        self.spending = Spending()
         # What was paid for samples that are not finished. None is a call that had not ended.
         self._paid: dict[SampleKey, list[float | None]] = {}
         with Path(file.name).open("rb") as earlier:
@@ -47,21 +49,21 @@ class Journal:
             return
         self._paid.pop(key, None)
         self._spans[key] = offset, length
+        self._samples.pop(key, None)
         if row["checks"]:
             self._samples[key] = sample_of(row)
-        else:
-            self._samples.pop(key, None)
+            self.spending.add(row)
+        self._note_models(row)
+
+    def _note_models(self, row: Evidence) -> None:
         if served := (row["output"] or {}).get("model"):
             self.served_models.add(served)
         for name, check in row["checks"].items():
-            if details := check.get("details"):
-                self._note_judge(name, details)
-                if "cost" in details:
-                    self.judge_costs.append(details["cost"])
-
-    def _note_judge(self, check: str, details: Mapping[str, Any]) -> None:
-        if details.get("model"):
-            self.served_judges.setdefault(check, set()).add(details["model"])
+            details = check.get("details", {})
+            if details.get("model"):
+                self.served_judges.setdefault(name, set()).add(details["model"])
+            if "cost" in details:
+                self.judge_costs.append(details["cost"])
 
     def _write(self, row: Mapping[str, Any], line: bytes) -> None:
         remaining = memoryview(line)
@@ -98,19 +100,13 @@ class Journal:
         if not self.redactor.found_in(line := canonical(row)):
             self._write(row, line + b"\n")
 
-    def unscore(self) -> list[SampleKey]:
-        """Set outputs up to be graded again, except those that were masked."""
-        self.served_judges.clear()
-        reopened = []
-        for key in list(self._samples):
-            row = json.loads(self._line(key))
-            if is_masked(row["output"]):
-                for name, check in row["checks"].items():
-                    self._note_judge(name, check.get("details", {}))
-            else:
-                self.add_unscored(row | {"checks": {}})
-                reopened.append(key)
-        return reopened
+    def forget(self, keys: Iterable[SampleKey]) -> None:
+        """Have these samples answered again."""
+        for key in keys:
+            del self._samples[key], self._spans[key]
+        self.served_models, self.served_judges, self.judge_costs = set(), {}, []
+        for line in self.lines():
+            self._note_models(json.loads(line))
 
     def has(self, case: str, repeat: int) -> bool:
         return (case, repeat) in self._samples

@@ -6,7 +6,6 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
-from pathlib import Path
 from typing import Any, TypeVar
 
 from evreg.errors import Interrupted, RunStopped
@@ -61,12 +60,10 @@ class Pool:
             raise Interrupted("it was interrupted") from None
 
     @asynccontextmanager
-    async def context(
-        self, checkout: Checkout, redactor: Redactor, cache: Path | None = None, *, fresh: bool = False
-    ) -> AsyncIterator[RunContext]:
+    async def context(self, checkout: Checkout, redactor: Redactor) -> AsyncIterator[RunContext]:
         """Systems and judges that are opened through the context are closed with it."""
         async with AsyncExitStack() as stack:
-            yield RunContext(checkout, stack, self.budget, self._throttles, redactor, cache, fresh)
+            yield RunContext(checkout, stack, self.budget, self._throttles, redactor)
 
     def _end_worker(self, _: asyncio.Task[None]) -> None:
         self._workers -= 1

@@ -34,6 +34,7 @@ class Checkout:
 class Reply:
     value: Any
     latency_ms: float | None
+    paid_share: float = 1.0  # of its cost; the rest was saved by replaying model calls
 
 
 @dataclass(eq=False)
@@ -47,6 +48,7 @@ class CallFailed(Exception):
     latency_ms: float | None = None
     free: bool = False  # it was turned away before any work, so it cost nothing
     reported: Any = None  # what came back all the same, which may state its usage or cost
+    paid_share: float = 1.0  # as in `Reply`
     maybe_shared: bool = False  # if the first calls all fail like this, so will the rest
 
     def __str__(self) -> str:
@@ -57,7 +59,10 @@ class ProcessLost(CallFailed):
     """A process that several calls shared died or froze. Each is made again `ALONE`, to find the one at fault."""
 
 
-ALONE = "evreg_alone"  # a key of the request
+# Keys of a request, which the system itself never sees.
+ALONE = "evreg_alone"
+TAPE_ADDRESS = "evreg_tape"  # where a Python worker reports its model calls
+MORE_ENV = "evreg_env"  # variables for this one call of a program
 
 
 def timed_out(seconds: float, *, retryable: bool = False) -> CallFailed:
@@ -68,6 +73,7 @@ class System(ABC):
     """Each kind enforces the time-out itself, and measures latency from the moment that work begins."""
 
     takes_tools = False  # whether it can be given a case's fake tools to call
+    is_replaying = False  # whether its latest answer needed no call to a model, so the next need not wait
 
     async def start(self) -> None:  # noqa: B027 - optional
         """Fail now, with an `EvregError`, if no call could succeed."""

@@ -11,7 +11,7 @@ from typing import Any
 from evreg.errors import RunStopped
 from evreg.models.config import SystemSpec
 from evreg.models.outcomes import Attempt, Failure, one_line
-from evreg.systems.base import ALONE, CallFailed, Checkout, ProcessLost, System
+from evreg.systems.base import ALONE, CallFailed, Checkout, ProcessLost, Reply, System
 from evreg.systems.budget import Budget
 from evreg.systems.calls import Call
 from evreg.systems.outputs import is_amount, to_output
@@ -96,19 +96,21 @@ class Caller:
             cost = cost_of(self.spec, counts, str(reported.get("model") or ""), self._address)
         return cost, counts
 
-    def _pay_for_answer(self, value: Any, log: CostLog | None) -> float | None:
-        cost, _ = self._cost(value)
-        self.budget.spend(self, 0.0 if self.spec.replay else cost)
+    def _pay_for_answer(self, reply: Reply, log: CostLog | None) -> float | None:
+        cost, _ = self._cost(reply.value)
+        paid = cost and cost * reply.paid_share if reply.paid_share else 0.0
+        if reply.paid_share:  # a replayed answer says nothing of what the next call may cost
+            self.budget.spend(self, 0.0 if self.spec.replay else paid)
         self._costs_money = bool(cost) and not self.spec.replay
-        if log and cost is not None:
-            log(cost)
+        if log and paid is not None:
+            log(paid)
         return cost
 
     def _pay_for_failure(self, failure: CallFailed, seconds: float, log: CostLog | None) -> Attempt:
         error = Failure(kind=failure.kind, message=one_line(self.redactor.text(str(failure))))
         attempt = Attempt(latency_ms=round(seconds * 1000, 3), error=error)
         cost: float | None = 0.0
-        if not (failure.free or self.spec.replay):
+        if failure.paid_share and not (failure.free or self.spec.replay):
             cost, usage = self._cost(failure.reported)
             attempt["cost"] = cost
             if usage:
@@ -116,7 +118,7 @@ class Caller:
             if cost is None:
                 self.budget.lose(self)
             else:
-                self.budget.spend(self, cost)
+                self.budget.spend(self, cost := cost * failure.paid_share)
         if log and cost is not None:
             log(cost)
         return attempt
@@ -125,7 +127,8 @@ class Caller:
         self, request: Mapping[str, Any], repeat: int, read: Callable[[Any], dict[str, Any]], log: CostLog | None
     ) -> tuple[Call, CallFailed | None]:
         async with self.budget.set_aside(self, self.spec.concurrency):
-            await self.throttle.wait()
+            if not self.system.is_replaying:
+                await self.throttle.wait()
             if log := log if self._costs_money else None:
                 log(None)
             started, reply = time.perf_counter(), None
@@ -133,14 +136,15 @@ class Caller:
                 reply = await self.system.call(request, repeat)
                 output = read(reply.value)
             except CallFailed as failure:
-                failure.reported = reply.value if reply else failure.reported
+                if reply:
+                    failure.reported, failure.paid_share = reply.value, reply.paid_share
                 attempt = self._pay_for_failure(failure, time.perf_counter() - started, log)
                 return Call(None, attempt["error"], failure.latency_ms, [attempt]), failure
             except RunStopped:
                 if log:
                     log(0.0)  # the server turned it away
                 raise
-            if (cost := self._pay_for_answer(reply.value, log)) is not None:
+            if (cost := self._pay_for_answer(reply, log)) is not None:
                 output["cost"] = cost
         latency_ms = None if reply.latency_ms is None else round(reply.latency_ms, 3)
         return Call(output, None, latency_ms, [Attempt(latency_ms=latency_ms or 0.0)]), None

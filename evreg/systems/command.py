@@ -8,7 +8,7 @@ from typing import Any
 from evreg.errors import UsageError
 from evreg.hashing import canonical
 from evreg.models.config import SystemSpec
-from evreg.systems.base import CallFailed, Checkout, Reply, System
+from evreg.systems.base import MORE_ENV, CallFailed, Checkout, Reply, System
 from evreg.systems.outputs import text_or_output
 from evreg.systems.processes import run_process
 
@@ -20,10 +20,12 @@ class CommandSystem(System):
         self.checkout = checkout
 
     async def call(self, request: Mapping[str, Any], repeat: int) -> Reply:
-        stdin = canonical(request) + b"\n"
+        case = dict(request)
+        env = {**self.checkout.env, **case.pop(MORE_ENV, {})}
+        stdin = canonical(case) + b"\n"
         started = time.perf_counter()
         try:
-            done = await run_process(self.argv, self.checkout.root, self.checkout.env, stdin, self.timeout)
+            done = await run_process(self.argv, self.checkout.root, env, stdin, self.timeout)
         except (FileNotFoundError, PermissionError) as error:
             raise UsageError(
                 f"cannot start '{self.argv[0]}': {error.strerror}", fix="Install it, or correct `command`."

@@ -14,7 +14,7 @@ from typing import Any
 from evreg.errors import DefinitionError, UsageError
 from evreg.hashing import canonical
 from evreg.models.config import SystemSpec
-from evreg.systems.base import ALONE, CallFailed, Checkout, ProcessLost, Reply, System, timed_out
+from evreg.systems.base import ALONE, TAPE_ADDRESS, CallFailed, Checkout, ProcessLost, Reply, System, timed_out
 from evreg.systems.fake_tools import BACKEND
 from evreg.systems.processes import end, spawn
 from evreg.systems.retries import status_failure
@@ -246,7 +246,8 @@ class PythonSystem(System):
     async def call(self, request: Mapping[str, Any], repeat: int) -> Reply:
         case = dict(request)
         tools, alone = case.pop(BACKEND, self._no_tools), case.pop(ALONE, False)
-        asked = {"arguments": [case], **({"tools": tools} if tools else {})}
+        tape = case.pop(TAPE_ADDRESS, None)
+        asked = {"arguments": [case], "tape": tape, **({"tools": tools} if tools else {})}
         return await self.function.attempt(asked, self.timeout, alone=alone)
 
     async def close(self) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypeVar
 
 from evreg.models.config import SystemSpec
@@ -25,8 +24,6 @@ class RunContext:
     budget: Budget
     throttles: Throttles
     redactor: Redactor
-    cache: Path | None  # the folder of the verdict cache
-    fresh: bool = False  # ask judges again, whatever the cache holds
     _open: dict[Hashable, Any] = field(default_factory=dict)
 
     async def once(self, key: Hashable, create: Callable[[], Awaitable[T]]) -> T:

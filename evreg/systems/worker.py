@@ -8,6 +8,7 @@ library, and its own neighbours by relative name.
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import importlib
 import inspect
 import json
@@ -24,6 +25,7 @@ from typing import Any, BinaryIO
 
 from .fake_tools import Backend, ToolError, Tools
 from .plain_values import plain, to_json
+from .recording import intercept
 
 _UNBOUNDED = 100_000  # the parent limits concurrency, and hung threads must not use up the pool
 
@@ -107,6 +109,7 @@ class Worker:
 
     def call(self, request: dict[str, Any]) -> None:
         number, backend = request["n"], Backend(**request["tools"]) if "tools" in request else None
+        intercept.enter(request.get("tape"))
         started = time.perf_counter()
         try:
             value = self.invoke(request["arguments"], backend)
@@ -118,7 +121,7 @@ class Worker:
         elif threading.current_thread() is threading.main_thread():
             self.loop.run_until_complete(self.finish(number, value, backend))
         else:
-            self.on_loop(self.schedule, number, value, backend)
+            self.on_loop(contextvars.copy_context().run, self.schedule, number, value, backend)
 
     def on_loop(self, *call: Any) -> None:
         """Waking the loop costs more than a quick call, so it is woken once for all that has piled up."""
@@ -180,6 +183,7 @@ def main(target: str, one_at_a_time: bool, longest_reply: int) -> None:
     os.dup2(2, 1)
     sys.path.insert(0, os.getcwd())
     asyncio.set_event_loop(loop := asyncio.new_event_loop())
+    intercept.install()
     module, _, attribute = target.partition(":")
     try:
         function: Any = reduce(getattr, attribute.split("."), importlib.import_module(module))

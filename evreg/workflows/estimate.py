@@ -7,8 +7,13 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from evreg.checks.judge.grader import Grader, shown_of_case
+from evreg.checks.base import Case as CheckedCase
+from evreg.checks.base import Output
+from evreg.checks.judge.grader import Grader, shown_of, shown_of_case
+from evreg.checks.judge.model import verdict_key
 from evreg.checks.judge.prompts import Unrenderable
+from evreg.checks.turns import whole_conversation
+from evreg.errors import EvregError
 from evreg.models.config import SystemSpec
 from evreg.models.estimate import Calls, Estimate
 from evreg.models.records import Run
@@ -17,10 +22,11 @@ from evreg.project.contexts import context_filler
 from evreg.project.resources import located_at
 from evreg.runner.checkouts import checkout_of
 from evreg.runner.engine import Task
-from evreg.systems.base import CallFailed
+from evreg.systems.base import CallFailed, Checkout
 from evreg.systems.chat_prompt import ChatPrompt
 from evreg.systems.dialogue import turn_count
 from evreg.systems.prices import cost_of
+from evreg.systems.recording.store import ReplyStore
 from evreg.systems.replay import ReplaySystem
 from evreg.systems.templates import as_prose
 from evreg.workflows.plans import RunPlan
@@ -65,8 +71,9 @@ class _Tally:
 
 
 class _Counter:
-    def __init__(self, target: RunTarget) -> None:
-        self.target, project, spec = target, target.project, target.system.spec
+    def __init__(self, target: RunTarget, replies: ReplyStore) -> None:
+        self.target, self.replies = target, replies
+        project, spec = target.project, target.system.spec
         self.answers = 0
         self.system = _Tally(spec)
         self.judges: dict[str, _Tally] = {}
@@ -85,6 +92,18 @@ class _Counter:
     def repeats_of(self, case: Case) -> int:
         return max(self.target.loaded.suite.repeats_of(case), self.replayed.repeats(case.id) if self.replayed else 0)
 
+    def _has_verdict(self, task: Task, stimulus: Mapping[str, Any], name: str, grader: Grader) -> bool:
+        """Whether the judge's verdict on a stored output is stored too."""
+        if not task.prior or name in task.prior["checks"] or not task.prior["output"]:
+            return bool(task.prior)
+        case, output = CheckedCase({"id": task.case.id, **stimulus, **task.case.key}), Output(task.prior["output"])
+        with suppress(Unrenderable, EvregError):
+            question = grader.question(shown_of(whole_conversation(case, output), output), task.case.id)
+            here = Checkout(self.target.session.top, self.target.session.top)
+            key = verdict_key(grader.judge.fingerprint(here.expand, here.env), grader.judge.request(question))
+            return any(self.replies.find(key, ""))
+        return False
+
     def add(self, task: Task, times: int = 1) -> None:
         case, stimulus = task.case, self.with_context(task.case.stimulus)
         turns = turn_count(stimulus) if "turns" in stimulus else 1
@@ -93,7 +112,7 @@ class _Counter:
             self.system.add(times * turns, self._prompt_length({"id": case.id, **stimulus}))
         for check in self.target.loaded.checks_of(case):
             grader = getattr(check.check, "grader", None)
-            if isinstance(grader, Grader) and not (task.prior and check.name in task.prior["checks"]):
+            if isinstance(grader, Grader) and not self._has_verdict(task, stimulus, check.name, grader):
                 size = _reply_tokens(self.system.spec) * CHARACTERS_PER_TOKEN
                 with suppress(Unrenderable):
                     question = grader.question(shown_of_case({**stimulus, **case.key}))
@@ -113,13 +132,15 @@ def _last_cost_per_answer(target: RunTarget) -> float | None:
 
 
 def _items(plan: RunPlan, label: str) -> Iterator[Calls]:
-    target, counter = plan.target, _Counter(plan.target)
+    target = plan.target
+    counter = _Counter(target, plan.earlier.replies(plan.built_on) if plan.earlier and plan.built_on else ReplyStore())
     for task in plan.tasks():
         with located_at(task.case.where):
             counter.add(task)
     for case in plan.cases:
         with located_at(case.where):
             counter.add(Task(case, 0), counter.repeats_of(case))
+    counter.replies.close()
     system = counter.system.priced(suite=label, role="system", name=target.system.name)
     if system.calls and (each := _last_cost_per_answer(target)) is not None:
         system = system.model_copy(update={"cost": each * counter.answers, "basis": "its last run"})

@@ -7,19 +7,23 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from itertools import starmap
 from pathlib import Path
-from typing import Any
 
 from evreg.errors import EvregError, RunStopped
 from evreg.hashing import digest
+from evreg.models.outcomes import Evidence
 from evreg.models.records import CallCounts, Run, Stored
 from evreg.models.summaries import RunSummary
 from evreg.project.tree import RevisionTree, WorkTree
 from evreg.runner.checkouts import checkout_of, prepare_checkout
 from evreg.runner.engine import Job, Task, execute, execute_all
-from evreg.runner.journal import Journal, Journals
+from evreg.runner.journal import Journals
 from evreg.runner.reads import ReadLog
+from evreg.runner.spending import Bill, calls_of
 from evreg.systems.base import Checkout, System
+from evreg.systems.recording.recorder import Recorder, ServedModels
+from evreg.systems.secrets import is_masked
 from evreg.vcs import signing
 from evreg.workflows.options import RunOptions as RunOptions
 from evreg.workflows.plans import RunPlan, plan_run
@@ -62,24 +66,6 @@ def _on_cluster(target: RunTarget, checkout: Checkout, address: str) -> System:
     return ClusterSystem(address, pack(target.project, target.system, checkout, str(target.session.top)))
 
 
-def _spending(journal: Journal, is_replay: bool) -> dict[str, Any]:
-    made, reused, costs, origins = 0, 0, [0.0], set()
-    for row in map(json.loads, journal.lines()):
-        if origin := row.get("replays"):
-            reused += 1
-            origins.add(origin[0])
-        elif not is_replay:
-            made += len(row["attempts"])
-            costs += [row["output"].get("cost")] if row["output"] else []
-        for details in (check.get("details", {}) for check in row["checks"].values()):
-            if details.get("cached"):
-                reused += 1
-            elif "cost" in details:
-                made += 1
-                costs.append(details["cost"])
-    return {"calls": CallCounts(made=made, reused=reused), "spent": total(costs), "reused_from": sorted(origins)}
-
-
 class _Attempt:
     """One plan, from opening its journal to writing its record."""
 
@@ -98,7 +84,20 @@ class _Attempt:
         self.journal = stack.enter_context(closing(self.journals.open(identity, self.target.redactor, resume=resume)))
         self.checkouts = stack.enter_context(ExitStack())
         self.reads: ReadLog | None = None
+        self.paid_before = self._bill()
+        self.recorder = self._recorder()
+        stack.callback(self.recorder.store.close)
         self.job = self._job()
+
+    def _bill(self) -> Bill:
+        return self.journal.spending.bill(system_is_free=bool(self.target.system.spec.replay))
+
+    def _recorder(self) -> Recorder:
+        plan, redactor = self.plan, self.target.redactor
+        if not plan.earlier:
+            return Recorder(redactor, shares_verdicts=not plan.options.no_cache and plan.purpose != "sample")
+        store, served = plan.earlier.replies(plan.built_on), ServedModels(plan.earlier.last_served)
+        return Recorder(redactor, store, served, keeps_pace=plan.earlier.measures_latency, shares_verdicts=True)
 
     def _system_checkout(self, suite_checkout: Checkout) -> Checkout:
         target, top = self.target, self.session.top
@@ -128,15 +127,37 @@ class _Attempt:
             cases=plan.cases,
             tasks=plan.tasks(),
             task_count=plan.task_count,
-            cache=None if plan.options.no_cache or plan.purpose == "sample" else self.session.home / "cache",
+            recorder=self.recorder,
+            after_sample=self.reads.check if self.reads else None,
         )
 
-    def _regrade_if_judge_changed(self) -> RunStopped | None:
-        """A judge's name may now stand for another model than the one whose verdicts were reused."""
-        if not self.job.cache or all(len(models) == 1 for models in self.journal.served_judges.values()):
+    def _task_to_redo(self, row: Evidence) -> Task | None:
+        calls, suite = calls_of(row), self.target.loaded.suite
+        reused = (call for call in calls if call.get("reused"))
+        roles = {call["role"] for call in reused if self.recorder.served.is_outdated(call["asked"], call.get("served"))}
+        case = suite.cases[row["id"]]
+        # A retry or a re-score stands for its parent's outputs, whichever model gave them.
+        if "system" in roles and self.job.system and not self.parent:
+            self.journal.spending.add({**row, "calls": [call for call in calls if call.get("reused")]}, -1)
+            return Task(case, row["repeat"])
+        if "judge" in roles and not is_masked(row["output"]):
+            answer = [call for call in row["calls"] if call["role"] == "system"]
+            verdicts = [call for call in calls if call["role"] == "judge" and call.get("reused")]
+            self.journal.spending.add({**row, "calls": answer + verdicts}, -1)
+            return Task(case, row["repeat"], {**row, "calls": answer, "checks": {}})
+        return None
+
+    def _redo_outdated(self) -> RunStopped | None:
+        """A fresh call may have shown that another model now answers than the one whose replies were reused."""
+        served, spending = self.recorder.served, self.journal.spending
+        for asked, models in spending.fresh_models.items():
+            served.seen_now[asked] |= models
+        if not any(starmap(served.is_outdated, spending.reused_models)):
             return None
-        tasks = [Task(self.target.loaded.suite.cases[case], repeat) for case, repeat in self.journal.unscore()]
-        job = replace(self.job, system=None, cases=(), tasks=tasks, task_count=len(tasks))
+        tasks = list(filter(None, map(self._task_to_redo, map(json.loads, self.journal.lines()))))
+        self.journal.forget((task.case.id, task.repeat) for task in tasks)
+        system = self.job.system if any(task.prior is None for task in tasks) else None
+        job = replace(self.job, system=system, cases=(), tasks=tasks, task_count=len(tasks))
         return execute(job, self.plan.options.pool)
 
     def finish(self, ending: EvregError | None) -> RunReport:
@@ -144,7 +165,7 @@ class _Attempt:
         plan, journal = self.plan, self.journal
         try:
             with self.checkouts:
-                stopped = ending or self._regrade_if_judge_changed()
+                stopped = ending or self._redo_outdated()
                 if self.reads:
                     self.reads.check()
         except EvregError:
@@ -161,6 +182,7 @@ class _Attempt:
             raise stopped
         changed = self.target.changed_since(self.file_times)
         broken = changed or (stopped.what if stopped else "")
+        spending, bill = journal.spending, self._bill()
         run = record_run(
             self.session,
             self.target.loaded.suite,
@@ -168,7 +190,11 @@ class _Attempt:
             self.target.texts,
             self.key,
             **self.fields,
-            **_spending(journal, bool(self.target.system.spec.replay)),
+            calls=bill.calls,
+            spent=bill.spent,
+            reused_from=sorted(spending.sources),
+            stored_replies=spending.stored_replies,
+            fresh_models={asked: sorted(models) for asked, models in spending.fresh_models.items()},
             parent=self.parent,
             for_gate=plan.options.for_gate,
             # An unfinished shard must never be joined.
@@ -186,7 +212,8 @@ class _Attempt:
         # The journal of a filtered run is kept, so that `--resume` can extend it to the whole suite.
         if changed or not (stopped or (plan.why_partial and plan.purpose != "shard")):
             self.journals.clear()
-        return RunReport(run, True, run.record.calls or CallCounts(), run.record.spent, stopped)
+        paid_now = bill.minus(self.paid_before)
+        return RunReport(run, True, paid_now.calls, paid_now.spent, stopped)
 
 
 def _already_done(plan: RunPlan) -> RunReport:

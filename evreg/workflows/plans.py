@@ -15,6 +15,7 @@ from evreg.gating import selection
 from evreg.gating.rules import max_error_rate
 from evreg.hashing import digest
 from evreg.ledger.contents import read_results, read_suite
+from evreg.models.outcomes import CheckEvidence, Unscored
 from evreg.models.records import Purpose, Run, Stored
 from evreg.models.suite import Case
 from evreg.runner.engine import Task
@@ -26,6 +27,8 @@ from evreg.workflows.target import RunTarget
 
 # A re-scored record describes the same calls as its original.
 _INHERITED = ("commit", "tree", "model_hash", "source_hash", "system_hash", "model", "system", "system_kind")
+
+_MASKED = CheckEvidence(score=Unscored.ERROR, message="the stored output is masked, so it cannot be graded again")
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class RunPlan:
     # The run that this work builds on. Asking for it may adopt a draft or join shards.
     parent: Callable[[], Stored[Run]] | None = None
     earlier: EarlierRuns | None = None  # where replies and verdicts may come from; None to call afresh
+    built_on: Sequence[Stored[Run]] = ()  # the runs whose outputs it keeps
     resumes: bool = False  # whether an interrupted attempt is continued unasked
     variant: str = ""  # tells apart the journals of plans that differ only in their work
     why_partial: str = ""
@@ -70,6 +74,7 @@ def plan_cases(target: RunTarget, options: RunOptions, cases: Sequence[Case] | N
         tasks=lambda: chain(stored, more_repeats),
         task_count=len(stored) + len(more_repeats),
         calls_system=bool(stored.lacking),
+        built_on=[source for source, _ in stored.found],
     )
 
 
@@ -147,7 +152,9 @@ def _retry_tasks(target: RunTarget, run: Stored[Run]) -> Iterator[Task]:
     for row in target.session.evidence.rows(run):
         scored = without_errors(row)
         ask_again = row["error"] or (scored != row["checks"] and is_masked(row["output"]))
-        yield Task(cases[row["id"]], row["repeat"], None if ask_again else kept_output(row, run, scored))
+        yield Task(
+            cases[row["id"]], row["repeat"], None if ask_again else kept_output(row, run, scored, keeps_verdicts=True)
+        )
 
 
 def _plan_retry(target: RunTarget, options: RunOptions, found: selection.Chain) -> RunPlan:
@@ -161,6 +168,7 @@ def _plan_retry(target: RunTarget, options: RunOptions, found: selection.Chain) 
         tasks=partial(_retry_tasks, target, run),
         task_count=len(fresh),
         calls_system=any(fresh),
+        built_on=[run],
         earlier=_earlier(target, options),
         resumes=True,
         fields={"environment": run.record.environment},
@@ -188,8 +196,12 @@ def plan_rescore(target: RunTarget, options: RunOptions, original: Stored[Run]) 
     def tasks() -> Iterator[Task]:
         for row in session.evidence.rows(original):
             if row["id"] in gradable:
-                scores = {} if options.no_cache else kept_scores(row, old, suite)
-                yield Task(suite.cases[row["id"]], row["repeat"], kept_output(row, original, scores))
+                case, scores = suite.cases[row["id"]], kept_scores(row, original.record, old, target.loaded)
+                if is_masked(row["output"]):
+                    scores = dict.fromkeys(case.metrics, _MASKED) | scores
+                elif options.no_cache:
+                    scores = {}
+                yield Task(case, row["repeat"], kept_output(row, original, scores))
 
     return RunPlan(
         target,
@@ -199,6 +211,7 @@ def plan_rescore(target: RunTarget, options: RunOptions, original: Stored[Run]) 
         task_count=sum(len(results.get(name, ())) for name in gradable),
         calls_system=False,
         parent=lambda: original,
+        built_on=[original],
         earlier=_earlier(target, options),
         resumes=True,
         fields={name: getattr(original.record, name) for name in (*_INHERITED, "environment")},

@@ -1,6 +1,6 @@
 """Joining the shards of a run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from evreg.errors import DamagedRecord
@@ -34,6 +34,11 @@ def join_shards(session: Session, records: Sequence[Stored[Run]], key: Callable[
     return join(session, shards, key()) if (shards := full_set(records)) else None
 
 
+def _merged(parts: Iterable[Mapping[str, Sequence[str]]]) -> dict[str, list[str]]:
+    listed = list(parts)
+    return {name: sorted({model for part in listed for model in part.get(name, ())}) for name in set().union(*listed)}
+
+
 def join(session: Session, shards: Sequence[Stored[Run]], key: Path | None) -> Stored[Run]:
     runs = [shard.record for shard in shards]
     suite = read_suite(session.ledger, shards[0])
@@ -43,7 +48,6 @@ def join(session: Session, shards: Sequence[Stored[Run]], key: Path | None) -> S
         raise DamagedRecord(
             f"the shards of {suite.label} do not cover each case once", fix="Run the suite without --shard."
         )
-    judged = {check for run in runs for check in run.served_judges}
     return record_run(
         session,
         suite,
@@ -54,13 +58,13 @@ def join(session: Session, shards: Sequence[Stored[Run]], key: Path | None) -> S
         status="complete",
         joined=[shard.id for shard in shards],
         served_models=sorted({model for run in runs for model in run.served_models}),
-        served_judges={
-            check: sorted({model for run in runs for model in run.served_judges.get(check, ())}) for check in judged
-        },
+        served_judges=_merged(run.served_judges for run in runs),
         duration_s=max(run.duration_s for run in runs),
         judge_cost=total(run.judge_cost for run in runs),
         calls=sum((run.calls for run in runs if run.calls), CallCounts()),
         spent=total(run.spent for run in runs),
+        stored_replies=sum(run.stored_replies for run in runs),
+        fresh_models=_merged(run.fresh_models for run in runs),
         reused_from=sorted({source for run in runs for source in run.reused_from}),
         evidence=[chunk for run in runs for chunk in run.evidence],
     )

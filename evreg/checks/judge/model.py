@@ -3,18 +3,20 @@
 import asyncio
 import json
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
 from evreg.checks.base import Unreadable
-from evreg.checks.judge.cache import VerdictCache
 from evreg.checks.judge.wording import DATA_NOTICE
 from evreg.errors import DefinitionError
-from evreg.hashing import digest, digest_settings
+from evreg.hashing import digest, digest_settings, short
 from evreg.models.config import SystemSpec
 from evreg.models.resources import Resources
 from evreg.systems.outputs import parse_json, to_output
+from evreg.systems.recording.recorder import TAPE
+from evreg.systems.recording.store import RequestKey
 
 if TYPE_CHECKING:
     from evreg.systems.run_context import RunContext
@@ -88,7 +90,7 @@ def _printed_envelope(value: Any) -> dict[str, Any]:
 class _Shared:
     """What one judge's calls share during a run."""
 
-    cache: VerdictCache | None
+    fingerprint: str
     asking: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
 
@@ -136,8 +138,7 @@ class JudgeModel:
 
     async def _shared(self, run_context: "RunContext") -> _Shared:
         async def create() -> _Shared:
-            fingerprint = self.fingerprint(run_context.checkout.expand, run_context.checkout.env)
-            return _Shared(VerdictCache(run_context.cache, fingerprint) if run_context.cache else None)
+            return _Shared(self.fingerprint(run_context.checkout.expand, run_context.checkout.env))
 
         return await run_context.once(("judge", id(self.spec)), create)
 
@@ -149,26 +150,28 @@ class JudgeModel:
         call = await caller.call(request, read=_printed_envelope if self.spec.command or self.spec.http else _envelope)
         attempts = {"attempts": call.attempts} if call.error or len(call.attempts) > 1 else {}
         if call.error:
-            return {"error": call.error["message"], **attempts}
+            billed = {"cost": call.cost} if call.cost != 0 else {}
+            return {"error": call.error["message"], **billed, **attempts}
         return {"cost": None, **(call.output or {}), **attempts}
 
     async def consult(self, run_context: "RunContext", question: Question, read: Callable[[Reply], T]) -> Heard[T]:
-        """`read` raises `Unreadable`. Only a reply that it accepts is cached, so an error is always tried again."""
-        request, shared = self.request(question), await self._shared(run_context)
-        key, cache = digest(request), None if run_context.fresh else shared.cache
+        """`read` raises `Unreadable`. Only a reply that it accepts is kept, so an error is always tried again."""
+        request, shared, tape = self.request(question), await self._shared(run_context), TAPE.get()
+        if tape is None:
+            return _heard(await self._call(run_context, request), question, read)
+        key = verdict_key(shared.fingerprint, request)
         # A twin of a request in flight waits for its verdict, rather than paying for a second opinion.
-        async with shared.asking.setdefault(key, asyncio.Lock()) if cache else asyncio.Lock():
-            known = cache.get(key) if cache else None
-            details: dict[str, Any] = (
-                known | {"cost": 0.0, "cached": True} if known else await self._call(run_context, request)
-            )
-            if shared.cache:
-                shared.cache.note_served(details.get("model"))
-            heard = _heard(details, question, read)
-            if cache and not known and not heard.error:
-                kept = {name: details[name] for name in ("reply", "model") if name in details}
-                cache.put(key, run_context.redactor.value(kept))
+        turn = shared.asking.setdefault(key.name, asyncio.Lock()) if tape.recorder.shares_verdicts else nullcontext()
+        async with turn:
+            if stored := tape.stored_verdict(key):
+                return _heard(stored | {"cost": 0.0, "cached": True}, question, read)
+            heard = _heard(await self._call(run_context, request), question, read)
+            tape.note_verdict(short(shared.fingerprint), None if heard.error else key, heard.details)
             return heard
+
+
+def verdict_key(fingerprint: str, request: Mapping[str, Any]) -> RequestKey:
+    return RequestKey.of(fingerprint, digest(request))
 
 
 def _heard(details: dict[str, Any], question: Question, read: Callable[[Reply], T]) -> Heard[T]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
@@ -20,6 +21,7 @@ from evreg.models.rubric import ERROR, RUBRICS, Answer
 from evreg.project.resources import located_at
 from evreg.runner.checkouts import checkout_of
 from evreg.systems.base import Checkout
+from evreg.systems.recording.verdict_file import VerdictFile
 from evreg.systems.secrets import Redactor
 from evreg.vcs import signing
 from evreg.workflows.measuring import RunOptions
@@ -82,17 +84,20 @@ class JudgeSession:
         redactor = Redactor([*config.systems.values(), *config.judges.values()], os.environ)
         return cls(session, grader, resources.quoted, conditions, redactor)
 
-    async def _ask(self, checkout: Checkout, items: Sequence[Item]) -> list[Answered]:
+    async def _ask(self, checkout: Checkout, items: Sequence[Item], verdicts: VerdictFile) -> list[Answered]:
         grader, pool = self.grader, self.conditions.pool
         orders = (dict, swapped) if grader.rubric.kind == "pairwise" else (dict,)
         answered: dict[int, Answered] = {}
 
         async def ask(number: int) -> None:
             name, data = items[number]
-            answered[number] = Answered(name, [await grader.ask(run_context, order(data), name) for order in orders])
+            heard = []
+            for order in orders:
+                with verdicts.tape(name):
+                    heard.append(await grader.ask(run_context, order(data), name))
+            answered[number] = Answered(name, heard)
 
-        cache = self.session.home / "cache"
-        async with pool.context(checkout, self.redactor, cache, fresh=self.conditions.no_cache) as run_context:
+        async with pool.context(checkout, self.redactor) as run_context:
             with located_at(self.session.workspace.config_position("judges", grader.judge.name)):
                 await grader.start(run_context)
             numbers = range(len(items))
@@ -100,15 +105,22 @@ class JudgeSession:
         return [answered[number] for number in numbers]
 
     def ask(self, items: Sequence[Item]) -> list[Answered]:
-        """All or nothing: a result on some of the items could flatter."""
+        """All or nothing: a result on some of the items could flatter. An interrupted attempt is resumed."""
         if key := self.session.signing_key(self.conditions.key):
             signing.sign(b"", key)  # a bad key must not cost every call
-        with checkout_of(self.session.workspace, self.session.top) as checkout:
+        is_fresh = self.conditions.no_cache
+        path = self.session.home / ("journals" if is_fresh else "cache") / f"verdicts-{self.grader.judged.hash}"
+        verdicts = VerdictFile(path, self.redactor, shares_verdicts=not is_fresh)
+        with checkout_of(self.session.workspace, self.session.top) as checkout, closing(verdicts.recorder.store):
             try:
-                return self.conditions.pool.run(self._ask(checkout, items))
+                answered = self.conditions.pool.run(self._ask(checkout, items, verdicts))
             except RunStopped as stop:
-                fix = "" if "--resume" in stop.fix else stop.fix
-                raise type(stop)(f"{stop.what}, so nothing was recorded", fix=fix) from None
+                fix = "" if "--resume" in stop.fix else f"{stop.fix} "
+                advice = f"{fix}Run the same command to carry on; the verdicts so far are kept.".lstrip()
+                raise type(stop)(f"{stop.what}, so nothing was recorded", fix=advice) from None
+        if is_fresh:
+            path.unlink(missing_ok=True)
+        return answered
 
     def _evidence(self, answered: Iterable[Answered]) -> Iterator[bytes]:
         for item in answered:

@@ -1,0 +1,215 @@
+"""The calls of one run, sample by sample: which are replayed, and what is kept of those that are made."""
+
+import json
+import secrets
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from itertools import count
+from typing import Any
+
+from evreg.models.outcomes import Evidence, RecordedCall
+from evreg.systems.recording.model_api import ModelReply, ModelRequest
+from evreg.systems.recording.store import ReplyStore, RequestKey
+from evreg.systems.secrets import Redactor
+
+# Those that describe the bytes on the wire, and cookies.
+_UNSTORED_HEADERS = {"content-encoding", "content-length", "transfer-encoding", "connection", "set-cookie"}
+_REFUSAL = {"status": 400, "headers": [], "body": "evreg: this case is being run again", "first_ms": 0, "ms": 0}
+
+
+def sample_name(case: str, repeat: int) -> str:
+    return json.dumps([case, repeat])
+
+
+@dataclass
+class ServedModels:
+    """Which models really answer to each name. A provider may move a name to a new model at any time."""
+
+    last_seen: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by the newest run that made such a call
+    seen_now: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+
+    def is_outdated(self, asked: str, served: str | None) -> bool:
+        now, before = self.seen_now.get(asked, set()), set(self.last_seen.get(asked, ()))
+        current = before if now <= before else now
+        return bool(current) and served not in (None, *current)
+
+
+@dataclass
+class Recorder:
+    redactor: Redactor
+    store: ReplyStore = field(default_factory=ReplyStore)
+    served: ServedModels = field(default_factory=ServedModels)
+    keeps_pace: bool = False  # whether a replayed reply takes as long as it really did
+    shares_verdicts: bool = False  # whether equal requests to a judge within the run get one verdict
+
+    def __post_init__(self) -> None:
+        self.lock = threading.Lock()
+        self.open_tapes: dict[str, Tape] = {}
+        self.untied_token = secrets.token_hex(16)
+        self._numbers = count()
+
+    @contextmanager
+    def tape(self, case: str, repeat: int) -> Iterator["Tape"]:
+        """Calls that are made within this block belong to one sample."""
+        tape = Tape(self, sample_name(case, repeat), f"{self.untied_token}-{next(self._numbers)}")
+        self.open_tapes[tape.token] = tape
+        outer = TAPE.set(tape)
+        try:
+            yield tape
+        finally:
+            TAPE.reset(outer)
+            del self.open_tapes[tape.token]
+
+    def receive(self, token: str, message: Mapping[str, Any]) -> dict[str, Any]:
+        """Answer a message of `intercept`. It may come on any thread."""
+        with self.lock:
+            tapes = [tape for tape in list(self.open_tapes.values()) if tape.is_answering]
+            if "number" in message:
+                for request in (tape.requests.get(message["number"]) for tape in tapes):
+                    if request:
+                        request.reply = message["reply"]
+                return {}
+            if not (tapes and token.startswith(self.untied_token)):
+                return {"number": None}
+            parsed = ModelRequest.parse(message["url"], message["headers"], message["body"].encode("latin-1"))
+            if parsed is None:
+                return {"number": None}
+            number, own = next(self._numbers), self.open_tapes.get(token)
+            if own not in tapes:
+                # It is counted once, and may be the call of any sample that is being answered.
+                for tape in tapes:
+                    tape.has_untied_calls = True
+                tapes[0].requests[number] = _Request(parsed, None)
+                return {"number": number}
+            assert own
+            return {"number": number, "reply": own.begin(number, parsed, message["timeout"])}
+
+
+@dataclass
+class _Request:
+    parsed: ModelRequest
+    key: RequestKey | None  # None if its reply may not be kept
+    replayed: RecordedCall | None = None
+    reply: dict[str, Any] | None = None
+    started: float = field(default_factory=time.monotonic)
+
+
+@dataclass(eq=False)
+class Tape:
+    """The calls of one sample."""
+
+    recorder: Recorder
+    sample: str
+    token: str
+    calls: list[RecordedCall] = field(default_factory=list)
+    requests: dict[int, _Request] = field(default_factory=dict)  # of the attempt that is under way
+    is_answering: bool = False
+    has_untied_calls: bool = False
+    may_replay: bool = True
+    must_start_over: bool = False
+    _used: set[str] = field(default_factory=set)
+    _originals: list[str] | None = None  # the runs whose sample had every reply that was replayed so far
+    _keeps_state: bool = False  # whether a replayed reply is of a kind that the provider keeps
+
+    def _stored(self, key: RequestKey, timeout: float | None = None) -> tuple[RecordedCall, Any, list[str]] | None:
+        """A usable reply, as stored and as read, and the runs whose sample has it."""
+        found = list(self.recorder.store.find(key, self.sample))
+        for call, _ in found:
+            too_slow = timeout is not None and call.get("ms", 0) > timeout * 1000
+            outdated = self.recorder.served.is_outdated(call["asked"], call.get("served"))
+            if call["reply"] in self._used or too_slow or outdated:
+                continue
+            if (reply := key.unseal(call["reply"])) is not None:
+                originals = [original for other, original in found if other["reply"] == call["reply"]]
+                return {**call, "reused": True}, reply, originals
+        return None
+
+    def begin(self, number: int, parsed: ModelRequest, timeout: float | None) -> dict[str, Any] | None:
+        """The stored reply to a system's request. Without one, the system makes the call."""
+        key = RequestKey.of(self.sample, parsed.identity) if parsed.identity else None
+        found = self._stored(key, timeout) if key and self.may_replay else None
+        if not found and parsed.cites_reply and self._keeps_state:
+            self.must_start_over = True  # the provider may have forgotten the reply that it cites
+        if self.must_start_over:
+            return _REFUSAL
+        self.requests[number] = request = _Request(parsed, key)
+        if not found:
+            return None
+        request.replayed, reply, originals = found
+        self._used.add(request.replayed["reply"])  # equal requests keep their own replies
+        self._originals = [
+            run for run in (originals if self._originals is None else self._originals) if run in originals
+        ]
+        self._keeps_state |= parsed.api[1] == "responses"
+        return dict(reply) if self.recorder.keeps_pace else {**reply, "first_ms": 0, "ms": 0}
+
+    def _kept(self, call: RecordedCall, key: RequestKey | None, reply: Any) -> RecordedCall:
+        """Note a call that was made. Its reply is kept if there is a key for it, unless it holds a secret."""
+        if served := call.get("served"):
+            self.recorder.served.seen_now[call["asked"]].add(served)
+        if key and not self.recorder.redactor.found_in(plain := json.dumps(reply).encode()):
+            return {**call, "key": key.name, "reply": key.seal(plain), "made": datetime.now(UTC).isoformat()}
+        return call
+
+    def _finished(self, request: _Request, attempt_started: float, keep: bool) -> RecordedCall:
+        call = RecordedCall(role="system", asked=request.parsed.asked)
+        if request.parsed.api[1] == "embeddings" or "mbedContent" in request.parsed.address:
+            call["embeds"] = True
+        if not (reply := request.reply):
+            return call
+        read = ModelReply.parse(request.parsed, reply["status"], reply["body"].encode("latin-1"))
+        call["start_ms"], call["ms"] = round((request.started - attempt_started) * 1000, 3), round(reply["ms"], 3)
+        known: Any = {"served": read.served, "usage": read.usage, "cost": read.cost}
+        call.update({name: value for name, value in known.items() if value is not None})  # type: ignore[typeddict-item]
+        reply["headers"] = [header for header in reply["headers"] if header[0].lower() not in _UNSTORED_HEADERS]
+        return self._kept(call, request.key if keep and read.is_whole else None, reply)
+
+    def end_attempt(self, started: float, *, succeeded: bool) -> list[RecordedCall]:
+        """The attempt's calls. A reply on which the system failed is not kept, so that a retry can do better."""
+        with self.recorder.lock:
+            requests, self.requests, self.is_answering = self.requests.values(), {}, False
+        calls = [request.replayed or self._finished(request, started, succeeded) for request in requests]
+        self.calls += calls
+        return calls
+
+    def start_over(self) -> None:
+        """Answer the sample again without replaying. What has been paid for so far still counts."""
+        paid = (call for call in self.calls if not call.get("reused"))
+        self.calls = [{name: call[name] for name in call if name not in ("key", "reply")} for call in paid]  # type: ignore
+        self.may_replay = self.must_start_over = self._keeps_state = False
+
+    @property
+    def original(self) -> str | None:
+        """The run whose sample this one repeats, if all of the system's calls were replayed from it."""
+        is_exact = all(call.get("reused") for call in self.calls) and not self.has_untied_calls
+        return next(filter(None, self._originals or ()), None) if self.calls and is_exact else None
+
+    def move_calls_to(self, row: Evidence) -> None:
+        if self.calls:
+            row["calls"], self.calls = [*row.get("calls", ()), *self.calls], []
+
+    def stored_verdict(self, key: RequestKey) -> dict[str, Any] | None:
+        if not (found := self._stored(key)):
+            return None
+        self.calls.append(found[0])
+        return dict(found[1])
+
+    def note_verdict(self, judge: str, key: RequestKey | None, details: Mapping[str, Any]) -> None:
+        """`key` is None for a reply that gave no verdict."""
+        call = RecordedCall(role="judge", asked=judge)
+        known = {"served": details.get("model"), "cost": details.get("cost", 0.0)}
+        call.update({name: value for name, value in known.items() if value is not None})  # type: ignore[typeddict-item]
+        self.calls.append(
+            self._kept(call, key, {name: details[name] for name in ("reply", "model") if name in details})
+        )
+        if self.recorder.shares_verdicts:
+            self.recorder.store.add(self.calls[-1:])
+
+
+TAPE: ContextVar[Tape | None] = ContextVar("evreg_tape", default=None)

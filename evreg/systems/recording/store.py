@@ -1,0 +1,83 @@
+"""Stored replies. Each is encrypted under a key derived from its request, so only who can make that can read it."""
+
+import base64
+import hashlib
+import json
+import os
+import sqlite3
+import threading
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from evreg.models.outcomes import RecordedCall
+
+LIFETIME = timedelta(days=30)  # providers drift, even where a model keeps its name
+_NONCE_BYTES = 12
+
+
+def has_expired(made: str) -> bool:
+    return datetime.now(UTC) - datetime.fromisoformat(made) > LIFETIME
+
+
+@dataclass(frozen=True)
+class RequestKey:
+    """`name` is stored beside the reply, and tells nothing about `secret`."""
+
+    name: str
+    secret: bytes
+
+    @classmethod
+    def of(cls, *request: Any) -> "RequestKey":
+        hashed = hashlib.sha512(json.dumps(request).encode()).digest()
+        return cls(hashed[32:48].hex(), hashed[:32])
+
+    def _cipher(self) -> Any:
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+        return AESGCM(self.secret)
+
+    def seal(self, plain: bytes) -> str:
+        nonce = os.urandom(_NONCE_BYTES)
+        return base64.b64encode(nonce + self._cipher().encrypt(nonce, zlib.compress(plain, 1), None)).decode()
+
+    def unseal(self, sealed: str) -> Any:
+        """The reply, or None if it is damaged."""
+        from cryptography.exceptions import InvalidTag
+
+        try:
+            data = base64.b64decode(sealed)
+            return json.loads(zlib.decompress(self._cipher().decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], None)))
+        except (InvalidTag, ValueError, zlib.error):
+            return None
+
+
+class ReplyStore:
+    """The replies that one run may reuse, in a temporary database that spills to disk."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()  # an app's calls arrive on several threads
+        self._database = sqlite3.connect("", check_same_thread=False)
+        self._database.executescript(
+            "CREATE TABLE replies (name TEXT, sample TEXT, original TEXT, call TEXT);"
+            "CREATE INDEX by_name ON replies (name, sample);"
+        )
+
+    def add(self, calls: Iterable[RecordedCall], sample: str = "", original: str = "") -> None:
+        """What is added first is preferred. `original` is the id of the run that first had this very sample."""
+        rows = [(call["key"], sample, original, json.dumps(call)) for call in calls if "key" in call]
+        with self._lock:
+            self._database.executemany("INSERT INTO replies VALUES (?, ?, ?, ?)", rows)
+
+    def find(self, key: RequestKey, sample: str) -> Iterator[tuple[RecordedCall, str]]:
+        """The stored replies to a request, each with its `original`. The sample's own come first."""
+        query = "SELECT call, original FROM replies WHERE name = ?"
+        with self._lock:
+            rows = self._database.execute(f"{query} AND sample = ? ORDER BY rowid", (key.name, sample)).fetchall()
+            rows += [] if rows else self._database.execute(f"{query} LIMIT 20", (key.name,))
+        return ((json.loads(call), original) for call, original in rows)
+
+    def close(self) -> None:
+        self._database.close()

@@ -1,0 +1,133 @@
+"""A system whose model calls go through the recorder."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from evreg.models.config import SystemSpec
+from evreg.models.outcomes import RecordedCall, paid_share
+from evreg.systems.base import MORE_ENV, TAPE_ADDRESS, CallFailed, Checkout, Reply, System
+from evreg.systems.recording import intercept
+from evreg.systems.recording.recorder import TAPE, Recorder, Tape
+from evreg.systems.recording.servers import Listener, Proxy, serve_worker
+
+# What these start cannot reach this machine's loopback address.
+_RUNS_ELSEWHERE = {"docker", "docker-compose", "podman", "kubectl", "ssh"}
+
+
+def can_record(spec: SystemSpec, checkout: Checkout) -> bool:
+    if spec.command:
+        words = {word.rpartition("/")[2] for written in spec.command for word in written.split()}
+        return bool(Proxy.replaced_in(checkout.env)) and _RUNS_ELSEWHERE.isdisjoint(words)
+    return bool(spec.python or spec.chat)
+
+
+def _time_saved_ms(calls: Sequence[RecordedCall]) -> float:
+    """How long the replayed calls took when they were made. Those that ran side by side count once."""
+    saved = reached = 0.0
+    for start, length in sorted((call["start_ms"], call["ms"]) for call in calls if call.get("reused")):
+        saved += max(0.0, start + length - max(start, reached))
+        reached = max(reached, start + length)
+    return saved
+
+
+def _with_usage(value: Any, calls: Sequence[RecordedCall], spec: SystemSpec) -> Any:
+    """Fill in what the system did not say itself."""
+    if not isinstance(value, str | dict):
+        return value
+    found: dict[str, Any] = {}
+    if all("usage" in call for call in calls):
+        found["usage"] = {
+            "input_tokens": 0,
+            "output_tokens": 0,
+            **sum((Counter(call["usage"]) for call in calls), Counter()),
+        }
+    if all("cost" in call for call in calls) and not spec.price:
+        found["cost"] = sum((call["cost"] for call in calls), 0.0)
+    if served := {call["served"] for call in calls if "served" in call and not call.get("embeds")}:
+        found["model"] = ", ".join(sorted(served))
+    own = {"text": value} if isinstance(value, str) else value
+    return own | {name: item for name, item in found.items() if own.get(name) is None}
+
+
+class RecordedSystem(System):
+    def __init__(self, system: System, spec: SystemSpec, checkout: Checkout, recorder: Recorder) -> None:
+        self.system, self.spec, self.checkout, self.recorder = system, spec, checkout, recorder
+        self.listener: Listener | None = None
+        self.proxy: Proxy | None = None
+        self.avoids_proxy = self.sees_models = False
+
+    async def start(self) -> None:
+        if self.spec.python:
+            self.listener = Listener(partial(serve_worker, self.recorder))
+        elif self.spec.command:
+            self.proxy = Proxy(self.recorder, self.checkout.env)
+        else:
+            import httpx2
+
+            intercept.patch(httpx2)
+        await self.system.start()
+        self.takes_tools = self.system.takes_tools
+
+    async def _through_proxy(self, proxy: Proxy, request: Mapping[str, Any], repeat: int, tape: Tape) -> Reply:
+        """If the proxy may be what made a call go wrong, the call is made again without it."""
+        if not (self.avoids_proxy or proxy.has_failed):
+            try:
+                reply = await self.system.call({**request, MORE_ENV: proxy.variables(tape.token)}, repeat)
+                if not proxy.has_failed:
+                    return reply
+            except CallFailed:
+                if proxy.was_reached and not proxy.has_failed:
+                    raise
+        tape.has_untied_calls = True
+        reply = await self.system.call(request, repeat)
+        self.avoids_proxy = not proxy.was_reached
+        return reply
+
+    async def _call(self, request: Mapping[str, Any], repeat: int, tape: Tape) -> Reply:
+        if self.listener:
+            address = [self.listener.port, self.recorder.untied_token, tape.token]
+            return await self.system.call({**request, TAPE_ADDRESS: address}, repeat)
+        if self.proxy:
+            return await self._through_proxy(self.proxy, request, repeat, tape)
+        outer = intercept.CHANNEL.set(partial(self.recorder.receive, tape.token))
+        try:
+            return await self.system.call(request, repeat)
+        finally:
+            intercept.CHANNEL.reset(outer)
+
+    async def call(self, request: Mapping[str, Any], repeat: int) -> Reply:
+        tape, started = TAPE.get(), time.monotonic()
+        assert tape
+        tape.is_answering = True
+        try:
+            reply = await self._call(request, repeat, tape)
+        except CallFailed as failure:
+            calls = tape.end_attempt(started, succeeded=False)
+            if calls and not (tape.has_untied_calls or self.spec.chat):
+                failure.reported = _with_usage(failure.reported or {}, calls, self.spec)
+                failure.paid_share = paid_share(calls)
+            raise
+        calls = tape.end_attempt(started, succeeded=True)
+        self.sees_models |= bool(calls)
+        if not calls:
+            # An app whose model calls are seen has answered this case without one.
+            is_free = self.sees_models and not tape.has_untied_calls
+            return Reply(_with_usage(reply.value, (), self.spec), reply.latency_ms) if is_free else reply
+        latency_ms = reply.latency_ms
+        if latency_ms is not None and not self.recorder.keeps_pace:
+            latency_ms += _time_saved_ms(calls)
+            # At the real pace it might have timed out.
+            tape.must_start_over |= latency_ms > self.spec.timeout * 1000 and paid_share(calls) < 1
+        if tape.has_untied_calls:
+            return Reply(reply.value, latency_ms)
+        self.is_replaying = all(call.get("reused") for call in calls)
+        value = reply.value if self.spec.chat else _with_usage(reply.value, calls, self.spec)
+        return Reply(value, latency_ms, paid_share(calls))
+
+    async def close(self) -> None:
+        await self.system.close()
+        if server := self.listener or self.proxy:
+            server.close()
