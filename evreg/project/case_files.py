@@ -17,7 +17,8 @@ from evreg.project.documents import (
     position,
     read_json_lines,
 )
-from evreg.project.promptfoo_tests import configured_test
+from evreg.project.promptfoo_files import FindFiles, NamedFile, named_files, read_document
+from evreg.project.promptfoo_tests import configured_test, included_test
 from evreg.project.tables import HEADER_MARKS, TableRow, plain
 
 Row = tuple[dict[str, Any], str]  # the fields, and `file:line`
@@ -45,16 +46,36 @@ def checked_row(value: Any, where: str) -> Row:
     return value, where
 
 
-def _configured(rows: Iterable[tuple[Any, str]], config: dict[str, Any]) -> Iterator[Row]:
-    for test, where in rows:
+def _no_files(reference: str) -> list[NamedFile]:
+    raise DefinitionError(f"only a suite's case file can name another ({reference[:80]})", fix="Name that file itself.")
+
+
+def _included(reference: str, find: FindFiles) -> Iterator[Row]:
+    for file in named_files(reference, find):
+        if file.path.lower().endswith((".yaml", ".yml", ".json")):
+            lone = parse_document(decode(file.data, file.path), file.path)
+            if isinstance(lone, dict) and lone.keys() & {"vars", "assert"}:  # a file may hold one test
+                yield lone, f"{file.path}:1"
+                continue
+        yield from (
+            (included_test(row), where) for row, where in open_cases(file.data, file.path, sheet=file.sheet).rows
+        )
+
+
+def _configured(rows: Iterable[tuple[Any, str]], config: dict[str, Any], find: FindFiles) -> Iterator[Row]:
+    """A promptfoo configuration's tests, some of which may be in other files."""
+    config = dict(config)
+    for entry, where in rows:
         try:
-            yield configured_test(test, config), where
+            config["defaultTest"] = read_document(config.get("defaultTest"), find)
+            tests = _included(entry, find) if isinstance(entry, str) else [(entry, where)]
+            yield from ((configured_test(test, config, find), source) for test, source in tests)
         except DefinitionError as error:
-            error.where = where
+            error.where = error.where or where
             raise
 
 
-def _document(text: str, name: str) -> CaseFile:
+def _document(text: str, name: str, find: FindFiles) -> CaseFile:
     document = parse_document(text, name)
     key, rows, version = None, [] if document is None else document, ""
     if isinstance(document, dict):
@@ -76,17 +97,20 @@ def _document(text: str, name: str) -> CaseFile:
             position(name, row) if hasattr(row, "line") else position(name, document, [key or ""]) for row in rows
         )
     placed = zip(rows, places, strict=True)
-    return CaseFile(_configured(placed, document) if key == "tests" else (checked_row(*row) for row in placed), version)
+    checked = _configured(placed, document, find) if key == "tests" else (checked_row(*row) for row in placed)
+    return CaseFile(checked, version)
 
 
-def open_cases(data: bytes, name: str, marks: Collection[str] = HEADER_MARKS, sheet: str = "") -> CaseFile:
+def open_cases(
+    data: bytes, name: str, marks: Collection[str] = HEADER_MARKS, sheet: str = "", find: FindFiles = _no_files
+) -> CaseFile:
     """A table's rows are `TableRow`. `marks` are the squashed names by which its header is known."""
     extension = posixpath.splitext(name)[1].lower()
     if extension in (".jsonl", ".ndjson"):
         lines = read_json_lines(io.BytesIO(data), name)
         return CaseFile(checked_row(value, f"{name}:{line}") for value, line in lines)
     if extension in (".json", ".yaml", ".yml"):
-        return _document(decode(data, name), name)
+        return _document(decode(data, name), name, find)
     if extension in (".csv", ".tsv"):
         from evreg.project.delimited import delimited_rows
 

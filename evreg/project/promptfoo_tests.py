@@ -10,6 +10,7 @@ from evreg.models.base import as_list
 from evreg.project.cells import split
 from evreg.project.documents import MAX_DEPTH
 from evreg.project.promptfoo_assertions import as_checks, from_cell
+from evreg.project.promptfoo_files import FindFiles, read_variables
 from evreg.project.tables import TableRow
 
 MAX_ASSERTIONS = 1000
@@ -77,11 +78,8 @@ def read_test(row: Mapping[str, Any]) -> PromptfooTest:
     if settings := [name for name in _UNSUPPORTED if test.get(name) is not None] + options:
         raise _unsupported(f"`{settings[0]}`")
     for name, value in variables.items():
-        if any(isinstance(item, str) and item.startswith(("file://", "package:")) for item in as_list(value)):
-            raise DefinitionError(
-                f"the variable '{name}' loads another file",
-                fix="Put the text in the case, or name the file in `context_ref`.",
-            )
+        if any(isinstance(item, str) and item.startswith("package:") for item in as_list(value)):
+            raise _unsupported(f"variable '{name}', which comes from a package")
     fields = {name: value for name, value in test.items() if name not in ("vars", "assert", "metadata", "options")}
     return PromptfooTest(
         variables, _mapping(test, "metadata"), fields | {"checks": [*as_list(test.get("checks")), *checks]}
@@ -115,17 +113,22 @@ def _assertions(written: Any, config: Mapping[str, Any], seen: list[Any], depth:
     return found
 
 
-def configured_test(test: Any, config: Mapping[str, Any]) -> dict[str, Any]:
+def included_test(row: dict[str, Any]) -> dict[str, Any]:
+    """A row of a file that a configuration's `tests` names. Plain columns or keys are variables."""
+    if isinstance(row, TableRow):
+        return _from_table(row)
+    return row if row.keys() & {"vars", "assert", "description", "metadata", "$ref"} else {"vars": row}
+
+
+def configured_test(test: Any, config: Mapping[str, Any], find: FindFiles) -> dict[str, Any]:
     """One of a configuration's `tests`, joined with `defaultTest` and with its references followed."""
     default, test = _followed(config.get("defaultTest") or {}, config), _followed(test, config)
     if setting := next((name for name in ("scenarios", "extensions") if config.get(name)), None):
         raise _unsupported(f"`{setting}`")
     if not (isinstance(test, dict) and isinstance(default, dict)):
-        raise DefinitionError(
-            f"these tests are in another file ({str(default if isinstance(test, dict) else test)[:80]})",
-            fix="List that file under `cases` in the suite, and the assertions of `defaultTest` under `checks`.",
-        )
+        raise DefinitionError("a test must be an object", fix="Write it as {vars: {name: value}, assert: [...]}.")
     both = [{key: _followed(value, config) for key, value in side.items()} for side in (default, test)]
+    both = [side | {"vars": read_variables(side.get("vars"), find)} for side in both]
     joined = {key: _mapping(both[0], key) | _mapping(both[1], key) for key in ("vars", "metadata", "options")}
     assertions = [*as_list(both[0].get("assert")), *as_list(both[1].get("assert"))]
     return both[0] | both[1] | joined | {"assert": _assertions(assertions, config, [])}

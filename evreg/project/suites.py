@@ -4,6 +4,7 @@ import pickle
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -16,6 +17,8 @@ from evreg.project.case_files import Row, checked_row, open_cases, without_sheet
 from evreg.project.cases import CaseParts, CaseReader, labels_hash, part_hash
 from evreg.project.documents import decode, parse_yaml, position, validate
 from evreg.project.instruments import LoadedCheck, load_check, per_case_instrument
+from evreg.project.promptfoo_files import NamedFile, with_files
+from evreg.project.promptfoo_tests import is_promptfoo
 from evreg.project.resources import TreeResources, located_at
 from evreg.project.suite_file import SuiteFile
 
@@ -122,6 +125,7 @@ class _SuiteBuilder:
             file for entry in written.cases if isinstance(entry, str) for file in _case_files(entry, resources, path)
         ]
         self.file_versions: set[str] = set()
+        self.names_files = False
         self.own_instruments: dict[str, Instrument] = {}
         self._own_cache: dict[tuple[str, bytes], LoadedCheck] = {}
         # Cases share these where they are equal, which saves memory and hashing.
@@ -129,17 +133,25 @@ class _SuiteBuilder:
         self._label_sets: dict[bytes, dict[str, Any]] = {}
 
     def ingredients(self) -> list[Any]:
-        """All that decides the suite beside its own file, unless cases have checks of their own."""
+        """All that decides the suite beside its own file, unless cases name files or have checks of their own."""
         files = [(file.path, file.sheet, file.content_id) for file in self.files]
         instruments = [loaded.instrument.model_dump(mode="json") for loaded in self.shared.values()]
         return [self.path, files, instruments]
+
+    def _named_files(self, resources: TreeResources, entry: str) -> list[NamedFile]:
+        """The files that a case file names: beside it or, as promptfoo has it, beside the suite."""
+        self.names_files = True
+        path = entry.removeprefix("file://")
+        base = self.resources if self.resources.exists(path) and not resources.exists(path) else resources
+        return [NamedFile(f.path, f.sheet, base.tree.read(f.path)) for f in _case_files(entry, base, self.path)]
 
     def _rows(self) -> Iterator[tuple[Row, TreeResources]]:
         for entry in self.written.cases:
             if not isinstance(entry, str):
                 yield checked_row(entry, position(self.path, entry)), self.resources
         for file in self.files:
-            opened = open_cases(self.resources.tree.read(file.path), file.path, self.reader.columns.marks, file.sheet)
+            data, find = self.resources.tree.read(file.path), partial(self._named_files, file.resources)
+            opened = open_cases(data, file.path, self.reader.columns.marks, file.sheet, find)
             self.file_versions.add(opened.version)
             yield from ((row, file.resources) for row in opened.rows)
 
@@ -162,7 +174,8 @@ class _SuiteBuilder:
         return own
 
     def _case(self, row: Row, resources: TreeResources) -> tuple[Case, dict[str, LoadedCheck]] | None:
-        parts = self.reader.split(row[0])
+        fields = with_files(row[0], partial(self._named_files, resources)) if is_promptfoo(row[0]) else row[0]
+        parts = self.reader.split(fields)
         own = self._own_checks(parts, resources, row[1]) if "checks" in parts.key else {}
         if self.written.where and not parts.matches(self.written.where):
             return None
@@ -301,6 +314,6 @@ def load_suite(name: str, path: str, resources: TreeResources) -> dict[bool, Loa
             reused.parsed = known
             return reused
         splits = _Splits((split.suite.holdout, split) for split in builder.splits(name, system))
-    if not builder.own_instruments:
+    if not (builder.own_instruments or builder.names_files):
         _IN_MEMORY[key] = splits
     return splits

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from evreg.checks.base import Case, Output
-from tests.support.loading import delimited, json_lines, load, load_checked, only_case, refusal
+from tests.support.loading import delimited, json_lines, load, load_checked, load_files, only_case, refusal
 from tests.support.repos import CONFIG, SUITE
 
 ANY_OUTPUT = [{"type": "not_contains", "value": "sorry"}]
@@ -64,7 +64,7 @@ def test_an_object_is_compared_as_json():
         ({"assert": [{"type": "not-is-json"}]}, "'not-is-json'"),
         ({"assert": [{"type": "contains", "value": "a", "transform": "x"}]}, "'contains' (it has `transform`)"),
         ({"assert": [{"type": "contains", "value": "a", "weight": 0}]}, "weight of 0"),
-        ({"assert": [{"type": "contains", "value": "file://a.txt"}]}, "in another file"),
+        ({"assert": [{"type": "contains", "value": "file://a.py"}]}, "comes from code"),
         ({"assert": [{"type": "contains", "value": "{{ q | upper }}"}]}, "template"),
         ({"assert": [{"type": "contains", "value": "{{missing}}"}]}, "no text variable 'missing'"),
         ({"assert": [{"type": "contains"}]}, "needs text"),
@@ -72,7 +72,8 @@ def test_an_object_is_compared_as_json():
         ({"assert": [{"type": "assert-set", "threshold": 0.5, "assert": []}]}, "'assert-set'"),
         ({"threshold": 0.5}, "`threshold`"),
         ({"options": {"transform": "output.trim()"}}, "`options.transform`"),
-        ({"vars": {"q": "file://q.txt"}}, "'q' loads another file"),
+        ({"vars": {"q": "file://q.py:make"}}, "runs no script"),
+        ({"vars": {"q": "package:a:b"}}, "comes from a package"),
     ],
 )
 def test_what_cannot_be_run_is_named(test, named):
@@ -126,7 +127,11 @@ def test_a_configuration_gives_each_test_its_defaults_and_references():
 @pytest.mark.parametrize(
     ("config", "cause"),
     [
-        ("tests: file://tests.csv", "in another file (file://tests.csv)"),
+        ("tests: file://tests.csv", "suites/qa/tests.csv"),
+        ("tests: file://none/*.csv", "none/*.csv"),
+        ("tests: https://example.com/sheet", "fetches nothing"),
+        ("tests: file://config.yaml", "can name another"),
+        ("tests: [{vars: {a: 'file://../../../secret'}}]", "secret"),
         ("a: {$ref: '#/a'}\ntests: [{assert: [{$ref: '#/a'}]}]", "circle"),
         ("a: {assert: [{$ref: '#/a'}, {$ref: '#/a'}]}\ntests: [{assert: [{$ref: '#/a'}]}]", "circle"),
         ("tests: [{assert: [{$ref: '#/gone'}]}]", "names nothing"),
@@ -135,6 +140,48 @@ def test_a_configuration_gives_each_test_its_defaults_and_references():
 )
 def test_a_configuration_that_cannot_be_read_whole_is_refused(config, cause):
     assert cause in refusal("config.yaml", config)
+
+
+def test_a_configuration_loads_the_tests_variables_and_assertions_that_it_names():
+    files = {
+        "suite.yaml": "cases: foo/config.yaml",
+        "foo/config.yaml": """
+            defaultTest: file://default.yaml
+            tests: [file://more/*.yaml, rows.csv, file://flat.jsonl, {vars: file://vars.yaml}]
+        """,
+        "foo/default.yaml": "assert: [{type: not-contains, value: 'file://word.txt'}]",
+        "foo/word.txt": "sorry\n",
+        "foo/more/a.yaml": "- vars: {story: 'file://story.txt', facts: 'file://facts.yaml'}",
+        "foo/more/b.yaml": "vars: {story: lone}\nassert: file://asserts.yaml",
+        "foo/asserts.yaml": "- {type: contains, value: '{{story}}'}",
+        "foo/rows.csv": "story,__expected\nfile://story.txt,contains: heron\n",
+        "foo/flat.jsonl": '{"story": "flat"}',
+        "foo/vars.yaml": "story: ['file://word.txt']",
+        "foo/facts.yaml": "legs: 2",
+        "foo/story.txt": "\ufeffA heron\r\nstood.\r\n",
+    }
+    suite = load_files(files).suite
+    assert sorted(((case.stimulus, case.metrics) for case in suite.cases.values()), key=str) == [
+        ({"story": "A heron\nstood.", "facts": '{"legs":2}'}, ("not-contains",)),
+        ({"story": "A heron\nstood."}, ("contains", "not-contains")),
+        ({"story": "flat"}, ("not-contains",)),
+        ({"story": "lone"}, ("contains", "not-contains")),
+        ({"story": ["sorry"]}, ("not-contains",)),
+    ]
+    assert load_files(files | {"foo/word.txt": "never"}).suite.hash != suite.hash
+
+
+def test_an_edit_to_a_variables_file_alone_changes_the_suite():
+    files = {"suite.yaml": "cases: t.yaml\nchecks: [{type: json}]", "t.yaml": "- vars: {q: 'file://q.txt'}"}
+    before, after = (load_files(files | {"q.txt": text}) for text in "ab")
+    assert before.suite.hash != after.suite.hash
+
+
+def test_choices_reach_the_system_unless_the_suite_keeps_them_back():
+    content = json_lines([{"input": "q", "choices": ["a", "b"], "choice_1": "a", "expected": "A"}])
+    assert only_case("c.jsonl", content).stimulus == {"input": "q", "choices": ["a", "b"]}
+    for setting in ("labels", "answer_key"):
+        assert only_case("c.jsonl", content, **{setting: ["choices"]}).stimulus == {"input": "q"}
 
 
 def test_variables_reach_the_system(repo):
