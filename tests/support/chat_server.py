@@ -8,6 +8,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+SIGNATURE = "opaque-reasoning-state"
+USUAL = object()
+
 
 @dataclass
 class Says:
@@ -18,6 +21,12 @@ class Says:
     usage: tuple | None = (100, 10)
     delay: float = 0
     raw: dict = field(default_factory=dict)
+    calls: tuple = ()  # each a tool's name and arguments
+    thinking: str = ""  # it comes with SIGNATURE
+    refusal: str | None = None
+    filtered: bool = False
+    cached: tuple = (0, 0)  # how many of the input tokens were read from the cache, and written to it
+    finish: object = USUAL
 
 
 @dataclass
@@ -39,20 +48,81 @@ class Request:
 
     @property
     def prompt(self):
-        return self.body["messages"][-1]["content"]
+        return self.messages[-1]["content"]
+
+    @property
+    def messages(self):
+        return self.body.get("messages") or self.body["input"]
 
 
-def completion(says, model, anthropic):
-    if anthropic:
-        reply = {"content": [{"type": "text", "text": says.text}]}
-        reply["stop_reason"] = "max_tokens" if says.cut_off else "end_turn"
-    else:
-        message = {"role": "assistant", "content": says.text}
-        reply = {"choices": [{"message": message, "finish_reason": "length" if says.cut_off else "stop"}]}
+def _chat_completion(says):
+    from openai.types.chat import ChatCompletion
+
+    message = {"role": "assistant", "content": says.text, "refusal": says.refusal}
+    if says.calls:
+        functions = ({"name": name, "arguments": json.dumps(arguments)} for name, arguments in says.calls)
+        message["tool_calls"] = [{"id": f"t{n}", "type": "function", "function": f} for n, f in enumerate(functions)]
+    if says.thinking:
+        message |= {"reasoning_content": says.thinking, "extra_content": {"google": {"thought_signature": SIGNATURE}}}
+    reason = "length" if says.cut_off else "content_filter" if says.filtered else "tool_calls" if says.calls else "stop"
+    reply = {"id": "1", "object": "chat.completion", "created": 1}
+    reply["choices"] = [{"index": 0, "message": message, "finish_reason": reason}]
     if says.usage:
-        names = ("input_tokens", "output_tokens") if anthropic else ("prompt_tokens", "completion_tokens")
-        reply["usage"] = dict(zip(names, says.usage, strict=True))
-    return json.dumps({"model": model, **reply, **says.raw})
+        counts = {"prompt_tokens": says.usage[0], "completion_tokens": says.usage[1], "total_tokens": sum(says.usage)}
+        cached = dict(zip(("cached_tokens", "cache_write_tokens"), says.cached, strict=True))
+        reply["usage"] = counts | {"prompt_tokens_details": cached}
+    return ChatCompletion, reply
+
+
+def _response(says):
+    from openai.types.responses import Response
+
+    thought = {"type": "reasoning", "id": "r", "summary": [{"type": "summary_text", "text": says.thinking}]}
+    said = {"type": "output_text", "text": says.text, "annotations": []}
+    content = [{"type": "refusal", "refusal": says.refusal} if says.refusal else said]
+    items = [thought | {"encrypted_content": SIGNATURE}] if says.thinking else []
+    items.append({"type": "message", "id": "m", "role": "assistant", "status": "completed", "content": content})
+    for n, (name, arguments) in enumerate(says.calls):
+        items.append({"type": "function_call", "call_id": f"t{n}", "name": name, "arguments": json.dumps(arguments)})
+    reply = {"id": "1", "object": "response", "created_at": 1, "status": "completed", "output": items}
+    reply |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": [], "error": None}
+    if says.cut_off or says.filtered:
+        reason = "max_output_tokens" if says.cut_off else "content_filter"
+        reply |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
+    if says.usage:
+        counts = {"input_tokens": says.usage[0], "output_tokens": says.usage[1], "total_tokens": sum(says.usage)}
+        cached = dict(zip(("cached_tokens", "cache_write_tokens"), says.cached, strict=True))
+        reply["usage"] = counts | {"input_tokens_details": cached, "output_tokens_details": {"reasoning_tokens": 0}}
+    return Response, reply
+
+
+def _message(says):
+    from anthropic.types import Message
+
+    blocks = [{"type": "thinking", "thinking": says.thinking, "signature": SIGNATURE}] if says.thinking else []
+    blocks.append({"type": "text", "text": says.refusal or says.text})
+    for n, (name, arguments) in enumerate(says.calls):
+        blocks.append({"type": "tool_use", "id": f"t{n}", "name": name, "input": arguments})
+    refused = says.filtered or says.refusal
+    reason = "max_tokens" if says.cut_off else "refusal" if refused else "tool_use" if says.calls else "end_turn"
+    sent, received = says.usage or (0, 0)
+    usage = dict(zip(("cache_read_input_tokens", "cache_creation_input_tokens"), says.cached, strict=True))
+    usage |= {"input_tokens": sent - sum(says.cached), "output_tokens": received}
+    reply = {"id": "1", "type": "message", "role": "assistant", "content": blocks, "stop_reason": reason}
+    return Message, reply | {"usage": usage}
+
+
+def completion(says, model, path):
+    """The SDK's own type checks each reply, before the changes that only other servers would make."""
+    route = path.partition("?")[0].rpartition("/")[2]
+    kind, reply = {"messages": _message, "responses": _response}.get(route, _chat_completion)(says)
+    reply = kind.model_validate(reply | {"model": model}).to_dict(mode="json")
+    if not says.usage:
+        reply.pop("usage", None)
+    if says.finish is not USUAL:
+        ending = reply["choices"][0] if "choices" in reply else reply
+        ending[{"messages": "stop_reason", "responses": "status"}.get(route, "finish_reason")] = says.finish
+    return json.dumps(reply | says.raw)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -68,7 +138,7 @@ class _Handler(BaseHTTPRequestHandler):
         step = Says(step) if isinstance(step, str) else step
         if isinstance(step, Says):
             time.sleep(step.delay)
-            step = Fails(200, completion(step, self.server.served or body["model"], self.path.endswith("/messages")))
+            step = Fails(200, completion(step, self.server.served or body["model"], self.path))
         self.close_connection = step in (DROP, HALF)
         if step is DROP:
             return

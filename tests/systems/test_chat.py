@@ -4,20 +4,16 @@ import json
 
 import pytest
 
+from evreg.errors import DefinitionError
 from evreg.models.config import SystemSpec
 from evreg.systems.prices import cost_of
-from tests.support.chat_server import DROP, HALF, Fails, Says, server  # noqa: F401
+from tests.support.calling import ask, ask_each
+from tests.support.chat_server import Fails, Says
 from tests.support.judged import evidence, judged_project, ledger_text, verdict
 from tests.support.repos import CONFIG, cases
 
-# ruff: noqa: F811
 both = pytest.mark.parametrize("provider", ["openai", "anthropic"])
 KEY = "sk-live/0123456789abcdef"
-
-
-@pytest.fixture(autouse=True)
-def quick_retries(monkeypatch):
-    monkeypatch.setattr("evreg.systems.caller.FIRST_BACKOFF_SECONDS", 0.001)
 
 
 @both
@@ -57,40 +53,6 @@ def test_without_a_template_the_context_still_reaches_the_model(repo, server):
 
 
 @both
-def test_passing_faults_are_retried_and_each_attempt_is_recorded(repo, server, provider):
-    server.script = [
-        Fails(500),
-        DROP,
-        HALF,
-        Fails(200, "<html>"),
-        Says(delay=3),
-        Fails(429, headers={"Retry-After": 0.3}),
-    ]
-    run = repo.project(cases(1), system=server.spec(provider, retries=6, timeout=1)).record()
-    kinds = [attempt.get("error", {}).get("kind") for attempt in evidence(repo, run)[0]["attempts"]]
-    assert kinds == ["http", "connection", "connection", "malformed", "timeout", "http", None]
-    assert server.requests[-1].at - server.requests[-2].at >= 0.3
-    assert run["metrics"]["correct"]["value"] == 1
-
-
-@both
-def test_zero_retries_means_one_call(repo, server, provider):
-    server.script = [Fails(500)]
-    run = repo.project(cases(1), system=server.spec(provider, retries=0)).record()
-    assert (len(server.requests), run["metrics"]["correct"]["errors"]) == (1, 1)
-
-
-@both
-def test_missing_usage_is_unknown_and_a_cut_off_answer_is_marked(repo, server, provider):
-    server.script = [Says("yes", usage=None, cut_off=True), Says("", usage=None, cut_off=True)]
-    run = repo.project(cases(2), system=server.spec(provider, price={"input": 1, "output": 1}, concurrency=1)).record()
-    marked, empty = evidence(repo, run)
-    assert marked["output"]["truncated"] and "cost" not in marked["output"]
-    assert "token limit" in empty["error"]["message"]
-    assert run["metrics"].get("cost_per_task", {}).get("value") is None
-
-
-@both
 def test_a_bad_key_stops_the_run_at_once(repo, server, provider, monkeypatch):
     monkeypatch.setenv("MINE", KEY)
     server.answer = lambda request: Fails(401, f"bad key {KEY}")
@@ -124,24 +86,14 @@ def test_an_echoed_key_is_stored_and_printed_nowhere(repo, server, monkeypatch):
     assert not any(KEY[8:] in text for text in [*stored, *(done.out + done.err for done in printed)])
 
 
-@both
-def test_the_accounts_credentials_never_go_to_another_address(repo, server, provider, monkeypatch):
-    for name in ("API_KEY", "AUTH_TOKEN", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
-        monkeypatch.setenv(f"{provider.upper()}_{name}", "private-value")
-    monkeypatch.setenv(f"{provider.upper()}_CUSTOM_HEADERS", "X-Team: private-value")
-    server.script = [Fails(307, headers={"location": f"{server.url}/elsewhere"})]
-    run = repo.project(cases(1), system=server.spec(provider, {"headers": {"X-Mine": "sent"}})).record()
-    (request,) = server.requests
-    assert "private-value" not in str(request.headers) and request.headers["x-mine"] == "sent"
-    assert run["metrics"]["correct"]["errors"] == 1
-
-
 @pytest.mark.parametrize(
     ("chat", "message"),
     [
         ({"base_url": "localhost:80"}, "not an address"),
         ({"api_key": "sk-123"}, "api_key_env"),
         ({"api_key_env": "${KEY}"}, "name of a variable"),
+        ({"provider": "antropic"}, "Did you mean 'anthropic'?"),
+        ({"provider": "azure", "base_url": None}, "needs a `base_url`"),
         ({"prompt": "{{ input"}, "invalid template"),
         ({"prompt": "missing.j2"}, "missing.j2"),
     ],
@@ -195,3 +147,88 @@ def test_listed_prices_apply_only_to_the_providers_own_models():
     assert cost("gpt-4o-mini") == cost("gpt-4o-mini", address="http://127.0.0.1/v1") == pytest.approx(0.00075)
     assert cost("claude-sonnet-4-5", "anthropic") == pytest.approx(0.018)
     assert cost("llama-3.1-8b", address="http://127.0.0.1/v1") is None
+
+
+def test_a_call_that_times_out_is_retried_and_counts_as_much_as_the_answer(server):
+    ask(server.spec())  # the server's first reply is slow
+    server.script = [Says(delay=2), Fails(200, "<html>")]
+    call = ask(server.spec(timeout=0.5, price={"input": 1e4, "output": 0}))
+    assert [attempt.get("error", {}).get("kind") for attempt in call.attempts] == ["timeout", "malformed", None]
+    assert call.cost == 3
+
+
+def test_thinking_that_only_the_total_counts_is_paid_for_and_a_stated_cost_is_used(server):
+    server.answer = lambda request: Says(
+        raw={"usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 110, "cost": 0.25}}
+    )
+    assert (ask(server.spec()).cost, ask(server.spec(price={"input": 0, "output": 1e4})).cost) == (0.25, 1)
+
+
+def test_a_tool_loop_is_bounded(server):
+    server.answer = lambda request: Says("", calls=[("refund", {})])
+    call = ask(server.spec(), input="Refund it", tools={"refund": {"error": "permission"}})
+    assert (call.error["kind"], len(server.requests)) == ("tool_loop", 20)
+    assert "permission denied" in server.requests[1].prompt
+
+
+def test_a_prompt_may_lay_out_a_cases_messages_itself(server):
+    talk = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    ask(server.spec(chat={"prompt": "{% for m in input %}{{ m.role }}={{ m.content }};{% endfor %}"}), input=talk)
+    assert server.requests[0].messages == [{"role": "user", "content": "user=a;assistant=b;"}]
+
+
+def test_a_conversation_sends_the_same_requests_each_time(server):
+    ask_each(server.spec(concurrency=1), [{"turns": ["a", "b"], "context": "facts"}] * 2)
+    assert [request.body for request in server.requests[:2]] == [request.body for request in server.requests[2:]]
+    assert server.requests[1].messages[0] == {"role": "system", "content": "<context>\nfacts\n</context>"}
+
+
+@pytest.mark.parametrize(
+    "choices", [["plum", 7], {"A": "plum", "B": 7}, {"label": ["A", "B"], "text": ["plum", "7"]}], ids=str
+)
+def test_choices_are_lettered_once_wherever_they_are_placed(server, choices):
+    for chat in ({}, {"prompt": "{{ input }}\n\n{{ choices | lettered }}"}):
+        ask(server.spec(chat=chat), input="Which?", choices=choices)
+        assert server.requests[-1].messages == [{"role": "user", "content": "Which?\n\nA. plum\nB. 7"}]
+
+
+@pytest.mark.parametrize(
+    ("provider", "written", "path"),
+    [
+        ("azure", "", "/openai/v1/chat/completions"),
+        ("azure", "/?api-version=2024-10-21", "/openai/deployments/scripted-1/chat/completions?api-version=2024-10-21"),
+        ("azure", "/openai/deployments/d/chat/completions?v=1", "/openai/deployments/d/chat/completions?v=1"),
+        ("azure-responses", "/openai/v1/", "/openai/v1/responses"),
+        ("azure-responses", "/openai/responses?api-version=2025-04-01", "/openai/responses?api-version=2025-04-01"),
+    ],
+)
+def test_azure_is_called_at_the_address_that_its_portal_shows(server, monkeypatch, provider, written, path):
+    monkeypatch.setenv("AZURE_OPENAI_API_KEY", KEY)
+    assert ask(server.spec(provider, {"base_url": server.url.removesuffix("/v1") + written})).output["text"] == "yes"
+    (request,) = server.requests
+    assert (request.path, request.headers["api-key"], "authorization" in request.headers) == (path, KEY, False)
+
+
+def test_a_schema_that_anthropic_cannot_take_is_named_before_any_call(server):
+    with pytest.raises(DefinitionError, match="cannot take this schema"):
+        ask(server.spec("anthropic", {"response_schema": {"type": "object", "properties": {"any": {}}}}))
+    assert not server.requests
+
+
+def test_an_installed_package_can_add_a_provider(server, tmp_path, monkeypatch):
+    (tmp_path / "shouting.py").write_text(
+        "from evreg.systems.providers.base import Completion\n"
+        "class Shouting:\n"
+        "    default_address, variable_prefix = '', 'SHOUTING'\n"
+        "    def __init__(self, connection): self.connection = connection\n"
+        "    async def send(self, request):\n"
+        "        body = {'model': self.connection.model, 'messages': request.messages}\n"
+        "        return (await self.connection.http.post(self.connection.address, json=body)).content\n"
+        "    def read(self, reply): return Completion(reply['choices'][0]['message']['content'].upper(), 'stop')\n"
+    )
+    (package := tmp_path / "shouting-1.dist-info").mkdir()
+    (package / "METADATA").write_text("Name: shouting\nVersion: 1\n")
+    (package / "entry_points.txt").write_text("[evreg.providers]\nshouting = shouting:Shouting\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    server.script = [Fails(503)]
+    assert ask(server.spec("shouting")).output["text"] == "YES"

@@ -71,6 +71,8 @@ class OpenAIClient:
 
     def __init__(self, connection: Connection) -> None:
         self.model = connection.model
+        # The SDK leaves this header out only if each call says so.
+        self.omitted = {"Authorization": Omit()} if connection.headers.get("Authorization", "") is None else {}
         self.client = AsyncOpenAI(base_url=connection.address.removesuffix(self.path), **connection.sdk_options(Omit()))
 
 
@@ -86,7 +88,7 @@ class OpenAIChat(OpenAIClient):
             settings.setdefault("response_format", wanted)
         messages = [cast(ChatCompletionMessageParam, message.get(NATIVE, message)) for message in request.messages]
         response = await self.client.chat.completions.with_raw_response.create(
-            model=self.model, messages=messages, extra_body=settings
+            model=self.model, messages=messages, extra_body=settings, extra_headers=self.omitted
         )
         return response.http_response.content
 

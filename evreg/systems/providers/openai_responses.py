@@ -47,7 +47,7 @@ class OpenAIResponses(OpenAIClient):
             settings["text"] = {"format": wanted, **settings.get("text", {})}
         items = [item for message in request.messages for item in _items(message)]
         response = await self.client.responses.with_raw_response.create(
-            model=self.model, input=items, extra_body=settings
+            model=self.model, input=items, extra_body=settings, extra_headers=self.omitted
         )
         return response.http_response.content
 

@@ -1,0 +1,87 @@
+"""Spending passes the budget by at most the calls in flight, whatever befalls the calls."""
+
+import asyncio
+from contextlib import suppress
+from itertools import cycle
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from evreg.errors import RunStopped
+from evreg.models.config import SystemSpec
+from evreg.runner.pool import Pool
+from evreg.systems.base import ALONE, CallFailed, Checkout, ProcessLost, Reply, System, timed_out
+from evreg.systems.secrets import Redactor
+from tests.support.calling import ask_each
+
+FATES = ["answer", "answer", "time out", "crash", "raise", "rate limit", "unusable reply", "reported error"]
+
+
+class Metered(System):
+    """Bills `price` for every call but a rate-limited one, whether or not the caller ever hears of it."""
+
+    def __init__(self, price, script):
+        self.price, self.script, self.billed = price, cycle(script), 0
+
+    async def call(self, request, repeat):
+        fate, turns_of_the_loop = next(self.script)
+        self.billed += 0 if fate == "rate limit" else self.price
+        for _ in range(turns_of_the_loop):
+            await asyncio.sleep(0)
+        replies = {"answer": {"text": "yes"}, "unusable reply": {}}
+        if fate in replies:
+            return Reply(replies[fate] | {"cost": self.price}, 1)
+        if fate == "reported error":
+            return Reply({"error": "no"}, 1)
+        raise {
+            "time out": timed_out(1, retryable=True),
+            "crash": (CallFailed if ALONE in request else ProcessLost)("crash", "died"),
+            "raise": CallFailed("exception", "no"),
+            "rate limit": CallFailed("http", "later", retryable=True, free=True),
+        }[fate]
+
+
+scripts = st.lists(st.tuples(st.sampled_from(FATES), st.integers(0, 5)), min_size=1, max_size=30)
+
+
+@given(
+    spenders=st.lists(st.tuples(st.sampled_from([0.1, 1, 3]), scripts), min_size=1, max_size=2),
+    limit=st.integers(6, 40),
+    concurrency=st.integers(1, 8),
+    retries=st.integers(0, 3),
+)
+def test_spending_passes_the_budget_by_at_most_the_calls_in_flight(spenders, limit, concurrency, retries):
+    pool, systems = Pool(limit), [Metered(*spender) for spender in spenders]
+    specs = [SystemSpec(python=f"app:f{n}", concurrency=concurrency, retries=retries) for n in range(len(systems))]
+
+    async def run():
+        async with pool.context(Checkout(Path(), Path(), {}), Redactor([], {})) as context:
+            callers = [await context.caller(spec, system=system) for spec, system in zip(specs, systems, strict=True)]
+
+            async def sample(_):
+                for caller in callers:
+                    await caller.call({})
+
+            await pool.each(range(50), sample, width=concurrency)
+
+    with pytest.MonkeyPatch.context() as patch, suppress(RunStopped):
+        patch.setattr("evreg.systems.caller.FIRST_BACKOFF_SECONDS", 0)
+        pool.run(run())
+    in_flight = concurrency * sum(system.price for system in systems)
+    assert sum(system.billed for system in systems) <= limit + in_flight + 1e-6
+
+
+def test_calls_that_a_real_crash_makes_again_count_in_the_budget_and_the_results(tmp_path):
+    (tmp_path / "app.py").write_text(
+        "import os, time\n"
+        "def answer(case):\n"
+        "    with open('bill', 'a') as bill: bill.write('$')\n"
+        "    time.sleep(0.1 if case['id'] == 'c2' else 0 if case['id'] == 'c0' else 0.3)\n"
+        "    return os._exit(1) if case['id'] == 'c2' else {'text': 'yes', 'cost': 1}\n"
+    )
+    pool = Pool(100)
+    calls = ask_each({"python": "app:answer", "concurrency": 2}, [{"input": "q"}] * 3, root=tmp_path, pool=pool)
+    assert [call.cost for call in calls] == [1, 2, None]
+    assert pool.budget.spent == len((tmp_path / "bill").read_text()) == 5
