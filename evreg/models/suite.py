@@ -116,6 +116,7 @@ class Suite:
     cluster: str | None = None
     slices: tuple[str, ...] = ()
     holdout: bool = False
+    stage: str = "merge"
     # Each check's settings as written, for showing what changed. Never stored.
     settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 

@@ -1,6 +1,6 @@
 """`suite.yaml` as written."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -22,6 +22,7 @@ class SuiteFile(Strict):
     slices: OneOrMore[str] = ()
     labels: OneOrMore[str] = ()
     cluster: str | None = None
+    stage: Literal["merge", "release"] = "merge"
     group: Group = "core"
     repeats: int = Field(default=1, ge=1, le=1000)
     repeat_where: Where = {}

@@ -265,6 +265,7 @@ class _SuiteBuilder:
                     cluster=written.cluster,
                     slices=written.slices,
                     holdout=holdout,
+                    stage=written.stage,
                     settings={metric: check.check.settings() for metric, check in self.shared.items()},
                 )
                 own = {case: checks for case, checks in own_checks.items() if case in chosen}

@@ -28,7 +28,7 @@ class Cell(NamedTuple):
 Column = dict[str, Cell]
 
 _AMOUNT_FIELDS = dict.fromkeys(LATENCY, "latency_ms") | {"cost_per_task": "cost", "tokens_per_task": "tokens"}
-_OVER_PASSES: dict[str, Callable[[list[bool]], float]] = {
+OVER_PASSES: dict[str, Callable[[list[bool]], float]] = {
     "pass_rate": lambda passes: sum(passes) / len(passes),
     "pass_all": lambda passes: float(all(passes)),
     "pass_any": lambda passes: float(any(passes)),
@@ -74,14 +74,22 @@ def _passing_cell(
         all(score is None or clears(score, mark, forgiven) for score, mark in zip(repeat, marks, strict=True))
         for repeat in repeats
     ]
-    value = _OVER_PASSES[metric](passed)
-    return Cell(value, (value,), *_flags(scores)) if scores else None
+    value = OVER_PASSES[metric](passed)
+    points = tuple(map(float, passed)) if metric == "pass_rate" else (value,)
+    return Cell(value, points, *_flags(scores)) if scores else None
 
 
 @_shared
 def _error_cell(errored: tuple[bool, ...], forgiven: Forgiven) -> Cell:
-    value = 0.0 if Unscored.ERROR in forgiven else sum(errored) / len(errored)
-    return Cell(value, (value,), any(errored))
+    points = tuple(float(failed and Unscored.ERROR not in forgiven) for failed in errored)
+    return Cell(sum(points) / len(points), points, any(errored))
+
+
+def has_error(sample: Sample, checks: Iterable[str]) -> bool:
+    """Whether the call failed, or one of these checks did."""
+    return sample.errored and (
+        sample.error is not None or any(sample.scores.get(check) is Unscored.ERROR for check in checks)
+    )
 
 
 def _amount_cell(read: Callable[[Sample], float | None], samples: Sequence[Sample], error_as: float | None) -> Cell:
@@ -143,7 +151,7 @@ def column(
     repeats = results.values()
     cells: list[Cell | None]
     if metric == "error_rate":
-        cells = [_error_cell(tuple([sample.errored for sample in samples]), forgiven) for samples in repeats]
+        cells = [_error_cell(tuple([has_error(one, marks) for one in samples]), forgiven) for samples in repeats]
     elif metric in OVER_ALL_CHECKS:
         patterns = (tuple([tuple(map(sample.scores.get, marks)) for sample in samples]) for samples in repeats)
         pass_marks = tuple(marks.values())

@@ -64,7 +64,7 @@ def summarise(suite: Suite, results: Results) -> dict[str, Metric]:
 
 def ruled_error_rate(suite: Suite, results: Results, today: date) -> float:
     ruled = {case: samples for case, samples in results.items() if suite.cases[case].is_ruled(today)}
-    return value_of("error_rate", column("error_rate", ruled, {}).values()) or 0.0
+    return value_of("error_rate", column("error_rate", ruled, suite.pass_marks).values()) or 0.0
 
 
 def split_by(name: str, cases: Iterable[Case]) -> dict[str, list[str]]:
