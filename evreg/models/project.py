@@ -47,9 +47,15 @@ class Definitions:
     @property
     def all_owners(self) -> frozenset[str]:
         policies = self.policies.values()
-        return frozenset(owner for p in policies for owned in (p, *p.rules, *p.preferences) for owner in owned.owner)
+        named = (owner for p in policies for owned in (p, *p.rules, *p.preferences) for owner in owned.owner)
+        return frozenset((*named, *(owner for suite in self.suites.values() for owner in suite.owners)))
 
     def owners_of(self, suite: str | None = None) -> tuple[str, ...]:
         """The owners of the policies over a suite, or of all policies."""
         policies = [policy for policy in self.policies.values() if suite is None or policy.covers(suite)]
         return tuple(sorted({owner for policy in policies for owner in policy.owner}))
+
+    def case_owners_of(self, suite: str) -> tuple[str, ...]:
+        """Who may approve a change to a suite's cases: its own owners too. Empty means any signer."""
+        own = (owner for split in self.suites.values() if split.name == suite for owner in split.owners)
+        return (owners := self.owners_of(suite)) and tuple(sorted({*owners, *own}))

@@ -150,6 +150,10 @@ class Run(Record):
         return suite_label(self.suite, self.holdout)
 
     @property
+    def is_from_ci(self) -> bool:
+        return self.environment == "ci" or self.ci_url is not None
+
+    @property
     def call_total(self) -> int:
         """The calls that making this run afresh would take."""
         return self.calls.made + self.calls.reused if self.calls else max(m.n for m in self.metrics.values())
@@ -193,6 +197,7 @@ class Approval(Record):
     reason: str
     override: bool = False
     on_behalf_of: str | None = None
+    signers_from: str | None = None  # for a release: the default branch's commit, whose signers judged it
     seen: tuple[SeenReason, ...]
     runs: tuple[str, ...] = ()
 

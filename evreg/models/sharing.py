@@ -17,6 +17,7 @@ class RecordedVerdict(Record):
     only: tuple[str, ...] = ()  # the suites asked for, if not all
     commit: str
     baseline: str
+    signers_from: str | None = None  # as in an approval
     runs: tuple[str, ...]
     baseline_runs: tuple[str, ...]
     reasons: tuple[SeenReason, ...]

@@ -193,6 +193,11 @@ class History:
         self._deepen(commit, depths=(_EVERYTHING,))
         return self.git.text("log", "--no-show-signature", "--format=%T", commit, "--").split()
 
+    def between(self, base: str, commit: str) -> list[str]:
+        """The commits since `base`, newest first."""
+        self._deepen(f"{base}..{commit}")
+        return self.git.text("rev-list", f"{base}..{commit}", "--").split()
+
     def authors(self, base: str, commit: str) -> frozenset[str]:
         """Who wrote the commits since `base`, co-authors included. A merge counts only if it added something."""
         self._deepen(f"{base}..{commit}")
