@@ -10,7 +10,7 @@ from evreg.features.experiments.show import Experiments, require_metric, show_wi
 from evreg.features.experiments.store import Outcome, Store
 from evreg.features.experiments.variants import Variant, make_variant
 from evreg.models.estimate import Estimate
-from evreg.models.records import CallCounts
+from evreg.models.records import CallCounts, Run, Stored
 from evreg.workflows.estimate import estimate_plans
 from evreg.workflows.measuring import RunReport, carry_out_all, journals_of
 from evreg.workflows.plans import RunPlan, plan_cases
@@ -19,6 +19,8 @@ from evreg.workflows.run import RunRequest, default_branch, targets_of
 from evreg.workflows.session import Folder, Session
 from evreg.workflows.target import RunTarget
 
+_MOST_SOURCES = 12
+
 
 @dataclass(eq=False)
 class _Work:
@@ -26,6 +28,10 @@ class _Work:
 
     variant: Variant
     target: RunTarget
+
+    @property
+    def name(self) -> str:
+        return self.variant.experiment.name
 
 
 class Sweep:
@@ -56,39 +62,52 @@ class Sweep:
         self.reports: list[RunReport] = []
         self.stopped: BudgetSpent | Interrupted | None = None
 
+    def _similar_runs(self, work: _Work) -> list[Stored[Run]]:
+        """The runs of other experiments that are most likely to hold this one's replies."""
+        settings, model = work.variant.experiment.settings.items(), work.target.system.spec.model.id
+        found = {
+            (
+                run.record.model.id == model,
+                sum(item in settings for item in other.settings.items()),
+                run.record.created,
+            ): run
+            for other in self.known.values()
+            if (run := self.runs.get(other.suites.get(work.target.key[0], Outcome()).run or ""))
+        }
+        return [found[likeness] for likeness in sorted(found, reverse=True)[:_MOST_SOURCES]]
+
     def _plan(self, work: _Work) -> RunPlan:
-        experiment, target = work.variant.experiment, work.target
-        earlier = self.known.get(experiment.name)
+        target, earlier = work.target, self.known.get(work.name)
         if earlier and not self.request.no_cache and (outcome := earlier.suites[target.key[0]]).finished:
             if not (run := self.runs[outcome.run or ""]).record.metrics["error_rate"].errors:
                 return RunPlan(target, self.request, "experiment", calls_system=False, parent=lambda: run)
-        # Only a few runs are searched for replies, so those of the most similar experiments come first.
-        similar = sorted(
-            self.known.values(),
-            key=lambda other: (
-                sum(item in other.settings.items() for item in experiment.settings.items()),
-                other.created,
-            ),
-            reverse=True,
-        )
-        ids = (other.suites.get(target.key[0], Outcome()).run for other in similar)
-        request = replace(self.request, also_from=[self.runs[name] for name in ids if name])
+        request = replace(self.request, also_from=self._similar_runs(work))
         cases, size = request.chosen(target), len(target.loaded.suite.cases)
         why_partial = f"filters left {len(cases)} of {size} cases" if len(cases) < size else ""
         plan = plan_cases(target, request, cases)
-        return replace(plan, purpose="experiment", variant=experiment.name, why_partial=why_partial)
+        return replace(plan, purpose="experiment", variant=work.name, why_partial=why_partial)
 
     def estimate(self) -> Estimate:
         plans = map(self._plan, self.work)
         return estimate_plans(plans, label=lambda plan: f"{plan.target.loaded.suite.label}: {plan.variant}")
 
+    def _shares_with(self, work: _Work) -> str:
+        """Work with the same answer may send the same requests."""
+        spec, suite = work.target.system.spec, work.target.loaded.suite
+        if any(instrument.judge for instrument in suite.instruments.values()):
+            return "a judge"
+        if spec.chat:
+            return spec.model.model_dump_json(exclude={"files"})
+        runs = [report.run.record for report in self.reports if report.run.record.metrics["error_rate"].value != 1]
+        may_call_models = not runs or any(run.stored_replies for run in runs)
+        return "an app" if (spec.python or spec.command or spec.start) and may_call_models else work.name
+
     def _next_round(self, waiting: Sequence[_Work]) -> list[_Work]:
-        """Variants of one model may send the same requests. They take turns, so that each reuses the replies so far."""
-        first: dict[str, Variant] = {}
+        """Variants that may send the same requests take turns, so that each reuses the replies so far."""
+        first: dict[tuple[str, str], _Work] = {}
         for work in waiting:
-            first.setdefault(work.target.system.spec.model.model_dump_json(exclude={"files"}), work.variant)
-        chosen = {variant.experiment.name for variant in first.values()}
-        return [work for work in waiting if work.variant.experiment.name in chosen]
+            first.setdefault((work.target.key[0], self._shares_with(work)), work)
+        return list(first.values())
 
     def _keep(self, work: _Work, report: RunReport | EvregError) -> None:
         run, ending = (None, report) if isinstance(report, EvregError) else (report.run.id, report.stopped)

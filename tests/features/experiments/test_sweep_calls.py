@@ -70,6 +70,51 @@ def test_an_interrupted_sweep_pays_for_no_answer_twice(project):
     assert len(asked(project)) - before in (10, 9)  # 9 if the call in flight had time to finish
 
 
+APP = """
+    import json, httpx2
+
+    PARAMS = json.load(open("params.json"))
+
+    def answer(case):
+        hint = PARAMS["hint"] if case["id"] < "c002" else ""
+        body = {"model": PARAMS["model"], "messages": [{"role": "user", "content": case["input"] + hint}]}
+        return httpx2.post("URL/chat/completions", json=body).json()["choices"][0]["message"]["content"]
+"""
+
+
+def app_project(project, **system):
+    files = {"app.py": APP.replace("URL", project.server.url), "params.json": {"hint": "", "model": "small"}}
+    project.project(cases(6), system={"python": "app:answer", "concurrency": 1, **system}).commit(files)
+
+
+def test_a_sweep_pays_only_for_the_requests_that_differ_and_the_gate_reuses_none_of_them(project):
+    app_project(project)
+    project.run()
+    done = project.branch().evreg(
+        "exp", "run", "-S", "params.json:hint=A,B", "-S", "params.json:model=small,large", "--json"
+    )
+    # Main has paid for four of small's requests. Those of large are paid for once.
+    assert done.json["calls"] == {"made": 12, "reused": 12} and len(asked(project)) == len(set(asked(project))) == 18
+    winner = next(entry for entry in done.json["experiments"] if [*entry["settings"].values()] == ["B", "large"])
+    project.evreg("exp", "apply", winner["name"])
+    project.commit()
+    project.run("--if-needed")
+    assert len(asked(project)) == 18 + 6
+
+
+def test_a_deterministic_winner_that_reused_other_experiments_verifies_in_another_clone(project, origin):
+    app_project(project, deterministic=True)
+    entries = project.evreg("exp", "run", "-S", "params.json:hint=A,B", "--json").json["experiments"]
+    project.evreg("exp", "apply", entries[1]["name"])
+    project.commit()
+    run = project.run("--if-needed")
+    assert len(asked(project)) == 8
+    project.publish()
+    other = origin.clone("other")
+    for command in (["verify"], ["show", run["id"]], ["gate", "HEAD", "HEAD"]):
+        assert (done := other.evreg(*command)).code == 0, done
+
+
 def test_the_manual_leads_from_two_prompt_ideas_to_a_merged_change(project):
     project.commit({"suites/qa/cases.jsonl": cases(40)})
     misses = {"Be": 16, "Answer": 4, "Think": 6}
