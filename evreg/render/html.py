@@ -16,6 +16,8 @@ from evreg.describe import count
 from evreg.hashing import short
 from evreg.render.escape import without_controls
 
+_JSON = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+
 
 def page_address(token: str, page: str, /, **query: object) -> str:
     """A page of the viewer. Every address carries the token, so that it also opens in another tab or browser."""
@@ -49,9 +51,9 @@ def _shown(value: Any) -> Any:
     return without_controls(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def _script_data(value: Any) -> Markup:
+def script_data(value: Any) -> Markup:
     """JSON without `<`, so that nothing in it can end its script element."""
-    return Markup(json.dumps(value, separators=(",", ":")).replace("<", "\\u003c"))
+    return Markup(_JSON.encode(value).replace("<", "\\u003c"))
 
 
 @cache
@@ -66,7 +68,7 @@ def _environment(package: str) -> Environment:
     )
     environment.globals.update(address=_address, link=_link, inlined=_inlined)
     environment.globals.update(count=count, short=short, version=__version__)
-    environment.filters["script_data"] = _script_data
+    environment.filters["script_data"] = script_data
     return environment
 
 

@@ -1,15 +1,17 @@
 """The data of a suite's case table, which the page's script filters and draws."""
 
-import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
 
+from markupsafe import Markup
+
 from evreg.features.audit.cards.wording import reading
 from evreg.models.outcomes import Sample
 from evreg.models.suite import ALWAYS_SLICED
+from evreg.render.html import script_data
 from evreg.stats.columns import clears, passes
 from evreg.web.matrices import Answers
 from evreg.web.texts import case_fields, sample_texts
@@ -23,7 +25,7 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True)
 class CaseTable:
-    rows: list[Row]
+    rows: list[Markup]  # each as JSON
     counts: dict[str, int]  # by status
     answers: Answers
     notes: list[str]
@@ -90,16 +92,17 @@ def _add_side(rows: Mapping[str, Row], side: RunView, answers: Answers | None) -
                 own["case"] = fields
 
 
-def _drop_text_beyond_limit(rows: list[Row]) -> int:
-    """Returns how many rows lost their text."""
-    room, dropped = MOST_TEXT, 0
+def _within_limit(rows: list[Row]) -> tuple[list[Markup], int]:
+    """Each row as JSON, and how many of them had to lose their text."""
+    written, room, dropped = [], MOST_TEXT, 0
     for row in rows:
-        if (size := len(json.dumps(row["sides"]))) <= room:
-            room -= size
+        if len(data := script_data(row)) > room:
+            sides = [{"samples": [{"scores": item["scores"]} for item in side["samples"]]} for side in row["sides"]]
+            data, dropped = script_data(row | {"sides": sides}), dropped + 1
         else:
-            row["sides"] = [{"samples": [{"scores": s["scores"]} for s in side["samples"]]} for side in row["sides"]]
-            dropped += 1
-    return dropped
+            room -= len(data)
+        written.append(data)
+    return written, dropped
 
 
 def case_table(view: SuiteView) -> CaseTable:
@@ -108,9 +111,10 @@ def case_table(view: SuiteView) -> CaseTable:
     by_id = {row["id"]: row for row in rows}
     for side in view.sides:
         _add_side(by_id, side, answers if side is view.candidate else None)
-    if dropped := _drop_text_beyond_limit(rows):
+    written, dropped = _within_limit(rows)
+    if dropped:
         notes.append(f"To keep the page small, {dropped:,} cases have scores only. Each has its text in `evreg view`.")
     if len(every) > MOST_CASES:
         notes.append(f"Only the worst {MOST_CASES:,} of {len(every):,} cases are listed. `evreg export` has them all.")
     counts = Counter(status for row in every for status in row["status"])
-    return CaseTable(rows, {status: counts[status] for status in STATUSES if counts[status]}, answers, notes)
+    return CaseTable(written, {status: counts[status] for status in STATUSES if counts[status]}, answers, notes)

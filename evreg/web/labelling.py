@@ -79,11 +79,13 @@ def _previous(queue: LabelQueue, key: str) -> dict[str, Any]:
 def label(viewer: Viewer, suite: str, check: str, run: str = "", after: str = "", item: str = "") -> Page:
     """The page holds the judge's verdict only for the output `after`, and only once that has a label."""
     session = viewer.session()
+    stored = run_named(session, run, suite) if run else None
+    run = stored.id if stored else ""  # a branch may move while somebody labels
     queue = _queue(viewer, session, suite, check, run)
     grader, key = queue.grader, item if item in queue.items else queue.next_key(after)
     data = queue.items[key].data if key else {}
     output = {name: value for name, value in data.items() if name not in (*_ASKED, "output")}
-    judged_by = run_named(session, run, suite).record.instruments[check].judge if run else grader.judged
+    judged_by = stored.record.instruments[check].judge if stored else grader.judged
     values = {
         "source": {"suite": suite, "check": check, "run": run},
         "traffic": viewer.traffic,

@@ -8,6 +8,7 @@ from typing import Any
 from evreg.errors import UsageError
 from evreg.features.audit.cards.view import signed_by
 from evreg.features.audit.cards.wording import model_name, reading, span
+from evreg.features.history.log import newest_runs
 from evreg.features.history.series import walk
 from evreg.hashing import short
 from evreg.models.metrics import AMOUNTS
@@ -96,7 +97,7 @@ def _section(side: Side, view: SuiteView, verdict: GateResult | None = None) -> 
 
 def run_page(session: Session, name: str, suite: str | None = None, reveal: bool = False) -> Page:
     runs, notes = runs_of(session, name, suite)
-    recent = session.ledger.load(Run, list(islice(session.ledger.newest_first("run"), _RECENT_RUNS)))
+    recent = list(islice(newest_runs(session), _RECENT_RUNS))
     side = open_side(session, name)
     views = [_suite_view(side, stored, reveal, peers=_peers(stored.record, recent)) for stored in runs]
     # Commits with the same inputs share a run, so a verdict on the run may be about another commit.

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from pydantic import PositiveInt
 from evreg.errors import EvregError, RemoteError, UsageError
 from evreg.features.experiments.page import render_html
 from evreg.features.experiments.show import show_with
-from evreg.features.history.log import log
+from evreg.features.history.log import newest_runs
 from evreg.features.history.series import Walk, walk
 from evreg.features.judging.labelling import LabelQueue, answers_to
 from evreg.hashing import canonical, short
@@ -34,9 +34,10 @@ from evreg.workflows.sides import open_side, run_named
 
 RECENT_COMMITS = 30
 RUNS_A_PAGE = 50
+_NEWEST_RUNS = 8
 
 
-@dataclass(frozen=True)
+@dataclass
 class Viewer:
     """The options of `evreg view`."""
 
@@ -61,6 +62,7 @@ class Viewer:
         try:
             next(session.ledger.newest_first(), None)
         except RemoteError as error:
+            self.offline = True
             return [f"showing only what is on this machine: {error.what}"]
         return []
 
@@ -84,15 +86,15 @@ def overview(viewer: Viewer) -> Page:
         "latest": {label: placed[-1][1] for label, placed in found.placed.items()},
         "work": latest_work(session),
         "aliases": [alias for alias in session.aliases().all() if alias.promotion],
-        "runs": log(limit=8, cwd=viewer.cwd, offline=True).runs,
+        "runs": list(islice(newest_runs(session, batch=_NEWEST_RUNS), _NEWEST_RUNS)),
     }
     return Page("overview", values)
 
 
 def runs(viewer: Viewer, suite: str | None = None, page: PositiveInt = 1) -> Page:
-    end = page * RUNS_A_PAGE
-    found = log(suite=suite, limit=end + 1, cwd=viewer.cwd, offline=True).runs
-    return Page("runs", {"runs": found[end - RUNS_A_PAGE : end], "suite": suite, "page": page, "more": found[end:]})
+    start = (page - 1) * RUNS_A_PAGE
+    found = list(islice(newest_runs(viewer.session(), suite), start, start + RUNS_A_PAGE + 1))
+    return Page("runs", {"runs": found[:RUNS_A_PAGE], "more": found[RUNS_A_PAGE:], "suite": suite, "page": page})
 
 
 def _editing(session: Session, views: Iterable[SuiteView]) -> dict[str, Any]:

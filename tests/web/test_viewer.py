@@ -7,7 +7,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from html import unescape
 
-from tests.support.auditing import SECRET, with_held_out_cases
+from tests.support.auditing import SECRET, carded, clone, publish, with_held_out_cases
 from tests.support.browser import served
 from tests.support.judged import LABELS, POLITE, RUBRIC, calibrate, judged_project, labels, replies
 from tests.support.repos import CASES, SUITE
@@ -139,3 +139,22 @@ def test_an_output_that_only_a_person_failed_becomes_a_case_of_another_suite(rep
     added = repo.read("suites/regression/cases.jsonl")[-1]
     assert added["id"] in done.text
     assert (added["input"], added["expected"], added["reason"]) == (dict(page["shown"]["case"])["input"], "Hi", "Curt")
+
+
+def test_a_fresh_clone_is_served_and_so_is_one_whose_remote_is_gone(repo):
+    run = carded(repo)["id"]
+    remote = publish(repo)
+    auditor = clone(remote)
+    with served(auditor) as viewer:
+        assert run[:12] in viewer.get("runs").text and "question 7" in viewer.get("run?name=main").text
+
+    auditor.git("remote", "set-url", "origin", auditor.path / "gone")
+    with served(auditor) as viewer:
+        assert "question 7" in viewer.get("compare?candidate=HEAD&baseline=main").text
+
+
+def test_a_project_with_no_run_says_how_to_make_one(repo):
+    repo.project().commit()
+    with served(repo) as viewer:
+        assert all("evreg run" in viewer.get(page).text for page in ("", "runs", "history?revision=main"))
+        assert [viewer.get(page).status_code for page in ("", "queues", "experiments")] == [200] * 3

@@ -1,5 +1,6 @@
 """List recorded runs."""
 
+from collections.abc import Iterator
 from itertools import islice
 
 from evreg.models.records import Run, Stored
@@ -9,6 +10,13 @@ from evreg.workflows.session import Folder, Session
 from evreg.workflows.sides import open_side
 
 _BATCH = 200
+
+
+def newest_runs(session: Session, suite: str | None = None, batch: int = _BATCH) -> Iterator[Stored[Run]]:
+    """Read from the ledger `batch` at a time, as they are asked for."""
+    entries = session.ledger.newest_first("run")
+    while loaded := session.ledger.load(Run, list(islice(entries, min(batch, _BATCH)))):
+        yield from (run for run in loaded if run.record.root == session.root and suite in (None, run.record.suite))
 
 
 def log(
@@ -21,7 +29,6 @@ def log(
 ) -> RunList:
     """Newest first. With a revision, only the runs of its inputs."""
     session = Session(cwd, fetch=not offline)
-    runs: list[Stored[Run]] = []
     commit, overrides = None, Overrides(session)
     if revision:
         side = open_side(session, revision)
@@ -29,8 +36,5 @@ def log(
         found = (run for key in side.suite_keys(holdout=True) if suite in (None, key[0]) for run in side.records(key))
         runs = sorted(found, key=lambda run: -run.position)
     else:
-        entries = session.ledger.newest_first("run")
-        while (limit is None or len(runs) < limit) and (batch := list(islice(entries, min(limit or _BATCH, _BATCH)))):
-            loaded = session.ledger.load(Run, batch)
-            runs += (run for run in loaded if run.record.root == session.root and suite in (None, run.record.suite))
+        runs = list(islice(newest_runs(session, suite, limit or _BATCH), limit))
     return RunList(runs=[overrides.summary(run, commit) for run in runs[:limit]])

@@ -121,7 +121,10 @@ function describe(found, first, { search, status, check, slice }) {
   return found > PAGE_SIZE ? `${which}; showing ${first + 1} to ${Math.min(found, first + PAGE_SIZE)}` : which;
 }
 
-const readTable = (panel) => JSON.parse(panel.querySelector("script").textContent);
+function readTable(panel) {
+  const [settings, rows] = JSON.parse(panel.querySelector("script").textContent);
+  return { ...settings, rows };
+}
 
 function caseTable(panel) {
   const table = readTable(panel), body = panel.querySelector("tbody");
