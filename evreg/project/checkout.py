@@ -19,7 +19,8 @@ _NO_LFS = ("filter.lfs.process=", "filter.lfs.smudge=", "filter.lfs.required=fal
 def check_out(tree: Tree, folder: Path, needed: Collection[str]) -> None:
     """What `needed` names is fetched if it must be. Other content that is not at hand is left out, pointers too."""
     _from_git(tree, folder)
-    _from_lfs(tree, folder, needed)
+    if tree.uses_lfs:
+        _from_lfs(tree, folder, needed)
     _from_dvc(tree, folder, needed)
     inside = defaultdict(set)
     for path in needed:

@@ -15,7 +15,7 @@ from evreg.models.paths import is_glob
 from evreg.models.suite import Case, Instrument, Suite, describe_where
 from evreg.project.case_files import Row, checked_row, open_cases, without_sheet
 from evreg.project.cases import CaseParts, CaseReader, labels_hash, part_hash
-from evreg.project.documents import decode, parse_yaml, position, validate
+from evreg.project.documents import all_of, decode, parse_yaml, position, validate
 from evreg.project.instruments import LoadedCheck, load_check, per_case_instrument
 from evreg.project.promptfoo_files import NamedFile, with_files
 from evreg.project.promptfoo_tests import is_promptfoo
@@ -97,10 +97,16 @@ def _case_files(entry: str, resources: TreeResources, suite_path: str) -> Iterat
 def _shared_checks(written: SuiteFile, resources: TreeResources, file: str) -> dict[str, LoadedCheck]:
     """Those that the suite declares, then those that a case's field implies."""
     checks: dict[str, LoadedCheck] = {}
+    errors = []
     for entry in written.checks:
-        loaded = load_check(entry, resources, file)
-        if checks.setdefault(loaded.name, loaded) is not loaded:
-            raise DefinitionError(f"two checks are named '{loaded.name}'", where=loaded.where, fix="Rename one.")
+        try:
+            loaded = load_check(entry, resources, file)
+            if checks.setdefault(loaded.name, loaded) is not loaded:
+                raise DefinitionError(f"two checks are named '{loaded.name}'", where=loaded.where, fix="Rename one.")
+        except DefinitionError as error:
+            errors.append(error)
+    if errors:
+        raise all_of(errors)
     for field, implied in IMPLIED_BY_FIELD.items():
         loaded = checks.setdefault(field, load_check({"name": field, "type": implied}, resources, file))
         if loaded.check.type != implied:

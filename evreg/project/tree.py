@@ -124,6 +124,11 @@ class Tree(ABC):
         return found.content_id if (found := self._tracked_file(path)) else None
 
     @cached_property
+    def uses_lfs(self) -> bool:
+        attributes = (path for path in list(self.files) if path.endswith(".gitattributes"))
+        return any(b"lfs" in (self._read(path) or b"") for path in attributes)
+
+    @cached_property
     def lfs(self) -> LfsFiles:
         return self.external.lfs(self.git)
 
@@ -324,11 +329,6 @@ class WorkTree(Tree):
         inner = self.submodule(path)
         return f"uncommitted:{digest(inner.files)}" if isinstance(inner, WorkTree) and inner.dirty else inner.commit
 
-    @cached_property
-    def _uses_lfs(self) -> bool:
-        attributes = (path for path in list(self.files) if path.endswith(".gitattributes"))
-        return any(b"lfs" in (self._read(path) or b"") for path in attributes)
-
     def absent(self, paths: Collection[str]) -> Iterator[InputUnavailable]:
         """Those of the paths that code run in the work tree would not find, though evreg could fetch them."""
         within = defaultdict(list)
@@ -340,7 +340,7 @@ class WorkTree(Tree):
                 command = "git submodule update --init --recursive"
             elif holder and not (self.top / path).exists():
                 command = "dvc pull"
-            elif not holder and self._uses_lfs and pointer_in(self.top / path):
+            elif not holder and self.uses_lfs and pointer_in(self.top / path):
                 command = "git lfs install && git lfs pull"
             if command:
                 what = f"{path} is an input, but the work tree does not have its content"

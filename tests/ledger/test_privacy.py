@@ -6,6 +6,10 @@ from contextlib import suppress
 
 import pytest
 
+from evreg.workflows.measuring import carry_out
+from evreg.workflows.plans import plan_sample
+from evreg.workflows.run import RunRequest, targets_of
+from evreg.workflows.session import Session
 from tests.support.repos import CONFIG, SUITE, Repo, cases
 
 CARD, BESIDE_IT, PASSWORD = "4111 1111 1111 1111", "Zebedee", "made-up-Pa55word"
@@ -90,3 +94,12 @@ def test_a_purge_follows_reuse_and_names_the_run_that_outputs_came_from(leaky):
     assert (later["records"], later["copies"]) == ([second], [first])
     assert leaky.evreg("purge", first, "--reason", "Test", "--json").json["records"] == [first, second]
     assert not holds(leaky.path, CARD)
+
+
+def test_a_sample_that_left_the_privacy_check_out_keeps_its_outputs_here(leaky, origin):
+    leaky.record()
+    (target,) = targets_of(Session(leaky.path), (), RunRequest())
+    carry_out(plan_sample(target, RunRequest(), checks=["correct"]))
+    leaky.publish()
+    assert (holds(leaky.path, CARD), holds(origin.path, CARD)) == (True, False)
+    assert origin.clone("reader").evreg("verify", "--json").json["ok"]

@@ -221,6 +221,7 @@ def test_a_mistake_in_another_revision_names_that_revision(repo):
     [
         ({POLICY: "gatse: []\ngates:\n- {metrc: correct, min: 1}\n- {min: 1}\nmax_error_rate: lots\n"}, [1, 3, 4, 5]),
         ({POLICY: "owner: a\nowner: b\nrationale: !x y\nanchor: *z\n"}, [2, 3, 4]),
+        ({SUITE: "cases: c\nchecks:\n- {type: equal}\n- {type: equals}\n- {type: regex, patern: x}\n"}, [3, 5]),
     ],
 )
 def test_every_mistake_in_a_file_is_reported_at_once_and_only_once(repo, files, lines):

@@ -1,24 +1,15 @@
 """Inputs and evidence in real DVC remotes."""
 
-import subprocess
-from pathlib import Path
-
 import pytest
 
-from tests.support.repos import CASES, CONFIG, EVREG, cases
+from tests.support.repos import CASES, CONFIG, cases
+from tests.support.stores import dvc, s3_bucket, use_dvc
 
 APP = """
     from pathlib import Path
     def answer(case):
         return Path("weights/answer.txt").read_text() + case.get("context", "")
 """
-
-
-def dvc(repo, *args):
-    done = subprocess.run(
-        [Path(EVREG).with_name("dvc"), *map(str, args)], cwd=repo.path, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
 
 
 @pytest.fixture
@@ -28,8 +19,7 @@ def tracked(repo, origin, tmp_path):
     rows = cases(4, context_ref="kb.txt")
     repo.project(rows, system=system).write({"app.py": APP, "weights/answer.txt": "ye", "kb.txt": "s"})
     repo.write({CONFIG: {"systems": {"bot": system}}})
-    dvc(repo, "init")
-    dvc(repo, "remote", "add", "-d", "store", tmp_path / "store")
+    use_dvc(repo, tmp_path / "store")
     dvc(repo, "add", CASES, "weights", "kb.txt")
     return repo
 
@@ -55,21 +45,10 @@ def test_evidence_in_a_local_remote_survives_gc(tracked, origin):
 
 @pytest.mark.slow
 def test_evidence_in_s3_survives_gc(tracked, origin, monkeypatch):
-    import boto3
-    from moto.server import ThreadedMotoServer
-
-    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
-        monkeypatch.setenv(name, "testing")
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    try:
-        url = "http://{}:{}".format(*server.get_host_and_port())
-        boto3.client("s3", endpoint_url=url, region_name="us-east-1").create_bucket(Bucket="evals")
-        dvc(tracked, "remote", "modify", "store", "url", "s3://evals/data")
-        dvc(tracked, "remote", "modify", "store", "endpointurl", url)
+    with s3_bucket(monkeypatch) as bucket:
+        dvc(tracked, "remote", "modify", "store", "url", f"s3://{bucket.name}/data")
+        dvc(tracked, "remote", "modify", "store", "endpointurl", bucket.meta.client.meta.endpoint_url)
         assert_evidence_round_trips(tracked, origin)
-    finally:
-        server.stop()
 
 
 def test_tracked_inputs_work_at_any_revision_in_a_clone_that_never_pulled(tracked, origin, tmp_path):
