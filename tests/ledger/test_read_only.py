@@ -17,7 +17,9 @@ def as_reader(repo, *args):
     return Done(done.returncode, done.stdout, done.stderr)
 
 
-@pytest.mark.parametrize("pulled", [False, True], ids=["never fetched", "pulled, with the remote gone"])
+@pytest.mark.parametrize(
+    "pulled", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["never fetched", "pulled, with the remote gone"]
+)
 def test_a_read_only_clone_can_be_audited_and_refuses_to_record(repo, origin, tmp_path, monkeypatch, pulled):
     repo.project(cases(2)).record()
     repo.publish()

@@ -12,6 +12,7 @@ from tests.support.repos import CONFIG, EVREG, OUTPUTS, POLICY, SUITE, Repo, cas
 
 SAID = "the model said this"
 CONTAINS = [{"name": "correct", "type": "contains"}]
+PLACES = ["clone", "linked worktree", "subfolder"]
 
 
 @pytest.fixture
@@ -151,6 +152,7 @@ def together(commands):
     return done
 
 
+@pytest.mark.slow
 def test_sixteen_pushers_lose_nothing(repo, origin):
     repo.project(cases(2)).commit()
     repo.git("push", "-q", "origin", "main")
@@ -161,6 +163,7 @@ def test_sixteen_pushers_lose_nothing(repo, origin):
     assert (origin.git("rev-list", "--merges", "evreg-ledger"), repo.evreg("verify").code) == ("", 0)
 
 
+@pytest.mark.slow
 def test_sixteen_local_writers_lose_nothing(repo):
     repo.project(cases(2)).commit()
     runs = {done.json["runs"][0]["id"] for done in together([(repo, "run", "--json")] * 16)}
@@ -172,7 +175,7 @@ def fingerprint(folder):
     return {file: hashlib.sha256(file.read_bytes()).digest() for file in files if "/.git/evreg/" not in str(file)}
 
 
-@pytest.mark.parametrize("place", ["clone", "linked worktree", "subfolder", "hook"])
+@pytest.mark.parametrize("place", ["hook", *(pytest.param(name, marks=pytest.mark.slow) for name in PLACES)])
 def test_no_command_changes_the_users_repository(shared, origin, monkeypatch, place):
     clone = work = origin.clone("clone")
     if place == "linked worktree":

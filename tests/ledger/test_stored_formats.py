@@ -1,11 +1,10 @@
 """Ledgers that earlier releases wrote. Never write one of these again: add a new one beside it for each new format.
 
-Each bundle holds a project, its ledger with every kind of record, and the evidence.
+Each bundle holds a project, its ledger with every kind of record that its release had, and the evidence.
 """
 
 import pytest
 
-from evreg.ledger.kinds import KINDS
 from evreg.models.records import FORMAT
 from tests.support import ROOT
 from tests.support.repos import Repo
@@ -24,7 +23,7 @@ def test_it_verifies_whole(clone):
     result = clone.evreg("verify", "--json")
     assert (result.code, result.json["checked"]["runs"]) == (0, 4)
     folders = set(clone.git("ls-tree", "--name-only", "origin/evreg-ledger").split())
-    assert {f"{kind}s" for kind in KINDS} <= folders
+    assert {"runs", "approvals", "calibrations", "preferences", "verdicts", "purges"} <= folders
 
 
 def test_its_runs_are_still_found_compared_and_approved(clone):

@@ -42,7 +42,7 @@ def test_the_suites_own_version_wins_over_the_files():
 def test_openai_evals_rows_keep_messages_and_alternatives():
     row = {"input": [{"role": "user", "content": "2+2?"}], "ideal": ["4", "four"]}
     case = only_case("cases.jsonl", json_lines([row]))
-    assert (case.stimulus, case.key) == ({"input": row["input"]}, {"expected": ["4", "four"]})
+    assert (case.stimulus, case.key) == ({"input": row["input"]}, {"expected": ["4", "four"], "expected_match": "any"})
 
 
 def test_a_check_does_not_object_to_cases_outside_its_where():
