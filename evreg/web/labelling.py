@@ -76,18 +76,32 @@ def _previous(queue: LabelQueue, key: str) -> dict[str, Any]:
     }
 
 
-def label(viewer: Viewer, suite: str, check: str, run: str = "", after: str = "", item: str = "") -> Page:
-    """The page holds the judge's verdict only for the output `after`, and only once that has a label."""
+def label(
+    viewer: Viewer,
+    suite: str,
+    check: str,
+    run: str = "",
+    after: str = "",
+    item: str = "",
+    case: str = "",
+    repeat: int = 0,
+) -> Page:
+    """It shows `item`, or else the next output with no label, starting with the turns of `case` if one is named.
+
+    The page holds the judge's verdict only for the output `after`, and only once that has a label.
+    """
     session = viewer.session()
     stored = run_named(session, run, suite) if run else None
     run = stored.id if stored else ""  # a branch may move while somebody labels
     queue = _queue(viewer, session, suite, check, run)
-    grader, key = queue.grader, item if item in queue.items else queue.next_key(after)
+    turns = (key for key in queue.samples.get((case, repeat), ()) if key not in queue.labels and key != after)
+    grader, key = queue.grader, item if item in queue.items else next(turns, None) or queue.next_key(after)
     data = queue.items[key].data if key else {}
     output = {name: value for name, value in data.items() if name not in (*_ASKED, "output")}
     judged_by = stored.record.instruments[check].judge if stored else grader.judged
     values = {
         "source": {"suite": suite, "check": check, "run": run},
+        "turns_of": {"case": case, "repeat": repeat} if case else {},
         "traffic": viewer.traffic,
         "queue": queue,
         "key": key,
@@ -122,8 +136,7 @@ def save_label(
     queue = _queue(viewer, session, suite, check, run)
     keys = [item] if item in queue.items else queue.samples.get((case, repeat), [])
     if len(keys) != 1:
-        what = "the judge graded each turn of this conversation" if keys else "the judge was not shown this output"
-        raise UsageError(what, fix="Label it in the queue." if keys else "")
+        raise UsageError("the judge was not shown this output as a whole", fix="Label it in the queue.")
     name = reviewer.strip() or session.user
     vote = Vote(queue.items[keys[0]], queue.grader, name, read_answer(answer, queue.grader.rubric, check))
     (saved,) = save_votes(session, [vote])

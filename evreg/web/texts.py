@@ -83,6 +83,7 @@ def sample_texts(row: Evidence) -> dict[str, Any]:
     checks, error = row["checks"], row["error"]
     found = {
         "error": error and f"{error['kind']}: {error['message']}",
+        "by_turn": [name for name, check in checks.items() if "parts" in check.get("details", {})],
         "reasons": {name: reason for name, check in checks.items() if (reason := _reason(check))},
     }
     return output_parts(row["output"] or {}) | {name: value for name, value in found.items() if value}

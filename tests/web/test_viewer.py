@@ -9,7 +9,7 @@ from html import unescape
 
 from tests.support.auditing import SECRET, carded, clone, publish, with_held_out_cases
 from tests.support.browser import served
-from tests.support.judged import LABELS, POLITE, RUBRIC, calibrate, judged_project, labels, replies
+from tests.support.judged import CHECK, LABELS, POLITE, RUBRIC, calibrate, judged_project, labels, replies
 from tests.support.repos import CASES, SUITE
 
 
@@ -158,3 +158,17 @@ def test_a_project_with_no_run_says_how_to_make_one(repo):
     with served(repo) as viewer:
         assert all("evreg run" in viewer.get(page).text for page in ("", "runs", "history?revision=main"))
         assert [viewer.get(page).status_code for page in ("", "queues", "experiments")] == [200] * 3
+
+
+def test_each_turn_of_a_conversation_is_labelled_on_its_own(repo):
+    judged_project(repo, system={"python": "app:answer"}).update(SUITE, checks=[CHECK | {"turn": "all"}])
+    talks = [{"id": name, "turns": [f"{name} one", f"{name} two"]} for name in "abcd"]
+    source = {"suite": "qa", "check": "polite", "run": "HEAD"}
+    repo.record({CASES: talks, "app.py": "def answer(case):\n    return 'kind'\n"})
+    with served(repo) as viewer:
+        for answer in ("pass", "fail"):
+            item = embedded(viewer.get("label?suite=qa&check=polite&run=HEAD&case=c"))["item"]
+            assert viewer.post("save-label", **source, item=item, answer=answer).status_code == 200
+
+    first, second = repo.read(LABELS)[30:]
+    assert (first["input"], second["input"][-1]["content"], second["label"]) == ("c one", "c two", "fail")

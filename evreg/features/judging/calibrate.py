@@ -50,13 +50,13 @@ def _labels(session: Session, grader: Grader, file: Path | None) -> list[Label]:
     return labels
 
 
-def _disagreement(row: Marked, said: Answered, sitting: JudgeSession) -> Disagreement:
+def _disagreement(row: Marked, said: Answered, judging: JudgeSession) -> Disagreement:
     wrong = next(order for order, answer in enumerate(row.answers) if answer != row.truth)
     return Disagreement(
         id=row.label.id,
         label=spelt(row.truth),
         verdicts=list(map(spelt, row.answers)),
-        reason=one_line(sitting.redactor.text(said.reason(wrong))),
+        reason=one_line(judging.redactor.text(said.reason(wrong))),
         category=row.label.category,
     )
 
@@ -98,14 +98,14 @@ def calibrate(
     if not judge and len(names := sorted({name for _, name in uses})) > 1:
         raise UsageError(f"the judges {', '.join(names)} all use this rubric", fix="Calibrate each, with --judge NAME.")
     judge = judge or next((name for _, name in uses), None)
-    sitting = JudgeSession.open(session, path, judge, replace(conditions or RunOptions(), no_cache=True))
-    grader, suites = sitting.grader, [loaded for loaded, name in uses if name == judge]
+    judging = JudgeSession.open(session, path, judge, replace(conditions or RunOptions(), no_cache=True))
+    grader, suites = judging.grader, [loaded for loaded, name in uses if name == judge]
     _ = session.workspace.policies  # a mistake in them must cost no calls
     every = _labels(session, grader, labels)
     decided = [(label, label.answer) for label in every if label.answer is not None]
-    answered = sitting.ask([(label.id, label.data) for label, _ in decided])
+    answered = judging.ask([(label.id, label.data) for label, _ in decided])
     rows = [Marked(label, truth, said.answers) for (label, truth), said in zip(decided, answered, strict=True)]
-    filed = sitting.record(
+    stored = judging.record(
         Calibration,
         answered,
         ({"id": row.label.id, "label": row.truth, "verdicts": row.answers} for row in rows),
@@ -116,18 +116,18 @@ def calibrate(
         rubric=path,
         model=grader.judged.model,
     )
-    record, systems = filed.record, session.workspace.config.systems
+    record, systems = stored.record, session.workspace.config.systems
     graded = [systems[name].model.id for name in [loaded.system for loaded in suites] or systems]
     shortfalls = _shortfalls(session, record, suites)
     return CalibrationReport(
         **{name: value for name, value in record if name in CalibrationReport.model_fields},
-        id=filed.id,
+        id=stored.id,
         judge=grader.judge.name,
         undecided=len(every) - len(decided),
         qualified=not shortfalls,
         shortfalls=shortfalls,
-        warnings=[*_warnings(record, grader), *sitting.kinship_warnings(record.served_models, graded)],
+        warnings=[*_warnings(record, grader), *judging.kinship_warnings(record.served_models, graded)],
         disagreements=[
-            _disagreement(row, said, sitting) for row, said in zip(rows, answered, strict=True) if not row.agrees
+            _disagreement(row, said, judging) for row, said in zip(rows, answered, strict=True) if not row.agrees
         ],
     )

@@ -42,7 +42,7 @@ def _kind(item: Judgement, rubric: Rubric) -> str:
 def _drawn(
     items: Iterable[Judgement], rubrics: Mapping[str, Rubric], seed: int
 ) -> Iterator[tuple[Judgement, str, int]]:
-    """Each distinct output, its kind, and its place in a seeded draw from that kind."""
+    """Each distinct output, its kind, and its rank in a seeded draw from that kind."""
     distinct: dict[str, tuple[Judgement, str]] = {}
     for item in items:
         if item.verdict != ERROR:
@@ -65,8 +65,8 @@ def _shuffled(item: Judgement, seed: int) -> str:
 def in_labelling_order(items: Sequence[Judgement], rubric: Rubric) -> list[Judgement]:
     """Doubts and high-impact failures early; passes and failures in equal shares, since calibration needs both."""
     rounds = {
-        item.key: (place // _ROUND if kind in _SAMPLED else 0, _shuffled(item, 0), item)
-        for item, kind, place in _drawn(items, {item.rubric: rubric for item in items}, 0)
+        item.key: (rank // _ROUND if kind in _SAMPLED else 0, _shuffled(item, 0), item)
+        for item, kind, rank in _drawn(items, {item.rubric: rubric for item in items}, 0)
     }
     unjudged = [item for item in items if item.key not in rounds]
     return [*(item for _, _, item in sorted(rounds.values(), key=lambda entry: entry[:2])), *unjudged]
@@ -115,7 +115,7 @@ def queue(
     fresh = (item for item in from_run(session, stored, checks) if (item.rubric, text_hash(item.data)) not in labelled)
     sizes = dict(zip(_SAMPLED, (passes, failures), strict=True))
     drawn = _drawn(fresh, {path: grader.rubric for path, grader in graders.items()}, seed)
-    chosen = [(item, kind) for item, kind, place in drawn if kind not in sizes or place < sizes[kind]]
+    chosen = [(item, kind) for item, kind, rank in drawn if kind not in sizes or rank < sizes[kind]]
     if not chosen:
         raise UsageError("nothing in this run is left to label", fix="Take a sample with --passes or --failures.")
     path = session.cwd / output if output else default_path(session, f"queue-{short(stored.id)}.csv")

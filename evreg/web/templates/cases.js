@@ -9,11 +9,14 @@ const casesOf = (row) => row.sides.map((side) => side.case ?? row.sides[0].case 
 
 function labelControls(table, row, repeat, check) {
   const fields = { suite: table.suite, check, run: table.runs.at(-1) }, status = statusLine();
+  const link = (text, query) => Object.assign(element("a", "", text), { href: viewerAddress("label", query) });
+  if (row.sides.at(-1).samples[repeat].by_turn?.includes(check)) {
+    return element("div", "actions", link("Disagree? Label each turn", { ...fields, case: row.id, repeat }));
+  }
   const choices = table.editing.answers[check].map((answer) =>
     button(answer, () => saveLabel({ ...fields, case: row.id, repeat, answer }, status)),
   );
-  const queue = Object.assign(element("a", "", "Label more"), { href: viewerAddress("label", fields) });
-  return element("div", "actions", element("span", "quiet", "Disagree? Your label:"), choices, queue, status);
+  return element("div", "actions", element("span", "quiet", "Disagree? Your label:"), choices, link("Label more", fields), status);
 }
 
 function sideBox(table, row, repeat, side) {
