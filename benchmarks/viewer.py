@@ -33,15 +33,15 @@ def replies(seed: int) -> list[dict[str, object]]:
 def add_history(repo: Repo) -> None:
     """A commit and a record for each run. The records repeat one real run's results, to save an hour of building."""
     real = run_named(Session(repo.path), "HEAD").record
-    for number in range(RUNS - 2):
+    for number in range(RUNS - 7):
         # No page looks up the older runs by their inputs, so only the newer ones need commits of their own.
-        if number >= RUNS - 2 - SEARCHED:
+        if number >= RUNS - 7 - SEARCHED:
             repo.commit({"prompt.txt": f"version {number}"}, f"Edit the prompt, take {number}")
             session = Session(repo.path)
             own = {"commit": session.history.head(), "source_hash": session.project("HEAD").source_hash("qa")}
         else:
             session, own = Session(repo.path), {"commit": f"{number:040x}", "source_hash": f"{number:064x}"[::-1]}
-        session.ledger.append(real.model_copy(update=own | session.stamp()))
+        session.ledger.append(real.model_copy(update=own | {"system_hash": own["source_hash"]} | session.stamp()))
 
 
 def build(folder: Path) -> None:
@@ -52,6 +52,9 @@ def build(folder: Path) -> None:
     judged_project(repo, outputs=replies(0)).update(SUITE, checks=[{"name": "correct", "type": "contains"}, CHECK])
     repo.record({CASES: rows})
     add_history(repo)
+    for number in (1, 2):  # each edit to the suite makes a history pair two runs case by case
+        repo.record({CASES: rows[:-number]})
+    assert repo.evreg("exp", "run", "-S", "model.id=small,medium,large").code == 0
     repo.branch().record({OUTPUTS: replies(1)})
 
 
@@ -59,7 +62,7 @@ def main(folder: Path) -> None:
     if not folder.exists():
         build(folder)
     run = log(limit=1, cwd=folder).runs[0].id
-    pages = ["", "runs", "runs?page=40", "history?revision=main", f"case?run={run}&id=c5000", "queues"]
+    pages = ["", "runs", "runs?page=40", "history?revision=main", f"case?run={run}&id=c5000", "experiments", "queues"]
     pages += [f"label?suite=qa&check=polite&run={run}"] * 2 + ["run?name=main", "compare?candidate=HEAD&baseline=main"]
     with served(Repo(folder)) as viewer, chromium() as browser:
         tab = browser.new_page()
