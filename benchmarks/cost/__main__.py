@@ -20,9 +20,18 @@ from tests.support.model_server import ModelServer
 
 CHANGES = ("frontend", "refactor", "parsing bug", "three new cases", "one page", "prompt")
 MONTH = {
-    **{"frontend": 3, "docs": 2, "refactor": 3, "dependency bump": 1},
-    **{"three new cases": 5, "new labels": 1, "new check": 1, "one page": 7, "prompt": 6},
-    **{"parsing bug": 2, "worse prompt": 2, "wrong page": 1},
+    "frontend": 3,
+    "docs": 2,
+    "refactor": 3,
+    "dependency bump": 1,
+    "three new cases": 5,
+    "new labels": 1,
+    "new check": 1,
+    "one page": 7,
+    "prompt": 6,
+    "parsing bug": 2,
+    "worse prompt": 2,
+    "wrong page": 1,
 }
 VERDICTS = {0: "pass", 1: "block", 3: "review", 4: "refused"}
 PIPELINE = ["gate HEAD origin/main --run --push --record"]

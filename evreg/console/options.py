@@ -41,7 +41,7 @@ Concurrency = Annotated[
 Budget = Annotated[
     float | None, Option("--budget", min=0, metavar="USD", help="Start no call once this much is spent.")
 ]
-NoCache = Annotated[bool, Option("--no-cache", help="Ask judges again, even about outputs that they have seen.")]
+NoCache = Annotated[bool, Option("--no-cache", help="Reuse no stored output, reply or verdict.")]
 Resume = Annotated[bool, Option("--resume", help="Carry on from where an unfinished run stopped.")]
 Environment = Annotated[
     str | None, Option("--environment", metavar="LABEL", help="Where this runs.", show_default="ci or local")

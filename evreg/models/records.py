@@ -136,6 +136,7 @@ class Run(Record):
     stored_replies: int = 0  # in its evidence, for later runs to reuse
     fresh_models: dict[str, tuple[str, ...]] = {}  # the models that served its real calls, by `RecordedCall.asked`
     reused_from: tuple[str, ...] = ()  # the runs whose outputs, replies or verdicts its evidence copies
+    reused_since: str | None = None  # when the oldest of those was really produced
     # Over the cases that rules apply to; it decides whether the run is healthy.
     ruled_error_rate: float
     metrics: dict[str, Metric]

@@ -5,13 +5,13 @@ from evreg.render.escape import printable
 from evreg.render.text import table
 
 
-def _dollars(cost: float | None) -> str:
+def dollars(cost: float | None) -> str:
     return "unknown" if cost is None else f"${cost:,.2f}" if cost >= 1 else f"${cost:.2g}"
 
 
 def _row(item: Calls) -> list[str]:
     names = map(printable, (item.suite, f"{item.role} {item.name}", item.model))
-    return [*names, f"{item.calls:,}", _dollars(item.cost), item.basis]
+    return [*names, f"{item.calls:,}", dollars(item.cost), item.basis]
 
 
 def render_estimate(estimate: Estimate) -> str:
@@ -19,7 +19,7 @@ def render_estimate(estimate: Estimate) -> str:
         *table([["suite", "who", "model", "calls", "cost", "estimated from"], *map(_row, estimate.items)], ""),
         "",
         f"Nothing was called. A run would make up to {estimate.system_calls:,} system calls and "
-        f"{estimate.judge_calls:,} judge calls; estimated cost: {_dollars(estimate.cost)}.",
+        f"{estimate.judge_calls:,} judge calls; estimated cost: {dollars(estimate.cost)}.",
         "Replayed replies take calls off. Retries, tool calls and claims that are judged one by one add some.",
     ]
     return "\n".join(lines + (["Set `price` in the config to know the cost."] if estimate.cost is None else []))

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 
+from evreg.describe import count
 from evreg.hashing import short
 from evreg.models.metrics import AMOUNTS
-from evreg.models.records import Metric
+from evreg.models.records import CallCounts, Metric
 from evreg.models.suite import suite_label
 from evreg.models.summaries import RunList, RunSummary
 from evreg.render.escape import printable
+from evreg.render.estimate import dollars
 from evreg.render.text import interval, share, styled, table
 
 _PURPOSES = {
@@ -57,6 +59,11 @@ def error_count(run: RunSummary) -> int:
     return run.metrics["error_rate"].errors if run.metrics else 0
 
 
+def describe_calls(calls: CallCounts, spent: float | None) -> str:
+    made = f"{count(calls.made, 'call')} made" + (f", {calls.reused:,} reused" if calls.reused else "")
+    return made + (f", {dollars(spent)} spent" if spent is not None else "")
+
+
 def render_recorded(result: RunList) -> str:
     if not (result.runs or result.stopped):
         return "Nothing needs doing."
@@ -65,6 +72,11 @@ def render_recorded(result: RunList) -> str:
         lines = [*heading(run), *metric_table(run.metrics, run.instruments, unknown=False)]
         costs = [f"{name} ${cost:.4g}" for name, cost in (("system", run.cost), ("judges", run.judge_cost)) if cost]
         lines += [f"  cost: {', '.join(costs)}"] if costs else []
+        lines += (
+            [f"  {describe_calls(run.calls, run.spent)}"]
+            if run.calls and run.calls != CallCounts() and not run.reused
+            else []
+        )
         lines += [] if run.metrics else ["  there are more shards than cases, so this one had nothing to run"]
         if error_count(run):
             lines.append(f"  see why cases errored: evreg show {short(run.id)}")

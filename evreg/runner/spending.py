@@ -20,7 +20,7 @@ def calls_of(row: Evidence) -> list[RecordedCall]:
     if served := (row["output"] or {}).get("model"):
         whole["served"] = served
     if origin := row.get("replays"):
-        whole["reused"], whole["source"] = True, origin[0]
+        whole["reused"] = True
     # An attempt that an interruption cut short may have made no call.
     tried = (attempt.get("error", {}).get("kind") for attempt in row["attempts"])
     return [whole] * sum(kind is None or (kind != "interrupted" and not origin) for kind in tried) + calls
@@ -63,6 +63,7 @@ class Spending:
         self._sees_models = False
         self.stored_replies = 0
         self.sources: set[str] = set()
+        self.reused_since: str | None = None
         self.fresh_models: defaultdict[str, set[str]] = defaultdict(set)
         self.reused_models: set[tuple[str, str]] = set()
 
@@ -71,6 +72,11 @@ class Spending:
         own = [call for call in calls if call["role"] == "system"]
         is_whole = not own or own[0]["asked"] == WHOLE_SYSTEM
         self._sees_models |= not is_whole
+        if origin := row.get("replays"):
+            self.sources.add(origin[0])
+        if sign > 0 and (origin or any("source" in call for call in calls)):
+            times = (self.reused_since, row.get("answered"), *(call.get("made") for call in calls))
+            self.reused_since = min(filter(None, times), default=None)
         of_system: Any = self._whole if is_whole else self._models
         costs = [(of_system, _system_spend(row, own))]
         for call in calls:

@@ -36,7 +36,8 @@ def _named(records: Records, name: str) -> Stored[Record]:
 
 
 def _is_older(session: Session, record: Record, age: timedelta) -> bool:
-    created = datetime.fromisoformat(record.created)
+    """A run is as old as the oldest output or reply that it reused."""
+    created = datetime.fromisoformat((isinstance(record, Run) and record.reused_since) or record.created)
     ours = not isinstance(record, Run) or record.root == session.root
     return ours and session.now - created.replace(tzinfo=created.tzinfo or UTC) > age
 
@@ -45,11 +46,11 @@ def _cited(records: Records) -> set[str]:
     return {digest for stored in records for digest in stored.record.evidence_hashes()}
 
 
-def _made_from(record: Record) -> tuple[str, ...]:
+def _made_from(record: Record, *, by_reuse: bool = True) -> tuple[str, ...]:
     """The records whose outputs this one's evidence holds or quotes."""
     if isinstance(record, Preference):
         return record.candidate_run, record.baseline_run
-    return (*_originals(record), *record.reused_from) if isinstance(record, Run) else ()
+    return (*_originals(record), *(record.reused_from if by_reuse else ())) if isinstance(record, Run) else ()
 
 
 def _originals(record: Record) -> tuple[str, ...]:
@@ -65,10 +66,11 @@ def _reachable(start: Iterable[str], links: Mapping[str, Iterable[str]]) -> set[
     return found
 
 
-def _with_their_copies(chosen: Records, records: Records) -> list[Stored[Record]]:
+def _with_their_copies(chosen: Records, records: Records, *, by_reuse: bool) -> list[Stored[Record]]:
+    """A purge by age does not follow reuse, which links each of main's runs to the next, up to today's."""
     copies = defaultdict(list)
     for stored in records:
-        for source in _made_from(stored.record):
+        for source in _made_from(stored.record, by_reuse=by_reuse):
             copies[source].append(stored.id)
     originals = {stored.id: _originals(stored.record) for stored in records}
     ids = _reachable(_reachable((stored.id for stored in chosen), originals), copies)
@@ -101,7 +103,7 @@ def purge(
     earlier = [stored.record for stored in everything if isinstance(stored.record, Purge)]
     gone = {name for done in earlier for name in done.records}
     old = [stored for stored in records if age is not None and _is_older(session, stored.record, age)]
-    chosen = _with_their_copies([*old, *(_named(records, name) for name in names)], records)
+    chosen = _with_their_copies([*old, *(_named(records, name) for name in names)], records, by_reuse=age is None)
     ids = {stored.id for stored in chosen}
     kept = [stored for stored in records if stored.id not in ids and stored.id not in gone]
     fresh = [stored for stored in chosen if stored.id not in gone]

@@ -65,6 +65,7 @@ def join(session: Session, shards: Sequence[Stored[Run]], key: Path | None) -> S
         spent=total(run.spent for run in runs),
         stored_replies=sum(run.stored_replies for run in runs),
         fresh_models=_merged(run.fresh_models for run in runs),
+        reused_since=min((run.reused_since for run in runs if run.reused_since), default=None),
         reused_from=sorted({source for run in runs for source in run.reused_from}),
         evidence=[chunk for run in runs for chunk in run.evidence],
     )

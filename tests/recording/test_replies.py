@@ -1,8 +1,10 @@
 """When a stored reply is used, and when the model is called after all."""
 
 import subprocess
+import time
 from datetime import timedelta
 from itertools import count
+from unittest import mock
 
 import pytest
 
@@ -196,3 +198,13 @@ def test_an_edited_context_file_pays_only_for_its_own_case(repo, model):
     )
     run = change(repo, {"kb/1.md": "no"})
     assert (run["calls"], texts(repo, run)) == ({"made": 1, "reused": 2}, ["yes", "no", "yes"])
+
+
+def test_a_purge_by_age_takes_reused_replies_but_spares_later_runs_that_hold_none_of_them(repo, model, main):
+    first = main()
+    cutoff = time.time()
+    second = change(repo, app(f'{ASKS} and ask("more")'))
+    change(repo, app('ask("more")'))
+    with mock.patch("evreg.workflows.purge.parse_age", lambda _: timedelta(seconds=time.time() - cutoff)):
+        purged = repo.evreg("purge", "--older-than", "1d", "--reason", "retention", "--json").json["records"]
+    assert set(purged) == {first["id"], second["id"]}

@@ -17,7 +17,7 @@ from evreg.features.judging.prefer import prefer
 from evreg.features.judging.queue import Queue, queue
 from evreg.features.judging.view import render_calibration, render_preferences
 from evreg.render.escape import printable
-from evreg.workflows.measuring import RunOptions
+from evreg.workflows.options import RunOptions
 
 
 @command(SUITES)

@@ -24,7 +24,7 @@ from evreg.systems.base import Checkout
 from evreg.systems.recording.verdict_file import VerdictFile
 from evreg.systems.secrets import Redactor
 from evreg.vcs import signing
-from evreg.workflows.measuring import RunOptions
+from evreg.workflows.options import RunOptions
 from evreg.workflows.recording import total
 from evreg.workflows.session import Session
 
