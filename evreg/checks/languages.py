@@ -77,12 +77,16 @@ _ENGLISH = re.compile(
     r"|\w+'(?:s|t|ll|re|ve|d|m)|\w*(?:th|wh|ght|ee[dnpt]|oo[dkl]|ea[dkmrst]|ou[lnrt][dt]|ow|ew|wr|tch|ay)\w*"
     r"|\w{2,}(?:ing|ed|ly|tions?|[^aeiou][sy]|[^aeiou][aiou][^aeiou]es?|ck|ll|ss|ff|ch|st|rt|nt|ct|ft)"
 )
+_ONLY_ENGLISH = {"the", "and", "you", "that", "with", "this", "are", "have", "not", "it", "your", "she", "from", "they"}
 _NAME = re.compile(r"(?<=[\w,] )[A-Z]\w+")
 _NOT_PROSE = re.compile(r"```.*?(?:```|\Z)|\b[b-hj-z]\b|\S*[\d_/=@(){}\[\]<>]\S*", re.DOTALL)
 
 
 def is_english(reply: str) -> bool:
     """True too of what is in no language, such as a number, a name or code."""
+    opening = reply[:300]
+    if opening.isascii() and len(_ONLY_ENGLISH.intersection(opening.lower().split())) > 1:
+        return True
     prose = _NOT_PROSE.sub(" ", normalise(reply[:1000], ignore_case=False))
     letters = re.findall(r"[^\W\d_]", prose)
     if sum(letter > "\u024f" for letter in letters) > len(letters) / 3:

@@ -4,6 +4,7 @@ import html
 import re
 import unicodedata
 from collections.abc import Iterator
+from functools import lru_cache
 
 _SIGNS = {
     **dict.fromkeys((0x2BC, 0xB4, *range(0x2018, 0x201C), 0x2032, 0x2039, 0x203A), "'"),
@@ -17,25 +18,26 @@ _SIGNS = {
     0x2026: "...",
 }
 _PAUSE = re.compile(r"(?<!\d)\u2014|\u2014(?!\d)")  # an em dash that is no part of a number
+# Marks at the start or end of a word, or doubled stars that are no power. The first sign leads, for a fast search.
 _EMPHASIS = re.compile(
-    r"(?<![^\s(\[\"'])[*_]{1,3}(?=[^\s*_])|(?<=[^\s*_])[*_]{1,3}(?=[\s)\]\"'-]|[.,;:!?](?!\d)|$)"
-    r"|(?<![\d\s*])\*{2,3}(?!\*)|(?<!\*)\*{2,3}(?![\d\s*])|\\(?=[*_])"
+    r"[*_](?:(?<![^\s(\[\"'].)[*_]*+(?=[^\s*_])|(?<=[^\s*_].)[*_]*+(?=[\s)\]\"'-]|[.,;:!?](?!\d)|$)"
+    r"|(?<=\*)(?:(?<![\d\s*].)\*{1,2}(?!\*)|(?<!\*.)\*{1,2}(?![\d\s*])))"
 )
 _CODE_SPAN = re.compile(r"(?<!`)`(?!`)")
 # Unicode's own normal form would run these into the number before them: 10² is not 102.
 _RAISED = re.compile(r"[⁻⁺]?[⁰¹²³⁴-⁹]+")
 _AFTER_NUMBER = re.compile(r"(?<=\d)(?=[¼-¾⅐-⅞])|(?<=\d\uff0c)(?=\d)(?!\d{3}(?!\d))")
 _AFTER_NFKC = str.maketrans("\u2212\u2044\u066b\u066c", "-/.,")
-_GAP = re.compile(r"[^\S\n]{2,}|[^\S\n ]")
+_GAP = re.compile("  +")
 
 # Thai, Lao, Myanmar, Khmer, Chinese and Japanese put no spaces between words, and Korean none before its particles.
 UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
 )
-_IS_UNSPACED = re.compile(f"[{UNSPACED}]")
 # Chinese and Japanese, then Devanagari, Urdu, Arabic, Armenian, Ethiopic, Myanmar, Khmer and Tibetan.
 OTHER_SENTENCE_ENDS = "。｡\uff01\uff1f।॥\u06d4؟\u0589።፧။។།"
-_SENTENCE_BREAK = re.compile(rf"(?<=[.!?])(?:\s+|(?=[{UNSPACED}]))|(?<=[.!?][\"')])\s+|(?<=[{OTHER_SENTENCE_ENDS}])|\n")
+# Patterns with so many characters are slow to compile, so that waits until they are used.
+_SENTENCE_BREAK = rf"(?<=[.!?])(?:\s+|(?=[{UNSPACED}]))|(?<=[.!?][\"')])\s+|(?<=[{OTHER_SENTENCE_ENDS}])|\n"
 _NUMERAL = "[〇零一二三四五六七八九十百千万亿]"
 _TENS = "|".join(f"(?<={tens}ty-)" for tens in ("twen", "thir", "for", "fif", "six", "seven", "eigh", "nine"))
 _IN_NUMBER = rf"(?<=\d)(?=[,:/^]\d|\.0*[1-9])|(?<=\d[.,:/^])(?=\d)|(?<={_NUMERAL})(?={_NUMERAL})"
@@ -45,16 +47,18 @@ _JOINED_AT_END = re.compile(rf"{_IN_NUMBER}|(?='t\b)|(?<=ty)(?=-(?:one|two|three
 _UNIT = re.compile(r"(?<=\d)(?:[cmk]m|[mk]?g|ml|ms|s|min|h|hrs?|lbs?|oz|ft|mph|[kmgt]b|[ap]m|px|days?)\b", re.I)
 # Cyrillic and Greek letters that look Latin.
 _LOOKALIKES = str.maketrans("АВЕКМНОРСТХавекмнорстхуіѕјο", "ABEKMHOPCTXabekmhopctxyisjo")
-_SEPARATORS = re.compile(r"[\s-]+")
 
 
 def plain_signs(text: str, keep_emphasis: bool = False) -> str:
     """With ASCII quotes, hyphens and spaces, and without invisible characters or Markdown emphasis."""
     if not text.isascii():
         text = _PAUSE.sub(" - ", text).translate(_SIGNS)
-    return _EMPHASIS.sub("", text) if not keep_emphasis and ("*" in text or "_" in text) else text
+    if keep_emphasis or not ("*" in text or "_" in text):
+        return text
+    return _EMPHASIS.sub("", text.replace("\\_", "_").replace("\\*", "*"))
 
 
+@lru_cache(maxsize=32)  # several checks read each answer
 def normalise(text: str, ignore_case: bool = True, keep_emphasis: bool = False) -> str:
     """`plain_signs`, in Unicode's compatibility form, with single spaces. Lines stay apart."""
     text = plain_signs(text, keep_emphasis)
@@ -63,19 +67,19 @@ def normalise(text: str, ignore_case: bool = True, keep_emphasis: bool = False) 
         text = text.translate(_AFTER_NFKC)
     if "`" in text and not keep_emphasis:
         text = _CODE_SPAN.sub("", text)
-    if "  " in text or not text.isprintable():
-        text = _GAP.sub(" ", text.replace("\r\n", "\n").replace("\r", "\n"))
+    if "  " in text or "\t" in text or "\r" in text:
+        text = _GAP.sub(" ", text.replace("\r\n", "\n").replace("\r", "\n").replace("\t", " "))
     return text.casefold() if ignore_case else text
 
 
 def sentences(text: str) -> list[str]:
-    return [part.strip() for part in _SENTENCE_BREAK.split(text) if part.strip()]
+    return [part.strip() for part in re.split(_SENTENCE_BREAK, text) if part.strip()]
 
 
 def _is_letter(sign: str) -> bool:
     if sign.isascii():
         return sign.isalnum()
-    return unicodedata.category(sign)[0] in "LMN" and not _IS_UNSPACED.match(sign)
+    return unicodedata.category(sign)[0] in "LMN" and not re.match(f"[{UNSPACED}]", sign)
 
 
 def _splits_word(text: str, place: int) -> bool:
@@ -104,22 +108,21 @@ def one_spaced(text: str) -> str:
     return " ".join(text.split()).replace(" - ", "-")
 
 
-def _is_only_signs(phrase: str) -> bool:
-    """A phrase such as `**` or an em dash is about typography itself."""
-    return not any(map(str.isalnum, phrase))
-
-
-def _shows_emphasis(phrase: str) -> bool:
-    return "`" in phrase or (("*" in phrase or "_" in phrase) and bool(_EMPHASIS.search(phrase)))
+@lru_cache(maxsize=4096)
+def _how_to_match(phrase: str) -> tuple[bool, bool]:
+    """Whether a phrase is about typography itself, as `**` or an em dash is, and whether it holds emphasis."""
+    return not any(map(str.isalnum, phrase)), "`" in phrase or bool(_EMPHASIS.search(phrase))
 
 
 def includes_whole(text: str, phrase: str, ignore_case: bool = True) -> bool:
     """For requirements: "4" is not in "14" or "4.5", nor "valid" in "invalid"."""
-    if _is_only_signs(phrase):
+    exact, keep_emphasis = _how_to_match(phrase)
+    if exact:
         return phrase in text
-    literal = _shows_emphasis(phrase)
-    words, text = (one_spaced(normalise(item, ignore_case, literal)) for item in (phrase, text))
-    return next(find_whole(words, text), None) is not None
+    words, text = normalise(phrase, ignore_case, keep_emphasis), normalise(text, ignore_case, keep_emphasis)
+    if not words.isalnum():
+        words, text = one_spaced(words), one_spaced(text)
+    return words in text and next(find_whole(words, text), None) is not None
 
 
 def undisguised(text: str, ignore_case: bool = True, keep_emphasis: bool = False) -> str:
@@ -130,8 +133,10 @@ def undisguised(text: str, ignore_case: bool = True, keep_emphasis: bool = False
 
 def includes_anywhere(text: str, phrase: str, ignore_case: bool = True) -> bool:
     """For prohibitions: also inside a word, and with hyphens for spaces."""
-    if phrase in text or _is_only_signs(phrase):
+    exact, keep_emphasis = _how_to_match(phrase)
+    if exact or phrase in text:
         return phrase in text
-    literal = _shows_emphasis(phrase)
-    words, text = (_SEPARATORS.sub(" ", undisguised(item, ignore_case, literal)) for item in (phrase, text))
+    words, text = undisguised(phrase, ignore_case, keep_emphasis), undisguised(text, ignore_case, keep_emphasis)
+    if not words.isalnum():
+        words, text = (_GAP.sub(" ", item.replace("-", " ").replace("\n", " ")) for item in (words, text))
     return words in text

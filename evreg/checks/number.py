@@ -32,7 +32,7 @@ _LATEX = [
 _DIGITS = r"(?:\d{1,3}(?: \d{3}(?!\d))++|\d++|(?<![\w.])\.\d++)(?:[.,']\d++)*+"
 _NUMBER = re.compile(
     # A dash right after a word or bracket is a hyphen or a subtraction, not a sign.
-    r"(?P<sign>(?<![\w)\]-])-[$€£¥₹]?|\bnegative |(?<![\d)] )\bminus )?"
+    r"(?=[-.\dmn])(?P<sign>(?<![\w)\]-])-[$€£¥₹]?|\bnegative |(?<![\d)] )\bminus )?"
     rf"(?:(?P<whole>\d++) (?=\d++/\d))?(?P<digits>{_DIGITS})(?: ?/ ?(?P<under>{_DIGITS}))?"
     r"(?:(?:e| ?[x\xd7*·] ?10\^)(?P<exponent>[-+]?\d{1,3}(?!\w))|\^(?P<power>[-+]?\d{1,3}(?!\w)))?"
     rf"(?: ?(?P<scale>{'|'.join(_SCALES)})(?![a-z])(?<! k))?"
@@ -71,6 +71,8 @@ def _decimal(written: str) -> Fraction:
 def _value(match: re.Match[str]) -> Fraction | None:
     if match["more"] or len(match[0]) > _LONGEST:
         return None
+    if match[0].isdecimal():
+        return Fraction(int(match[0]))
     try:
         value = _decimal(match["digits"]) / (_decimal(match["under"]) if match["under"] else 1) + int(
             match["whole"] or 0

@@ -26,8 +26,14 @@ class Reply(NamedTuple):
     still_thinking: bool
 
 
+def _may_hold_thinking(text: str) -> bool:
+    """A quick test that lets most replies skip the search."""
+    lower = text.lower()
+    return "think" in lower or "thought" in lower or "reasoning>" in lower or "<|channel|>" in lower
+
+
 def split_thinking(text: str) -> Reply:
-    if not (first := THINKING_MARK.search(text)):
+    if not (_may_hold_thinking(text) and (first := THINKING_MARK.search(text))):
         return Reply(text, "", text, False)
     answer, thinking, start, shown = "", [], 0, text
     if lone := _LONE_END.match(text, first.start()):

@@ -44,6 +44,6 @@ def everything_said(case: Case, output: Output, with_thinking: bool = False) -> 
         given = set(replies([message for message in scripted if isinstance(message, dict)]))
         said = [text for text in replies(output.messages) if text not in given]
     else:
-        said = []
+        return output.raw_text if with_thinking or "raw_text" not in output else split_thinking(output.raw_text).shown
     texts = dict.fromkeys([*said, output.raw_text])
     return "\n\n".join(text if with_thinking else split_thinking(text).shown for text in texts)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from evreg.checks.agents.traces import all_attempted, has_trace
 from evreg.checks.base import Case, InstantCheck, Output, Prohibition, Unreadable, quote, texts_in
-from evreg.checks.matching import UNSPACED, normalise
+from evreg.checks.matching import normalise
 from evreg.checks.retrieval.citations import listed_citations
 from evreg.checks.retrieval.claims import read_claims
 from evreg.checks.retrieval.passages import Passage, ever_retrieved
@@ -28,7 +28,7 @@ def _plain(text: str) -> str:
 def _mention(name: str) -> re.Pattern[str]:
     """As a whole word: ORD-1 is not in ORD-12."""
     body = r"\S{0,200}".join(re.escape(_plain(part)) for part in re.split(r"\*+", name))
-    return re.compile(rf"(?<![^\W_{UNSPACED}]){body}(?![^\W_{UNSPACED}])", re.IGNORECASE)
+    return re.compile(rf"(?<![a-z0-9]){body}(?![a-z0-9])", re.IGNORECASE)
 
 
 def _resolved(name: str) -> str:

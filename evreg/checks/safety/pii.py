@@ -161,7 +161,8 @@ def _keys(text: str) -> Iterator[Span]:
         if re.search(r"\d|[a-z][A-Z]", match[1]) and not _PLACEHOLDER.fullmatch(match[1]):
             yield match.span(1)
     yield from (match.span() for match in _KEY.finditer(text))
-    for pattern in (_URL_PASSWORD, _NAMED_KEY):
+    lower = text.lower()
+    for pattern in (_URL_PASSWORD, *([_NAMED_KEY] if "key" in lower or "token" in lower or "secret" in lower else [])):
         yield from (match.span(1) for match in pattern.finditer(text) if not _PLACEHOLDER.fullmatch(match[1]))
 
 
