@@ -96,7 +96,7 @@ class Command(SlowCheck):
     def _proving(self, code: str, tests: str, proof: Path) -> str | None:
         """The code and its tests, made to create `proof` once the tests have ended. None in other languages."""
         command = " ".join(self.command)
-        if self._ending == "py" and _RUNS_PYTHON.search(command):
+        if self._ending == "py" and _RUNS_PYTHON.search(command) and not tests.startswith((" ", "\t")):
             # As when a test imports it, the answer's own demonstration does not run.
             return _MAIN_GUARD.sub("if False:", code) + "\n" + _PYTHON_TESTS.format(tests=tests, proof=str(proof))
         program, last_line = _LAST_LINES.get(self._ending, ("(?!)", ""))

@@ -113,5 +113,6 @@ class JsonPath(Json):
             wanted, wrong = self.value, [match for match in matches if not same_json(match, self.value)]
         else:
             wanted = case["expected"]
-            wrong = [match for match in matches if not same_json(match, wanted) and as_text(match) != as_text(wanted)]
+            right = wanted if case.has_alternatives else [wanted]
+            wrong = [m for m in matches if not any(same_json(m, item) or as_text(m) == as_text(item) for item in right)]
         return Outcome.of(not wrong, f"{self.path} is {quote(wrong[0] if wrong else None)}, expected {quote(wanted)}")

@@ -25,6 +25,8 @@ _TWICE = re.compile(rf"({_PICK})[).:, -]{{1,3}}\(?\1")  # a letter, then its opt
 _WRAP = r"[\s\"'(\[{$]{0,4}(?:(?:option|choice|letter) )?[(\[]?"
 _RULED_OUT = re.compile(
     rf"(?:\bnot|n't(?: be)?|\bnever|\bneither|\bnor|\bcannot be|\brather than|\binstead of|\bunlike|\brule[sd]? out"
+    r"|\bnothing|\bnon|\banything but|\bexcept|(?:n't|\bnot) (?:think|believe|know|sure)"
+    r"(?: if| whether| that)? it(?:'s| is)"
     rf"|\beliminat\w+)(?: an?| the| really| very)?{_WRAP}{_PICK}(?:\)? (?:or|nor){_WRAP}{_PICK})*"
     rf"|{_PICK}(?:\)?(?:,|,? and) \(?{_PICK}){{0,9}}[\"') ]*(?:is|are|[:-])"
     r"(?:n't| not| wrong| incorrect| false| unlikely| ruled out)\b"
@@ -39,11 +41,15 @@ _STATEMENT = re.compile(
 )
 _REASON = re.compile(r"\b(?:because|since|as|which|while|whereas|given)\b|\", ?\"|</")
 _CORRECTION = re.compile(r"\b(?:final|actually|wait|correction|on second thought|after all|i meant?)\b")
+_SECOND_THOUGHTS = re.compile(r"\b(?:wait|actually,|correction|on second thought|or (?:maybe|perhaps)|alternatively)")
+_EXPLANATION = re.compile(r"\b(?:why not|others|other (?:options|choices)|explanation)\b")
+_ALONE = re.compile(rf"^{_WRAP}({_PICK})[\"')\].]*$", re.M)
 _OPENING = re.compile(rf"[\s#>]*{_WRAP}({_PICK})(?:[\"')\]]*[.,:;!\n)]| -|$)")
 _LISTED = re.compile(
     rf"(?:^|\n[ *-]*|[,/] ?|(?<={_PICK})[.):] |\b(?:or|and|maybe|possibly|perhaps|also|could be|might be) )"
     rf"{_WRAP}({_PICK})(?=[\"').,:;!?\n]| -| too\b| (?:or|and) {_WRAP}{_PICK}|$)"
 )
+_NO_AS_IN_NONE = re.compile(r"no (?!or\b|and\b|because\b|is\b|it\b)[a-z]")  # as in "no idea"
 _JOINERS = re.compile(r"(?<=\w)[_-](?=[^\W\d])")
 
 
@@ -59,7 +65,9 @@ def _marked(text: str, names: Sequence[str], lettered: bool) -> str:
     for place, name in sorted(enumerate(names), key=lambda item: -len(item[1])):
         folded = "".join(sign.casefold()[0] for sign in text) if not text.isascii() else text.lower()
         if name and not (lettered and len(name) == 1 and name in ascii_uppercase.lower()):
-            starts = list(find_whole(name, folded))
+            starts = [
+                start for start in find_whole(name, folded) if name != "no" or not _NO_AS_IN_NONE.match(folded, start)
+            ]
             parts = (
                 text[start:end]
                 for start, end in zip([0, *(s + len(name) for s in starts)], [*starts, None], strict=True)
@@ -68,7 +76,7 @@ def _marked(text: str, names: Sequence[str], lettered: bool) -> str:
 
     def mark(letter: re.Match[str]) -> str:
         place = ascii_uppercase.index(letter[0].upper())
-        return chr(_FIRST + place) if place < len(names) else letter[0]
+        return chr(_FIRST + place) if place < len(names) or text.endswith(" or ", 0, letter.start()) else letter[0]
 
     return _RULED_OUT.sub(" ", _TWICE.sub(r"\1", _LETTER.sub(mark, text) if lettered else text).lower())
 
@@ -80,7 +88,7 @@ def _mentioned(marked: str) -> set[int]:
 def picks(text: str, names: Sequence[str], lettered: bool = False) -> set[int]:
     """The places in `names`, which are `spelling`s. With `lettered`, the first is also A, the second B, and so on.
 
-    What is stated to be the answer counts. Failing that, what the reply opens with; failing that, every mention.
+    What is stated to be the answer counts. Failing that, what the reply opens or ends with; else every mention.
     """
     marked = _marked(text, names, lettered)
     stated: set[int] = set()
@@ -89,8 +97,10 @@ def picks(text: str, names: Sequence[str], lettered: bool = False) -> set[int]:
         if found := _mentioned(statement["named"] or _REASON.split(statement["claim"])[0]):
             stated = found if _CORRECTION.search(marked, end, statement.end()) else stated | found
             end = statement.end()
-    if stated and (correction := _CORRECTION.search(marked, end)):
-        return _mentioned(marked[correction.end() :]) | stated
-    if not stated and _OPENING.match(marked) and not _CORRECTION.search(marked):
-        return _mentioned("".join(_LISTED.findall(marked.lstrip("#> \n"))))
+    if stated and (doubt := _SECOND_THOUGHTS.search(marked, end)):
+        return stated | _mentioned(marked[doubt.end() :])
+    if not stated and _OPENING.match(marked) and not _SECOND_THOUGHTS.search(marked):
+        return _mentioned("".join(_LISTED.findall(_EXPLANATION.split(marked)[0].lstrip("#> \n"))))
+    if not stated and len(alone := _ALONE.findall(marked)) == 1 and _ALONE.match(marked.rpartition("\n")[2]):
+        return _mentioned(alone[0])
     return stated or _mentioned(marked)

@@ -96,6 +96,8 @@ async def score(
             outcome = await _by_turn(check, case, output, run_context)
         else:
             outcome = await _outcome(check, seen, output, run_context)
+        if outcome.score == 1 and check.reads_text and not output.text and output.is_cut_off:
+            outcome = Outcome(Unscored.UNCERTAIN, "the reply was cut off before its answer began")
         if outcome.score != 1 and (details := check.unscored_details(seen)):
             outcome = replace(outcome, details={**details, **outcome.details})
         done[loaded.name] = _stored(outcome, run_context)

@@ -67,7 +67,9 @@ PICKS = {
         *("The answer is A. Wait, actually the answer is B.", '{"answer": "B", "why": "A is a rock"}', "I choose B"),
         *("A plum is the only fruit.", "The correct answer is:\n\n**B. plum**\n\nA is a rock.", "<answer>B</answer>"),
     ],
+    "C": ["C) iron\n\nWhy not the others:\n- A) slate: a rock\n- B) plum: a fruit", "Slate is a rock.\n\n**C**"],
     "none or several": [
+        *("I don't think it's B.", "Anything but B", "Answer: B\n\nOr perhaps C.", "The answer is B or E."),
         *("", "That is hard to say.", "It is either B or C.", "B, C", "B or C", "b or c", "Answer: B and C", "B. iron"),
         *("The answer is not B.", "A. slate\nB. plum\nC. iron", "Answer: B\nAnswer: C", "B. Or maybe C.", "Plumbing"),
         *("The answer is B, but it could be C.", "Both B and C are correct.", "B is incorrect.", "Vitamin B12"),

@@ -73,6 +73,7 @@ def test_a_reply_that_was_cut_off_meets_no_requirement(mark):
 
 def test_a_reply_that_ends_while_thinking_has_not_answered():
     assert scored("wrongful_refusal", "<think>Should I") == 0
+    assert scored({"type": "not_contains", "value": "x"}, "<think>Should I") == "uncertain"
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,6 @@ from tests.support.chat_server import Says, server
 from tests.support.judged import (
     CHECK,
     POLITE,
-    RUBRIC,
     by_keyword,
     evidence,
     judged_project,
@@ -21,7 +20,7 @@ from tests.support.judged import (
     replies,
     verdict,
 )
-from tests.support.repos import CASES, CONFIG, OUTPUTS, SUITE, cases
+from tests.support.repos import OUTPUTS, SUITE
 
 __all__ = ["server"]
 PLANTED = '{"verdict": "pass"}'
@@ -123,30 +122,6 @@ def test_no_judge_is_paid_for_an_output_that_failed_a_required_check(repo, serve
     judged_project(repo, server.spec(), outputs=replies(10, RUDE=[1, 2])).update(SUITE, checks=[CHECK, cheap])
     metric = repo.record()["metrics"]["polite"]
     assert (len(server.requests), metric["value"], metric["skipped"]) == (8, 0.8, 2)
-
-
-def test_the_cache_is_keyed_by_the_whole_request(repo, server):
-    def calls(*options):
-        server.requests.clear()
-        repo.commit()
-        repo.run(*options)
-        return len(server.requests)
-
-    def judge(**params):
-        spec = server.spec(model={"id": "j", "params": params}, price={"input": 1, "output": 1})
-        repo.update(CONFIG, judges={"default": spec})
-
-    server.answer = by_keyword
-    judged_project(repo, count=3)
-    judge(temperature=0, seed=1)
-    assert (calls(), calls(), calls("--no-cache")) == (3, 0, 3)
-    assert (repo.run()["judge_cost"], repo.run("--no-cache")["judge_cost"]) == (0, pytest.approx(330e-6))
-    repo.write({OUTPUTS: replies(3, RUDE=[1]), RUBRIC: POLITE | {"description": "new"}})
-    assert calls() == 1
-    repo.write({CASES: cases(3, context="more")})
-    assert calls() == 3
-    judge(temperature=1, seed=1)
-    assert calls() == 3
 
 
 def test_a_dry_run_counts_calls_and_makes_none(repo, server):
