@@ -1,22 +1,21 @@
 """Metrics along a branch's first-parent history."""
 
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 
-from evreg.describe import count, some
-from evreg.errors import DefinitionError, InputUnavailable, RemoteError, UsageError, suggest
+from evreg.describe import count
+from evreg.errors import RemoteError, UsageError, suggest
+from evreg.features.history.commits import first_parents
+from evreg.features.history.placement import Placed, Placement
 from evreg.features.history.series_result import MetricHistory, Point, Series, Step
-from evreg.features.history.thresholds import Commit, first_parents, threshold_changes
+from evreg.features.history.thresholds import threshold_changes
 from evreg.gating.pairing import Pairing
 from evreg.models.facts import Measured
 from evreg.models.metrics import AMOUNTS, BUILT_IN, LATENCY, OVER_ALL_CHECKS, OVER_REPEATS
 from evreg.models.records import Run, Stored
-from evreg.models.suite import suite_label
 from evreg.workflows.overrides import Overrides
 from evreg.workflows.session import Folder, Session
-from evreg.workflows.sides import Side, SuiteKey
 from evreg.workflows.trail import from_ledger
 
 MOST_COMMITS = 100
@@ -76,40 +75,14 @@ def step_between(metric: str, old: Stored[Run], new: Stored[Run], load: Callable
 
 @dataclass
 class Walk:
-    """The run that counts at each commit of a branch. A run that stands for several is placed at the first."""
+    """The runs along a branch, from which any metric's history follows."""
 
     session: Session
     revision: str
     tip: str
     suite: str | None
-    placed: dict[str, list[tuple[Commit, Stored[Run]]]] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-
-    def _counted(self, side: Side) -> Iterator[tuple[SuiteKey, Stored[Run]]]:
-        for key in side.suite_keys(holdout=True):
-            if self.suite in (None, key[0]) and side.records(key):
-                try:
-                    yield key, side.counted(key)
-                except UsageError as error:
-                    self.notes.append(error.what)
-
-    def visit(self, commits: Sequence[Commit]) -> None:
-        unreadable = []
-        # While one commit's suites are in memory, the next commit does not parse them again.
-        held: deque[Side] = deque(maxlen=2)
-        for commit in commits:
-            held.append(Side(self.session, commit.id[:8], commit.id, self.session.load_project(commit.id)))
-            try:
-                for key, stored in self._counted(held[-1]):
-                    placed = self.placed.setdefault(suite_label(*key), [])
-                    if not placed or placed[-1][1].id != stored.id:
-                        placed.append((commit, stored))
-            except (DefinitionError, InputUnavailable):
-                unreadable.append(commit.id[:8])
-        if unreadable:
-            self.notes.append(
-                f"left out, because their definitions are invalid or cannot be fetched: {some(unreadable)}"
-            )
+    placed: Placed
+    notes: list[str]
 
     @property
     def runs(self) -> list[Stored[Run]]:
@@ -164,7 +137,7 @@ class Walk:
 def walk(session: Session, revision: str, suite: str | None, limit: int | None) -> Walk:
     """Over the newest `limit` commits."""
     tip = session.history.resolve(revision)
-    found = Walk(session, revision, tip, suite)
+    found = Placement(session, suite, [])
     try:
         session.history.trees(tip)  # fetches what a shallow clone lacks
     except RemoteError:
@@ -176,7 +149,7 @@ def walk(session: Session, revision: str, suite: str | None, limit: int | None) 
     found.visit(commits)
     if suite and not found.placed and suite not in (names := session.project_at(tip).suite_paths):
         raise UsageError(f"there is no suite '{suite}'", fix=suggest(suite, names))
-    return found
+    return Walk(session, revision, tip, suite, found.placed, found.notes)
 
 
 def metric_history(

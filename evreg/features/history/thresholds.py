@@ -1,9 +1,9 @@
 """Who changed a metric's thresholds along a branch, when, and why."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from evreg.errors import DefinitionError, InputUnavailable
+from evreg.features.history.commits import Commit, first_parents
 from evreg.features.history.series_result import ThresholdChange
 from evreg.gating.edits.policies import policy_changes
 from evreg.models.paths import join
@@ -14,21 +14,6 @@ from evreg.workflows.session import Session
 Policies = Mapping[str, Policy]
 # The settings of a whole policy that decide whether, or against what, its rules apply.
 _REACH = ("stage", "suites", "holdout", "anchor")
-
-
-class Commit(NamedTuple):
-    id: str
-    parents: str
-    date: str
-    author: str
-    subject: str
-
-
-def first_parents(session: Session, tip: str, *paths: str, most: int | None = None) -> list[Commit]:
-    """Oldest first. A merge stands for the branch that it brought in."""
-    options = ("--first-parent", "--no-show-signature", "--no-patch", "-z", "--format=%H%n%P%n%cI%n%aN <%aE>%n%s")
-    entries = session.history.git.fields("log", *options, f"--max-count={most or -1}", tip, "--", *paths)
-    return [Commit(*entry.split("\n", 4)) for entry in reversed(entries)]
 
 
 def _about(policy: Policy, metric: str, suite: str | None) -> Policy:

@@ -1,10 +1,14 @@
 """`evreg log --metric`."""
 
+import random
+
 import pytest
 
+from evreg.features.history.placement import Placement
+from evreg.features.history.series import metric_history
 from tests.support import judged
 from tests.support.auditing import clone, publish
-from tests.support.repos import CASES, OUTPUTS, POLICY, SUITE, cases, outputs
+from tests.support.repos import CASES, CONFIG, OUTPUTS, POLICY, SUITE, cases, outputs
 
 
 def history(repo, metric="correct", *args):
@@ -129,3 +133,27 @@ def test_a_mistyped_metric_is_an_error_and_a_cut_history_says_so(repo):
 
     assert done.code == 2 and "Did you mean 'correct'?" in done.err
     assert "--all" in history(repo, "correct", "--limit", "1")["notes"][0]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_skipping_commits_places_the_runs_that_loading_each_would(repo, monkeypatch, seed):
+    """Random edits, of which some are run, some are run on a branch with another tree, and some are never run."""
+    chance = random.Random(seed)
+    systems = {name: {"replay": OUTPUTS, "deps": [f"{name}/"]} for name in ("a", "b")}
+    repo.project(cases(2), suite={"system": "a"}).update(CONFIG, systems=systems)
+    repo.write({"suites/other/suite.yaml": repo.read(SUITE) | {"system": "b", "cases": "../qa/cases.jsonl"}})
+    repo.record({"a/prompt.txt": "", "b/prompt.txt": "", "notes.md": ""})
+    for number in range(12):
+        edit = {chance.choice(["a/prompt.txt", "b/prompt.txt", "a/new.txt", "notes.md"]): str(chance.randrange(3))}
+        how = chance.choice(["here", "here", "elsewhere", "never"])
+        if how == "elsewhere":
+            repo.branch(f"branch{number}").commit(edit | {"elsewhere.md": ""})
+            repo.run("--if-needed")
+            repo.git("switch", "-q", "main")
+        repo.commit(edit)
+        if how == "here":
+            repo.run("--if-needed")
+    quick = metric_history("correct", cwd=repo.path)
+    monkeypatch.setattr(Placement, "_from_records", lambda *_: None)
+    assert quick == metric_history("correct", cwd=repo.path)
+    assert sum(len(series.points) for series in quick.series) > 3
