@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from evreg.describe import count
 from evreg.hashing import short
-from evreg.models.metrics import AMOUNTS
+from evreg.models.metrics import AMOUNTS, check_of
 from evreg.models.records import CallCounts, Metric
 from evreg.models.suite import suite_label
 from evreg.models.summaries import RunList, RunSummary
@@ -49,7 +49,9 @@ def _metric_row(name: str, metric: Metric) -> list[str]:
 
 
 def metric_table(metrics: Mapping[str, Metric], instruments: Mapping[str, object], *, unknown: bool) -> list[str]:
-    names = sorted(metrics, key=lambda name: (name not in instruments, name in AMOUNTS, name != "pass_rate", name))
+    names = sorted(
+        metrics, key=lambda name: (check_of(name) not in instruments, name in AMOUNTS, name != "pass_rate", name)
+    )
     rows = [_metric_row(name, metrics[name]) for name in names if unknown or metrics[name].value is not None]
     return table([["metric", "value", "95% interval", "cases", ""], *rows])
 
