@@ -112,8 +112,11 @@ class Ledger:
         folders = self.store.names(SHARED, f"index/{name}/")
         return [entry for folder in folders for entry in self._entries(SHARED, f"{folder}/")]
 
-    def find(self, model: type[R], *keys: IndexKey, local: bool = False) -> list[Stored[R]]:
-        """The records under any of the keys, oldest first. `local` adds drafts and partial runs."""
+    def find(self, model: type[R], *keys: IndexKey, local: bool = False, newest: int = 0) -> list[Stored[R]]:
+        """The records under any of the keys, oldest first. `local` adds drafts and partial runs.
+
+        With `newest`, only so many are read.
+        """
         entries = {
             entry.id: entry
             for key in keys
@@ -121,7 +124,7 @@ class Ledger:
             for entry in self._entries(branch, layout.index_folder(key))
             if entry.key == key[1][:KEY_LENGTH] and entry.kind == kind_of(model)
         }
-        stored = self.load(model, sorted(entries.values()))
+        stored = self.load(model, sorted(entries.values())[-newest:])
         return [item for item in stored if not set(keys).isdisjoint(item.record.index_keys())]
 
     def load(self, model: type[R], entries: Sequence[Entry]) -> list[Stored[R]]:

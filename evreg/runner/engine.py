@@ -150,7 +150,7 @@ class _Execution:
         if row["output"] is None:
             # An error page is never graded as an answer.
             row["checks"] = unanswered(checks, row["case"])
-        else:
+        elif not row["checks"] or any(loaded.name not in row["checks"] for loaded in checks):
             row["output"] = dict(Output(row["output"]))  # the evidence keeps the thinking apart from the answer
             output = row["output"] | {"latency_ms": row["latency_ms"]}
             if not task.prior and any(loaded.is_slow for loaded in checks):

@@ -23,6 +23,7 @@ from evreg.runner.reads import ReadLog
 from evreg.runner.spending import Bill, calls_of
 from evreg.systems.base import Checkout, System
 from evreg.systems.recording.recorder import Recorder, ServedModels
+from evreg.systems.recording.store import ReplyStore
 from evreg.systems.secrets import is_masked
 from evreg.vcs import signing
 from evreg.workflows.options import RunOptions as RunOptions
@@ -93,11 +94,15 @@ class _Attempt:
         return self.journal.spending.bill(system_is_free=bool(self.target.system.spec.replay))
 
     def _recorder(self) -> Recorder:
-        plan, redactor = self.plan, self.target.redactor
-        if not plan.earlier:
-            return Recorder(redactor, shares_verdicts=not plan.options.no_cache and plan.purpose != "sample")
-        store, served = plan.earlier.replies(plan.built_on), ServedModels(plan.earlier.last_served)
-        return Recorder(redactor, store, served, keeps_pace=plan.earlier.measures_latency, shares_verdicts=True)
+        plan, earlier = self.plan, self.plan.earlier
+        return Recorder(
+            self.target.redactor,
+            self.target.model_version if plan.calls_system else "",
+            earlier.replies(plan.built_on) if earlier else ReplyStore(),
+            ServedModels(earlier.last_served if earlier else {}),
+            keeps_pace=bool(earlier and earlier.measures_latency),
+            shares_verdicts=not plan.options.no_cache and plan.purpose != "sample",
+        )
 
     def _system_checkout(self, suite_checkout: Checkout) -> Checkout:
         target, top = self.target, self.session.top

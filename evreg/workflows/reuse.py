@@ -8,6 +8,7 @@ from itertools import islice
 
 from evreg.errors import EvregError
 from evreg.ledger.contents import read_suite
+from evreg.ledger.privacy import WITHHELD
 from evreg.models.outcomes import CheckEvidence, Evidence, RecordedCall, Unscored
 from evreg.models.records import Run, Stored
 from evreg.models.suite import Case, Suite
@@ -48,7 +49,7 @@ def kept_output(
     """A stored row as the start of a new one, which names the sample that first gave this output."""
     answered = (call for call in row.get("calls", ()) if "served" in call or "reply" in call or call.get("cost") != 0)
     return {
-        **row,
+        **{name: value for name, value in row.items() if name != WITHHELD},  # type: ignore[typeddict-item]
         "checks": checks,
         "calls": _reused((call for call in answered if call["role"] == "system" or keeps_verdicts), source),
         "replays": row.get("replays") or (source.id, row["repeat"]),
@@ -202,7 +203,7 @@ class EarlierRuns:
             # A record without counts of calls is from before system hashes were stored.
             if run.record.system_hash or run.record.calls is None
         ]
-        indexed = target.session.ledger.find(Run, ("system", target.system_hash), local=True)
+        indexed = target.session.ledger.find(Run, ("system", target.system_hash), local=True, newest=_RECENT_RUNS)
         indexed.sort(key=lambda run: run.record.status == "draft")
         label = target.loaded.suite.label
         return self._sources(

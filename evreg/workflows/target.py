@@ -8,6 +8,7 @@ from typing import Any
 
 from evreg.describe import some
 from evreg.errors import EvregError, InputUnavailable
+from evreg.hashing import digest
 from evreg.models.policy import Policy
 from evreg.models.project import SystemInputs
 from evreg.models.records import ModelIdentity, Purpose, Run, Stored
@@ -57,6 +58,13 @@ class RunTarget:
     @cached_property
     def system_hash(self) -> str:
         return inputs.system_hash(self.project.root, self.system, os.environ)
+
+    @property
+    def model_version(self) -> str:
+        """What says which model answers, though no request need show it: its id, its files and declared variables."""
+        spec, project = self.system.spec, self.project
+        files = [project.tree.content_ids(project.path(path)) for path in spec.model.files]
+        return digest([spec.model.id, files, {name: os.environ.get(name) for name in spec.env}])
 
     def records(self) -> list[Stored[Run]]:
         """Every record of exactly these inputs, oldest first."""

@@ -208,3 +208,24 @@ def test_a_purge_by_age_takes_reused_replies_but_spares_later_runs_that_hold_non
     with mock.patch("evreg.workflows.purge.parse_age", lambda _: timedelta(seconds=time.time() - cutoff)):
         purged = repo.evreg("purge", "--older-than", "1d", "--reason", "retention", "--json").json["records"]
     assert set(purged) == {first["id"], second["id"]}
+
+
+def test_new_weights_behind_the_same_requests_are_called(repo, model):
+    repo.project(cases(3), system={"python": "app:answer", "model": {"files": ["weights.bin"]}})
+    repo.record(app(ASKS) | {"weights.bin": "1"})
+    assert change(repo, {"weights.bin": "2"})["calls"] == {"made": 3, "reused": 0}
+
+
+def test_a_withheld_output_keeps_its_failure_in_another_clone(repo, origin, model, main):
+    model.says = lambda body: "Write to jane.doe@corp-mail.com" if "0" in body["messages"][0]["content"] else "yes"
+    main(checks=[{"name": "private", "type": "pii"}])
+    repo.git("checkout", "-q", "main")
+    repo.publish()
+    run = change(origin.clone("job").branch(), {CASES: cases(4)})
+    assert (run["metrics"]["private"]["value"], run["metrics"]["error_rate"]["value"], model.take()) == (0.75, 0, 1)
+
+
+def test_replayed_calls_take_nothing_from_the_budget(repo, model, main):
+    main()
+    repo.commit(app(ASKS, "refactored"))
+    assert repo.run("--if-needed", "--budget", "0.000001")["status"] == "complete"

@@ -43,6 +43,7 @@ class ServedModels:
 @dataclass
 class Recorder:
     redactor: Redactor
+    model_version: str = ""  # part of every request of the system
     store: ReplyStore = field(default_factory=ReplyStore)
     served: ServedModels = field(default_factory=ServedModels)
     keeps_pace: bool = False  # whether a replayed reply takes as long as it really did
@@ -132,7 +133,7 @@ class Tape:
 
     def begin(self, number: int, parsed: ModelRequest, timeout: float | None) -> dict[str, Any] | None:
         """The stored reply to a system's request. Without one, the system makes the call."""
-        key = RequestKey.of(self.sample, parsed.identity) if parsed.identity else None
+        key = RequestKey.of(self.recorder.model_version, self.sample, parsed.identity) if parsed.identity else None
         found = self._stored(key, timeout) if key and self.may_replay else None
         if not found and parsed.cites_reply and self._keeps_state:
             self.must_start_over = True  # the provider may have forgotten the reply that it cites

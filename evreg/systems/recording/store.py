@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import Any
 
 from evreg.models.outcomes import RecordedCall
@@ -20,6 +21,13 @@ _NONCE_BYTES = 12
 
 def has_expired(made: str) -> bool:
     return datetime.now(UTC) - datetime.fromisoformat(made) > LIFETIME
+
+
+@cache
+def _cipher_class() -> Any:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    return AESGCM
 
 
 @dataclass(frozen=True)
@@ -35,9 +43,7 @@ class RequestKey:
         return cls(hashed[32:48].hex(), hashed[:32])
 
     def _cipher(self) -> Any:
-        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
-        return AESGCM(self.secret)
+        return _cipher_class()(self.secret)
 
     def seal(self, plain: bytes) -> str:
         nonce = os.urandom(_NONCE_BYTES)
@@ -68,6 +74,8 @@ class ReplyStore:
     def add(self, calls: Iterable[RecordedCall], sample: str = "", original: str = "") -> None:
         """What is added first is preferred. `original` is the id of the run that first had this very sample."""
         rows = [(call["key"], sample, original, json.dumps(call)) for call in calls if "key" in call]
+        if rows:
+            _ = _cipher_class()  # loaded now, so that no replayed call is slowed by it
         with self._lock:
             self._database.executemany("INSERT INTO replies VALUES (?, ?, ?, ?)", rows)
 
