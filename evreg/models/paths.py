@@ -1,4 +1,8 @@
-"""Path patterns, as `deps`, `cases` and `review_when` use them."""
+"""Path patterns, as `deps`, `cases` and `review_when` use them.
+
+They are not gitignore's, in which a bare name matches at any depth and brackets are special. What `deps` match feeds
+the inputs hash, so the meaning cannot change.
+"""
 
 import posixpath
 import re
@@ -26,13 +30,15 @@ def _expression(path: str) -> str:
 
 def matcher(patterns: Iterable[str], root: str) -> Callable[[str], bool]:
     """Match files and whatever lies under folders. `!` excludes, and the last pattern that matches decides."""
-    rules = [
-        (not pattern.startswith("!"), re.compile(_expression(join(root, pattern.removeprefix("!"))), re.DOTALL))
-        for pattern in patterns
-    ]
-    only_exclusions = bool(rules) and not any(include for include, _ in rules)
+    last_first = list(patterns)[::-1]
+    includes = [not pattern.startswith("!") for pattern in last_first]
+    # One group for each pattern, so that the number of the group that matched tells which decides.
+    groups = (f"({_expression(join(root, pattern.removeprefix('!')))})" for pattern in last_first)
+    expression = re.compile("|".join(groups) or "(?!)", re.DOTALL)
+    only_exclusions = bool(includes) and not any(includes)
 
     def matches(path: str) -> bool:
-        return next((include for include, rule in reversed(rules) if rule.fullmatch(path)), only_exclusions)
+        match = expression.fullmatch(path)
+        return includes[(match.lastindex or 1) - 1] if match else only_exclusions
 
     return matches

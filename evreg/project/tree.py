@@ -232,7 +232,7 @@ class Tree(ABC):
     def select(self, wanted: Callable[[str], bool]) -> dict[str, str]:
         """A submodule or DVC's folder is taken or left whole. The results of evreg's own DVC stages are left out."""
         results = self.pointers.results
-        chosen = self._chosen(lambda path: wanted(path) and path.rstrip("/") not in results)
+        chosen = self._chosen((lambda path: wanted(path) and path.rstrip("/") not in results) if results else wanted)
         return chosen | {path: rest for path, rest in results.items() if rest and wanted(path)}
 
     def _matching(self, pattern: str) -> dict[str, str]:
