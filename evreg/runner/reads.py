@@ -22,11 +22,18 @@ class ReadLog:
     suite: LoadedSuite
     # Whether it read a suite's file, so that its outputs hold for that suite alone.
     depends_on_suite: bool = False
-    _checked: int = 0
+    _checked: int = 0  # bytes of the log
+    _samples: int = 0
 
     def watching(self, checkout: Checkout) -> Checkout:
         self.path.touch()
         return replace(checkout, env={**checkout.env, "EVREG_READ_LOG": str(self.path)})
+
+    def check_now_and_then(self) -> None:
+        """After the 1st, 2nd, 4th... sample, so that a faulty run stops before much is paid."""
+        self._samples += 1
+        if self._samples.bit_count() == 1:
+            self.check()
 
     def check(self) -> None:
         if self.path.stat().st_size == self._checked:

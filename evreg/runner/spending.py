@@ -56,6 +56,10 @@ class Bill:
         return None if self.unpriced else self.dollars
 
 
+def _add_cost(totals: Any, cost: float | None, sign: int) -> None:
+    totals["unpriced" if cost is None else "dollars"] += sign * (1 if cost is None else cost)
+
+
 class Spending:
     def __init__(self) -> None:
         # The fields of a `Bill`, for model calls and for calls of the whole system.
@@ -68,6 +72,12 @@ class Spending:
         self.reused_models: set[tuple[str, str]] = set()
 
     def add(self, row: Evidence, sign: int = 1) -> None:
+        output = row["output"]
+        if output and len(row["attempts"]) == 1 and not ("calls" in row or "replays" in row or "model" in output):
+            # The commonest row of a very large suite, counted without building its list of calls.
+            self._whole["made"] += sign
+            _add_cost(self._whole, output.get("cost"), sign)
+            return
         calls = calls_of(row)
         own = [call for call in calls if call["role"] == "system"]
         is_whole = not own or own[0]["asked"] == WHOLE_SYSTEM
@@ -77,8 +87,8 @@ class Spending:
         if sign > 0 and (origin or any("source" in call for call in calls)):
             times = (self.reused_since, row.get("answered"), *(call.get("made") for call in calls))
             self.reused_since = min(filter(None, times), default=None)
-        of_system: Any = self._whole if is_whole else self._models
-        costs = [(of_system, _system_spend(row, own))]
+        of_system = self._whole if is_whole else self._models
+        _add_cost(of_system, _system_spend(row, own), sign)
         for call in calls:
             totals, reused = of_system if call["role"] == "system" else self._models, call.get("reused")
             totals["reused" if reused else "made"] += sign
@@ -90,9 +100,7 @@ class Spending:
             elif "served" in call:
                 self.fresh_models[call["asked"]].add(call["served"])
             if call["role"] == "judge" and not reused:
-                costs.append((totals, call.get("cost")))
-        for totals, cost in costs:
-            totals["unpriced" if cost is None else "dollars"] += sign * (1 if cost is None else cost)
+                _add_cost(totals, call.get("cost"), sign)
 
     def bill(self, *, system_is_free: bool) -> Bill:
         """Where the system's model calls are seen, a case that needed none counts for nothing."""

@@ -133,7 +133,7 @@ class _Attempt:
             tasks=plan.tasks(),
             task_count=plan.task_count,
             recorder=self.recorder,
-            after_sample=self.reads.check if self.reads else None,
+            after_sample=self.reads.check_now_and_then if self.reads else None,
         )
 
     def _task_to_redo(self, row: Evidence) -> Task | None:

@@ -5,8 +5,7 @@ import secrets
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -55,17 +54,9 @@ class Recorder:
         self.untied_token = secrets.token_hex(16)
         self._numbers = count()
 
-    @contextmanager
-    def tape(self, case: str, repeat: int) -> Iterator["Tape"]:
-        """Calls that are made within this block belong to one sample."""
-        tape = Tape(self, sample_name(case, repeat), f"{self.untied_token}-{next(self._numbers)}")
-        self.open_tapes[tape.token] = tape
-        outer = TAPE.set(tape)
-        try:
-            yield tape
-        finally:
-            TAPE.reset(outer)
-            del self.open_tapes[tape.token]
+    def tape(self, case: str, repeat: int) -> "Tape":
+        """Calls that are made within `with recorder.tape(...)` belong to one sample."""
+        return Tape(self, case, repeat, f"{self.untied_token}-{next(self._numbers)}")
 
     def receive(self, token: str, message: Mapping[str, Any]) -> dict[str, Any]:
         """Answer a message of `intercept`. It may come on any thread."""
@@ -101,22 +92,32 @@ class _Request:
     started: float = field(default_factory=time.monotonic)
 
 
-@dataclass(eq=False)
 class Tape:
     """The calls of one sample."""
 
-    recorder: Recorder
-    sample: str
-    token: str
-    calls: list[RecordedCall] = field(default_factory=list)
-    requests: dict[int, _Request] = field(default_factory=dict)  # of the attempt that is under way
-    is_answering: bool = False
-    has_untied_calls: bool = False
-    may_replay: bool = True
-    must_start_over: bool = False
-    _used: set[str] = field(default_factory=set)
+    is_answering = has_untied_calls = must_start_over = False
+    may_replay = True
     _originals: list[str] | None = None  # the runs whose sample had every reply that was replayed so far
-    _keeps_state: bool = False  # whether a replayed reply is of a kind that the provider keeps
+    _keeps_state = False  # whether a replayed reply is of a kind that the provider keeps
+
+    def __init__(self, recorder: Recorder, case: str, repeat: int, token: str) -> None:
+        self.recorder, self.case, self.repeat, self.token = recorder, case, repeat, token
+        self.calls: list[RecordedCall] = []
+        self.requests: dict[int, _Request] = {}  # of the attempt that is under way
+        self._used: set[str] = set()
+
+    def __enter__(self) -> "Tape":
+        self.recorder.open_tapes[self.token] = self
+        self._outer = TAPE.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        TAPE.reset(self._outer)
+        del self.recorder.open_tapes[self.token]
+
+    @property
+    def sample(self) -> str:
+        return sample_name(self.case, self.repeat)
 
     def _stored(self, key: RequestKey, timeout: float | None = None) -> tuple[RecordedCall, Any, list[str]] | None:
         """A usable reply, as stored and as read, and the runs whose sample has it."""
@@ -188,8 +189,10 @@ class Tape:
     @property
     def original(self) -> str | None:
         """The run whose sample this one repeats, if all of the system's calls were replayed from it."""
+        if not (self._originals and self.calls):
+            return None
         is_exact = all(call.get("reused") for call in self.calls) and not self.has_untied_calls
-        return next(filter(None, self._originals or ()), None) if self.calls and is_exact else None
+        return next(filter(None, self._originals), None) if is_exact else None
 
     def move_calls_to(self, row: Evidence) -> None:
         if self.calls:

@@ -4,23 +4,39 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evreg.models.config import SystemSpec
 from evreg.models.outcomes import RecordedCall, paid_share
 from evreg.systems.base import MORE_ENV, TAPE_ADDRESS, CallFailed, Checkout, Reply, System
 from evreg.systems.recording import intercept
+from evreg.systems.recording.listener import Listener, serve_worker
 from evreg.systems.recording.recorder import TAPE, Recorder, Tape
-from evreg.systems.recording.servers import Listener, Proxy, serve_worker
+
+if TYPE_CHECKING:
+    from evreg.systems.recording.proxy import Proxy
+
+_BASE_URLS = (
+    "OPENAI_BASE_URL",
+    "OPENAI_API_BASE",
+    "AZURE_OPENAI_ENDPOINT",
+    "ANTHROPIC_BASE_URL",
+    "GOOGLE_GEMINI_BASE_URL",
+)
 
 # What these start cannot reach this machine's loopback address.
 _RUNS_ELSEWHERE = {"docker", "docker-compose", "podman", "kubectl", "ssh"}
 
 
+def _base_urls_in(env: Mapping[str, str]) -> list[str]:
+    """Only variables that are set are replaced. A program that finds one unset may have an address of its own."""
+    return [name for name in _BASE_URLS if env.get(name, "").startswith(("http://", "https://"))]
+
+
 def can_record(spec: SystemSpec, checkout: Checkout) -> bool:
     if spec.command:
         words = {word.rpartition("/")[2] for written in spec.command for word in written.split()}
-        return bool(Proxy.replaced_in(checkout.env)) and _RUNS_ELSEWHERE.isdisjoint(words)
+        return bool(_base_urls_in(checkout.env)) and _RUNS_ELSEWHERE.isdisjoint(words)
     return bool(spec.python or spec.chat)
 
 
@@ -63,7 +79,9 @@ class RecordedSystem(System):
         if self.spec.python:
             self.listener = Listener(partial(serve_worker, self.recorder))
         elif self.spec.command:
-            self.proxy = Proxy(self.recorder, self.checkout.env)
+            from evreg.systems.recording.proxy import Proxy
+
+            self.proxy = Proxy(self.recorder, self.checkout.env, _base_urls_in(self.checkout.env))
         else:
             import httpx2
 
@@ -71,7 +89,7 @@ class RecordedSystem(System):
         await self.system.start()
         self.takes_tools = self.system.takes_tools
 
-    async def _through_proxy(self, proxy: Proxy, request: Mapping[str, Any], repeat: int, tape: Tape) -> Reply:
+    async def _through_proxy(self, proxy: "Proxy", request: Mapping[str, Any], repeat: int, tape: Tape) -> Reply:
         """If the proxy may be what made a call go wrong, the call is made again without it."""
         if not (self.avoids_proxy or proxy.has_failed):
             try:

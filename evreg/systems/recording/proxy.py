@@ -1,81 +1,32 @@
-"""The two ways in which another process reaches the recorder. Both listen on loopback, and need a sample's token."""
+"""A proxy on loopback through which a system that is a program reaches its model, and so the recorder."""
 
-import json
-import socket
-import threading
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from functools import partial
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
+import httpx2
+
 from evreg.systems.recording import intercept
+from evreg.systems.recording.listener import Listener
 from evreg.systems.recording.recorder import Recorder
 
-BASE_URL_VARIABLES = (
-    "OPENAI_BASE_URL",
-    "OPENAI_API_BASE",
-    "AZURE_OPENAI_ENDPOINT",
-    "ANTHROPIC_BASE_URL",
-    "GOOGLE_GEMINI_BASE_URL",
-)
 _HOP_HEADERS = {"host", "connection", "keep-alive", "content-length", "transfer-encoding", "expect"}
 
 
-class Listener:
-    """A thread for each connection, so that an app never waits for evreg's event loop."""
-
-    def __init__(self, serve: Callable[[socket.socket], Any]) -> None:
-        self._socket = socket.create_server(("127.0.0.1", 0), backlog=1024)
-        self.port: int = self._socket.getsockname()[1]
-        self._serve, self._is_closed = serve, False
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self) -> None:
-        with self._socket:
-            while not self._is_closed:
-                threading.Thread(target=self._handle, args=(self._socket.accept()[0],), daemon=True).start()
-
-    def _handle(self, connection: socket.socket) -> None:
-        with connection, suppress(Exception):  # the other side then makes its call without us
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self._serve(connection)
-
-    def close(self) -> None:
-        self._is_closed = True
-        with suppress(OSError):
-            socket.create_connection(("127.0.0.1", self.port)).close()  # wakes `accept`
-
-
-def serve_worker(recorder: Recorder, connection: socket.socket) -> None:
-    """Answer the JSON lines that `intercept` sends from a Python worker."""
-    with connection.makefile("rb") as lines:
-        for line in lines:
-            connection.sendall(json.dumps(recorder.receive(*json.loads(line))).encode() + b"\n")
-
-
 class Proxy:
-    """Stands in for the addresses that the SDKs' base-URL variables name, for a system that is a program.
+    """Stands in for the addresses that the SDKs' base-URL variables name."""
 
-    Only variables that are set are replaced. A program that finds one unset may have an address of its own.
-    """
-
-    def __init__(self, recorder: Recorder, env: Mapping[str, str]) -> None:
-        import httpx2
-
+    def __init__(self, recorder: Recorder, env: Mapping[str, str], replaced: list[str]) -> None:
         intercept.patch(httpx2)
-        self.recorder, self.env = recorder, env
+        self.recorder, self.env, self.replaced = recorder, env, replaced
         self.client = httpx2.Client(timeout=None, limits=httpx2.Limits(max_connections=None))
         self.client.headers.clear()
         self.was_reached = self.has_failed = False
         self.listener = Listener(lambda connection: _Forwarder(connection, ("", 0), self))  # type: ignore[arg-type]
 
-    @staticmethod
-    def replaced_in(env: Mapping[str, str]) -> list[str]:
-        return [name for name in BASE_URL_VARIABLES if env.get(name, "").startswith(("http://", "https://"))]
-
     def variables(self, token: str) -> dict[str, str]:
-        own = {name: f"http://127.0.0.1:{self.listener.port}/{token}/{name}" for name in self.replaced_in(self.env)}
+        own = {name: f"http://127.0.0.1:{self.listener.port}/{token}/{name}" for name in self.replaced}
         direct = ",".join(filter(None, [self.env.get("no_proxy") or self.env.get("NO_PROXY"), "127.0.0.1"]))
         own = {name: address + "/" * self.env[name].endswith("/") for name, address in own.items()}
         return own | {"no_proxy": direct, "NO_PROXY": direct}
@@ -90,11 +41,9 @@ class _Forwarder(BaseHTTPRequestHandler):
     server: Any
 
     def _forward(self) -> None:
-        import httpx2
-
         proxy: Proxy = self.server
         _, token, variable, route = [*self.path.split("/", 3), "", "", ""][:4]
-        if token not in proxy.recorder.open_tapes or variable not in proxy.replaced_in(proxy.env):
+        if token not in proxy.recorder.open_tapes or variable not in proxy.replaced:
             self.send_error(404)
             return
         proxy.was_reached = True
