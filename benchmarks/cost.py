@@ -14,9 +14,9 @@ import tempfile
 import threading
 from pathlib import Path
 
-from benchmarks.cost.support_bot import EDITS, SupportBot, model_says
 from benchmarks.peers.timing import QUIET
 from tests.support.model_server import ModelServer
+from tests.support.support_bot import EDITS, SupportBot, model_says
 
 CHANGES = ("frontend", "refactor", "parsing bug", "three new cases", "one page", "prompt")
 MONTH = {
