@@ -1,32 +1,41 @@
-"""Seeded simulations of the gate and its intervals, driving evreg's own decision code.
+"""Seeded simulations of the gate on a noisy system, driving evreg's own planner and decision.
 
-Run it with: python -m benchmarks.simulation gate | intervals
+Run it with: python -m benchmarks.simulation table | whole [--trials N] [--seed N]
+
+`table` calls the sampled test and the planner directly, which is quick enough for thousands of trials.
+`whole` goes through the whole gate, record by record, and adds reuse, drift, slices, latency and floors.
 """
 
 import argparse
-import math
 import random
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import count, product
 from statistics import fmean
+from typing import Any
 
-from evreg.gating.decision import hear
-from evreg.gating.pairing import Pairing
-from evreg.gating.readings import Readings
-from evreg.models.facts import Facts, Measured, Reference, SuiteFacts
-from evreg.models.outcomes import Sample
+from evreg.gating.decision import conclude, find
+from evreg.gating.inputs import GateInput, SideRuns, SuiteInput
+from evreg.gating.planning import next_steps, varied_cases
+from evreg.gating.rehearsal import Rehearsal, rehearse
+from evreg.models.facts import Measured
+from evreg.models.outcomes import Results, Sample
 from evreg.models.policy import Policy
 from evreg.models.project import Definitions
 from evreg.models.records import Run
 from evreg.models.suite import Case, Instrument, Suite
-from evreg.stats.summary import summarise_column
 
 CHECKS = ("steady", "tenth", "fifth")
-RULES = [{"metric": name, "max_drop": drop} for name, drop in zip(CHECKS, (0, 0.01, 0.02), strict=True)]
+TOLERANCES = (0, 0.01, 0.02)
+RULES = [{"metric": name, "max_drop": drop} for name, drop in zip(CHECKS, TOLERANCES, strict=True)]
 MORE_RULES = [{"metric": "latency_p95", "max_rise": "10%"}, {"metric": "fifth", "max_drop": 0.02, "by": "category"}]
+CHANGES = ("none", "concentrated", "noisy cases", "spread", "one case")
 DROP = 0.05
-_ids = count()
+HISTORY = 8
+NOW = datetime(2030, 1, 10, tzinfo=UTC)
+Chances = Mapping[str, Sequence[float]]
+_ids = count(1)
 
 
 def make_suite(size: int, checks: tuple[str, ...], clusters: int | None = None) -> Suite:
@@ -36,133 +45,138 @@ def make_suite(size: int, checks: tuple[str, ...], clusters: int | None = None) 
     return Suite("simulated", "", instruments, cases, cluster="passage" if clusters else None)
 
 
-def measured(suite: Suite, results: dict[str, tuple[Sample, ...]]) -> Measured:
-    return Measured(str(next(_ids)), Run.model_construct(environment="ci"), suite, results)
+def measured(suite: Suite, results: Results, time: datetime = NOW, **fields: Any) -> Measured:
+    position = next(_ids)
+    fields = {"environment": "ci", "commit": "", "model_hash": "", "ruled_error_rate": 0} | fields
+    return Measured(str(position), Run.model_construct(created=time.isoformat(), **fields), suite, results, position)
+
+
+def gate_input(suite: Suite, rules: Iterable[object], gates: Iterable[object] = ()) -> GateInput:
+    policies = {"release": Policy.model_validate({"comparisons": rules, "gates": gates})}
+    definitions = Definitions(initialised=True, suites={suite.name: suite}, policies=policies)
+    sides = (SideRuns(name, commit=name, system=name, suite=suite) for name in ("HEAD", "main"))
+    suites = [SuiteInput(suite.name, False, *sides, forked=suite)]
+    return GateInput("HEAD", "main", definitions, definitions, definitions, suites, NOW, sampling=True)
 
 
 def pass_chances(size: int, change: str) -> dict[str, list[float]]:
     """Each case's chance of passing each check. Coin flips are the first cases, so every slice has some."""
-    chances = {
-        "steady": [0.99] * size,
-        "tenth": [0.5 if i < size // 10 else 1.0 for i in range(size)],
-        "fifth": [0.5 if i < size // 5 else 1.0 for i in range(size)],
-    }
+    steady, tenth, fifth = [0.99] * size, *([0.5] * (size // n) + [1.0] * (size - size // n) for n in (10, 5))
     if change == "concentrated":
-        chances["fifth"][-round(size * DROP) :] = [0.0] * round(size * DROP)
+        fifth[-round(size * DROP) :] = [0.0] * round(size * DROP)
+    elif change == "noisy cases":
+        fifth[: size // 5] = [0.5 - 5 * DROP] * (size // 5)
     elif change == "spread":
-        chances["fifth"] = [chance - DROP for chance in chances["fifth"]]
-    return chances
+        fifth = [chance - DROP for chance in fifth]
+    elif change == "one case":
+        steady[-1] = 0.0
+    elif change == "two points up":
+        fifth[: size // 5] = [0.6] * (size // 5)
+    return dict(zip(CHECKS, (steady, tenth, fifth), strict=True))
 
 
-def sample_run(suite: Suite, chances: dict[str, list[float]], generator: random.Random) -> Measured:
-    def sample(case: int) -> Sample:
-        scores = {name: float(generator.random() < chances[name][case]) for name in CHECKS}
-        return Sample(scores, latency_ms=generator.lognormvariate(7, 0.4))
-
-    return measured(suite, {case: (sample(int(case)),) for case in suite.cases})
+def answer(chances: Chances, case: str, generator: random.Random, checks: Iterable[str] = CHECKS) -> Sample:
+    scores = {name: float(generator.random() < chances[name][int(case)]) for name in checks}
+    return Sample(scores, latency_ms=generator.lognormvariate(7, 0.4))
 
 
-@dataclass(frozen=True)
-class Outcome:
-    stopped: float
-    extra_runs: float
+def sample_run(
+    suite: Suite, chances: Chances, generator: random.Random, time: datetime = NOW, **fields: Any
+) -> Measured:
+    return measured(suite, {case: (answer(chances, case, generator),) for case in suite.cases}, time, **fields)
 
 
-def one_change(suite: Suite, policy: Policy, change: str, generator: random.Random) -> Outcome:
-    """`gate`, then `confirm` for as long as it asks, then `gate`. No baseline sample is shared between changes."""
-    before, after = pass_chances(len(suite.cases), "none"), pass_chances(len(suite.cases), change)
-    definitions = Definitions(initialised=True, policies={"release": policy})
-    reference = Reference("main", sample_run(suite, before, generator))
-    state = SuiteFacts(suite.name, False, sample_run(suite, after, generator), reference, suite)
-    while True:
-        facts = Facts("HEAD", "main", "", "", definitions, definitions, definitions, [state], datetime.now(UTC))
-        (hearing,) = hear(facts)
-        if not hearing.awaiting_samples():
-            stopped = any(contest.ruling().row.verdict != "pass" for contest in hearing.contests)
-            return Outcome(stopped, 2 * len(state.samples))
-        reference = replace(reference, samples=[*reference.samples, sample_run(suite, before, generator)])
-        state = replace(state, baseline=reference, samples=[*state.samples, sample_run(suite, after, generator)])
+def quick_trial(size: int, change: str, history: int, generator: random.Random) -> Rehearsal:
+    before, after = pass_chances(size, "none"), pass_chances(size, change)
+    varied = {
+        str(case)
+        for chances in before.values()
+        for case, chance in enumerate(chances)
+        if chance < 1 and len({generator.random() < chance for _ in range(history)}) > 1
+    }
+    sides = {"baseline": before, "candidate": after}
 
+    def draw(side: str, check: str, case: str) -> float:
+        return float(generator.random() < sides[side][check][int(case)])
 
-def simulate_gate(size: int, change: str, trials: int, *, more_rules: bool = False, seed: int = 1) -> Outcome:
-    suite, generator = make_suite(size, CHECKS), random.Random(seed)
-    policy = Policy.model_validate({"comparisons": RULES + (MORE_RULES if more_rules else [])})
-    outcomes = [one_change(suite, policy, change, generator) for _ in range(trials)]
-    return Outcome(fmean(item.stopped for item in outcomes), fmean(item.extra_runs for item in outcomes))
+    return rehearse(list(map(str, range(size))), dict(zip(CHECKS, TOLERANCES, strict=True)), draw, varied)
 
 
 @dataclass(frozen=True)
-class Design:
-    size: int
-    scale: str  # "pass/fail" or "1-5"
-    repeats: int = 1
-    clusters: int | None = None
-    level: float = 0.9
+class Setting:
+    """`fresh` is the share of the cases whose requests the change alters; the rest replay main's replies."""
+
+    rules: Sequence[object] = tuple(RULES)
+    gates: Sequence[object] = ()
+    fresh: float = 1.0
+    drift: bool = False  # main's run is two days old, and the provider was two points better then
 
 
-def simulate_coverage(design: Design, trials: int, seed: int = 1) -> tuple[float, float]:
-    """How often the interval of one run's score, and of a change, holds the true value.
-
-    Each cluster (or case) draws its difficulty from a beta distribution, and how much of a 5% loss it bears.
-    """
-    suite, generator = make_suite(design.size, ("score",), design.clusters), random.Random(seed)
-    units, steps = design.clusters or design.size, 1 if design.scale == "pass/fail" else 4
-
-    def run(chances: list[float]) -> Measured:
-        def sample(chance: float) -> Sample:
-            return Sample({"score": sum(generator.random() < chance for _ in range(steps)) / steps})
-
-        return measured(
-            suite, {c: tuple(sample(chances[int(c) % units]) for _ in range(design.repeats)) for c in suite.cases}
-        )
-
-    covered = [0, 0]
-    for _ in range(trials):
-        chances = [generator.betavariate(2 * design.level, 2 * (1 - design.level)) for _ in range(units)]
-        baseline, candidate = run(chances), run([chance * (1 - generator.uniform(0, 2 * DROP)) for chance in chances])
-        alone = summarise_column("score", Readings(baseline).column("score"), suite).interval
-        change = Pairing(candidate, baseline).paired("score", suite.cases).movement().interval
-        assert alone and change
-        covered[0] += alone[0] <= design.level <= alone[1]
-        covered[1] += change[0] <= -DROP * design.level <= change[1]
-    return covered[0] / trials, covered[1] / trials
-
-
-def report_gate(trials: int) -> None:
-    print(
-        "| Cases | Rules | Unchanged: stopped | Extra suite runs | Concentrated drop: stopped | Spread drop: stopped |"
+def whole_trial(size: int, change: str, setting: Setting, generator: random.Random) -> Rehearsal:
+    """`gate --run`: a run of each side, then whatever samples the gate asks for."""
+    suite, today = (
+        make_suite(size, CHECKS),
+        {"baseline": pass_chances(size, "none"), "candidate": pass_chances(size, change)},
     )
-    for more_rules, size in product((False, True), (300, 100)):
-        same, *drops = (
-            simulate_gate(size, change, trials, more_rules=more_rules) for change in ("none", "concentrated", "spread")
-        )
-        rules = "three, latency and 10 slices" if more_rules else "three"
-        cells = [
-            str(size),
-            rules,
-            f"{same.stopped:.1%}",
-            f"{same.extra_runs:.2f}",
-            *(f"{drop.stopped:.1%}" for drop in drops),
-        ]
-        print(f"| {' | '.join(cells)} |", flush=True)
+    varied = varied_cases(sample_run(suite, today["baseline"], generator) for _ in range(HISTORY))
+    then = pass_chances(size, "two points up" if setting.drift else "none")
+    main = sample_run(suite, then, generator, NOW - timedelta(days=2 * setting.drift), commit="main")
+    own = sample_run(suite, today["candidate"], generator).results
+    replayed = [case for case in suite.cases if generator.random() >= setting.fresh]
+    own = {**own, **{case: (replace(main.results[case][0], replays=(main.id, 0)),) for case in replayed}}
+    records = {"baseline": [main], "candidate": [measured(suite, own, commit="HEAD", for_gate=True)]}
+    gate, calls = gate_input(suite, setting.rules, setting.gates), 0
+    while True:
+        sides = {side: replace(gate.suites[0].side(side), records=list(found)) for side, found in records.items()}
+        gate = replace(gate, suites=[replace(gate.suites[0], **sides)])
+        result = conclude(gate, found := find(gate), figures=False)
+        if not (steps := next_steps(gate, found, result, (), lambda _: varied)):
+            return Rehearsal(result.verdict != "pass", calls / size)
+        need = steps[0].work
+        results = {
+            case: tuple(answer(today[need.side], case, generator, need.checks) for _ in range(times))
+            for case, times in need.repeats
+        }
+        fields = {"purpose": "sample", "follow_up": need.follow_up, "commit": sides[need.side].commit}
+        records[need.side].append(measured(suite, results, **fields))
+        calls += sum(times for _, times in need.repeats)
 
 
-def report_intervals(trials: int) -> None:
-    print("| Scores | Design | Lowest coverage of a score | Lowest coverage of a change |")
-    shapes = {"independent": [(1, None)], "3 repeats": [(3, None)], "10 or 20 clusters": [(1, 10), (1, 20)]}
-    for scale, (name, options) in product(("pass/fail", "1-5"), shapes.items()):
-        grid = product((20, 100, 300, 1000), options, (0.5, 0.9))
-        found = [simulate_coverage(Design(size, scale, *option, level), trials) for size, option, level in grid]
-        print(
-            f"| {scale} | {name} | {min(alone for alone, _ in found):.1%} | {min(change for _, change in found):.1%} |",
-            flush=True,
-        )
-    print(f"The standard error of each figure is about {math.sqrt(0.95 * 0.05 / trials):.1%}.")
+def cell(trial: Callable[..., Rehearsal], *arguments: object, trials: int, seed: int) -> tuple[float, float]:
+    """The share of the trials that were stopped, and the extra runs of the suite."""
+    generator = random.Random(f"{seed} {arguments}")
+    outcomes = [trial(*arguments, generator) for _ in range(trials)]
+    return fmean(item.stopped for item in outcomes), fmean(item.extra_runs for item in outcomes)
+
+
+def report_table(trials: int, seed: int) -> None:
+    print("| Cases | Older runs | Unchanged: stopped | Extra runs |", " | ".join(CHANGES[1:]), "|")
+    for size, history in product((100, 300), (HISTORY, 0)):
+        same, *drops = (cell(quick_trial, size, change, history, trials=trials, seed=seed) for change in CHANGES)
+        stopped = " | ".join(f"{share:.1%}" for share, _ in drops)
+        print(f"| {size} | {history} | {same[0]:.1%} | {same[1]:.2f} | {stopped} |", flush=True)
+
+
+SETTINGS = {
+    "three rules": Setting(),
+    "70% of the replies reused": Setting(fresh=0.3),
+    "the provider drifts": Setting(drift=True),
+    "reuse and drift": Setting(fresh=0.3, drift=True),
+    "latency, 10 slices and a floor": Setting([*RULES, *MORE_RULES], [{"metric": "fifth", "min": 0.85}]),
+}
+
+
+def report_whole(trials: int, seed: int) -> None:
+    print("| 100 cases with older runs | Unchanged: stopped | Extra runs |")
+    for name, setting in SETTINGS.items():
+        stopped, runs = cell(whole_trial, 100, "none", setting, trials=trials, seed=seed)
+        print(f"| {name} | {stopped:.1%} | {runs:.2f} |", flush=True)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=("gate", "intervals"))
-    parser.add_argument("--trials", type=int, default=1000)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", nargs="?", default="table", choices=("table", "whole"))
+    parser.add_argument("--trials", type=int, default=2000)
+    parser.add_argument("--seed", type=int, default=2027)
     arguments = parser.parse_args()
-    (report_gate if arguments.what == "gate" else report_intervals)(arguments.trials)
+    (report_table if arguments.what == "table" else report_whole)(arguments.trials, arguments.seed)

@@ -1,6 +1,7 @@
 """`evreg gate`."""
 
 import os
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +10,7 @@ from typer import Exit, Option
 
 from evreg.console import options as o
 from evreg.console.commands import EVERY_DAY, command
-from evreg.console.output import emit
+from evreg.console.output import emit, progress_bar
 from evreg.render.comment import SUMMARY_BYTES, render_comment
 from evreg.render.verdict import render_verdict
 from evreg.workflows.gate import gate
@@ -19,6 +20,14 @@ from evreg.workflows.gate import gate
 def gate_command(
     candidate: o.Candidate = "HEAD",
     baseline: o.Baseline = None,
+    run: Annotated[bool, Option("--run", help="First run, retry, re-score and sample whatever is needed.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="With --run: show the calls and their cost, and make none.")
+    ] = False,
+    budget: o.Budget = None,
+    concurrency: o.Concurrency = None,
+    no_cache: o.NoCache = False,
+    push: Annotated[bool, Option("--push", help="Share each result before it is judged, and the verdict.")] = False,
     stage: o.Stage = "merge",
     suites: o.Suites = None,
     model_hashes: o.ModelHashes = None,
@@ -30,22 +39,30 @@ def gate_command(
     offline: o.Offline = False,
     as_json: o.Json = False,
 ) -> None:
-    """Compare two recorded runs. Exits 0 for pass, 1 for block, 3 for review and 4 for refused.
+    """Say whether a change may ship. Exits 0 for pass, 1 for block, 3 for review and 4 for refused.
 
-    Example: evreg gate HEAD main
+    Example: evreg gate --run
     """
-    result = gate(
-        candidate,
-        baseline,
-        stage=stage,
-        suites=suites or (),
-        model_hashes=model_hashes or (),
-        offline=offline,
-        record=record,
-        key=key,
-        markdown=markdown,
-        junit=junit,
-    )
+    with progress_bar() if run and not dry_run else nullcontext() as progress:
+        result = gate(
+            candidate,
+            baseline,
+            run=run,
+            dry_run=dry_run,
+            budget=budget,
+            concurrency=concurrency,
+            no_cache=no_cache,
+            push=push,
+            stage=stage,
+            suites=suites or (),
+            model_hashes=model_hashes or (),
+            offline=offline,
+            record=record,
+            key=key,
+            markdown=markdown,
+            junit=junit,
+            progress=progress,
+        )
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with Path(summary).open("ab") as file:
             file.write(render_comment(result, SUMMARY_BYTES - file.tell()).encode())

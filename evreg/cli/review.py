@@ -51,14 +51,14 @@ def confirm_command(
     offline: o.Offline = False,
     as_json: o.Json = False,
 ) -> None:
-    """Settle a breach that could be noise, with at most four fresh samples of each side.
+    """Settle a breach that could be noise, by taking fresh samples where the noise is.
 
     Example: evreg confirm HEAD main
     """
     with progress_bar() as progress:
-        conditions = RunOptions(concurrency=concurrency, budget=budget, resume=resume, key=key, progress=progress)
+        options = RunOptions(concurrency=concurrency, budget=budget, resume=resume, key=key, progress=progress)
         result = confirm(
-            candidate, baseline, stage=stage, model_hashes=model_hashes or (), conditions=conditions, offline=offline
+            candidate, baseline, stage=stage, model_hashes=model_hashes or (), options=options, offline=offline
         )
     emit(result, as_json, _render_confirm)
 

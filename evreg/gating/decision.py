@@ -1,200 +1,246 @@
-"""The gate's verdict: the worst of every reason that no approval has cleared."""
+"""The verdict: each side's requirements are evaluated apart, and the worst reason that no approval clears wins."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from evreg.errors import suggest
-from evreg.gating import oversight
+from evreg.gating import coverage, needs, oversight
 from evreg.gating.approvals import apply_approvals
-from evreg.gating.comparisons import form_families
-from evreg.gating.hearing import Hearing
-from evreg.gating.rules import Bound, active_policies, owners_for, sides
-from evreg.gating.trial import Trial
-from evreg.models.facts import Absent, Facts, Measured, SuiteFacts
-from evreg.models.metrics import BUILT_IN
-from evreg.models.policy import Comparison, Gate, Policy
-from evreg.models.suite import describe_where, suite_label
-from evreg.models.verdict import GateResult, Reason, RuleResult, SuiteResult, Verdict, rank, worst
+from evreg.gating.context import Evaluation, SuiteContext
+from evreg.gating.errors import evaluate_error_rate
+from evreg.gating.inputs import GateInput
+from evreg.gating.limits import evaluate_limit
+from evreg.gating.overview import overview
+from evreg.gating.preferences import evaluate_preference
+from evreg.gating.requirements import Requirement, requirements_of, scope_of
+from evreg.gating.safety import evaluate_high_impact, evaluate_safety
+from evreg.gating.sampling import OpenQuestion
+from evreg.gating.unmatched import unmatched_reasons
+from evreg.models.project import Definitions
+from evreg.models.verdict import (
+    BASELINE,
+    CANDIDATE,
+    GateResult,
+    Movement,
+    Need,
+    Reason,
+    RuleResult,
+    SuiteResult,
+    rank,
+    worst,
+)
+
+Evaluator = Callable[[SuiteContext, Requirement], Evaluation]
+EVALUATORS: dict[str, Evaluator] = {
+    "comparison": evaluate_limit,
+    "gate": evaluate_limit,
+    "preference": evaluate_preference,
+    "safety": evaluate_safety,
+    "errors": evaluate_error_rate,
+    "high_impact": evaluate_high_impact,
+}
 
 
-def _absent_reasons(facts: Facts, suite: SuiteFacts) -> Iterator[Reason]:
-    label, owners = suite_label(suite.name, suite.holdout), facts.authority.owners_of(suite.name)
-
-    def reason(code: str, level: Verdict, subject: str, message: str, command: str | None = None) -> Reason:
-        subject, message = f"{label}: {subject}", f"{label}: {message}"
-        return Reason(
-            code=code, level=level, subject=subject, message=message, suite=label, owners=owners, command=command
-        )
-
-    if isinstance(suite.candidate, Absent):
-        yield reason(suite.candidate.code, "refused", "the candidate", suite.candidate.message, suite.candidate.command)
-        if suite.baseline and isinstance(lacking := suite.baseline.original, Absent):
-            yield reason(lacking.code, "refused", "the baseline", lacking.message, lacking.command)
-    elif suite.baseline_suite and label not in facts.merge_base.suites:
-        named = any(
-            suite.name in policy.named_suites for policy in active_policies(facts.baseline, facts.stage).values()
-        )
-        binding = named or any(case.group == "safety" for case in suite.baseline_suite.cases.values())
-        message = f"{facts.baseline_name} gained this suite after the branch left it, so it was not run"
-        yield reason("behind", "refused" if binding else "pass", "suite", message)
-
-
-def _unmatched_reason(facts: Facts, bound: Bound, hearings: Sequence[Hearing]) -> Reason:
-    rule = bound.rule
-    metrics = {*BUILT_IN, *(name for hearing in hearings for name in hearing.trial.suite.instruments)}
-    scope = ", ".join(filter(None, (describe_where(rule.where), f"by {rule.by}" if rule.by else "")))
-    if rule.metric not in metrics:
-        problem = f"names no metric of its suites. {suggest(rule.metric, metrics)}"
-    else:
-        problem = f"matches no case with a known value{f' ({scope})' if scope else ''}"
-    # The baseline's rule may be the very one that this change mends or retires, or one that the branch has yet to meet.
-    forked = facts.merge_base.policies.get(bound.policy or "")
-    level: Verdict = "block" if not bound.from_baseline else "review" if forked and rule in forked.rules else "refused"
-    return Reason(
-        code="rule_unmatched",
-        level="pass" if rule.advisory else level,
-        subject=f"{bound.policy}: {rule.metric} {rule.limit} {scope}",
-        message=f"policy {bound.policy}: the rule on {rule.metric} {problem}",
-        owners=bound.owners,
+def evaluate(context: SuiteContext, requirement: Requirement, evaluator: Evaluator | None = None) -> Evaluation:
+    """It holds, fails, or is undecided with a need. An advisory one is only reported."""
+    result = (evaluator or EVALUATORS[requirement.kind])(context, requirement)
+    if not requirement.advisory:
+        return result
+    advice = ({"level": "pass", "message": f"advisory: {reason.message}", "need": None} for reason in result.reasons)
+    return Evaluation(
+        result.row, [reason.model_copy(update=edit) for reason, edit in zip(result.reasons, advice, strict=True)]
     )
 
 
-def _only_excused(rule: Gate | Comparison, hearings: Sequence[Hearing]) -> bool:
-    """Whether the rule has cases, but all of them are known failures for now."""
-    return any(
-        rule.metric in case.metrics and case.matches(rule.where) and case.is_excused(hearing.trial.facts.now.date())
-        for hearing in hearings
-        for case in hearing.trial.suite.cases.values()
-    )
+def contexts_of(gate: GateInput, definitions: Definitions, author: str) -> list[SuiteContext]:
+    """One side's flat list of requirements, suite by suite."""
+    contexts = []
+    for suite in gate.suites:
+        if defined := suite.side(author).suite:
+            recorded = any(record.run.deterministic for record in suite.side(author).records[:1])
+            scope = scope_of(definitions, defined, gate.stage, gate.now.date(), recorded)
+            if requirements := requirements_of(scope, gate.stage):
+                contexts.append(SuiteContext(gate, suite, scope, author, requirements))
+    tests = {
+        (context.label, item.anchor, item.name)
+        for context in contexts
+        for item in context.requirements
+        if item.kind == "comparison" and item.cases and not item.advisory
+    }
+    for context in contexts:
+        context.family = max(1, len(tests))
+    return contexts
 
 
-def _unmatched_rules(
-    facts: Facts, name: str, policy: Policy, from_baseline: bool, hearings: Sequence[Hearing]
-) -> Iterator[Reason]:
-    unheard = [suite.name for suite in facts.suites if isinstance(suite.candidate, Absent)]
-    for rule in policy.rules:
-        bound = Bound(rule, name, from_baseline, owners_for(facts, name, rule.owner, rule.suite, from_baseline))
-        reached = [hearing for hearing in hearings if policy.reaches(rule, hearing.trial.suite.name)]
-        if any((name, bound.key, from_baseline) in hearing.matched for hearing in reached):
+@dataclass
+class Findings:
+    """All that was found, before approvals."""
+
+    reasons: list[Reason]
+    rows: list[RuleResult]
+    open: list[tuple[Need, OpenQuestion]]
+    own: list[SuiteContext]  # under the candidate's suites
+
+
+def _evaluate_suite(context: SuiteContext, done: set[tuple[object, ...]], found: Findings) -> None:
+    """`done` holds what was evaluated under another side's files in just the same way."""
+    scope, suite = context.scope, context.suite
+    if context.author == BASELINE:
+        found.reasons += coverage.candidate_gaps(context)
+    anchors = dict.fromkeys(item.anchor for item in context.requirements)
+    gaps = {
+        anchor: list(coverage.reference_gaps(context, anchor))
+        for anchor in anchors
+        if context.timeline().last.candidate.records
+    }
+    found.reasons += (reason for reasons in gaps.values() for reason in reasons)
+    for requirement in context.requirements if gaps else ():
+        settings = [(policy.calibration, policy.max_error_rate, policy.sampling) for policy in scope.policies.values()]
+        key = context.label, scope.suite.hash, scope.deterministic, tuple(settings), requirement.key
+        if key in done or not requirement.cases:
             continue
-        heard = {hearing.trial.suite.name for hearing in reached}
-        scope = {rule.suite} if rule.suite else set(policy.suites) or {s.name for s in facts.candidate.suites.values()}
-        if any(policy.reaches(rule, suite) for suite in unheard) or (
-            facts.selective and not (scope and scope <= heard)
-        ):
-            continue
-        if not _only_excused(rule, reached):
-            yield _unmatched_reason(facts, bound, reached)
-
-
-def _policy_reasons(facts: Facts, hearings: Sequence[Hearing]) -> Iterator[Reason]:
-    present = {suite.name for suite in facts.suites if suite.candidate is not None}
-    held_out = {suite.name for suite in facts.suites if suite.holdout and suite.candidate is not None}
-    for side, from_baseline in sides(facts):
-        for name, policy in active_policies(side, facts.stage).items():
-            yield from _unmatched_rules(facts, name, policy, from_baseline, hearings)
-            if from_baseline or facts.selective:
+        done.add(key)
+        stops = [reason for reason in gaps[requirement.anchor] if reason.code in ("series_break", "too_few_pairs")]
+        if requirement.kind == "comparison":
+            if requirement.metric in scope.suite.instruments and any(
+                reason.subject.startswith(f"{context.label}: {requirement.metric} against") for reason in stops
+            ):
+                found.rows.append(context.row(requirement, stops, note="series_break"))
                 continue
-            owners = owners_for(facts, name, (), None, from_baseline)
-            for suite in sorted(policy.named_suites - present):
-                message = (
-                    f"policy {name} names the suite '{suite}', which has no definition "
-                    f"and no run. {suggest(suite, present)}"
-                )
-                yield Reason(
-                    code="rule_unmatched", level="block", subject=f"{name}: {suite}", message=message, owners=owners
-                )
-            if policy.holdout and not any(map(policy.covers, held_out)):
-                message = f"policy {name} demands held-out cases, and its suites have none"
-                yield Reason(
-                    code="rule_unmatched", level="block", subject=f"{name}: holdout", message=message, owners=owners
-                )
+            requirement = replace(
+                requirement, checks=context.comparable(requirement.checks, requirement.anchor) or requirement.checks
+            )
+        result = evaluate(context, requirement)
+        if context.author == BASELINE and suite.candidate.suite and suite.candidate.suite.hash != scope.suite.hash:
+            result = _as_baselines(context, result)
+        found.reasons += result.reasons
+        found.rows += filter(None, [result.row])
+        found.open += filter(None, [result.open])
+
+
+def _as_baselines(context: SuiteContext, result: Evaluation) -> Evaluation:
+    """The baseline's version of an edited suite is shown only where it stops the change."""
+    cases = f"{context.gate.baseline_name}'s cases"
+    row = result.row if result.row and result.row.verdict != "pass" else None
+    row = row and row.model_copy(update={"slice": ", ".join(filter(None, (row.slice, cases)))})
+    stops = [reason for reason in result.reasons if reason.level != "pass"]
+    told = [
+        r.model_copy(update={"message": f"{r.message}, on {cases}"}) if r.code in ("regression", "gate_failed") else r
+        for r in stops
+    ]
+    return Evaluation(row, told, result.open)
+
+
+def find(gate: GateInput) -> Findings:
+    own = contexts_of(gate, gate.candidate, CANDIDATE)
+    lists = [(gate.candidate, own)]
+    if gate.default_branch:
+        lists.insert(
+            0,
+            (
+                gate.default_branch,
+                contexts_of(gate, replace(gate.default_branch, systems=gate.candidate.systems), CANDIDATE),
+            ),
+        )
+    if gate.baseline.initialised:
+        lists.insert(0, (gate.baseline, contexts_of(gate, gate.baseline, BASELINE)))
+    found, done = Findings([], [], [], []), set[tuple[object, ...]]()
+    for context in (context for _, contexts in lists for context in contexts):
+        # The same suite under the same advisory checks pools the same results, whoever's it is.
+        alike = (
+            other
+            for other in own
+            if other.suite is context.suite and other.scope.suite.hash == context.scope.suite.hash
+        )
+        context.timelines = next(
+            (o.timelines for o in alike if o.scope.advisory == context.scope.advisory), context.timelines
+        )
+    unmeasured = set()
+    for context in own:
+        if missing := coverage.unmeasured_candidate(context):
+            unmeasured.add(context.label)
+            found.reasons += filter(None, (coverage.unmeasured_reference(context, None), missing))
+        else:
+            found.own.append(context)
+    for suite in gate.suites:
+        if suite.candidate.imported and suite.candidate.suite is None:
+            unmeasured.add(suite.label)
+            found.reasons.append(coverage.not_imported(gate, suite))
+    for definitions, contexts in lists:
+        measured = [context for context in contexts if context.label not in unmeasured]
+        for context in measured:
+            _evaluate_suite(context, done, found)
+        found.reasons += unmatched_reasons(gate, definitions, contexts, unmeasured)
+        found.reasons += oversight.review_when_reasons(gate, definitions, measured)
+    if not (own or unmeasured or any(suite.candidate.suite for suite in gate.suites)):
+        message = f"{gate.candidate_name} has no suite and no recorded run, so nothing was measured"
+        found.reasons.append(
+            Reason(code="missing_run", level="refused", subject="suites", message=message, need=Need(kind="run"))
+        )
+    breaks = [reason for reason in found.reasons if reason.code == "series_break" and reason.level != "pass"]
+    found.reasons += oversight.change_reasons(gate, breaks)
+    return found
 
 
 def _distinct(reasons: Sequence[Reason]) -> list[Reason]:
-    """Both sides' policies often give one reason twice. The worst level stands, with the baseline's owners."""
+    """Both sides' files often give one reason twice. The worst stands, with the baseline's owners."""
     kept: dict[tuple[str, str], Reason] = {}
     for reason in reasons:
         first = kept.setdefault((reason.code, reason.subject), reason)
-        if rank(reason.level) > rank(first.level):
+        if (rank(reason.level), reason.severity) > (rank(first.level), first.severity):
             kept[reason.code, reason.subject] = reason.model_copy(update={"owners": first.owners})
-    return sorted(kept.values(), key=lambda reason: -rank(reason.level))
+    return sorted(kept.values(), key=lambda reason: (-rank(reason.level), reason.need is not None))
 
 
-def _next_commands(facts: Facts, standing: Sequence[Reason], suites: Sequence[SuiteResult]) -> list[str]:
-    if not standing:
-        return []
-    level = standing[0].level
-    urgent = [reason for reason in standing if reason.level == level]
-    commands = [f"git merge {facts.baseline_name}"] if facts.behind else []
-    shown = [reason.command for reason in urgent if reason.command and reason.command.startswith("evreg show")]
-    commands += [reason.command for reason in urgent if reason.command and reason.command not in shown[1:]]
-    if level == "block" and not shown:
-        blocked = {reason.suite for reason in urgent}
-        runs = [s.candidate_run for s in suites if s.candidate_run and suite_label(s.suite, s.holdout) in blocked]
-        commands += [f"evreg show {run[:12]}" for run in runs[:1]]
-    if level == "review" and any(reason.code != "unconfirmed" or not reason.command for reason in urgent):
-        stage = " --stage release" if facts.stage == "release" else ""
-        approve = f"evreg approve {facts.pair}{stage} --reason TEXT --key FILE"
-        commands.append(
-            approve if facts.authority.signer_entries else "evreg init --key FILE  # first, in a change of its own"
-        )
-    return list(dict.fromkeys(commands))
+def _suite_results(gate: GateInput, found: Findings) -> Iterator[SuiteResult]:
+    contexts = {context.label: context for context in found.own}
+    for suite in gate.suites:
+        if context := contexts.get(suite.label):
+            whole = (
+                row
+                for row in found.rows
+                if row.suite == suite.label and row.kind == "comparison" and row.n and not (row.slice or row.against)
+            )
+            yield overview(
+                context,
+                {
+                    row.metric: Movement(**row.model_dump(include=set(Movement.model_fields)))
+                    for row in whole
+                    if row.policy
+                },
+            )
+        else:
+            runs = [record.id for record in suite.baseline.records if record.run.purpose != "sample"]
+            yield SuiteResult(suite=suite.name, holdout=suite.holdout, baseline_run=next(iter(runs), None))
 
 
-def hear(facts: Facts) -> list[Hearing]:
-    trials = [Trial(facts, suite, suite.candidate) for suite in facts.suites if isinstance(suite.candidate, Measured)]
-    hearings = [Hearing(trial) for trial in trials]
-    form_families([contest for hearing in hearings for contest in hearing.contests])
-    return hearings
-
-
-def decide(facts: Facts) -> GateResult:
-    hearings = hear(facts)
-    rows: list[RuleResult] = []
-    found: list[Reason] = []
-    suites: list[SuiteResult] = []
-    for hearing in hearings:
-        suite_rows, suite_reasons, result = hearing.close()
-        rows += suite_rows
-        found += suite_reasons
-        suites.append(result)
-    for suite in facts.suites:
-        if not isinstance(suite.candidate, Measured):
-            found += _absent_reasons(facts, suite)
-            baseline_run = getattr(suite.baseline and suite.baseline.original, "id", None)
-            suites.append(SuiteResult(suite=suite.name, holdout=suite.holdout, baseline_run=baseline_run))
-    if not any(suite.candidate for suite in facts.suites):
-        message = f"{facts.candidate_name} has no suite and no recorded run, so nothing was measured"
-        found.append(
-            Reason(code="missing_run", level="refused", subject="suites", message=message, command="evreg run")
-        )
-    found += [
-        *_policy_reasons(facts, hearings),
-        *oversight.change_reasons(facts),
-        *oversight.review_when_reasons(facts),
-    ]
-    distinct = _distinct(found)
-    reasons, approvals = apply_approvals(facts, [reason for reason in distinct if reason.level != "pass"])
+def conclude(gate: GateInput, found: Findings, *, figures: bool = True) -> GateResult:
+    """Without `figures`, the suites' metrics and slices are left out, which is quicker."""
+    distinct = _distinct([needs.with_way_forward(gate, reason) for reason in found.reasons])
+    reasons, approvals = apply_approvals(gate, [reason for reason in distinct if reason.level != "pass"])
     standing = [reason for reason in reasons if not reason.cleared_by]
     notes = [reason for reason in distinct if reason.level == "pass"]
-    if standing and facts.behind:
-        message = (
-            f"this branch is behind {facts.baseline_name}: merge it and run "
-            "again, since its newer work may be the cause"
-        )
+    if gate.behind and any(reason.level == "block" for reason in standing):
+        message = f"this branch is behind {gate.baseline_name}, whose newer work may be the cause: merge it"
         notes.insert(0, Reason(code="behind", level="pass", message=message))
+    suites = list(_suite_results(gate, found)) if figures else []
+    commands = needs.next_commands(gate, standing, suites)
     return GateResult(
         verdict=worst(reason.level for reason in standing),
-        candidate=facts.candidate_name,
-        baseline=facts.baseline_name,
-        candidate_commit=facts.candidate_commit,
-        baseline_commit=facts.baseline_commit,
+        candidate=gate.candidate_name,
+        baseline=gate.baseline_name,
+        candidate_commit=gate.candidate_commit,
+        baseline_commit=gate.baseline_commit,
         reasons=reasons,
         notes=notes,
-        rules=rows,
+        rules=found.rows,
         suites=suites,
-        changes=list(facts.changes),
+        changes=list(gate.changes),
         approvals=approvals if reasons else [],
         overridden=any(reason.cleared_by and reason.level != "review" for reason in reasons),
-        next_commands=_next_commands(facts, standing, suites),
+        next_step=needs.next_step(gate, standing, commands),
+        next_commands=commands,
     )
+
+
+def decide(gate: GateInput) -> GateResult:
+    return conclude(gate, find(gate))

@@ -1,12 +1,10 @@
 """Whether a judge has earned the right to gate."""
 
-import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from evreg.gating.rules import authority_policies
-from evreg.models.facts import Facts
+from evreg.gating.inputs import GateInput
 from evreg.models.judging import Calibration
 from evreg.models.metrics import EPSILON
 from evreg.models.policy import CalibrationBar, Policy
@@ -36,13 +34,6 @@ def shortfalls_under(policies: Sequence[Policy], calibration: Calibration, now: 
     return list(dict.fromkeys(problem for bar in bars for problem in shortfalls(calibration, bar, now)))
 
 
-def ever_qualified(facts: Facts, judge: Judged, suite: str) -> bool:
-    """By the baseline's bar, so that nothing in a change can take it back."""
-    policies = authority_policies(facts, suite)
-    calibrations = facts.calibrations.get(judge.hash, ())
-    return any(not shortfalls_under(policies, item, datetime.fromisoformat(item.created)) for item in calibrations)
-
-
 def agreement(calibration: Calibration | None) -> str:
     if calibration is None:
         return "not calibrated"
@@ -54,25 +45,28 @@ def agreement(calibration: Calibration | None) -> str:
 class CalibrationStatus:
     agreement: str
     problem: str | None
-    command: str | None
+    rubric: str  # its file within the project, if it has one
+    is_due: bool  # whether calibrating now would be a first try, and not another roll of the dice
 
 
-def standing(
-    facts: Facts, judge: Judged, served: Sequence[str], policies: Sequence[Policy], labels: Collection[str | None]
+def status(
+    gate: GateInput, judge: Judged, served: Collection[str], policies: Sequence[Policy], labels: Collection[str | None]
 ) -> CalibrationStatus:
     """`labels` are the hashes of either side's labels. Any others can disqualify a judge, but never qualify one."""
-    calibrations = facts.calibrations.get(judge.hash, ())
+    calibrations = gate.calibrations.get(judge.hash, ())
     own = next((item for item in reversed(calibrations) if item.labels_hash in labels), None)
-    shown = own
+    shown, is_due = own, any(labels)
     if own is None:
         problems = ["it was calibrated only on other labels" if calibrations else "it has no calibration"]
     elif served and own.served_models and not set(served) <= set(own.served_models):
         problems = [f"it was calibrated as {'+'.join(own.served_models)} but served as {'+'.join(served)}"]
-    elif not (problems := shortfalls_under(policies, own, facts.now)):
-        if later := shortfalls_under(policies, calibrations[-1], facts.now):
-            shown, problems = calibrations[-1], [f"in a later calibration on other labels, {'; '.join(later)}"]
+    elif problems := shortfalls_under(policies, own, gate.now):
+        has_only_expired = not shortfalls_under(policies, own, datetime.fromisoformat(own.created))
+        is_due = has_only_expired or own.labels_hash != judge.labels_hash
+    elif later := shortfalls_under(policies, calibrations[-1], gate.now):
+        shown, is_due = calibrations[-1], False
+        problems = [f"in a later calibration on other labels, {'; '.join(later)}"]
     if problems and not judge.rubric:
         problems.append("to calibrate it, move its rubric from the check into a file")
-    rubric = shlex.quote(judge.rubric.removeprefix(f"{facts.candidate.root}/"))
-    command = f"evreg calibrate {rubric}" if judge.rubric else None
-    return CalibrationStatus(agreement(shown), "; ".join(problems) or None, command)
+    rubric = judge.rubric.removeprefix(f"{gate.candidate.root}/")
+    return CalibrationStatus(agreement(shown), "; ".join(problems) or None, rubric, is_due)

@@ -1,123 +1,202 @@
-"""The verdict table for a comparison, and how fresh samples settle what could be noise."""
+"""Whether a limit holds under noise, from the samples so far. docs/noise.md explains the method."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from statistics import fmean
-from typing import Literal
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
 
-from evreg.gating.pairing import Pair, Paired
-from evreg.models.metrics import EPSILON, LATENCY, LOWER_IS_BETTER
-from evreg.models.policy import Comparison, OnNoise
-from evreg.stats.columns import Cell
-from evreg.stats.means import p_positive_within_cases
+from evreg.models.metrics import EPSILON
+from evreg.stats.distributions import NORMAL
+from evreg.stats.repeats import Points, average, call_variance, p_shifted
 
-ALPHA = 0.025
-Finding = Literal["within", "established", "noise"]
-
-MAX_SAMPLES = 4
-# By the number of samples a side. Looking several times must not raise the odds of a false block,
-# so early looks need stronger evidence; and a look that shows next to nothing ends the sampling.
-BLOCK_AT = {2: 0.005, 3: 0.01, 4: 0.02}
-GIVE_UP_AT = {1: 0.4, 2: 0.25, 3: 0.12}
+ALPHA = 0.025  # for runs that nobody sampled
+SAMPLED_ALPHA = 0.01  # for all looks at a sampled change together
+DETECT = 0.05
+RULE_OUT_Z = 2.3
+SUSPICIOUS = 0.01  # a breach with a smaller p-value is sampled further, however small it is
+State = Literal["holds", "open", "fails"]
+SideName = Literal["candidate", "baseline"]
+SIDES: tuple[SideName, ...] = ("candidate", "baseline")
 
 
 def beyond(loss: float, allowed: float) -> bool:
     return loss > allowed + EPSILON
 
 
-def find(loss: float, allowed: float, p_adjusted: float, deterministic: bool) -> Finding:
-    if not beyond(loss, allowed):
-        return "within"
-    return "established" if deterministic or p_adjusted <= ALPHA else "noise"
+def default_detect(tolerance: float) -> float:
+    """The drop in a score that a sampled pass must rule out."""
+    return max(DETECT, tolerance + 0.03)
 
 
-def decide(finding: Finding, on_noise: OnNoise) -> OnNoise:
-    return "pass" if finding == "within" else "block" if finding == "established" else on_noise
+class Draws(NamedTuple):
+    """One case's results. A `fixed` case has no noise to sample, as when both sides had the same reply."""
+
+    candidate: Points
+    baseline: Points
+    fixed: bool = False
+    weight: float = 1.0
+    # Results that were asked for because of how the case looked. They enter no mean.
+    candidate_follow_ups: Points = ()
+    baseline_follow_ups: Points = ()
+
+    def of(self, side: SideName) -> Points:
+        return self.candidate if side == "candidate" else self.baseline
+
+    def every(self, side: SideName) -> Points:
+        return self.of(side) + (self.candidate_follow_ups if side == "candidate" else self.baseline_follow_ups)
+
+    def variance(self, side: SideName) -> float:
+        """What this side adds to the variance of the total."""
+        own, other = (self.candidate, self.baseline) if side == "candidate" else (self.baseline, self.candidate)
+        return self.weight**2 * call_variance(own, other) / len(own)
 
 
 @dataclass(frozen=True)
-class Settled:
-    verdict: Literal["pass", "block"]
-    samples: int
-    fresh: Paired
-    p_worse: float
+class Question:
+    """A mean's change from the baseline. `loss`, `allowed` and `detect` count in the direction that is worse."""
+
+    cases: Mapping[str, Draws]
+    loss: float
+    allowed: float
+    detect: float
+    worse: int = -1
+    is_score: bool = True
+    pass_mark: float | None = None  # lets a case that always passed and now fails be followed up
+
+    sides = SIDES
+    must_be_within = False
+
+    @cached_property
+    def patterns(self) -> Counter[Draws]:
+        return Counter(self.cases.values())
+
+    @cached_property
+    def _noisy(self) -> list[tuple[Draws, int]]:
+        return [(draws, count) for draws, count in self.patterns.items() if not draws.fixed]
+
+    def unseen(self, side: SideName) -> float:
+        """The variance of one more bad result than was seen, so that quiet samples never look certain."""
+        if not (self.is_score and self._noisy):
+            return 0.0
+        best = float(self.worse < 0)
+        if side == "baseline" and all(set(draws.baseline) == {best} for draws, _ in self._noisy):
+            return 0.0  # it cannot be better than it looks
+        share = 1.0 if side == "candidate" else 0.5
+        return share * max((draws.weight / len(draws.of(side))) ** 2 for draws, _ in self._noisy)
+
+    @cached_property
+    def variances(self) -> dict[SideName, float]:
+        seen = {side: sum(draws.variance(side) * count for draws, count in self._noisy) for side in self.sides}
+        return {side: (seen[side] + self.unseen(side)) / len(self.cases) ** 2 for side in self.sides}
+
+    @property
+    def error(self) -> float:
+        return math.sqrt(sum(self.variances.values()))
+
+    @cached_property
+    def at_most(self) -> float:
+        """The largest loss that has not been ruled out."""
+        return self.loss + RULE_OUT_Z * self.error
+
+    @cached_property
+    def p(self) -> float:
+        cases = ((draws.baseline, draws.candidate, count) for draws, count in self._noisy)
+        return p_shifted(self.loss * len(self.cases), cases, self.worse)
+
+    @cached_property
+    def straight(self) -> int:
+        """Results a side that make a flip certain. That any of these cases does it by luck is a 1 in 200 chance."""
+        return math.ceil(math.log(200 * len(self.cases), 4))
+
+    def is_certain(self, draws: Draws) -> bool:
+        return draws.fixed or all(len(draws.every(side)) >= self.straight for side in SIDES)
+
+    @cached_property
+    def flips(self) -> dict[Draws, float]:
+        """The loss on each pattern that always passes on one side and always fails on the other, or is exact."""
+        if self.pass_mark is None:
+            return {}
+        mark, found = self.pass_mark - EPSILON, {}
+        for draws in self.patterns:
+            ours, theirs = draws.every("candidate"), draws.every("baseline")
+            if draws.fixed or max(ours) < mark <= min(theirs) or max(theirs) < mark <= min(ours):
+                found[draws] = (average(ours) - average(theirs)) * self.worse / len(self.cases)
+        return found
+
+    def _flipped(self, counts: int) -> float:
+        """The net loss on certain flips, and on the uncertain ones whose loss has the sign `counts`."""
+        flips = self.flips.items()
+        return sum(loss * self.patterns[draws] for draws, loss in flips if loss * counts > 0 or self.is_certain(draws))
+
+    @property
+    def has_broken_cases(self) -> bool:
+        """Cases that broke for good exceed the limit, and neither mended cases nor the rest make up for them."""
+        return beyond(self.at_most, self.allowed) and beyond(self._flipped(-1), self.allowed)
+
+    @cached_property
+    def suspects(self) -> list[str]:
+        """The cases to follow up: first those that may have broken, then those that may make up for them."""
+        if not (beyond(self.at_most, self.allowed) and beyond(self._flipped(1), self.allowed)):
+            return []
+        sign = -1 if beyond(self._flipped(0), self.allowed) else 1
+        unsure = {draws for draws, loss in self.flips.items() if loss * sign > 0 and not self.is_certain(draws)}
+        return [case for case, draws in self.cases.items() if draws in unsure]
+
+    @property
+    def is_ruled_out(self) -> bool:
+        if beyond(self.loss, self.allowed) and (self.must_be_within or self.p <= SUSPICIOUS):
+            return False
+        return not beyond(self.at_most, self.detect)
+
+    def state(self, look: int, family: int) -> State:
+        """The shares 1/2, 1/6, 1/12... add up to 1, so any number of looks stays within SAMPLED_ALPHA."""
+        significant = beyond(self.loss, self.allowed) and self.p * family <= SAMPLED_ALPHA / (look * (look + 1))
+        if significant or self.has_broken_cases:
+            return "fails"
+        return "holds" if self.is_ruled_out and not self.suspects else "open"
 
 
-def _by_case(looks: Sequence[Paired]) -> list[list[Pair]]:
-    pairs: dict[str, list[Pair]] = {}
-    for look in looks:
-        for pair in look.pairs:
-            pairs.setdefault(pair.id, []).append(pair)
-    return list(pairs.values())
+@dataclass(frozen=True)
+class LevelQuestion(Question):
+    """A mean, or a gap between two, against a fixed limit. Only the candidate's noise matters."""
+
+    most_error: float = math.inf  # what the limit itself allows: a floor of 1 leaves no room for luck
+
+    sides = SIDES[:1]
+    must_be_within = True
+
+    @cached_property
+    def p(self) -> float:
+        error = min(self.error, self.most_error)
+        return NORMAL.cdf(-self.loss / error) if error else float(self.loss <= 0)
 
 
-def _pooled(cells: Sequence[Cell]) -> Cell:
-    points = tuple(point for cell in cells for point in cell.points)
-    return Cell(fmean(cell.value or 0.0 for cell in cells), points, any(cell.errored for cell in cells))
+@dataclass(frozen=True)
+class IntervalQuestion(Question):
+    """For a percentile or macro-F1, which is no mean. The standard errors come from its interval."""
+
+    error_up: float = 0.0
+    error_down: float = 0.0
+
+    @property
+    def error(self) -> float:
+        return self.error_up
+
+    @cached_property
+    def variances(self) -> dict[SideName, float]:
+        calls = {side: sum(len(draws.of(side)) for draws in self.cases.values()) for side in self.sides}
+        return {side: self.error_up**2 * min(calls.values()) / calls[side] / 2 for side in self.sides}
+
+    @cached_property
+    def p(self) -> float:
+        if min(len(draws.candidate) for draws in self.cases.values()) * len(self.cases) < 10:
+            return 1.0  # so few results have no interval worth the name
+        return NORMAL.cdf(-self.loss / self.error_down) if self.error_down else float(self.loss <= 0)
 
 
-def _p_within_cases(cases: Sequence[Sequence[Pair]], worse: int) -> float:
-    signed = (
-        (
-            [point * worse for pair in pairs for point in pair.before.points],
-            [point * worse for pair in pairs for point in pair.after.points],
-        )
-        for pairs in cases
-    )
-    return p_positive_within_cases(signed)
-
-
-def _is_steady(pairs: Sequence[Pair]) -> bool:
-    return len({pair.before.value for pair in pairs}) == len({pair.after.value for pair in pairs}) == 1
-
-
-def _repeats_identically(cases: Sequence[Sequence[Pair]], fresh: Paired, allowed: float, last: bool) -> bool:
-    """At the last look, cases that never varied are enough; before it, nothing may have varied."""
-    steady = [pairs for pairs in cases if _is_steady(pairs)]
-    if fresh.metric in LATENCY or not last:
-        return len(steady) == len(cases)
-    return beyond(sum(pairs[0].change for pairs in steady) * fresh.worse / len(cases), allowed)
-
-
-def _answered(look: Paired) -> Paired:
-    """A sample's errors cannot be retried, and the baseline's are left out, so a score leaves out both sides'."""
-    if look.metric in LOWER_IS_BETTER:
-        return look
-    return replace(look, pairs=[pair for pair in look.pairs if not pair.after.errored])
-
-
-def _unseen_loss(doubted: Paired, fresh: Paired) -> float:
-    """The part of the doubted loss that lies in cases for which no sample has a score."""
-    seen = {pair.id for pair in fresh.pairs}
-    losses = (pair.change * doubted.worse for pair in doubted.pairs if pair.id not in seen)
-    return sum(loss for loss in losses if loss > 0) / len(doubted.pairs)
-
-
-def settle(rule: Comparison, doubted: Paired, looks: Sequence[Paired]) -> Settled | None:
-    """Decide on fresh samples alone, each look being one more from each side. None asks for another.
-
-    The first look that decides is final, so taking further samples changes nothing.
-    """
-    looks = list(map(_answered, looks))
-    for count in range(1, min(len(looks), MAX_SAMPLES) + 1):
-        cases = _by_case(looks[:count])
-        merged = [
-            pairs[0]._replace(before=_pooled([p.before for p in pairs]), after=_pooled([p.after for p in pairs]))
-            for pairs in cases
-        ]
-        fresh = replace(looks[0], pairs=merged)
-        if not merged or any(look.unknown for look in looks[:count]):
-            continue
-        allowed, last = rule.allowed(fresh.baseline), count == MAX_SAMPLES
-        p = fresh.p_worse if rule.metric in LATENCY else _p_within_cases(cases, fresh.worse)
-        breached = beyond(fresh.loss, allowed)
-        if breached and count > 1 and (p <= BLOCK_AT[count] or _repeats_identically(cases, fresh, allowed, last)):
-            return Settled("block", count, fresh, p)
-        if (unseen := _unseen_loss(doubted, fresh)) and beyond(fresh.loss + unseen, allowed):
-            continue
-        # A loss that has shown in every sample so far may be a broken case among noisy ones.
-        lingering = breached and count > 1 and _repeats_identically(cases, fresh, allowed, last=True)
-        faded = not beyond(fresh.loss, allowed / 2) or (p >= GIVE_UP_AT.get(count, 0) and not lingering)
-        if last or faded or (not breached and all(map(_is_steady, cases)) and count > 1):
-            return Settled("pass", count, fresh, p)
-    return None
+@dataclass(frozen=True)
+class IntervalLevelQuestion(IntervalQuestion):
+    sides = SIDES[:1]
+    must_be_within = True

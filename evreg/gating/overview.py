@@ -1,85 +1,114 @@
 """A suite's metrics, slices and changed cases, whatever the rules make of them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 
-from evreg.gating.pairing import Pairing
-from evreg.gating.references import Footing
-from evreg.gating.trial import Trial
-from evreg.models.metrics import EPSILON, LATENCY
-from evreg.models.suite import Case
+from evreg.gating.context import SuiteContext
+from evreg.gating.evidence import Change
+from evreg.gating.pairing import pair_up
+from evreg.gating.readings import Assume
+from evreg.gating.requirements import Requirement
+from evreg.models.facts import Measured
+from evreg.models.metrics import EPSILON, higher_is_better
+from evreg.models.policy import default_rule
 from evreg.models.verdict import CaseChange, Movement, SuiteResult
 from evreg.stats.columns import clears, metric_names
 from evreg.stats.summary import reported_slices, summarise_column
 
-_OVERVIEW_RESAMPLES = 200
+_RESAMPLES = 200
 _MOST_SLICES = 200
 
 
-def _movement(trial: Trial, pairing: Pairing | None, metric: str, ids: Collection[str]) -> Movement | None:
-    if pairing and (metric in pairing.checks or metric not in trial.suite.instruments):
-        paired = pairing.paired(metric, ids, resamples=_OVERVIEW_RESAMPLES)
-        if paired.pairs:
-            return paired.movement().model_copy(update={"agreement": trial.agreement(metric)})
-    cells = trial.readings.column(metric)
-    chosen = {case: cells[case] for case in ids if case in cells}
-    if not chosen:
-        return None
-    alone = summarise_column(metric, chosen, trial.suite)
-    return Movement(
-        candidate=alone.value,
-        n=alone.n,
-        errors=alone.errors,
-        uncertain=alone.uncertain,
-        agreement=trial.agreement(metric),
+def shown_run(records: Sequence[Measured], suite_hash: str, health: float) -> Measured | None:
+    """The run that people are pointed to: the first healthy one of this very suite, as its retries left it."""
+    runs = [record for record in records if record.run.purpose != "sample"]
+    runs = [record for record in runs if record.suite.hash == suite_hash] or runs
+    shown = next(
+        (record for record in runs if record.run.ruled_error_rate <= health + EPSILON), runs[-1] if runs else None
     )
+    for record in runs:
+        if shown and record.run.purpose == "retry" and record.run.parent == shown.id:
+            shown = record
+    return shown
 
 
-def _case_change(case: Case, metric: str, before: float | None, after: float | None) -> CaseChange:
-    return CaseChange(id=case.id, metric=metric, baseline=before, candidate=after or 0.0, group=case.group)
+def overview(context: SuiteContext, ruled: Mapping[str, Movement]) -> SuiteResult:
+    """`ruled` holds the whole-suite movements that rules have already worked out."""
+    scope, suite, timeline = context.scope, context.scope.suite, context.timeline()
+    look, ids = timeline.last, tuple(scope.cases or suite.cases)
 
+    @cache
+    def seen(metric: str) -> Change:
+        checks = context.comparable(scope.checks_behind(metric)) or scope.checks_behind(metric)
+        rule = default_rule("pass_rate").model_copy(update={"metric": metric})
+        worse = -1 if higher_is_better(metric) else 1
+        return Change(
+            Requirement("comparison", scope, tuple(suite.cases), checks, rule, worse=worse),
+            look,
+            Assume.RECORDED,
+            checks,
+        )
 
-def _regressed(trial: Trial, pairing: Pairing) -> Iterator[CaseChange]:
-    cases = trial.reach.cases
-    for check in pairing.checks:
-        for pair in pairing.paired(check, cases).pairs:
-            if pair.change < -EPSILON:
-                yield _case_change(cases[pair.id], check, pair.before.value, pair.after.value)
+    def movement(metric: str, cases: Sequence[str]) -> Movement | None:
+        before, after = seen(metric).before, seen(metric).after
+        agreement = context.agreement(metric)
+        if (paired := pair_up(metric, before, after, cases, suite, resamples=_RESAMPLES)).pairs:
+            return paired.movement().model_copy(update={"agreement": agreement})
+        if not (cells := {case: after[case] for case in cases if case in after}):
+            return None
+        alone = summarise_column(metric, cells, suite)
+        return Movement(
+            candidate=alone.value, n=alone.n, errors=alone.errors, uncertain=alone.uncertain, agreement=agreement
+        )
 
+    def moved(metrics: Sequence[str], cases: Sequence[str], known: Mapping[str, Movement] = {}) -> dict[str, Movement]:
+        return {name: found for name in metrics if (found := known.get(name) or movement(name, cases))}
 
-def _new_failures(trial: Trial) -> Iterator[CaseChange]:
-    new = [case for case in trial.reach.cases.values() if case.id not in trial.reach.inherited]
-    for case in new:
-        for check in case.metrics:
-            cell = trial.readings.column(check)[case.id]
-            if not clears(min(cell.points), trial.suite.instruments[check].pass_at):
-                yield _case_change(case, check, None, cell.value)
+    def changed_cases() -> Iterator[CaseChange]:
+        for check, instrument in suite.instruments.items():
+            before = seen(check).before
+            for name, cell in seen(check).after.items():
+                old, value = before.get(name), cell.value or 0.0
+                was = None if old is None else old.value
+                if was is None and clears(min(cell.points), instrument.pass_at):
+                    continue
+                if name in scope.cases and (
+                    old is None or (not (old.errored or old.uncertain) and value < (was or 0) - EPSILON)
+                ):
+                    yield CaseChange(
+                        id=name, metric=check, baseline=was, candidate=value, group=suite.cases[name].group
+                    )
 
-
-def overview(trial: Trial, footing: Footing | None, ruled: dict[str, Movement]) -> SuiteResult:
-    """`ruled` holds whole-suite movements that rules have already worked out."""
-    pairing, suite = footing.pairing if footing else None, trial.suite
-    ids = trial.reach.cases or suite.cases
-    names = metric_names(suite.instruments, trial.candidate.results)
-    metrics = {
-        name: ruled.get(name) if name in LATENCY and name in ruled else _movement(trial, pairing, name, ids)
-        for name in names
+    theirs = context.suite.baseline.suite
+    changes = list(changed_cases())
+    regressed = (change for change in changes if change.baseline is not None)
+    slices = list(reported_slices(suite).items())[:_MOST_SLICES]
+    pools = {"candidate": look.candidate, "baseline": look.baseline}
+    start = look.candidate.records[0].position
+    samples = {
+        side: sum(
+            len(s)
+            for r in pool.records
+            if r.run.purpose == "sample" and r.position >= start
+            for s in r.results.values()
+        )
+        for side, pool in pools.items()
     }
-    slices = {}
-    for label, members in list(reported_slices(suite).items())[:_MOST_SLICES]:
-        moved = {name: _movement(trial, pairing, name, members) for name in (*suite.instruments, "pass_rate")}
-        slices[label] = {name: movement for name, movement in moved.items() if movement}
-    reference = footing.reference.regraded or footing.reference.original if footing else None
-    today = trial.facts.now.date()
     return SuiteResult(
         suite=suite.name,
         holdout=suite.holdout,
-        candidate_run=trial.candidate.id,
-        baseline_run=getattr(reference, "id", None),
-        metrics={name: movement for name, movement in metrics.items() if movement},
-        slices=slices,
-        regressed=sorted(_regressed(trial, pairing), key=lambda c: (c.group != "safety", c.id, c.metric))
-        if pairing
-        else [],
-        new_failures=list(_new_failures(trial)),
-        known_failures=sorted(case.id for case in suite.cases.values() if case.is_excused(today)),
+        candidate_run=getattr(shown_run(look.candidate.records, suite.hash, timeline.health), "id", None),
+        baseline_run=getattr(shown_run(look.baseline.records, suite.hash, timeline.health), "id", None),
+        metrics=moved(metric_names(suite.instruments, look.candidate.records[0].results), ids, ruled),
+        slices={label: moved((*suite.instruments, "pass_rate"), members) for label, members in slices},
+        regressed=sorted(
+            regressed, key=lambda c: (c.group != "safety", c.candidate - (c.baseline or 0), c.id, c.metric)
+        ),
+        new_failures=[
+            c
+            for c in changes
+            if c.baseline is None and not (theirs and c.id in theirs.cases and theirs.cases[c.id].is_ruled(scope.today))
+        ],
+        known_failures=sorted(case.id for case in suite.cases.values() if case.is_excused(scope.today)),
+        samples={side: calls for side, calls in samples.items() if calls},
     )

@@ -1,16 +1,17 @@
-"""One metric on two runs, case by case."""
+"""One metric on two sides, case by case."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from evreg.gating.readings import Assume, Readings
-from evreg.gating.series import series_break
+from evreg.gating.renames import grading
 from evreg.models.facts import Measured
-from evreg.models.metrics import AMOUNTS, EPSILON, LATENCY, OVER_ALL_CHECKS, higher_is_better
+from evreg.models.metrics import AMOUNTS, EPSILON, LATENCY, higher_is_better
+from evreg.models.suite import Suite
 from evreg.models.verdict import Movement
-from evreg.stats.columns import Cell
+from evreg.stats.classes import macro_f1_by_case
+from evreg.stats.columns import Cell, Column, column
 from evreg.stats.means import Interval, amount_interval, change_interval, clustered, p_positive
 from evreg.stats.quantiles import bootstrap_shift
 from evreg.stats.summary import value_of
@@ -57,18 +58,30 @@ class Paired:
         return [pair.change for pair in self.pairs]
 
     @cached_property
-    def _inference(self) -> tuple[Interval | None, float]:
+    def is_macro_f1(self) -> bool:
+        return bool(self.pairs) and all(pair.before.classes and pair.after.classes for pair in self.pairs)
+
+    @cached_property
+    def inference(self) -> tuple[Interval | None, float]:
+        """The 95% interval of the change, and the p-value that it is for the worse."""
         if self.metric in LATENCY:
             # Timing jitters call by call, whatever the cases have in common, so clusters play no part.
             before, after = [pair.before.points for pair in self.pairs], [pair.after.points for pair in self.pairs]
             return bootstrap_shift(before, after, LATENCY[self.metric], self.resamples)
-        changes = clustered(zip((pair.cluster for pair in self.pairs), self.changes, strict=True))
-        interval = amount_interval(changes) if self.metric in AMOUNTS else change_interval(changes)
-        return interval, p_positive(changes, self.worse)
+        changes = self.changes
+        if self.is_macro_f1:
+            old = macro_f1_by_case([pair.before.classes for pair in self.pairs])
+            new = macro_f1_by_case([pair.after.classes for pair in self.pairs])
+            changes = [now - was for was, now in zip(old, new, strict=True)]
+        clusters = clustered(zip((pair.cluster for pair in self.pairs), changes, strict=True))
+        interval = (
+            amount_interval(clusters) if self.metric in AMOUNTS or self.is_macro_f1 else change_interval(clusters)
+        )
+        return interval, p_positive(clusters, self.worse)
 
     @property
     def p_worse(self) -> float:
-        return self._inference[1] if self.pairs else 1.0
+        return self.inference[1] if self.pairs else 1.0
 
     def movement(self) -> Movement:
         if not self.pairs:
@@ -81,7 +94,7 @@ class Paired:
             n=len(self.pairs),
             improved=sum(loss < -EPSILON for loss in losses),
             regressed=sum(loss > EPSILON for loss in losses),
-            interval=self._inference[0],
+            interval=self.inference[0],
             p_worse=self.p_worse,
             errors=sum(pair.after.errored for pair in self.pairs),
             uncertain=sum(pair.after.uncertain for pair in self.pairs),
@@ -89,70 +102,60 @@ class Paired:
         )
 
 
+def pair_up(
+    metric: str,
+    before: Column,
+    after: Column,
+    ids: Iterable[str],
+    suite: Suite,
+    worse: int = 0,
+    resamples: int = RESAMPLES,
+) -> Paired:
+    """A case without a score on the baseline is left out and counted, so that an outage there flatters nobody."""
+    pairs, left_out, unknown = [], 0, 0
+    for case in ids:
+        old, new = before.get(case), after.get(case)
+        if old is None or new is None:
+            continue
+        if (old.errored or old.uncertain) and metric != "error_rate":
+            left_out += 1
+        elif old.value is None or new.value is None:
+            unknown += not new.errored
+        else:
+            pairs.append(Pair(case, suite.cluster_of(suite.cases[case]) if suite.cluster else case, old, new))
+    return Paired(metric, worse or (-1 if higher_is_better(metric) else 1), pairs, left_out, unknown, resamples)
+
+
+def series_break(candidate: Measured, baseline: Measured, check: str) -> str | None:
+    """What changed about a check that both runs have, if its scores can no longer be compared."""
+    if grading(candidate.suite, check) != grading(baseline.suite, check):
+        changed = candidate.suite.instruments[check].differences(baseline.suite.instruments[check])
+        return ", ".join(changed) or "definition"
+    served = [measured.run.served_judges.get(check) for measured in (baseline, candidate)]
+    if all(served) and served[0] != served[1]:
+        return f"served judge model ({' to '.join('+'.join(models or ()) for models in served)})"
+    return None
+
+
 class Pairing:
-    """Two runs of one suite, limited to the cases and checks that can be compared.
+    """Two single runs of one suite as they were recorded, on the cases and checks that can be compared."""
 
-    Checks that are `aside` are compared, but stay out of `pass_rate` and its kin.
-    """
-
-    def __init__(self, candidate: Measured, baseline: Measured, aside: Collection[str] = ()) -> None:
+    def __init__(self, candidate: Measured, baseline: Measured) -> None:
         self.candidate, self.baseline = candidate, baseline
         common = [name for name in candidate.suite.instruments if name in baseline.suite.instruments]
         self.breaks = {name: cause for name in common if (cause := series_break(candidate, baseline, name))}
         self.checks = [name for name in common if name not in self.breaks]
-        shared = {*self.checks} - {*aside}
-        totalled = [name for name in self.checks if name in shared]
-        self.after = Readings(candidate, totalled, baseline.results)
-        self.before = Readings(baseline, totalled, candidate.results)
         earlier = baseline.suite.cases
         self.cases = {
             name: case
             for name, case in candidate.suite.cases.items()
             if name in baseline.results and case.pairs_with(earlier[name])
         }
-        # The baseline's clusters: merging cases into few clusters would make any drop look like noise.
-        self._clusters = {name: baseline.suite.cluster_of(earlier[name]) for name in self.cases}
-        # A check that now reaches more cases must not read as those cases getting worse.
-        self._same_checks = {
-            name
-            for name, case in self.cases.items()
-            if case.metrics == earlier[name].metrics or shared.isdisjoint({*case.metrics} ^ {*earlier[name].metrics})
-        }
+        self._columns: dict[str, list[Column]] = {}
 
-    def paired(
-        self,
-        metric: str,
-        ids: Iterable[str],
-        assume: Assume = Assume.RECORDED,
-        worse: int = 0,
-        resamples: int = RESAMPLES,
-    ) -> Paired:
-        worse = worse or (-1 if higher_is_better(metric) else 1)
-        recorded = self.before.column(metric)
-        pessimistic = self.after.column(metric, Assume.WORST if assume is not Assume.RECORDED else assume, worse)
-        assumed = self.after.column(metric, assume, worse)
-        comparable = self._same_checks if metric in OVER_ALL_CHECKS else self.cases
-        pairs, left_out, unknown = [], 0, 0
-        for case in ids:
-            before, after = recorded.get(case), assumed.get(case)
-            if before is None or after is None or case not in comparable:
-                continue
-            if (before.errored or before.uncertain) and not (metric == "error_rate" and assume is Assume.RECORDED):
-                left_out += 1
-                continue
-            if assume in (Assume.NO_ERRORS, Assume.ALL_WELL) and after.errored:
-                after = _no_better_than(before, after, pessimistic[case], worse)
-            if before.value is None or after.value is None:
-                unknown += not after.errored
-            else:
-                pairs.append(Pair(case, self._clusters[case], before, after))
-        return Paired(metric, worse, pairs, left_out, unknown, resamples)
-
-
-def _no_better_than(before: Cell, hoped: Cell, feared: Cell, worse: int) -> Cell:
-    """Forgiving an error may undo a loss, but must not invent a gain that hides a loss elsewhere."""
-    if before.value is None or (hoped.value is not None and (hoped.value - before.value) * worse >= 0):
-        return hoped
-    if feared.value is not None and (feared.value - before.value) * worse <= 0:
-        return feared
-    return before._replace(errored=True)
+    def paired(self, metric: str, ids: Iterable[str], resamples: int = RESAMPLES) -> Paired:
+        if metric not in self._columns:
+            marks = {name: self.candidate.suite.pass_marks[name] for name in self.checks}
+            self._columns[metric] = [column(metric, run.results, marks) for run in (self.baseline, self.candidate)]
+        before, after = self._columns[metric]
+        return pair_up(metric, before, after, filter(self.cases.__contains__, ids), self.baseline.suite, 0, resamples)

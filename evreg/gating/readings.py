@@ -1,57 +1,49 @@
-"""A run's metrics under the assumptions that the gate tries in turn."""
+"""A metric for each case of a pool, with unknown results taken at their worst or their best."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from enum import Enum
 
-from evreg.models.facts import Measured
-from evreg.models.metrics import AMOUNTS, OVER_ALL_CHECKS, OVER_REPEATS, higher_is_better
-from evreg.models.outcomes import Results, Unscored
-from evreg.stats.columns import Column, column
+from evreg.gating.pooling import Pooled
+from evreg.models.metrics import OVER_REPEATS, higher_is_better
+from evreg.models.outcomes import Unscored
+from evreg.stats.columns import OVER_PASSES, Cell, Column, Marks, column
 
 
 class Assume(Enum):
-    """What to make of outcomes that have no score."""
-
-    RECORDED = "as recorded"
-    WORST = "the worst"
+    RECORDED = "an unscored result counts as 0"
+    WORST = "every unscored result went badly"
     NO_ERRORS = "errors would have gone well"
-    ALL_WELL = "errors and uncertain verdicts would have gone well"
+    BEST = "errors and uncertain verdicts would have gone well"
 
 
-_GONE_WELL = {
-    Assume.WORST: (),
-    Assume.NO_ERRORS: (Unscored.ERROR,),
-    Assume.ALL_WELL: (Unscored.ERROR, Unscored.UNCERTAIN),
-}
+_GONE_WELL = {Assume.NO_ERRORS: (Unscored.ERROR,), Assume.BEST: (Unscored.ERROR, Unscored.UNCERTAIN)}
 
 
-class Readings:
-    """`checks` limits `pass_rate` and its kin to some of the run's checks.
+def _over_repeats(metric: str, passes: Cell, size: int) -> Cell:
+    """`pass_any` and its kin move with the number of repeats, so every `size` results make one value."""
+    size = min(size, len(passes.points))
+    starts = range(0, len(passes.points) - size + 1, size)
+    points = tuple(OVER_PASSES[metric](list(map(bool, passes.points[at : at + size]))) for at in starts)
+    return passes._replace(value=sum(points) / len(points), points=points)
 
-    `pass_any` and its kin move with the number of repeats, so they read no more of them than `like` has.
-    """
 
-    def __init__(self, measured: Measured, checks: Collection[str] | None = None, like: Results | None = None) -> None:
-        self.measured, self._like = measured, like
-        marks = measured.suite.pass_marks
-        self.marks = marks if checks is None else {name: marks[name] for name in checks}
-        self._columns: dict[tuple[str, tuple[Unscored, ...], bool], Column] = {}
+def read(
+    metric: str, pooled: Pooled, marks: Marks, assume: Assume, worse: int = 0, repeats: Mapping[str, int] = {}
+) -> Column:
+    """`worse` is the sign of a change that the rule dislikes: under a ceiling on a score, the worst is 1."""
+    as_one = gone_well = _GONE_WELL.get(assume, ())
+    if assume is not Assume.RECORDED and worse > 0 and higher_is_better(metric):
+        as_one = tuple(kind for kind in Unscored if kind not in gone_well)
+    if metric in OVER_REPEATS:  # a run's further tries would lift `pass_any`, and lower `pass_all`
+        first = ((case, found, repeats.get(case, 1)) for case, found in pooled.items())
+        pooled = {case: tuple(r for r in found if r.is_extra or r.slot[1] < size) for case, found, size in first}
+    results = {case: tuple([result.sample for result in found]) for case, found in pooled.items()}
+    if metric in OVER_REPEATS:
+        passes = column("pass_rate", results, marks, as_one)
+        return {case: _over_repeats(metric, cell, repeats.get(case, 1)) for case, cell in passes.items()}
+    return column(metric, results, marks, as_one, errors_cost_most=assume is Assume.WORST)
 
-    def column(self, metric: str, assume: Assume = Assume.RECORDED, worse: int = 0) -> Column:
-        """`worse` is the sign of a change that the rule dislikes: for a ceiling on a score, the worst is 1."""
-        gone_well = _GONE_WELL.get(assume, ())
-        as_one: tuple[Unscored, ...] = gone_well
-        if assume is not Assume.RECORDED and worse > 0 and higher_is_better(metric):
-            as_one = tuple(kind for kind in Unscored if kind not in gone_well)
-        key = metric, as_one, metric in AMOUNTS and assume is Assume.WORST and worse > 0
-        if key not in self._columns:
-            results = self.measured.results
-            if metric in OVER_REPEATS and self._like:
-                results = {case: samples[: len(self._like.get(case, samples))] for case, samples in results.items()}
-            self._columns[key] = column(metric, results, self.marks, as_one, errors_cost_most=key[2])
-        return self._columns[key]
 
-    def checks_behind(self, metric: str) -> list[str]:
-        if metric in OVER_ALL_CHECKS:
-            return list(self.marks)
-        return [metric] if metric in self.measured.suite.instruments else []
+def run_sizes(pooled: Pooled) -> dict[str, int]:
+    """How many repeats of each case one run has. Replayed rows can be repeats that no suite declares."""
+    return {case: sum(result.slot[0] == found[0].slot[0] for result in found) for case, found in pooled.items()}

@@ -2,9 +2,12 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from evreg.models.base import Result
 
 Effect = Literal["tightens", "loosens", "breaks_series", "neutral"]
+Edit = tuple[Effect, str]  # with its words
 
 
 class Change(Result):
@@ -18,6 +21,7 @@ class Change(Result):
     owners: tuple[str, ...] = ()
     # Worth a reviewer's eye although it stops nothing.
     flagged: bool = False
+    binds: bool = Field(default=True, exclude=True)  # False for an edit to a check that only advisory rules name
 
 
 class DiffReport(Result):

@@ -50,11 +50,16 @@ class Rule(Strict):
     owner: OneOrMore[str] = ()
     advisory: bool = False
     on_noise: OnNoise | None = None
+    detect: Allowance | None = None
     rationale: str = ""
 
     def _refuse_beyond_one(self, *limits: float | None) -> None:
         if self.metric not in AMOUNTS and any(limit is not None and limit > 1 for limit in limits):
             raise ValueError(f"{self.metric} runs from 0 to 1, so write a limit such as 0.05 or 5%")
+
+    @property
+    def noise(self) -> OnNoise:
+        return self.on_noise or "review"
 
 
 class Gate(Rule):
@@ -127,7 +132,7 @@ class Comparison(Rule):
 
 
 def default_rule(check: str) -> Comparison:
-    """What binds a check that no rule names."""
+    """What binds a check on the cases that no comparison covers."""
     return Comparison(metric=check, max_drop=Tolerance(amount=0))
 
 
@@ -141,12 +146,26 @@ class PreferenceRule(Strict):
     advisory: bool = False
     rationale: str = ""
 
+    @property
+    def limit(self) -> str:
+        return f"min {self.min:g}"
+
 
 class CalibrationBar(Strict):
     min_labels: int = Field(default=15, ge=1)
     min_kappa: float = Field(default=0.6, ge=-1, le=1)
     max_false_pass: Level = Field(default=0.1, ge=0, le=1)
     max_age_days: float = Field(default=180, ge=0)
+
+
+class SamplingLimit(Strict):
+    """Sampling ends at whichever of the two is more."""
+
+    max_runs: float = Field(default=8, ge=0)
+    max_calls: int = Field(default=2000, ge=0)
+
+    def calls(self, one_run: int) -> int:
+        return max(round(self.max_runs * one_run), self.max_calls)
 
 
 class ReviewWhen(Strict):
@@ -167,6 +186,7 @@ class Policy(Strict):
     comparisons: tuple[Comparison, ...] = ()
     preferences: tuple[PreferenceRule, ...] = ()
     calibration: CalibrationBar = Field(default_factory=CalibrationBar)
+    sampling: SamplingLimit = Field(default_factory=SamplingLimit)
     review_when: ReviewWhen = Field(default_factory=ReviewWhen)
     anchor: Text | None = None
     self_approval: bool = False

@@ -3,8 +3,12 @@
 from collections.abc import Iterable
 from typing import Literal
 
+from pydantic import Field
+
 from evreg.models.base import Result
 from evreg.models.changes import Change
+from evreg.models.estimate import Estimate
+from evreg.models.records import CallCounts
 
 Verdict = Literal["pass", "review", "refused", "block"]
 BEST_TO_WORST: tuple[Verdict, ...] = ("pass", "review", "refused", "block")
@@ -19,6 +23,28 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return BEST_TO_WORST[max(map(rank, verdicts), default=0)]
 
 
+NeedKind = Literal["run", "retry", "rescore", "sample", "join", "prefer", "calibrate", "merge", "approve"]
+CANDIDATE, BASELINE = "candidate", "baseline"
+
+
+class Need(Result):
+    """What would move an undecided result forward. A machine can meet every kind but `merge` and `approve`."""
+
+    kind: NeedKind
+    side: str = CANDIDATE  # whose system: CANDIDATE, BASELINE or the name of an anchor
+    suite: str = ""
+    holdout: bool = False
+    suite_from: str = CANDIDATE  # whose cases and checks
+    run: str | None = None  # the one to retry or re-score
+    rubric: str = ""
+    environment: str | None = None
+    afresh: bool = False  # no stored verdict may be reused
+    # A sample without `repeats` is planned together with the suite's other open questions.
+    repeats: tuple[tuple[str, int], ...] = Field(default=(), exclude=True)
+    checks: tuple[str, ...] = ()
+    follow_up: bool = False
+
+
 class Reason(Result):
     """Why a change stops or, at level `pass`, a note. An approval binds code, subject, level and severity."""
 
@@ -29,6 +55,9 @@ class Reason(Result):
     severity: float = 0
     suite: str | None = None
     owners: tuple[str, ...] = ()
+    run: str | None = None  # where to see the failure
+    case: str | None = None
+    need: Need | None = None
     command: str | None = None
     cleared_by: str | None = None
 
@@ -52,7 +81,7 @@ class Movement(Result):
 
 class RuleResult(Movement):
     suite: str
-    policy: str | None  # None: the default rule of a check that no rule names
+    policy: str | None  # None: a rule that holds without any policy
     kind: Literal["gate", "comparison", "safety", "preference"]
     metric: str
     slice: str = ""
@@ -61,6 +90,7 @@ class RuleResult(Movement):
     advisory: bool = False
     verdict: Verdict
     p_adjusted: float | None = None
+    ruled_out: float | None = None  # after sampling: a change for the worse beyond this is ruled out
     note: str = ""
 
 
@@ -82,6 +112,7 @@ class SuiteResult(Result):
     regressed: list[CaseChange] = []
     new_failures: list[CaseChange] = []
     known_failures: list[str] = []
+    samples: dict[str, int] = {}  # the extra answers that were asked of each side
 
 
 class ApprovalResult(Result):
@@ -106,7 +137,12 @@ class GateResult(Result):
     changes: list[Change] = []
     approvals: list[ApprovalResult] = []
     overridden: bool = False
-    next_commands: list[str] = []
+    next_step: str | None = None  # the one command to run
+    next_commands: list[str] = []  # the single commands that do the same
+    calls: CallCounts = Field(default_factory=CallCounts)
+    spent: float | None = 0.0  # dollars; None if a call's price is unknown
+    plan: Estimate | None = None  # what a dry run would call
+    record: str | None = None  # the id of the recorded verdict
 
     @property
     def exit_code(self) -> int:

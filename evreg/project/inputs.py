@@ -86,6 +86,11 @@ def deps_files(tree: Tree, root: str, deps: Collection[str] | None) -> dict[str,
     return files
 
 
+def manifests_among(files: Mapping[str, str]) -> dict[str, str]:
+    """The files that say which packages are installed."""
+    return {path: blob for path, blob in files.items() if _MANIFEST.fullmatch(posixpath.basename(path))}
+
+
 def _manifests(tree: Tree, root: str) -> dict[str, str]:
     def is_manifest(path: str) -> bool:
         folder, name = posixpath.split(path)

@@ -8,6 +8,7 @@ from evreg.models.verdict import CaseChange, GateResult, SuiteResult
 from evreg.render.changes import changes_as_markdown
 from evreg.render.escape import markdown_text, printable
 from evreg.render.verdict import rule_cells
+from evreg.render.verdict_summary import MOST_CAUSES, approval_lines, cause_line, causes, heading, spending, worst_cases
 
 MARKER = "<!-- evreg gate -->"  # how a pipeline finds its own comment again
 COMMENT_BYTES = 65_000  # GitHub takes 65,536 characters
@@ -51,11 +52,6 @@ def _sections(result: GateResult) -> list[Section]:
         f"- **{'cleared' if reason.cleared_by else reason.level}** `{reason.code}`: {_text(reason.message)}"
         for reason in result.reasons
     ]
-    approvals = [
-        f"- {'**override**' if item.override else 'approval'} by {_text(item.signer)}: {_text(item.reason)}"
-        + ("" if item.counts else f" (does not count: {_text(item.why_not)})")
-        for item in result.approvals
-    ]
     runs = [
         f"- {_text(suite_label(suite.suite, suite.holdout))}: `{short(suite.candidate_run)}`"
         + (f" against `{short(suite.baseline_run)}`" if suite.baseline_run else "")
@@ -63,10 +59,7 @@ def _sections(result: GateResult) -> list[Section]:
         if suite.candidate_run
     ]
     listed = {
-        "Reasons": reasons,
-        "Approvals": approvals,
-        # An indented block has no fence that a name could close.
-        "Next": [f"    {printable(command[:_LONGEST_TEXT])}" for command in result.next_commands],
+        "All reasons": reasons if len(reasons) > 1 else [],
         "Regressed cases": [line for suite in result.suites for line in _cases(suite, suite.regressed)],
         "New cases that fail": [line for suite in result.suites for line in _cases(suite, suite.new_failures)],
         "Changes": list(changes_as_markdown(result.changes)),
@@ -74,23 +67,38 @@ def _sections(result: GateResult) -> list[Section]:
         "Runs": runs,
     }
     sections = [([f"### {title}", ""], lines) for title, lines in listed.items()]
-    return [section for section in (*sections[:3], _rules(result), *sections[3:]) if section[1]]
+    return [section for section in (_rules(result), *sections) if section[1]]
 
 
-def _joined(heading: str, sections: Sequence[Section], most: int) -> str:
-    parts = [heading]
+def _joined(summary: str, sections: Sequence[Section], most: int) -> str:
+    parts = [summary]
     for fixed, lines in sections:
         rest = ["", f"… and {len(lines) - most:,} more; `evreg gate --all` shows them."] if len(lines) > most else []
         parts.append("\n".join([*fixed, *lines[:most], *rest]))
     return "\n\n".join(parts) + "\n"
 
 
+def _summary(result: GateResult) -> Iterator[str]:
+    yield f"{MARKER}\n## evreg: {heading(result)}"
+    groups = causes(result)
+    lines = [f"**{group[0].level}** `{group[0].code}`: {_text(cause_line(group))}" for group in groups[:MOST_CAUSES]]
+    lines += (
+        [f"and also: {', '.join(dict.fromkeys(group[0].code for group in groups[MOST_CAUSES:]))}"]
+        if groups[MOST_CAUSES:]
+        else []
+    )
+    lines += [f"Worst cases: {_text(cases)}"] if (cases := worst_cases(result)) else []
+    yield "\n".join(f"- {line}" for line in (*lines, *map(_text, approval_lines(result)[-5:])))
+    if result.next_step:
+        # An indented block has no fence that a name could close.
+        yield f"Next:\n\n    {printable(result.next_step[:_LONGEST_TEXT])}"
+    yield f"`{short(result.candidate_commit)}` against `{short(result.baseline_commit)}`. {_text(spending(result))}"
+
+
 def render_comment(result: GateResult, limit: int = COMMENT_BYTES) -> str:
     """To fit `limit` bytes, the longest sections are cut first, and only between lines."""
-    verdict = result.verdict.upper() + (" (overridden)" if result.overridden else "")
-    pair = f"`{short(result.candidate_commit)}` against `{short(result.baseline_commit)}`"
-    heading, sections = f"{MARKER}\n## evreg: {verdict}\n\n{pair}", _sections(result)
+    summary, sections = "\n\n".join(filter(None, _summary(result))), _sections(result)
     most = max((len(lines) for _, lines in sections), default=0)
-    while len((text := _joined(heading, sections, most)).encode()) > limit and most:
+    while len((text := _joined(summary, sections, most)).encode()) > limit and most:
         most = most * 3 // 4
     return text

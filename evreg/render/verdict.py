@@ -1,18 +1,26 @@
 """The gate's verdict on one screen."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from evreg.describe import count, figure, some
 from evreg.hashing import short
 from evreg.models.suite import suite_label
-from evreg.models.verdict import CaseChange, GateResult, Reason, RuleResult, SuiteResult
+from evreg.models.verdict import GateResult, Reason, RuleResult, SuiteResult
 from evreg.render.escape import printable
 from evreg.render.text import at_most, interval, number, share, styled, table
+from evreg.render.verdict_summary import (
+    MOST_CAUSES,
+    approval_lines,
+    case_list,
+    cause_line,
+    causes,
+    heading,
+    spending,
+    worst_cases,
+)
 
-_MOST_RULES = 14
-_MOST_REASONS = 8
-_MOST_NOTES = 4
-_MOST_CASES = 6
-_SEE_ALL = " (--all shows them)"
+_MOST_RULES = 8
+_MOST_NOTES = 2
 
 
 def rule_name(rule: RuleResult) -> str:
@@ -22,7 +30,9 @@ def rule_name(rule: RuleResult) -> str:
 def rule_counts(rule: RuleResult) -> str:
     counts = [f"{rule.improved} better, {rule.regressed} worse"] if rule.improved is not None else []
     extra = ((rule.errors, "errored"), (rule.uncertain, "uncertain"), (rule.left_out, "left out"))
-    counts += [f"{count} {word}" for count, word in extra if count]
+    counts += [f"{cases} {word}" for cases, word in extra if cases]
+    if rule.ruled_out is not None and rule.verdict == "pass" and rule.kind == "comparison":
+        counts.append(f"over {figure(max(0.0, rule.ruled_out))} ruled out")
     if rule.kind == "gate" and rule.note:
         counts.append(rule.note.replace("_", " ") if rule.candidate is None else rule.note)
     elif rule.note == "series_break":
@@ -48,16 +58,6 @@ def _row(rule: RuleResult) -> list[str]:
     return [verdict, *map(printable, rule_cells(rule))]
 
 
-def _cases(title: str, changes: Sequence[CaseChange], most: int | None) -> Iterator[str]:
-    by_case: dict[str, list[str]] = {}
-    for change in changes:
-        by_case.setdefault(change.id, []).append(change.metric)
-    if by_case:
-        shown = [f"{case} ({', '.join(checks)})" for case, checks in list(by_case.items())[:most]]
-        rest = f" and {len(by_case) - len(shown):,} more" if len(shown) < len(by_case) else ""
-        yield printable(f"  {title}: {', '.join(shown)}{rest}")
-
-
 def _suite(result: GateResult, suite: SuiteResult, everything: bool) -> Iterator[str]:
     label = suite_label(suite.suite, suite.holdout)
     if not suite.candidate_run:
@@ -66,22 +66,20 @@ def _suite(result: GateResult, suite: SuiteResult, everything: bool) -> Iterator
     yield ""
     yield f"{styled(printable(label), 'bold')}  {styled(f'run {short(suite.candidate_run)}{against}', 'dim')}"
     rules = [rule for rule in result.rules if rule.suite == label]
-    # When the screen is full, slices and defaults that hold give way.
-    crowded = len(result.rules) > _MOST_RULES and not everything
-    shown = [
-        rule
-        for rule in rules
-        if not (crowded and rule.verdict == "pass" and (rule.slice or rule.policy is None) and rule.kind != "safety")
-    ]
+    # When the screen is full, the rules that hold give way.
+    ordered = sorted(rules, key=lambda rule: (rule.verdict == "pass" or rule.advisory, bool(rule.slice)))
+    room = None if everything else max(2, _MOST_RULES // len(result.suites))
+    shown = [rule for rule in rules if any(rule is kept for kept in ordered[:room])] if room else rules
     header = ["", "rule", *map(printable, _names(result)), "change", "limit", "95% interval", "cases"]
     yield from table([header, *map(_row, shown)])
     if hidden := len(rules) - len(shown):
-        yield f"  {hidden} more rule{'s hold' if hidden > 1 else ' holds'}{_SEE_ALL}"
-    most = None if everything else _MOST_CASES
-    yield from _cases("regressed", suite.regressed, most)
-    yield from _cases("new and failing", suite.new_failures, most)
-    if suite.known_failures:
-        yield printable(f"  known failures: {', '.join(suite.known_failures[:most])}")
+        yield styled(f"  and {count(hidden, 'more rule')}", "dim")
+    listed = {
+        "regressed": case_list(suite.regressed, None) if everything else "",
+        "new and failing": case_list(suite.new_failures, None) if everything else case_list(suite.new_failures),
+        "known failures": some(suite.known_failures, len(suite.known_failures) if everything else 5),
+    }
+    yield from (printable(f"  {title}: {cases}") for title, cases in listed.items() if cases)
 
 
 def _names(result: GateResult) -> tuple[str, str]:
@@ -92,31 +90,42 @@ def _names(result: GateResult) -> tuple[str, str]:
     )
 
 
-def _level(reason: Reason) -> str:
-    return styled("cleared", "pass") if reason.cleared_by else styled(reason.level, reason.level)
+def _reason(reason: Reason, message: str) -> str:
+    level = styled("cleared", "pass") if reason.cleared_by else styled(reason.level, reason.level)
+    return f"  {level} {reason.code}: {printable(message)}"
 
 
-def _section(title: str, lines: Sequence[str], most: int | None) -> list[str]:
-    return ["", styled(title, "bold"), *at_most(lines, most, _SEE_ALL)] if lines else []
+def _summary(result: GateResult, everything: bool) -> Iterator[str]:
+    groups = causes(result)
+    if everything:
+        yield from (_reason(reason, reason.message) for reason in result.reasons)
+    else:
+        yield from (_reason(group[0], cause_line(group)) for group in groups[:MOST_CAUSES])
+        if rest := [group[0].code for group in groups[MOST_CAUSES:]]:
+            yield f"  and also: {', '.join(dict.fromkeys(rest))}"
+    if cases := worst_cases(result):
+        yield printable(f"  Worst cases: {cases}")
+    yield from (printable(f"  {line}") for line in approval_lines(result))
+    if result.next_step:
+        yield f"{styled('Next:', 'bold')} {printable(result.next_step)}"
+    others = [command for command in result.next_commands if command != result.next_step]
+    if others and result.next_step not in result.next_commands:
+        yield styled(printable(f"  or by hand: {'; '.join(others[: None if everything else 2])}"), "dim")
+    elif everything:
+        yield from (printable(f"  {command}") for command in others)
 
 
 def render_verdict(result: GateResult, *, everything: bool = False) -> str:
-    heading = result.verdict.upper() + (" (overridden)" if result.overridden else "")
     baseline, candidate = _names(result)
     pair = f"{candidate} ({result.candidate_commit[:8]}) against {baseline} ({result.baseline_commit[:8]})"
-    lines = [f"{styled(heading, result.verdict)}  {printable(pair)}"]
+    lines = [f"{styled(heading(result), result.verdict)}  {printable(pair)}", *_summary(result, everything)]
     for suite in result.suites:
         lines += _suite(result, suite, everything)
-    reasons = [f"  {_level(reason)} {reason.code}: {printable(reason.message)}" for reason in result.reasons]
-    approvals = [
-        printable(f"  {'override' if item.override else 'approval'} by {item.signer}: {item.reason}")
-        + ("" if item.counts else printable(f" (does not count: {item.why_not})"))
-        for item in result.approvals
-    ]
-    lines += _section("Reasons", reasons, None if everything else _MOST_REASONS)
-    lines += _section("Approvals", approvals, None)
-    lines += _section(
-        "Notes", [f"  {printable(note.message)}" for note in result.notes], None if everything else _MOST_NOTES
-    )
-    lines += _section("Next", [f"  {printable(command)}" for command in result.next_commands], None)
-    return "\n".join(lines)
+    notes = [printable(f"Note: {note.message}") for note in result.notes]
+    lines += ["", *at_most(notes, None if everything else _MOST_NOTES)]
+    if result.plan:
+        from evreg.render.estimate import render_estimate
+
+        return "\n".join([*lines, render_estimate(result.plan)])
+    hint = "" if everything else " --all shows every reason, rule and case."
+    return "\n".join([*lines, styled(spending(result) + hint, "dim")])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from evreg.gating.pairing import Pairing
-from evreg.gating.series import with_renames
+from evreg.gating.renames import with_renames
 from evreg.models.facts import Measured
 from evreg.models.judging import Calibration
 from evreg.models.metrics import EPSILON

@@ -1,19 +1,20 @@
 """Sign off on the reasons that stop a change."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 
 from evreg.errors import UsageError
 from evreg.gating.approvals import apply_approvals
+from evreg.gating.decision import find
+from evreg.gating.inputs import GateInput, SignedApproval
 from evreg.ledger.ledger import encode_record
 from evreg.models.base import Result
-from evreg.models.facts import SignedApproval
 from evreg.models.records import Approval, Stored
 from evreg.models.verdict import GateResult
 from evreg.vcs import signing
-from evreg.workflows.gate import rule_on, seen_reasons
-from evreg.workflows.gate_input import Docket, open_docket
+from evreg.workflows.gate import seen_reasons, verdict_on
+from evreg.workflows.gate_input import GateLoader
+from evreg.workflows.gate_sides import open_sides
 from evreg.workflows.session import Folder, Session
 
 
@@ -22,15 +23,14 @@ class Approved(Result):
     gate: GateResult
 
 
-def refuse_if_void(docket: Docket, offered: SignedApproval, verdict: GateResult) -> None:
-    facts = replace(docket.facts(), approvals=[offered], authors=docket.authors())
-    _, (outcome,) = apply_approvals(facts, [reason for reason in verdict.reasons if not reason.cleared_by])
+def refuse_if_void(gate: GateInput, verdict: GateResult) -> None:
+    _, (outcome,) = apply_approvals(gate, [reason for reason in verdict.reasons if not reason.cleared_by])
     if outcome.counts:
         return
-    if not facts.authority.signer_entries:
+    if not gate.trusted_definitions.signer_entries:
         fix = "Add the first signer in a change of its own: evreg init --key FILE"
-    elif facts.behind and verdict.verdict == "refused":
-        fix = f"The branch is behind, and CI measures its merge. First run: git merge {facts.baseline_name}"
+    elif gate.behind and verdict.verdict == "refused":
+        fix = f"The branch is behind, and CI measures its merge. First run: git merge {gate.baseline_name}"
     else:
         fix = "Mend the change, or ask an owner who did not write it."
     raise UsageError(f"this approval would not count: {outcome.why_not}", fix=fix)
@@ -53,19 +53,22 @@ def approve(
     if not reason.strip():
         raise UsageError("the reason is empty", fix="Say why this change may go ahead.")
     session = Session(cwd, fetch=not offline)
-    docket = open_docket(session, candidate, baseline, stage, model_hashes=model_hashes)
-    before = rule_on(docket)
+    sides = open_sides(session, candidate, baseline, stage, model_hashes=model_hashes, may_be_empty=stage == "release")
+    gate = GateLoader(sides).load()
+    found = find(gate)
+    before = verdict_on(sides, gate, found)
     if before.verdict == "pass":
         return Approved(approval=None, gate=before)
-    if docket.change_hash is None:
+    if sides.change_hash is None:
         raise UsageError(
             "only committed work that shares history with the baseline can be approved", fix="Commit it first."
         )
     record = Approval(
         **session.stamp(),
-        commit=docket.candidate.commit,
-        baseline=docket.baseline.commit,
-        change_hash=docket.change_hash,
+        commit=sides.candidate.commit,
+        baseline=sides.baseline_commit,
+        signers_from=sides.policies_from,
+        change_hash=sides.change_hash,
         reason=reason.strip(),
         override=override,
         on_behalf_of=on_behalf_of,
@@ -75,8 +78,8 @@ def approve(
     data, key = encode_record(record), session.cwd / key.expanduser()
     signature = signing.sign(data, key)
     offered = SignedApproval(
-        Stored("offered", 0, record), signing.signers_of(data, signature, docket.authority.signers)
+        Stored("offered", 0, record), signing.signers_of(data, signature, sides.trusted_definitions.signers)
     )
-    refuse_if_void(docket, offered, before)
-    filed = session.ledger.append(record, signature=signature)
-    return Approved(approval=filed.id, gate=rule_on(docket))
+    refuse_if_void(sides.with_approvals(gate, offered), before)
+    stored = session.ledger.append(record, signature=signature)
+    return Approved(approval=stored.id, gate=verdict_on(sides, gate, found))

@@ -1,28 +1,48 @@
-"""Compare two recorded runs under both sides' policies."""
+"""Gate a change: decide from the records, and with `run`, first make the records that are lacking."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from evreg.errors import UsageError
-from evreg.gating.decision import decide
-from evreg.models.records import Approval, SeenReason
+from evreg.errors import InputUnavailable, UsageError
+from evreg.gating.decision import Findings, conclude, find
+from evreg.gating.inputs import GateInput
+from evreg.models.records import CallCounts, SeenReason
 from evreg.models.sharing import RecordedVerdict
-from evreg.models.verdict import GateResult
+from evreg.models.verdict import GateResult, Reason
 from evreg.render.comment import UNDECIDED, render_comment
 from evreg.render.junit import render_junit, undecided_junit
-from evreg.workflows.gate_input import Docket, open_docket
+from evreg.workflows.gate_input import GateLoader
+from evreg.workflows.gate_sides import GateSides, open_sides
 from evreg.workflows.session import Folder, Session
 
+if TYPE_CHECKING:
+    from evreg.runner.pool import Progress
 
-def rule_on(docket: Docket) -> GateResult:
-    facts = docket.facts()
-    result = decide(facts)
+
+def verdict_on(sides: GateSides, gate: GateInput, found: Findings | None = None, *, figures: bool = True) -> GateResult:
+    found = found or find(gate)
     # Only a stop needs the change's diff and authors, which may be slow to get.
-    if result.verdict != "pass" and docket.change_hash:
-        if approvals := docket.session.ledger.find(Approval, ("change", docket.change_hash)):
-            return decide(replace(facts, approvals=docket.signed(approvals), authors=docket.authors()))
-    return result
+    stopped = any(reason.level != "pass" for reason in found.reasons)
+    result = conclude(sides.with_approvals(gate) if stopped else gate, found, figures=figures)
+    shown = {suite.candidate_run for suite in result.suites}
+    reused = sum(
+        record.run.call_total for suite in gate.suites for record in suite.candidate.records if record.id in shown
+    )
+    return result.model_copy(update={"calls": CallCounts(reused=reused)})
+
+
+def gate_in(
+    session: Session,
+    candidate: str,
+    baseline: str | None,
+    stage: str = "merge",
+    suites: Collection[str] = (),
+    model_hashes: Collection[str] = (),
+) -> GateResult:
+    """The verdict from the records alone. Nothing is written."""
+    sides = open_sides(session, candidate, baseline, stage, suites, model_hashes)
+    return verdict_on(sides, GateLoader(sides).load())
 
 
 def seen_reasons(result: GateResult) -> tuple[SeenReason, ...]:
@@ -30,22 +50,23 @@ def seen_reasons(result: GateResult) -> tuple[SeenReason, ...]:
     return tuple(SeenReason(**reason.model_dump(include=set(SeenReason.model_fields))) for reason in result.reasons)
 
 
-def _record(docket: Docket, result: GateResult, key: Path | None) -> None:
-    session = docket.session
+def _recorded(sides: GateSides, result: GateResult, key: Path | None) -> GateResult:
+    session = sides.session
     record = RecordedVerdict(
         **session.stamp(),
         verdict=result.verdict,
         overridden=result.overridden,
-        stage=docket.stage,
-        only=tuple(sorted(docket.only)),
+        stage=sides.stage,
+        only=tuple(sorted(sides.only)),
         commit=result.candidate_commit,
         baseline=result.baseline_commit,
+        signers_from=sides.policies_from,
         runs=tuple(suite.candidate_run for suite in result.suites if suite.candidate_run),
         baseline_runs=tuple(suite.baseline_run for suite in result.suites if suite.baseline_run),
         reasons=seen_reasons(result),
         approvals=tuple(approval.id for approval in result.approvals if approval.counts),
     )
-    session.ledger.append(record, key=session.signing_key(key))
+    return result.model_copy(update={"record": session.ledger.append(record, key=session.signing_key(key)).id})
 
 
 def _write(session: Session, result: GateResult | None, markdown: Path | None, junit: Path | None) -> None:
@@ -53,6 +74,21 @@ def _write(session: Session, result: GateResult | None, markdown: Path | None, j
         session.written.write(session.cwd / markdown, (render_comment(result) if result else UNDECIDED).encode())
     if junit:
         session.written.write(session.cwd / junit, render_junit(result) if result else undecided_junit())
+
+
+def _unavailable(session: Session, candidate: str, baseline: str, error: InputUnavailable) -> GateResult:
+    reason = Reason(code=error.code, level="refused", subject=error.path, message=error.what, command=error.command)
+    ours, theirs = (session.history.local(name) or session.history.head() for name in (candidate, baseline))
+    return GateResult(
+        verdict="refused",
+        candidate=candidate,
+        baseline=baseline,
+        candidate_commit=ours,
+        baseline_commit=theirs,
+        reasons=[reason],
+        next_step=error.command,
+        next_commands=[error.command],
+    )
 
 
 def gate(
@@ -64,20 +100,52 @@ def gate(
     suites: Collection[str] = (),
     model_hashes: Collection[str] = (),
     offline: bool = False,
+    run: bool = False,
+    dry_run: bool = False,
+    budget: float | None = None,
+    concurrency: int | None = None,
+    no_cache: bool = False,
+    push: bool = False,
     record: bool = False,
     key: Path | None = None,
     markdown: Path | None = None,
     junit: Path | None = None,
+    progress: "Progress | None" = None,
+    first_release: bool = False,
 ) -> GateResult:
-    """Each side is a revision or a run id, and the candidate may be `workspace`. No model is called."""
-    session = Session(cwd, fetch=not offline)
+    """Each side is a revision or a run id, and the candidate may be `workspace`. Only `run` calls a model.
+
+    With `first_release`, the baseline may be an alias that holds nothing yet.
+    """
+    if not run and (dry_run or no_cache or budget is not None or concurrency):
+        raise UsageError("--dry-run, --budget, --concurrency and --no-cache need --run", fix="Add --run.")
+    if push and offline:
+        raise UsageError("--push needs the remote", fix="Leave out --offline or --push.")
+    session, push = Session(cwd, fetch=not offline), push and not dry_run
     # If this ends in an error, an earlier verdict must not be left in the files.
     _write(session, None, markdown, junit)
-    docket = open_docket(session, candidate, baseline, stage, suites, model_hashes)
-    if record and docket.candidate.is_workspace:
-        raise UsageError("a verdict on uncommitted work cannot be recorded", fix="Commit, or leave out --record.")
-    result = rule_on(docket)
-    if record:
-        _record(docket, result, key)
+    if push:
+        from evreg.workflows.push import push_with
+
+        push_with(session)
+    try:
+        sides = open_sides(session, candidate, baseline, stage, suites, model_hashes, may_be_empty=first_release)
+        if record and sides.candidate.is_workspace:
+            raise UsageError("a verdict on uncommitted work cannot be recorded", fix="Commit, or leave out --record.")
+        if run:
+            from evreg.workflows.gate_run import GateRun
+            from evreg.workflows.options import RunOptions
+
+            options = RunOptions(budget=budget, concurrency=concurrency, no_cache=no_cache, key=key, progress=progress)
+            meeting = GateRun(sides, options, push)
+            result = meeting.dry_run() if dry_run else meeting.meet_needs()
+        else:
+            result = verdict_on(sides, GateLoader(sides).load())
+        if record and not dry_run:
+            result = _recorded(sides, result, key)
+    except InputUnavailable as error:
+        result = _unavailable(session, candidate, baseline or session.history.default_branch(), error)
+    if push and record:
+        push_with(session)
     _write(session, result, markdown, junit)
     return result

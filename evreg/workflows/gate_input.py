@@ -1,297 +1,369 @@
-"""Gathers what the gate decides from. It reads records, and calls no model."""
+"""Gathers what the gate decides from. It reads records, writes nothing and calls no model."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from functools import cached_property
 
-from evreg.errors import DefinitionError, UnknownRevision, UsageError, suggest
-from evreg.gating import selection
+from evreg.errors import UnknownRevision, UsageError, suggest
 from evreg.gating.edits.classify import classify
-from evreg.gating.noise import MAX_SAMPLES
-from evreg.gating.pairing import Pairing
-from evreg.gating.references import wants_regrading
-from evreg.gating.rules import active_policies, max_error_rate
-from evreg.hashing import short
-from evreg.models.facts import Absent, Facts, Measured, Reference, SignedApproval, SuiteFacts
+from evreg.gating.inputs import GateInput, SideRuns, SuiteInput
+from evreg.gating.renames import renamed_suites
+from evreg.gating.requirements import active_policies, is_demanded, max_error_rate
+from evreg.hashing import digest, short
+from evreg.models.facts import Absent, Measured
 from evreg.models.judging import Calibration, Preference
-from evreg.models.policy import Policy
-from evreg.models.project import Definitions
-from evreg.models.records import Approval, R, Run, Stored
-from evreg.workflows.session import Session
-from evreg.workflows.shards import join_shards
-from evreg.workflows.sides import Side, SuiteKey, open_side, trusted
+from evreg.models.project import Definitions, SystemInputs
+from evreg.models.records import Run, Stored
+from evreg.models.suite import Suite, suite_label
+from evreg.models.verdict import BASELINE, CANDIDATE
+from evreg.project import inputs
+from evreg.workflows import side_runs
+from evreg.workflows.gate_sides import GateSides
+from evreg.workflows.origin import is_ancestor
+from evreg.workflows.session import environment_label
+from evreg.workflows.shards import full_set
+from evreg.workflows.sides import Side, SuiteKey, open_side
 
-STAGES = ("merge", "release")
-Chains = list[selection.Chain] | Absent
+_BRANCH_MEMORY = timedelta(days=30)
+_MOST_BRANCH_COMMITS = 50
 
 
-def _found(chains: Chains) -> list[selection.Chain]:
-    return [] if isinstance(chains, Absent) else chains
+@dataclass(frozen=True)
+class SuitePair:
+    """One suite on both sides. Its keys differ if it was renamed."""
+
+    ours: SuiteKey
+    theirs: SuiteKey
 
 
 @dataclass
-class Docket:
-    """A candidate and a baseline before the gate."""
+class GateLoader:
+    """With `only_ci`, results count only if CI made them. It can load again once more has been recorded."""
 
-    session: Session
-    candidate: Side
-    baseline: Side
-    stage: str = "merge"
-    only: Collection[str] = ()
-    model_hashes: Collection[str] = ()
+    sides: GateSides
+    only_ci: bool = False
+    _measured: dict[str, Measured] = field(default_factory=dict)
+
+    def measured(self, side: Side, stored: Stored[Run]) -> Measured:
+        known = self._measured.get(stored.id) or side.measured(stored)
+        self._measured[stored.id] = (
+            known if known.position == stored.position else replace(known, position=stored.position)
+        )
+        return self._measured[stored.id]
+
+    def side(self, role: str) -> Side:
+        return (
+            self.sides.candidate
+            if role == CANDIDATE
+            else self.sides.baseline
+            if role == BASELINE
+            else open_side(self.sides.session, role)
+        )
+
+    def _is_demanded(self, side: Side, key: SuiteKey) -> bool:
+        definitions = (
+            self.sides.candidate.definitions,
+            self.sides.baseline.definitions,
+            self.sides.trusted_definitions,
+        )
+        policies = [policy for one in definitions for policy in active_policies(one, self.sides.stage, key[0]).values()]
+        return is_demanded(side.defined(key) or Suite(key[0], "", {}, {}, holdout=key[1]), self.sides.stage, policies)
 
     @cached_property
-    def authority(self) -> Definitions:
-        return self.baseline.definitions if self.baseline.definitions.initialised else self.candidate.definitions
-
-    def policies(self, suite: str | None = None) -> list[Policy]:
-        sides = (self.baseline.definitions, self.candidate.definitions)
-        return [policy for side in sides for policy in active_policies(side, self.stage, suite).values()]
-
-    def trusted(self, records: Sequence[Stored[R]], suite: str | None) -> list[Stored[R]]:
-        """Trust is the baseline's to give, so the change that introduces `trusted_runners` is not yet bound by it."""
-        runners = [policy.trusted_runners for policy in active_policies(self.authority, self.stage, suite).values()]
-        return trusted(self.session, records, runners, self.authority.signers)
-
-    def health_limit(self, suite: str) -> float:
-        """The baseline's, so that a change cannot disqualify a run that it dislikes."""
-        return max_error_rate(list(active_policies(self.authority, self.stage, suite).values()))
-
-    def _runs(self, side: Side, key: SuiteKey) -> tuple[list[Stored[Run]], Chains]:
-        everything = side.records(key, drafts=self.candidate.is_workspace)
-        records = self.trusted(everything, key[0])
-        if not selection.chains(records) and (joined := join_shards(self.session, records, self.session.signing_key)):
-            records += self.trusted([joined], key[0])
-        chains = side.chains(key, records, self.model_hashes)
-        if isinstance(chains, Absent) and chains.code == "missing_run" and selection.chains(everything):
-            chains = replace(chains, message=f"{side.name} has no run signed by a trusted runner")
-        return records, chains
-
-    def _samples(self, side: Side, records: Sequence[Stored[Run]], like: Measured, environment: str) -> list[Measured]:
-        found = selection.fresh_samples(records, like.run, environment, self.health_limit(like.run.suite))
-        return [side.measured(sample) for sample in found[:MAX_SAMPLES]]
-
-    def _regraded(
-        self, side: Side, records: Sequence[Stored[Run]], candidate: Measured, original: Measured | Absent
-    ) -> Measured | None:
-        """The first re-graded record that pairs best, if it pairs better than the original."""
-
-        def fit(measured: Measured) -> tuple[bool, int]:
-            pairing = Pairing(candidate, measured)
-            return not pairing.breaks, len(pairing.cases)
-
-        wanted = {name: instrument.hash for name, instrument in candidate.suite.instruments.items()}
-        options = [
-            side.measured(chain.last)
-            for chain in selection.healthy_in_order(
-                selection.chains(records, ("rescore", "suite_from")), self.health_limit(candidate.run.suite)
-            )
-            if all(wanted.get(name) == instrument.hash for name, instrument in chain.last.record.instruments.items())
-            and (
-                chain.first.record.purpose == "suite_from" or chain.first.record.parent == getattr(original, "id", None)
-            )
-            and (isinstance(original, Absent) or chain.first.record.model_hash == original.run.model_hash)
-        ]
-        best = max(options, key=fit, default=None)
-        return best if best and (isinstance(original, Absent) or fit(best) > fit(original)) else None
-
-    def _reference(
-        self,
-        side: Side,
-        key: SuiteKey,
-        candidate: Measured | None,
-        records: Sequence[Stored[Run]],
-        chains: Chains,
-        chosen: selection.Chain | None,
-    ) -> Reference | None:
-        if isinstance(chains, Absent) and not side.pinned and not side.defined(key):
-            if chains.code == "missing_run" and not selection.chains(side.records(key)) and not side.has_ever_run(key):
-                return None
-            if candidate and not candidate.run.imported:
-                chains = replace(chains, command=f"{side.run_command(key)} --suite-from {self.candidate.name}")
-        original = side.measured(chosen.last) if chosen else chains
-        assert not isinstance(original, list)
-        if candidate is None:
-            return Reference(side.name, original)
-        regraded = self._regraded(side, records, candidate, original) if wants_regrading(candidate, original) else None
-        used = regraded or original
-        if isinstance(used, Absent):
-            return Reference(side.name, original)
-        healthy = selection.is_healthy(used.run, self.health_limit(key[0]))
-        return Reference(
-            side.name, original, regraded, self._samples(side, records, used, candidate.run.environment), healthy
-        )
-
-    def _anchor(self, name: str, key: SuiteKey, candidate: Measured) -> Reference | None:
-        try:
-            side = open_side(self.session, name)
-        except UnknownRevision:
-            return Reference(
-                name, Absent("missing_anchor", f"the anchor '{name}' is not a known revision"), anchored_by=name
-            )
-        records, chains = self._runs(side, key)
-        chosen = selection.counted(_found(chains), self.health_limit(key[0]), [candidate.run.environment])
-        reference = self._reference(side, key, candidate, records, chains, chosen)
-        return reference and replace(reference, anchored_by=name)
-
-    def _preferences(self, candidate: Measured, baseline: Reference | None) -> list[Preference]:
-        if baseline is None or not any(policy.preferences for policy in self.policies(candidate.run.suite)):
-            return []
-        against = {getattr(measured, "id", None) for measured in (baseline.original, baseline.regraded)}
-        found = self.trusted(
-            self.session.ledger.find(Preference, ("about", candidate.id), local=True), candidate.run.suite
-        )
-        return [filed.record for filed in found if filed.record.baseline_run in against]
-
-    def suite_facts(self, key: SuiteKey) -> SuiteFacts:
-        limit = self.health_limit(key[0])
-        (our_records, ours), (their_records, theirs) = self._runs(self.candidate, key), self._runs(self.baseline, key)
-        our_chain, their_chain = selection.counted_pair(_found(ours), _found(theirs), limit)
-        candidate = self.candidate.measured(our_chain.last) if our_chain else None
-        baseline = self._reference(self.baseline, key, candidate, their_records, theirs, their_chain)
-        original = baseline.original if baseline else None
-        baseline_suite = self.baseline.defined(key) or (original.suite if isinstance(original, Measured) else None)
-        if candidate is None or our_chain is None:
-            assert isinstance(ours, Absent)
-            dropped = self.candidate.project and not self.candidate.defined(key) and self.baseline.defined(key)
-            return SuiteFacts(*key, None if dropped else ours, baseline, baseline_suite)
-        suites = (candidate.suite, *filter(None, [baseline_suite]))
-        has_safety = any(case.group == "safety" for suite in suites for case in suite.cases.values())
-        siblings = [
-            run for run in our_records if run.record.suite_hash == candidate.run.suite_hash and run.id != candidate.id
-        ]
-        first = selection.counted(_found(theirs), limit)
-        late = their_chain and first and first != their_chain and their_chain.first.position > our_chain.first.position
-        names = sorted({policy.anchor for policy in self.policies(key[0]) if policy.anchor})
-        return SuiteFacts(
-            *key,
-            candidate=candidate,
-            baseline=baseline,
-            baseline_suite=baseline_suite,
-            anchors=[anchor for name in names if (anchor := self._anchor(name, key, candidate))],
-            other_runs=[self.candidate.measured(run) for run in siblings] if has_safety else (),
-            samples=self._samples(self.candidate, our_records, candidate, candidate.run.environment),
-            displaced=self.baseline.measured(first.last) if late and first else None,
-            preferences=self._preferences(candidate, baseline),
-        )
-
-    def suite_keys(self) -> list[SuiteKey]:
-        sides = (self.candidate, self.baseline)
-        if pinned := {key for side in sides if side.pinned for key in side.suite_keys()}:
+    def pairs(self) -> list[SuitePair]:
+        candidate, baseline, only = self.sides.candidate, self.sides.baseline, self.sides.only
+        if pinned := {key for side in (candidate, baseline) if side.pinned for key in side.suite_keys()}:
             if len(pinned) > 1:
                 raise UsageError("these two runs are of different suites", fix="Name two runs of one suite.")
-            return list(pinned)
-        keys = {key for side in sides for key in side.suite_keys(holdout=True)}
-        keys = {(name, holdout) for name, holdout in keys if not holdout or any(p.holdout for p in self.policies(name))}
+            return [SuitePair(key, key) for key in pinned]
+        new_names = renamed_suites(baseline.definitions.suites, candidate.definitions.suites)
+        old_names = {now: was for was, now in new_names.items()}
+        ours = [key for key in candidate.suite_keys(holdout=True) if self._is_demanded(candidate, key)]
+        theirs = [key for key in baseline.suite_keys(holdout=True) if self._is_demanded(baseline, key)]
+        keys = {*ours, *((new_names.get(name, name), holdout) for name, holdout in theirs)}
+        known = {name for side in (candidate, baseline) for name, _ in side.suite_keys()} | {name for name, _ in keys}
         named = {
             name
-            for policy in active_policies(self.candidate.definitions, self.stage).values()
+            for policy in active_policies(candidate.definitions, self.sides.stage).values()
             for name in policy.named_suites
         }
-        keys |= {
-            (name, False) for name in named - {name for name, _ in keys} if self.baseline.has_ever_run((name, False))
-        }
-        for name in self.only:
-            if name not in (known := {name for name, _ in keys}):
-                raise UsageError(f"there is no suite '{name}'", fix=suggest(name, known))
-        return sorted(key for key in keys if not self.only or key[0] in self.only)
+        keys |= {(name, False) for name in named - known if baseline.has_ever_run((name, False))}
+        for name in only:
+            if name not in (demanded := {name for name, _ in keys}):
+                fix = "It waits for --stage release." if name in known else suggest(name, demanded)
+                raise UsageError(f"there is no suite '{name}' at this stage", fix=fix)
+        return [
+            SuitePair(key, (old_names.get(key[0], key[0]), key[1]))
+            for key in sorted(keys)
+            if not only or key[0] in only
+        ]
 
-    def _calibrations(self, suites: Sequence[SuiteFacts]) -> dict[str, list[Calibration]]:
+    def _can_run(self, side: Side, pair: SuitePair, system: SystemInputs | None) -> bool:
+        """Another revision's code is not measured with this change's packages."""
+        if system is None or side is self.sides.candidate:
+            return system is not None
+        spec, ours = system.spec, side_runs.system_under(self.sides.candidate, pair.ours, None)
+        if ours is None or spec.setup or not (spec.python or spec.command or spec.start):
+            return True
+        return inputs.manifests_among(system.files) == inputs.manifests_among(ours.files)
+
+    def builds_on(self, run: Stored[Run], suite: str) -> bool:
+        record = run.record
+        made_here = record.is_from_ci or record.environment == environment_label()
+        return (made_here or not self.only_ci) and bool(self.sides.trusted([run], suite))
+
+    def _absent(
+        self, side: Side, key: SuiteKey, every: Sequence[Stored[Run]], own: Sequence[Stored[Run]]
+    ) -> Absent | None:
+        found = side.chains(key, own, self.sides.model_hashes)
+        if not isinstance(found, Absent) or found.code != "missing_run":
+            return found if isinstance(found, Absent) else None
+        if full_set(own):
+            return Absent("unjoined_shards", f"the shards of {side.name}'s run have not been joined")
+        if any(run.record.purpose == "measure" for run in every):
+            signed = self.sides.trusted(every, key[0])
+            return replace(
+                found, message=f"{side.name} has no run {'that CI made' if signed else 'signed by a trusted runner'}"
+            )
+        return found
+
+    def _records(
+        self, side: Side, pair: SuitePair, key: SuiteKey, system: SystemInputs | None
+    ) -> tuple[side_runs.Runs, Absent | None]:
+        drafts, can_run = self.sides.candidate.is_workspace, self._can_run(side, pair, system)
+        every = side.records(key, drafts=drafts)
+
+        def usable(runs: Sequence[Stored[Run]]) -> side_runs.Runs:
+            if can_run:
+                return [run for run in runs if self.builds_on(run, pair.theirs[0])]
+            return self.sides.trusted(runs, pair.theirs[0])
+
+        own = usable(every)
+        absent = self._absent(side, key, every, own)
+        if absent and absent.code not in ("missing_run", "unjoined_shards"):
+            return [], absent
+        found = own
+        if system and not any(run.record.imported for run in own):
+            found = usable(side_runs.of_system(side, system, every, {pair.ours, pair.theirs}, drafts))
+        if not absent:
+            chains = side.chains(key, own, self.sides.model_hashes)
+            assert not isinstance(chains, Absent)
+            found = [run for run in found if run.record.model_hash == chains[0].first.record.model_hash]
+            if side.pinned:
+                chosen = {link.id for link in chains[0].links}
+                found = [run for run in found if run.id in chosen or run.record.purpose not in ("measure", "retry")]
+                found = [run for run in found if run.record.purpose != "rescore" or run.record.parent in chosen]
+        elif len({run.record.model_hash for run in found}) > 1:
+            found = [run for run in found if run.record.model_hash == found[-1].record.model_hash]
+        return [run for run in found if run.record.purpose != "shard"], absent
+
+    def _side_runs(self, side: Side, pair: SuitePair, since: datetime | None = None) -> SideRuns:
+        """`since` is when the candidate was first measured. What had left the pool by then is not loaded."""
+        candidate, baseline = self.sides.candidate, self.sides.baseline
+        key = pair.ours if side is candidate or side.defined(pair.ours) else pair.theirs
+        defining = ((candidate, pair.ours), (baseline, pair.theirs))
+        other = next((loaded for one, name in defining if one.project and (loaded := one.project.suite(*name))), None)
+        system = side_runs.system_under(side, key, other)
+        runs, absent = self._records(side, pair, key, system)
+        if side is candidate and self.sides.stage == "merge":
+            own = (run.record.created for run in runs if run.record.commit == side.commit != baseline.commit)
+            same = (
+                system
+                and (theirs := side_runs.system_under(baseline, pair.theirs, other))
+                and side_runs.identity(theirs) == side_runs.identity(system)
+            )
+            since = min(map(datetime.fromisoformat, own), default=side.session.now) if same else None
+        if since:
+            health = max_error_rate(
+                list(active_policies(self.sides.trusted_definitions, self.sides.stage, pair.theirs[0]).values())
+            )
+            runs = side_runs.recent(runs, since, health)
+        records = [self.measured(side, run) for run in runs]
+        recorded = next((record.suite for record in records if record.run.purpose in ("measure", "retry")), None)
+        is_own = bool(side.pinned) or any(record.run.imported for record in records)
+        suite = recorded if is_own and not (side.defined(key) and not side.pinned) else side.defined(key)
+        if side.pinned and (defined := side.defined(key)) and (recorded is None or defined.hash == recorded.hash):
+            suite = defined
+        if (
+            suite is None
+            and absent
+            and absent.code == "missing_run"
+            and side is not candidate
+            and not side.has_ever_run(key)
+        ):
+            absent = None  # the suite is new
+        default = side.project.default_source_hash if side.project and (is_own or not system) else ""
+        return SideRuns(
+            name=short(side.name) if side.pinned else side.name,
+            commit=side.commit if not (side.is_workspace and self.sides.is_dirty) else f"{side.commit}+",
+            system=(
+                side.pinned.id if side.pinned else side_runs.identity(system) if system and not is_own else default
+            ),
+            suite=suite,
+            records=records,
+            absent=absent,
+            branches=self.sides.shared_branches,
+            can_run=self._can_run(side, pair, system),
+            imported=other is None,
+        )
+
+    def _earlier(self, pair: SuitePair, ours: SideRuns, theirs: SideRuns) -> list[Measured]:
+        """The branch's drafts and earlier commits, amended ones included, where they can matter."""
+        sides, session = self.sides, self.sides.session
+        suites = list(filter(None, (ours.suite, theirs.suite)))
+        has_safety = any(case.group == "safety" for suite in suites for case in suite.cases.values())
+        if not (ours.records and sides.fork and (has_safety or any(record.run.reused_from for record in ours.records))):
+            return []
+        on_head = sides.candidate.name in ("HEAD", "workspace")
+        names = {session.branch if on_head else sides.candidate.name}
+        names |= {record.run.branch for record in ours.records if record.run.commit == sides.candidate.commit}
+        keys = [
+            ("branch", digest([session.root, name])) for name in names if name and name not in sides.shared_branches
+        ]
+        keys += [
+            ("commit", commit)
+            for commit in session.history.between(sides.fork, sides.candidate.commit)[:_MOST_BRANCH_COMMITS]
+        ]
+        found = session.ledger.find(Run, *keys, local=True)
+        hashes = {record.run.system_hash for record in ours.records if ours.system != theirs.system} - {None}
+        found += (
+            run
+            for run in session.ledger.find(Run, *(("system", str(name)) for name in hashes), local=True)
+            if run.record.status != "complete"
+        )
+        # A pinned run does not hide the failures of its commit's other runs.
+        counted = {record.id for record in (*theirs.records, *(ours.records if ours.system != theirs.system else ()))}
+        found = [
+            run
+            for run in {run.id: run for run in found}.values()
+            if (run.record.suite, run.record.holdout) in (pair.ours, pair.theirs)
+            and run.record.root == session.root
+            and run.id not in counted
+            and run.record.purpose != "experiment"
+            and session.now - datetime.fromisoformat(run.record.created) < _BRANCH_MEMORY
+        ]
+        merged = {
+            commit
+            for commit in {run.record.commit for run in found if run.record.status == "complete"}
+            if is_ancestor(session, commit, sides.baseline.commit)
+        }
+        found = [run for run in found if run.record.status != "complete" or run.record.commit not in merged]
+        return [self.measured(sides.candidate, run) for run in sides.trusted(found, pair.theirs[0])]
+
+    def _anchors(self, pair: SuitePair, since: datetime) -> Iterator[tuple[str, SideRuns]]:
+        for name in sorted(
+            {
+                policy.anchor
+                for key in {pair.ours, pair.theirs}
+                for policy in self.sides.policies(key[0])
+                if policy.anchor
+            }
+        ):
+            try:
+                yield name, self._side_runs(open_side(self.sides.session, name), pair, since)
+            except UnknownRevision:
+                yield (
+                    name,
+                    SideRuns(name, absent=Absent("missing_anchor", f"the anchor '{name}' is not a known revision")),
+                )
+
+    def _preferences(self, pair: SuitePair, ours: SideRuns, theirs: SideRuns) -> list[Preference]:
+        if not (ours.records and any(policy.preferences for policy in self.sides.policies(pair.ours[0]))):
+            return []
+        about = (("about", record.id) for record in ours.records if record.run.purpose != "sample")
+        found = self.sides.trusted(self.sides.session.ledger.find(Preference, *about, local=True), pair.theirs[0])
+        candidates, baselines = ({record.id for record in side.records} for side in (ours, theirs))
+        return [
+            item.record
+            for item in found
+            if item.record.candidate_run in candidates and item.record.baseline_run in baselines
+        ]
+
+    def _called(self, records: Sequence[Measured]) -> dict[str, str]:
+        origins = {origin for record in records for origin in record.run.reused_from} - {
+            record.id for record in records
+        }
+        found = (self.sides.session.ledger.by_prefix(Run, origin) for origin in sorted(origins))
+        return {run.id: run.record.created for run in found if run}
+
+    def suite_input(self, pair: SuitePair) -> SuiteInput:
+        sides = self.sides
+        ours = self._side_runs(sides.candidate, pair)
+        first = [record.run.created for record in ours.records[:1]]
+        since = min(map(datetime.fromisoformat, first), default=sides.session.now)
+        theirs = self._side_runs(sides.baseline, pair, since)
+        base = sides.baseline.definitions if sides.policies_from else sides.merge_base
+        labels = (suite_label(*key) for key in (pair.theirs, pair.ours))
+        forked = next((base.suites[label] for label in labels if label in base.suites), None)
+        return SuiteInput(
+            *pair.ours,
+            candidate=ours,
+            baseline=theirs,
+            forked=forked or (None if sides.baseline.defined(pair.theirs) else theirs.suite),
+            anchors=dict(self._anchors(pair, since)),
+            earlier=self._earlier(pair, ours, theirs),
+            called=self._called([*ours.records, *theirs.records]),
+            preferences=self._preferences(pair, ours, theirs),
+        )
+
+    def _calibrations(self, suites: Sequence[SuiteInput]) -> dict[str, list[Calibration]]:
         judges = {preference.judge.hash: suite.name for suite in suites for preference in suite.preferences}
         for suite in suites:
-            if isinstance(suite.candidate, Measured):
-                judges |= {
-                    item.judge.hash: suite.name for item in suite.candidate.suite.instruments.values() if item.judge
-                }
-        found = {
-            judge: self.trusted(self.session.ledger.find(Calibration, ("instrument", judge)), suite)
+            defined = filter(None, (suite.candidate.suite, suite.baseline.suite))
+            judges |= {item.judge.hash: one.name for one in defined for item in one.instruments.values() if item.judge}
+        ledger = self.sides.session.ledger
+        return {
+            judge: [
+                stored.record for stored in self.sides.trusted(ledger.find(Calibration, ("instrument", judge)), suite)
+            ]
             for judge, suite in judges.items()
         }
-        return {judge: [filed.record for filed in records] for judge, records in found.items()}
 
-    @cached_property
-    def fork(self) -> str | None:
-        """The merge base, where both commits still exist and are related."""
-        if not (self.candidate.project and self.baseline.project):
-            return None
-        return self.session.history.merge_base(self.candidate.commit, self.baseline.commit)
-
-    def compared_definitions(self, suites: Sequence[SuiteFacts]) -> tuple[Definitions, Definitions]:
+    def _compared_definitions(self, suites: Sequence[SuiteInput]) -> tuple[Definitions, Definitions]:
         """The merge base's and the candidate's. Suites known only from runs are taken from their manifests."""
-        base = self.session.project_at(self.fork).definitions if self.fork else self.baseline.definitions
-        ours = self.candidate.definitions
+        base, ours = self.sides.merge_base, self.sides.candidate.definitions
         for suite in suites:
-            if isinstance(suite.candidate, Measured) and (old := suite.baseline_suite):
-                if old.label not in base.suites and not self.baseline.defined((suite.name, suite.holdout)):
+            if (new := suite.candidate.suite) and (old := suite.baseline.suite) and not self.sides.policies_from:
+                if old.label not in base.suites and not self.sides.baseline.defined((old.name, old.holdout)):
                     base = replace(base, initialised=True, suites={**base.suites, old.label: old})
-                ours = replace(ours, suites={old.label: suite.candidate.suite, **ours.suites})
-        if not self.candidate.project:
+                ours = replace(ours, suites={new.label: new, **ours.suites})
+        if not self.sides.candidate.project:
             base = replace(
                 base, suites={k: v for k, v in base.suites.items() if k in ours.suites}, signers="", config=ours.config
             )
         return base, ours
 
-    def facts(self) -> Facts:
-        if not (self.candidate.definitions.initialised or self.baseline.definitions.initialised):
-            raise UsageError(
-                f"neither {self.candidate.name} nor {self.baseline.name} has .evreg/config.yaml",
-                fix="Run `evreg init`, and commit.",
-            )
-        suites = [self.suite_facts(key) for key in self.suite_keys()]
-        base, ours = self.compared_definitions(suites)
-        return Facts(
-            candidate_name=short(self.candidate.name) if self.candidate.pinned else self.candidate.name,
-            baseline_name=short(self.baseline.name) if self.baseline.pinned else self.baseline.name,
-            candidate_commit=self.candidate.commit,
-            baseline_commit=self.baseline.commit,
+    def load(self, *, sampling: bool = False) -> GateInput:
+        sides = self.sides
+        candidate, baseline = sides.candidate, sides.baseline
+        if not (candidate.definitions.initialised or baseline.definitions.initialised):
+            what = f"neither {candidate.name} nor {baseline.name} has .evreg/config.yaml"
+            raise UsageError(what, fix="Run `evreg init`, and commit.")
+        if candidate.project:
+            with suppress(UsageError):
+                candidate.project.require_fresh_stages(
+                    name for name in sides.only if name in candidate.project.suite_paths
+                )
+        suites = [self.suite_input(pair) for pair in self.pairs]
+        base, ours = self._compared_definitions(suites)
+        return GateInput(
+            candidate_name=short(candidate.name) if candidate.pinned else candidate.name,
+            baseline_name=sides.baseline_name,
+            candidate_commit=candidate.commit,
+            baseline_commit=sides.baseline_commit,
             candidate=ours,
-            baseline=self.baseline.definitions,
+            baseline=baseline.definitions,
             merge_base=base,
             suites=suites,
-            now=self.session.now,
-            stage=self.stage,
-            behind=self.fork is not None and self.fork != self.baseline.commit,
-            selective=bool(self.only or self.candidate.pinned or self.baseline.pinned),
+            now=sides.session.now,
+            stage=sides.stage,
+            sampling=sampling,
+            behind=not sides.policies_from and sides.fork not in (None, sides.baseline_commit),
+            selective=bool(sides.only or candidate.pinned or baseline.pinned),
+            invalid_baseline=sides.why_invalid,
+            default_branch=sides.default_definitions,
             changes=classify(base, ours),
             calibrations=self._calibrations(suites),
         )
-
-    @cached_property
-    def change_hash(self) -> str | None:
-        """None for uncommitted work, which nobody can approve."""
-        if self.fork is None or (self.candidate.is_workspace and self.session.snapshot().dirty):
-            return None
-        return self.session.history.change_hash(self.fork, self.candidate.commit)
-
-    def signed(self, approvals: Sequence[Stored[Approval]]) -> list[SignedApproval]:
-        return [
-            SignedApproval(filed, self.session.ledger.signers(filed, self.authority.signers)) for filed in approvals
-        ]
-
-    def authors(self) -> frozenset[str]:
-        assert self.fork
-        return self.session.history.authors(self.fork, self.candidate.commit)
-
-
-def open_docket(
-    session: Session,
-    candidate: str,
-    baseline: str | None,
-    stage: str = "merge",
-    only: Collection[str] = (),
-    model_hashes: Collection[str] = (),
-) -> Docket:
-    if stage not in STAGES:
-        raise UsageError(f"unknown stage '{stage}'", fix=suggest(stage, STAGES))
-    sides = open_side(session, candidate), open_side(session, baseline or session.history.default_branch())
-    if sides[1].is_workspace:
-        raise UsageError("the workspace cannot be a baseline", fix="Put it first: evreg gate workspace main")
-    _ = sides[0].definitions
-    try:
-        _ = sides[1].definitions
-    except DefinitionError as error:
-        error.fix = (
-            f"{sides[1].name} itself is invalid. To gate its mending, name its last valid commit as the baseline."
-        )
-        raise
-    return Docket(session, *sides, stage, only, model_hashes)

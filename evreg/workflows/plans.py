@@ -12,7 +12,7 @@ from typing import Any
 
 from evreg.errors import DamagedRecord, EvidenceMissing, UsageError
 from evreg.gating import selection
-from evreg.gating.rules import max_error_rate
+from evreg.gating.requirements import max_error_rate
 from evreg.hashing import digest
 from evreg.ledger.contents import read_results, read_suite
 from evreg.models.outcomes import CheckEvidence, Unscored

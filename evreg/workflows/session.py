@@ -167,9 +167,12 @@ class Session:
         return self.top / self.root / Path(configured).expanduser() if configured and "$" not in configured else None
 
 
+def is_in_ci() -> bool:
+    return os.environ.get("CI", "").lower() not in ("", "0", "false")
+
+
 def environment_label(given: str | None = None) -> str:
-    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
-    return given or os.environ.get("EVREG_ENVIRONMENT") or ("ci" if in_ci else "local")
+    return given or os.environ.get("EVREG_ENVIRONMENT") or ("ci" if is_in_ci() else "local")
 
 
 def ci_url() -> str | None:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from evreg.errors import UnknownRevision, UsageError, suggest
 from evreg.gating import selection
-from evreg.gating.rules import active_policies, max_error_rate
+from evreg.gating.requirements import active_policies, max_error_rate
 from evreg.hashing import short
 from evreg.ledger.contents import read_definitions, read_results, read_suite
 from evreg.models.facts import Absent, Measured
@@ -15,6 +15,7 @@ from evreg.models.project import Definitions
 from evreg.models.records import KEY_LENGTH, IndexKey, R, Run, Stored, history_key
 from evreg.models.suite import Suite, suite_label
 from evreg.project.project import POLICIES, Project, by_name, parse_policy
+from evreg.workflows.origin import old_runs_of
 from evreg.workflows.session import WORKSPACE, Session
 
 _RUN_ID = re.compile(r"[0-9a-f]{6,64}")
@@ -60,6 +61,8 @@ class Side:
             self.project.source_hash(*key) if self.project else self.pinned.record.source_hash if self.pinned else ""
         )
         found = self._find(source)
+        if self.project and self.defined(key) and (old := old_runs_of(self.session, self.project, *key)):
+            found = sorted({run.id: run for run in (*found, *old)}.values(), key=lambda run: run.position)
         if drafts and not self.is_workspace:
             # Grading a baseline with the workspace's suite makes a draft too.
             local = self.session.ledger.find(Run, ("inputs", source), local=True)
@@ -109,12 +112,12 @@ class Side:
             tree[: KEY_LENGTH // 2] in trees for tree in self.session.history.trees(self.commit)
         )
 
-    def measured(self, filed: Stored[Run]) -> Measured:
-        run = filed.record
+    def measured(self, stored: Stored[Run]) -> Measured:
+        run = stored.record
         suite = self.defined((run.suite, run.holdout))
         if suite is None or suite.hash != run.suite_hash:
-            suite = read_suite(self.session.ledger, filed)
-        return Measured(filed.id, run, suite, read_results(self.session.ledger, filed, suite))
+            suite = read_suite(self.session.ledger, stored)
+        return Measured(stored.id, run, suite, read_results(self.session.ledger, stored, suite), stored.position)
 
     def run_command(self, key: SuiteKey, *, imported: bool = False) -> str:
         if imported:

@@ -6,7 +6,7 @@ from itertools import starmap, zip_longest
 from typing import Any, TypeVar
 
 from evreg.errors import DamagedRecord
-from evreg.gating.rules import active_policies
+from evreg.gating.requirements import active_policies
 from evreg.hashing import short
 from evreg.ledger.contents import read_definitions, read_results, read_suite
 from evreg.models.facts import Measured

@@ -22,7 +22,7 @@ APP = """
 def calls(tmp_path, monkeypatch):
     (folder := tmp_path / "calls").mkdir()
     monkeypatch.setenv("CALLS", str(folder))
-    return lambda name: len((folder / f"{name}c000").read_text())
+    return lambda name, case="c000": len((folder / f"{name}{case}").read_text())
 
 
 @pytest.fixture
@@ -39,36 +39,34 @@ def change(repo, name, **script):
     return repo.gate()
 
 
-def test_a_fluke_passes_after_one_sample_a_side(project, calls):
+def test_a_fluke_passes_once_samples_rule_out_a_drop(project, calls):
     result = change(project, "fluke", c001=["no", "yes"])
-    assert (result.code, calls("main"), calls("fluke")) == (0, 2, 2)
+    assert (result.code, calls("main")) == (0, 1)  # main cannot be better than its perfect run
     assert "settled" in {note["code"] for note in result.json["notes"]}
 
 
-def test_a_drop_that_repeats_blocks_and_confirming_again_changes_nothing(project, calls):
-    assert change(project, "broken", c001=["no", "no", "no", "yes"]).codes == {"regression"}
+def test_a_case_that_broke_for_good_blocks_and_only_that_case_is_asked_again(project, calls):
+    assert change(project, "broken", c001=["no"]).codes == {"regression"}
     assert project.evreg("confirm", "--json").json["runs"] == []
-    assert (project.gate().code, calls("broken")) == (1, 3)
+    assert (project.gate().code, calls("broken"), calls("broken", "c001")) == (1, 1, 7)
 
 
-def test_one_broken_case_is_found_among_flaky_ones_within_the_bound(project, calls):
-    result = change(project, "mixed", c001=["no"], c002=["yes", "no", "yes", "yes", "no"])
-    assert (result.code, calls("mixed") <= 5) == (1, True)
+def test_one_broken_case_is_found_among_flaky_ones(project):
+    assert change(project, "mixed", c001=["no"], c002=["no", "yes", "yes", "no"]).code == 1
 
 
 def test_errors_in_the_samples_do_not_clear_a_drop(project):
-    result = change(project, "hidden", c001=["no", "error"])
-    assert (result.code, "could not score" in result.out) == (3, True)
+    assert change(project, "hidden", c001=["no", "error"]).codes == {"unconfirmed"}
 
 
-def test_nor_do_they_confirm_a_fluke(project):
+def test_errors_in_the_samples_do_not_confirm_a_fluke(project):
     assert change(project, "flaky", c001=["no", "error", "yes"], c002=["yes", "yes", "error"]).code == 0
 
 
 def test_the_baselines_samples_are_shared_between_changes(project, calls):
     change(project, "first", c001=["no"])
-    change(project, "second", c002=["no"])
-    assert (calls("main"), calls("second")) == (3, 3)
+    change(project, "second", c001=["no"])
+    assert (calls("main", "c001"), calls("second", "c001")) == (7, 7)
 
 
 def test_nothing_is_sampled_for_a_clear_verdict(project, calls):

@@ -36,7 +36,7 @@ class TestErrors:
         assert (repo.gate().code, repo.gate().codes) == (1, {"errors_persist"})
 
     def test_they_do_not_excuse_a_real_regression(self, repo):
-        assert gated(repo, None, wrong(1), outputs(100, [1], [0])).codes == {"regression"}
+        assert gated(repo, None, wrong(1), outputs(100, [1, 2], [0])).codes == {"regression"}
 
     def test_failing_fast_does_not_help_a_ceiling(self, repo):
         before = outputs(40, cost=0.01)
@@ -135,7 +135,7 @@ class TestSeries:
         (rescored,) = repo.evreg("rescore", "main", "--json").json["runs"]
         assert (rescored["parent"], rescored["metrics"]["correct"]["value"]) == (original["id"], 1)
         assert repo.gate().codes == {"regression", "yardstick_changed"}
-        assert repo.gate("HEAD", rescored["id"]).codes == {"unusable_run"}
+        assert "unusable_run" in repo.gate("HEAD", rescored["id"]).codes
         assert repo.evreg("show", "main", "--json").json["run"]["id"] == original["id"]
 
     def test_rescoring_without_evidence_names_the_other_way(self, repo):

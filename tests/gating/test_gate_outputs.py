@@ -1,5 +1,6 @@
 """The verdict as a comment, a job summary, JUnit XML and a record."""
 
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -87,7 +88,7 @@ def test_a_long_verdict_is_cut_to_what_a_comment_holds(repo):
 
 def test_a_recorded_verdict_shows_in_the_trace_and_holds_no_case_text(regressed):
     run = regressed.gate("HEAD", "main", "--record").json["suites"][0]["candidate_run"]
-    assert "block against" in regressed.evreg("trace", f"evreg:{run[:12]}/correct").out
+    assert re.search("block.* against", regressed.evreg("trace", f"evreg:{run[:12]}/correct").out)
     assert regressed.evreg("verify").code == 0
     assert "question" not in regressed.git("--git-dir=.git/evreg/ledger.git", "log", "-p", "evreg-ledger")
     assert regressed.evreg("gate", "workspace", "main", "--record").code == 2

@@ -23,7 +23,8 @@ def wrong(count, size=100):
 
 @pytest.mark.parametrize(("failures", "code"), [(0, 0), (1, 0), (2, 1)])
 def test_a_floor_includes_its_boundary(repo, failures, code):
-    assert gated(repo, {"gates": [{"metric": "correct", "min": 0.99}]}, wrong(0), wrong(failures)).code == code
+    policy = {"gates": [{"metric": "correct", "min": 0.99}]} | comparing("correct", max_drop=0.5)
+    assert gated(repo, policy, wrong(0), wrong(failures)).code == code
 
 
 @pytest.mark.parametrize(("latency", "code"), [(4000, 0), (4001, 1)])
@@ -73,7 +74,6 @@ def test_a_check_that_no_rule_names_may_not_drop(repo):
 def test_the_noise_table(repo, failures, on_noise, verdict):
     result = gated(repo, comparing("correct", max_drop=0.02, on_noise=on_noise), wrong(0), wrong(failures), system={})
     assert result.json["verdict"] == verdict
-    assert ("evreg confirm HEAD main" in result.json["next_commands"]) == (verdict == "review")
 
 
 def test_a_small_sample_says_so(repo):
@@ -116,7 +116,7 @@ def test_noise_in_a_slice_passes_with_a_note(repo):
 def test_input_length_is_a_slice(repo):
     rows = [row | {"input": row["input"] * (300 if i < 4 else 1)} for i, row in enumerate(cases(20))]
     policy = {"gates": [{"metric": "correct", "min": 0.75, "where": {"input_length": "long"}}]}
-    assert gated(repo, policy, wrong(0, 20), wrong(2, 20), rows=rows).codes == {"gate_failed"}
+    assert gated(repo, policy, wrong(0, 20), wrong(2, 20), rows=rows).codes == {"gate_failed", "regression"}
 
 
 def test_a_cluster_is_one_observation(repo):

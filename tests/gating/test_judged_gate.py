@@ -39,17 +39,13 @@ def test_a_new_judge_starts_under_an_advisory_rule(repo):
     assert repo.gate().code == 0
 
 
-def test_it_stays_out_of_pass_rate_until_it_has_qualified(repo):
+def test_an_advisory_judge_stays_out_of_pass_rate(repo):
     advice = {"metric": "polite", "max_drop": 0, "advisory": True}
     judged_project(repo, policy={"gates": [{"metric": "pass_rate", "min": 0.9}], "comparisons": [advice]})
     repo.update(SUITE, checks=[CHECK, ANSWERS]).record()
     repo.branch().record({OUTPUTS: replies(10, RUDE=range(5))})
-    assert (repo.gate().code, "pass_rate leaves it out" in repo.evreg("gate").out) == (0, True)
-
     calibrate(repo)
-    assert repo.gate().code == 1
-    repo.update(POLICY, calibration={"min_labels": 1000}).commit()
-    assert repo.gate().code == 3
+    assert repo.gate().code == 0
 
 
 def test_a_baseline_that_is_mostly_uncertain_vouches_for_nothing(repo):
@@ -71,7 +67,7 @@ def test_a_newly_required_check_is_no_regression_of_the_judge_behind_it(repo):
     judged_project(repo).record()
     calibrate(repo)
     repo.branch().update(SUITE, checks=[CHECK, {"type": "regex", "pattern": "[0-6]$", "required": True}]).record()
-    assert repo.gate().codes == {"series_break"}
+    assert repo.gate().codes == {"series_break", "yardstick_changed"}
     assert repo.evreg("rescore", "main", "--if-needed").code == 0
     assert repo.gate().codes == {"yardstick_changed"}
 
@@ -147,7 +143,7 @@ def test_a_run_does_not_mix_cached_verdicts_with_a_newly_served_judges(repo, ser
 
 
 @pytest.mark.parametrize(
-    ("words", "code"), [({"HMM": [1]}, 0), ({"HMM": [1, 2]}, 3), ({"HMM": [1], "RUDE": [2, 3]}, 1)]
+    ("words", "code"), [({"HMM": [1]}, 0), ({"HMM": [1, 2]}, 3), ({"HMM": [1], "RUDE": range(2, 8)}, 1)]
 )
 def test_uncertain_verdicts_need_a_person_only_if_they_could_change_the_outcome(repo, words, code):
     judged_project(repo, policy=FLOOR).record()

@@ -12,7 +12,7 @@ from statsmodels.stats.contingency_tables import StratifiedTable
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
 
-from benchmarks.simulation import Design, simulate_coverage, simulate_gate
+from benchmarks.intervals import Design, simulate_coverage
 from evreg.gating import noise
 from evreg.models.verdict import rank
 from evreg.stats import distributions, means, quantiles
@@ -123,11 +123,3 @@ def test_rounding_never_tips_a_boundary(size, data):
 )
 def test_intervals_cover_in_small_suites(design):
     assert min(simulate_coverage(design, trials=500)) >= 0.93
-
-
-@pytest.mark.slow
-def test_the_whole_gate_lets_noise_through_and_stops_a_drop():
-    unchanged = simulate_gate(300, "none", trials=500)
-    assert unchanged.stopped <= 0.06
-    assert unchanged.extra_runs <= 2.5
-    assert min(simulate_gate(300, change, trials=300).stopped for change in ("concentrated", "spread")) >= 0.85

@@ -5,35 +5,50 @@ from dataclasses import replace
 from pathlib import Path
 
 from evreg.errors import UsageError
-from evreg.features.drift import reruns as drift_reruns
-from evreg.features.drift import traffic_findings as drift_traffic
+from evreg.features.drift import reruns, traffic_findings
 from evreg.features.drift.findings import Examination, decide
 from evreg.features.drift.result import DriftedSuite, DriftResult
 from evreg.gating import selection
-from evreg.gating.trial import Trial
+from evreg.gating.context import Evaluation, SuiteContext
+from evreg.gating.decision import contexts_of
+from evreg.gating.inputs import GateInput, SideRuns, SuiteInput
+from evreg.gating.overview import shown_run
 from evreg.hashing import short
-from evreg.models.facts import Absent, Facts, Measured, SuiteFacts
+from evreg.models.facts import Absent, Measured
 from evreg.models.records import Run, Stored
-from evreg.models.suite import suite_label
-from evreg.models.verdict import Reason
-from evreg.workflows.gate_input import Docket, open_docket
+from evreg.models.verdict import CANDIDATE, Reason
+from evreg.workflows.gate_input import GateLoader
+from evreg.workflows.gate_sides import GateSides, open_sides
 from evreg.workflows.session import WORKSPACE, Folder, Session
 
 
-def _open(session: Session, revision: str, stage: str, suites: Collection[str], hashes: Collection[str]) -> Docket:
+def _open(session: Session, revision: str, stage: str, suites: Collection[str], hashes: Collection[str]) -> GateSides:
     if revision == WORKSPACE:
         raise UsageError("uncommitted work has no earlier runs", fix="To compare it, run: evreg gate workspace HEAD")
-    return open_docket(session, revision, revision, stage, suites, hashes)
+    return open_sides(session, revision, revision, stage, suites, hashes)
 
 
-def _refused(suite: SuiteFacts, why: Absent) -> Examination:
-    label = suite_label(suite.name, suite.holdout)
-    reason = Reason(code=why.code, level="refused", suite=label, message=f"{label}: {why.message}", command=why.command)
-    return Examination(DriftedSuite(suite=suite.name, holdout=suite.holdout), reasons=[reason])
+def _refused(suite: SuiteInput, why: Absent) -> Examination:
+    reason = Reason(
+        code=why.code, level="refused", suite=suite.label, message=f"{suite.label}: {why.message}", command=why.command
+    )
+    return Examination(DriftedSuite(suite=suite.name, holdout=suite.holdout), [Evaluation(reasons=[reason])])
 
 
-def _trial(facts: Facts, suite: SuiteFacts, run: Measured) -> Trial:
-    return Trial(facts, replace(suite, candidate=run, other_runs=()), run)
+def context_for(gate: GateInput, suite: SuiteInput, run: Measured) -> SuiteContext:
+    """The gate's requirements, with this one run as the candidate."""
+    alone = replace(
+        suite,
+        candidate=replace(suite.candidate, records=[run]),
+        baseline=SideRuns(suite.baseline.name, system="none"),
+        earlier=(),
+    )
+    others = [alone if other is suite else other for other in gate.suites]
+    return next(
+        context
+        for context in contexts_of(replace(gate, suites=others), gate.candidate, CANDIDATE)
+        if context.suite is alone
+    )
 
 
 def _unfinished_since(session: Session, newest: Stored[Run]) -> Stored[Run] | None:
@@ -48,27 +63,27 @@ def _unfinished_since(session: Session, newest: Stored[Run]) -> Stored[Run] | No
     return next((other for other in later if other.record.status == "partial"), None)
 
 
-def _examine_reruns(docket: Docket, facts: Facts, suite: SuiteFacts) -> Examination:
-    side, key, counted = docket.candidate, (suite.name, suite.holdout), suite.candidate
-    if not isinstance(counted, Measured):
-        assert counted
-        return _refused(suite, counted)
+def _examine_reruns(sides: GateSides, gate: GateInput, suite: SuiteInput) -> Examination:
+    side, key = sides.candidate, (suite.name, suite.holdout)
+    if suite.candidate.absent:
+        return _refused(suite, suite.candidate.absent)
+    counted = suite.candidate.records[0]
     chains = [
         chain
-        for chain in selection.chains(docket.trusted(side.records(key), suite.name))
+        for chain in selection.chains(sides.trusted(side.records(key), suite.name))
         if chain.first.record.model_hash == counted.run.model_hash
         and not (side.pinned and chain.first.position > side.pinned.position)
     ]
     newest, again = chains[-1].last, side.run_command(key, imported=bool(counted.run.imported))
-    if not side.pinned and (unfinished := _unfinished_since(docket.session, newest)):
+    if not side.pinned and (unfinished := _unfinished_since(sides.session, newest)):
         message = f"the newest run, {short(unfinished.id)}, is partial: {unfinished.record.status_reason}"
         return _refused(suite, Absent("unusable_run", message, again))
-    earlier = selection.healthy_in_order(chains[:-1], docket.health_limit(suite.name))
+    earlier = selection.healthy_in_order(chains[:-1], side.health_limit(suite.name))
     if not earlier:
-        message = f"{facts.candidate_name} has no earlier healthy run of the same inputs to compare the newest with"
+        message = f"{gate.candidate_name} has no earlier healthy run of the same inputs to compare the newest with"
         return _refused(suite, Absent("missing_run", message, again))
-    *before, latest = map(side.measured, drift_reruns.window([*(chain.last for chain in earlier), newest]))
-    return drift_reruns.Reruns(_trial(facts, suite, latest), before).examine()
+    *before, latest = map(side.measured, reruns.window([*(chain.last for chain in earlier), newest]))
+    return reruns.Reruns(context_for(gate, suite, latest), before).examine()
 
 
 def drift(
@@ -81,16 +96,10 @@ def drift(
     offline: bool = False,
 ) -> DriftResult:
     """Compare the newest run of a revision's inputs, or the run with this id, with the earlier ones."""
-    docket = _open(Session(cwd, fetch=not offline), revision, stage, suites, model_hashes)
-    facts = docket.facts()
-    return decide(
-        [_examine_reruns(docket, facts, suite) for suite in facts.suites],
-        mode="rerun",
-        paired=True,
-        method=drift_reruns.METHOD,
-        revision=facts.candidate_name,
-        commit=facts.candidate_commit,
-    )
+    sides = _open(Session(cwd, fetch=not offline), revision, stage, suites, model_hashes)
+    gate = GateLoader(sides).load()
+    examinations = [_examine_reruns(sides, gate, suite) for suite in gate.suites]
+    return decide(gate, examinations, mode="rerun", paired=True, method=reruns.METHOD)
 
 
 def traffic_drift(
@@ -109,24 +118,18 @@ def traffic_drift(
     """Score a log with the checks that need no answer key. Nothing of it is recorded or cached."""
     from evreg.features.drift.traffic import TrafficScorer
 
-    docket = _open(Session(cwd, fetch=not offline), revision, stage, suites, model_hashes)
-    facts = docket.facts()
-    scorer = TrafficScorer(docket.candidate, log, fields or {}, checks, budget)
-    chosen = [suite for suite in facts.suites if not suite.holdout]
+    sides = _open(Session(cwd, fetch=not offline), revision, stage, suites, model_hashes)
+    gate = GateLoader(sides).load()
+    scorer = TrafficScorer(sides.candidate, log, fields or {}, checks, budget)
+    chosen = [suite for suite in gate.suites if not suite.holdout]
     scorer.require_one_system([suite.name for suite in chosen])
     examinations = []
     for suite in chosen:
-        if isinstance(suite.candidate, Measured):
-            trial = _trial(facts, suite, suite.candidate)
-            examinations.append(drift_traffic.examine_traffic(trial, scorer.score(suite.candidate)))
-        elif suite.candidate:
-            examinations.append(_refused(suite, suite.candidate))
+        side, health = suite.candidate, sides.candidate.health_limit(suite.name)
+        if side.absent is None and side.suite and (run := shown_run(side.records, side.suite.hash, health)):
+            examinations.append(traffic_findings.examine_traffic(context_for(gate, suite, run), scorer.score(run)))
+        elif side.absent:
+            examinations.append(_refused(suite, side.absent))
     return decide(
-        examinations,
-        mode="traffic",
-        paired=False,
-        method=drift_traffic.METHOD,
-        revision=facts.candidate_name,
-        commit=facts.candidate_commit,
-        records=scorer.records,
+        gate, examinations, mode="traffic", paired=False, method=traffic_findings.METHOD, records=scorer.records
     )

@@ -10,19 +10,19 @@ from statistics import fmean
 from typing import TypeVar
 
 from evreg.describe import some
-from evreg.features.drift.findings import Examination, Limit, Shift, limits, whole_suite_movements
+from evreg.features.drift.findings import Examination, Shift, evaluate_limits, is_breached, whole_suite_movements
 from evreg.features.drift.result import DriftedSuite
-from evreg.gating import noise
-from evreg.gating.oversight import error_rate_reasons
+from evreg.gating import errors, noise
+from evreg.gating.context import Evaluation, SuiteContext
+from evreg.gating.decision import evaluate
 from evreg.gating.pairing import Pair, Paired, Pairing
-from evreg.gating.readings import Readings
-from evreg.gating.safety import rule_on_safety
-from evreg.gating.trial import Trial
+from evreg.gating.requirements import Requirement
 from evreg.hashing import short
 from evreg.models.facts import Measured
 from evreg.models.metrics import AMOUNTS, EPSILON, LATENCY
-from evreg.models.verdict import Reason, Verdict
-from evreg.stats.columns import Cell
+from evreg.models.suite import Suite
+from evreg.models.verdict import Reason
+from evreg.stats.columns import Cell, Column, column
 from evreg.stats.shifts import p_later_higher
 from evreg.stats.summary import value_of
 
@@ -50,15 +50,14 @@ def _differ(values: Sequence[float]) -> bool:
 class Series:
     """One metric on some cases, run by run. A case that errored in any run is left out of all, and counted."""
 
-    def __init__(self, metric: str, worse: int, runs: Sequence[Readings], ids: Sequence[str]) -> None:
-        self.metric, self.worse, self.count = metric, worse, len(runs)
-        self.suite = runs[0].measured.suite
+    def __init__(self, metric: str, worse: int, columns: Sequence[Column], ids: Sequence[str], suite: Suite) -> None:
+        self.metric, self.worse, self.count = metric, worse, len(columns)
+        self.suite = suite
         self.cells: dict[str, list[Cell]] = {}
         self.left_out = self.lost = 0
-        columns = [run.column(metric) for run in runs]
         for case in ids:
-            cells = [column[case] for column in columns if case in column]
-            if len(cells) < len(runs):
+            cells = [run[case] for run in columns if case in run]
+            if len(cells) < len(columns):
                 continue
             if metric != "error_rate" and any(cell.errored for cell in cells):
                 self.left_out += 1
@@ -89,14 +88,14 @@ class Series:
     def p_worse(self, split: int) -> float:
         return self.paired(split).p_worse if self.metric in LATENCY else p_later_higher(self._losses_by_cluster, split)
 
-    def is_breached(self, limit: Limit, split: int) -> bool:
+    def is_breached(self, limit: Requirement, split: int) -> bool:
         before, after = self.levels[:split], self.levels[split:]
         if self.metric in LATENCY:
             # A busy machine slows every case of one run alike, which no pairing of cases can see through.
-            return all(limit.is_breached(old, new) for old in before for new in after)
+            return all(is_breached(limit, old, new) for old in before for new in after)
         old, new = fmean(before), fmean(after)
         recovered = (after[-1] - (old + new) / 2) * self.worse < 0
-        return limit.is_breached(old, new) and not recovered
+        return is_breached(limit, old, new) and not recovered
 
     def is_one_step(self, split: int) -> bool:
         """Whether nothing varies but at the split. Two runs always look so, unless cases moved both ways."""
@@ -108,10 +107,10 @@ class Series:
 
 
 class Reruns:
-    """`earlier` holds healthy runs, oldest first. The trial's candidate is the newest run."""
+    """`earlier` holds healthy runs, oldest first. The context's candidate is the newest run."""
 
-    def __init__(self, trial: Trial, earlier: Sequence[Measured]) -> None:
-        self.trial, self.first, self.newest = trial, earlier[0], trial.candidate
+    def __init__(self, context: SuiteContext, earlier: Sequence[Measured]) -> None:
+        self.context, self.first, self.newest = context, earlier[0], context.suite.candidate.records[-1]
         pairings = [Pairing(self.newest, run) for run in earlier]
         self.pairing = pairings[0]
         alike = [
@@ -119,24 +118,35 @@ class Reruns:
             for pairing in pairings
             if {*self.pairing.checks} <= {*pairing.checks} and self.pairing.cases.keys() <= pairing.cases.keys()
         ]
-        self.runs = [Readings(run, self.pairing.checks) for run in (*alike, self.newest)]
-        self.reasons: list[Reason] = []
+        self.runs = [*alike, self.newest]
+        self._columns: dict[str, list[Column]] = {}
 
     def _series(self, metric: str, worse: int, ids: Sequence[str]) -> Series:
-        here = self.newest.run.environment
-        runs = [run for run in self.runs if metric not in LATENCY or run.measured.run.environment == here]
-        if metric in AMOUNTS:
+        if metric not in self._columns:
+            scope, here = self.context.scope, self.newest.run.environment
+            marks = {c: scope.suite.pass_marks[c] for c in scope.checks_behind(metric) if c in self.pairing.checks}
+            found = [
+                column(metric, run.results, marks)
+                for run in self.runs
+                if metric not in LATENCY or run.run.environment == here
+            ]
             # One run without costs must not make every case's cost unknown.
-            known = [sum(cell.value is not None for cell in run.column(metric).values()) for run in runs]
-            runs = [run for run, cases in zip(runs, known, strict=True) if cases * 2 >= known[-1]]
-        return Series(metric, worse, runs, [case for case in ids if case in self.pairing.cases])
+            known = [sum(cell.value is not None for cell in cells.values()) for cells in found]
+            self._columns[metric] = [
+                cells
+                for cells, size in zip(found, known, strict=True)
+                if metric not in AMOUNTS or size * 2 >= known[-1]
+            ]
+        return Series(
+            metric, worse, self._columns[metric], [case for case in ids if case in self.pairing.cases], self.first.suite
+        )
 
     @cached_property
     def _is_quiet(self) -> bool:
         """Two runs say little about one check's noise, so every check is heard."""
         return all(self._series(check, -1, list(self.pairing.cases)).is_one_step(1) for check in self.pairing.checks)
 
-    def _shift(self, limit: Limit, label: str, series: Series) -> Shift:
+    def _shift(self, limit: Requirement, series: Series) -> Shift:
         splits = range(1, series.count)
         breaches = {split: series.p_worse(split) for split in splits if series.is_breached(limit, split)}
         split = min(breaches, key=lambda at: (not series.is_one_step(at), breaches[at]), default=splits[-1])
@@ -145,53 +155,50 @@ class Reruns:
         one_step, later = bool(breaches) and series.is_one_step(split), series.count - split
         timed = series.metric in LATENCY and self.newest.run.system_kind != "replay"
         certain = ""
-        if self.trial.deterministic and not timed:
+        if self.context.scope.deterministic and not timed:
             certain = "the system is deterministic"
         elif one_step and series.count >= _RUNS_TO_SETTLE and later > 1:
             certain = "nothing else has varied between runs"
         return Shift(
-            self.trial,
-            limit,
-            label,
             movement,
             breached=bool(breaches),
             told=f"in the newest {f'{later} runs' if later > 1 else 'run'}",
             certain=certain,
             quiet="these runs show no noise" if one_step and (series.count > 2 or self._is_quiet) else "",
-            if_unsure=None if self.newest.run.imported else self.trial.command("evreg run"),
+            if_unsure=None if self.newest.run.imported else "evreg run" + " --holdout" * self.newest.run.holdout,
             if_drifted=f"evreg show {short(self.newest.id)}",
         )
 
-    def _stop(self, code: str, limit: Limit, message: str, level: Verdict = "review") -> None:
-        self.reasons.append(self.trial.reason(code, "pass" if limit.bound.rule.advisory else level, code, message))
-
-    def _shifts(self, limit: Limit) -> Iterator[Shift]:
-        metric = limit.metric
+    def _test(self, limit: Requirement) -> Shift | Reason | None:
+        metric, reason = limit.metric, self.context.reason
         if cause := self.pairing.breaks.get(metric):
-            self._stop("series_break", limit, f"{metric} cannot be compared: its {cause} changed", "refused")
-            return
-        for label, ids in self.trial.reach.slices(limit.bound).items():
-            series = self._series(metric, limit.worse, ids)
-            if series.count < 2:
-                message = f"{metric} is not compared: no earlier run in '{self.newest.run.environment}' measured it"
-                self.reasons.append(self.trial.reason("unknown_values", "pass", metric, message))
-                return
-            if series.lost:
-                self._stop("unknown_values", limit, f"{metric} has become unknown on {series.lost} cases")
-            if series.left_out > len(series.cells) and not limit.bound.rule.by:
-                self._stop("unknown_values", limit, f"most cases of {metric} errored in one run or another")
-            if series.cells:
-                yield self._shift(limit, label, series)
+            return reason("series_break", "refused", metric, f"{metric} cannot be compared: its {cause} changed")
+        series = self._series(metric, limit.worse, limit.cases)
+        if series.count < 2:
+            message = f"{metric} is not compared: no earlier run in '{self.newest.run.environment}' measured it"
+            return reason("unknown_values", "pass", metric, message)
+        shift = self._shift(limit, series) if series.cells else None
+        if shift and shift.breached and not series.lost:
+            return shift
+        if series.lost:
+            return reason("unknown_values", "review", metric, f"{metric} has become unknown on {series.lost} cases")
+        if series.left_out > len(series.cells) and limit.share == 1:
+            return reason("unknown_values", "review", metric, f"most cases of {metric} errored in one run or another")
+        return shift
 
     def _error_reasons(self) -> Iterator[Reason]:
-        yield from error_rate_reasons(self.trial)
-        series = self._series("error_rate", 1, list(self.trial.reach.cases))
+        context = self.context
+        series, checks = (
+            self._series("error_rate", 1, list(context.scope.cases)),
+            context.scope.checks_behind("error_rate"),
+        )
         if new := [case for case, values in series.values.items() if values[-1] > values[0] + EPSILON]:
             splits = range(1, series.count)
-            if self.trial.deterministic or min(map(series.p_worse, splits)) * len(splits) <= noise.ALPHA:
-                yield self.trial.through_errors("errors", f"cases that used to be answered ({some(new)}) now fail")
+            if context.scope.deterministic or min(map(series.p_worse, splits)) * len(splits) <= noise.ALPHA:
+                what = f"cases that used to be answered ({some(new)}) now fail"
+                yield errors.through_errors(context, errors.errored(context, new, checks), checks, "errors", what)
             else:
-                yield self.trial.reason("errors", "pass", "errors", f"errored, and not compared: {some(new)}")
+                yield context.reason("errors", "pass", "errors", f"errored, and not compared: {some(new)}")
 
     def _served_reasons(self) -> Iterator[Reason]:
         old, new = self.first.run.served_models, self.newest.run.served_models
@@ -200,37 +207,36 @@ class Reruns:
                 f"the served model changed from {'+'.join(old)} to {'+'.join(new) or 'unknown'}; "
                 "pin the old one in the config's model id, or name the new one there and gate that change"
             )
-            yield self.trial.reason("model_changed", "review", "served model", message)
+            yield self.context.reason("model_changed", "review", "served model", message)
 
     def _regressed(self) -> list[str]:
         pairs = (
-            pair for check in self.pairing.checks for pair in self.pairing.paired(check, self.trial.reach.cases).pairs
+            pair for check in self.pairing.checks for pair in self.pairing.paired(check, self.context.scope.cases).pairs
         )
         return sorted({pair.id for pair in pairs if pair.change < -EPSILON})
 
     def examine(self) -> Examination:
-        trial, shifts = self.trial, []
+        context, reasons, evaluations = (
+            self.context,
+            [*self._error_reasons(), *self._served_reasons()],
+            list[Evaluation](),
+        )
         if len(self.pairing.cases) * 2 < len(self.first.results):
             message = f"only {len(self.pairing.cases)} of the first run's {len(self.first.results)} cases pair up"
-            self.reasons.append(trial.reason("too_few_pairs", "refused", "pairs", message))
+            reasons.append(context.reason("too_few_pairs", "refused", "pairs", message))
         else:
-            shifts = [shift for limit in limits(trial) for shift in self._shifts(limit)]
+            evaluations += evaluate_limits(context, self._test)
         if gone := sorted(self.first.suite.instruments.keys() - self.newest.suite.instruments.keys()):
-            self.reasons.append(trial.reason("unknown_values", "review", "checks", f"no longer scored: {some(gone)}"))
-        safety = rule_on_safety(trial, set(self.pairing.breaks))
+            reasons.append(context.reason("unknown_values", "review", "checks", f"no longer scored: {some(gone)}"))
+        evaluations += (evaluate(context, item) for item in context.requirements if item.kind in ("safety", "errors"))
         summary = DriftedSuite(
-            suite=trial.suite.name,
-            holdout=trial.suite.holdout,
+            suite=context.suite.name,
+            holdout=context.suite.holdout,
             baseline_run=self.first.id,
             candidate_run=self.newest.id,
             candidate_created=self.newest.run.created,
-            runs=[run.measured.id for run in self.runs],
-            metrics=whole_suite_movements(shifts),
+            runs=[run.id for run in self.runs],
+            metrics=whole_suite_movements(evaluations),
             regressed=self._regressed(),
         )
-        return Examination(
-            summary,
-            shifts,
-            [*self.reasons, *(safety.reasons if safety else ()), *self._error_reasons(), *self._served_reasons()],
-            [safety.row] if safety else [],
-        )
+        return Examination(summary, [*evaluations, Evaluation(reasons=reasons)])

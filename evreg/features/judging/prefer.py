@@ -10,19 +10,21 @@ from evreg.checks.judge.pairs import SHARES, outcome_for_a
 from evreg.errors import UsageError
 from evreg.features.judging.session import Answered, JudgeSession, find_rubric
 from evreg.gating.judges import agreement
+from evreg.gating.overview import shown_run
 from evreg.hashing import short
 from evreg.models.facts import Absent, Measured
 from evreg.models.judging import Calibration, PairVerdict, Preference, PreferenceList, PreferenceReport
 from evreg.models.outcomes import Evidence, one_line
+from evreg.models.policy import Policy
 from evreg.models.records import Stored
 from evreg.models.rubric import Rubric, spelt
 from evreg.project.contexts import context_filler
 from evreg.stats.means import clustered, mean, score_interval
 from evreg.systems.dialogue import script_of
-from evreg.workflows.gate_input import Docket, open_docket
+from evreg.workflows.gate_input import GateLoader, SuitePair
+from evreg.workflows.gate_sides import GateSides, open_sides
 from evreg.workflows.measuring import RunOptions
 from evreg.workflows.session import Folder, Session
-from evreg.workflows.sides import SuiteKey
 
 
 @dataclass(frozen=True)
@@ -35,39 +37,41 @@ class _Match:
     left_out: int
 
 
-def _match(docket: Docket, key: SuiteKey) -> _Match | None:
-    """Of the runs that the gate would compare. None for a suite that only one side has."""
-    facts = docket.suite_facts(key)
-    if facts.candidate is None or facts.baseline is None:
+def _match(loader: GateLoader, pair: SuitePair) -> _Match | None:
+    """Of the runs that the gate would show. None for a suite that only one side has."""
+    sides, suite, key = loader.sides, loader.suite_input(pair), pair.ours
+    if suite.candidate.suite is None or (suite.baseline.suite is None and not suite.baseline.absent):
         return None
-    ours, theirs = facts.candidate, facts.baseline.regraded or facts.baseline.original
-    for side in (ours, theirs):
-        if isinstance(side, Absent):
-            raise UsageError(f"{key[0]}: {side.message}", fix=f"Run: {side.command}" if side.command else "")
-    assert isinstance(ours, Measured) and isinstance(theirs, Measured)
+    found = []
+    for side in (suite.candidate, suite.baseline):
+        if not (run := shown_run(side.records, suite.candidate.suite.hash, Policy().max_error_rate)):
+            why = side.absent or Absent("missing_run", f"{side.name} has no recorded run")
+            raise UsageError(f"{key[0]}: {why.message}", fix=f"Run: {why.command}" if why.command else "")
+        found.append(run)
+    ours, theirs = found
     shared = [
         name
         for name, case in sorted(ours.suite.cases.items())
         if name in theirs.results
         and case.stimulus_hash == theirs.suite.cases[name].stimulus_hash
-        and case.is_ruled(docket.session.now.date())
+        and case.is_ruled(sides.session.now.date())
     ]
     # An outage on the baseline must not hand the candidate wins.
     answered = [name for name in shared if theirs.results[name][0].error is None]
     if not answered:
         raise UsageError(
-            f"{key[0]}: {docket.baseline.name} has no output for any of these cases",
-            fix=f"Run: evreg run {key[0]} --at {docket.baseline.name} --suite-from {docket.candidate.name}",
+            f"{key[0]}: {sides.baseline.name} has no output for any of these cases",
+            fix=f"Run: evreg run {key[0]} --at {sides.baseline.name} --suite-from {sides.candidate.name}",
         )
     return _Match(ours, theirs, answered, len(shared) - len(answered))
 
 
-def _rubrics(docket: Docket, suite: str, given: str | None) -> list[str]:
+def _rubrics(sides: GateSides, suite: str, given: str | None) -> list[str]:
     """The one that is named, else those that policies set a floor on, else the project's only pairwise rubric."""
-    session = docket.session
+    session = sides.session
     if given:
         return [find_rubric(session, given)]
-    rules = [rule for policy in docket.policies(suite) for rule in policy.preferences if policy.reaches(rule, suite)]
+    rules = [rule for policy in sides.policies(suite) for rule in policy.preferences if policy.reaches(rule, suite)]
     if rules:
         return [find_rubric(session, name) for name in sorted({rule.rubric for rule in rules})]
     resources = session.workspace.resources("")
@@ -88,10 +92,10 @@ def _first_repeats(session: Session, measured: Measured) -> Iterator[Evidence]:
     return (row for row in rows if row["repeat"] == 0)
 
 
-def _pairs(docket: Docket, match: _Match) -> Iterator[tuple[str, dict[str, Any] | None]]:
+def _pairs(sides: GateSides, match: _Match) -> Iterator[tuple[str, dict[str, Any] | None]]:
     """What the judge is shown for each case; None where the candidate has no output."""
-    session, wanted = docket.session, set(match.cases)
-    with_context = context_filler(docket.candidate.project or session.workspace)
+    session, wanted = sides.session, set(match.cases)
+    with_context = context_filler(sides.candidate.project or session.workspace)
     theirs = {row["id"]: row["output"]["text"] for row in _first_repeats(session, match.baseline) if row["output"]}
     for row in _first_repeats(session, match.candidate):
         if row["id"] not in wanted:
@@ -112,10 +116,10 @@ def _verdict(said: Answered, sitting: JudgeSession, hidden: bool) -> PairVerdict
     return PairVerdict(id=said.id, outcome=outcome, verdicts=list(map(spelt, said.answers)), reason=reason)
 
 
-def _judge(docket: Docket, match: _Match, sitting: JudgeSession) -> PreferenceReport:
+def _judge(sides: GateSides, match: _Match, sitting: JudgeSession) -> PreferenceReport:
     ours, theirs, judged = match.candidate, match.baseline, sitting.grader.judged
     cases, items = [], []
-    for name, data in _pairs(docket, match):
+    for name, data in _pairs(sides, match):
         if data is None:
             cases.append(PairVerdict(id=name, outcome="error", reason="the candidate gave no output"))
         elif data["output_a"] == data["output_b"]:
@@ -147,7 +151,7 @@ def _judge(docket: Docket, match: _Match, sitting: JudgeSession) -> PreferenceRe
         win_rate=mean(shares),
         interval=score_interval(shares),
     )
-    calibrations = docket.session.ledger.find(Calibration, ("instrument", judged.hash))
+    calibrations = sides.session.ledger.find(Calibration, ("instrument", judged.hash))
     own = [item.record for item in calibrations if item.record.labels_hash == judged.labels_hash]
     warnings = sitting.kinship_warnings(filed.record.served_models, (ours.run.model.id, theirs.run.model.id))
     return PreferenceReport(
@@ -175,23 +179,24 @@ def prefer(
 ) -> PreferenceList:
     """No system is called. Each case's first repeat is judged in both orders."""
     session, conditions = Session(cwd, fetch=not offline), conditions or RunOptions()
-    docket = open_docket(session, candidate, baseline, stage, suites, model_hashes)
-    keys = [key for key in docket.suite_keys() if not key[1] or docket.candidate.pinned]
+    sides = open_sides(session, candidate, baseline, stage, suites, model_hashes)
+    loader = GateLoader(sides)
+    keys = {pair.ours: pair for pair in loader.pairs if not pair.ours[1] or sides.candidate.pinned}
     floored = [
         key
         for key in keys
-        if any(policy.reaches(rule, key[0]) for policy in docket.policies(key[0]) for rule in policy.preferences)
+        if any(policy.reaches(rule, key[0]) for policy in sides.policies(key[0]) for rule in policy.preferences)
     ]
     # Everything is loaded before the first call is paid for.
     planned = [
         (match, JudgeSession.open(session, path, judge, conditions))
         for key in (keys if suites or rubric else floored or keys)
-        if (match := _match(docket, key))
-        for path in _rubrics(docket, key[0], rubric)
+        if (match := _match(loader, keys[key]))
+        for path in _rubrics(sides, key[0], rubric)
     ]
     if not planned:
-        raise UsageError(f"{candidate} and {docket.baseline.name} share no suite", fix="A new suite has no baseline.")
+        raise UsageError(f"{candidate} and {sides.baseline.name} share no suite", fix="A new suite has no baseline.")
     for _, sitting in planned:
         sitting.grader.require_kind(pairwise=True)
-    reports = [_judge(docket, match, sitting) for match, sitting in planned]
-    return PreferenceList(candidate=candidate, baseline=docket.baseline.name, preferences=reports)
+    reports = [_judge(sides, match, sitting) for match, sitting in planned]
+    return PreferenceList(candidate=candidate, baseline=sides.baseline.name, preferences=reports)

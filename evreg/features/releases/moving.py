@@ -147,7 +147,8 @@ def promote(
     key, version = _signing_key(session, key), _version(session, commit, version, tag)
     result = gate(
         revision,
-        f"@{name}" if alias.promotion else revision,
+        f"@{name}",
+        first_release=True,
         stage="release",
         record=True,
         model_hashes=model_hashes,

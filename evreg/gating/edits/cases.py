@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 
 from evreg.describe import count, describe_edits, some
-from evreg.gating.edits.rules import Edit, describe_rule
-from evreg.models.changes import Change
+from evreg.gating.edits.policies import describe_rule
+from evreg.models.changes import Change, Edit
 from evreg.models.policy import Comparison, Gate
 from evreg.models.suite import GROUPS, Case, Suite
 
@@ -18,10 +18,25 @@ def _edited(old: dict[str, object], new: dict[str, object], part: str) -> str:
     return f"its {part} was edited" + (f" ({', '.join(names)})" if names else "")
 
 
-def _escapes(old: Case, new: Case, rule: Gate | Comparison) -> bool:
-    if not old.matches(rule.where):
-        return False
-    return not new.matches(rule.where) or bool(rule.by and not {*old.values(rule.by)} <= {*new.values(rule.by)})
+def _escaped_rule(old: Case, new: Case, rules: Sequence[Gate | Comparison]) -> str | None:
+    """What the case's new labels take it out of: a rule, or the default that a comparison now replaces."""
+    for rule in rules:
+        was_in, is_in = old.matches(rule.where), new.matches(rule.where)
+        same_slice = not rule.by or {*old.values(rule.by)} <= {*new.values(rule.by)}
+        if was_in and not rule.advisory and not (is_in and same_slice):
+            return f"out of '{describe_rule(rule)}'"
+        if (
+            is_in
+            and not was_in
+            and isinstance(rule, Comparison)
+            and (rule.tolerance.amount or rule.advisory or rule.noise == "pass")
+        ):
+            if not any(
+                isinstance(other, Comparison) and other.metric == rule.metric and old.matches(other.where)
+                for other in rules
+            ):
+                return f"from the default of max drop 0 into '{describe_rule(rule)}'"
+    return None
 
 
 def _label_edits(old: Case, new: Case, rules: Sequence[Gate | Comparison], cluster: str | None) -> Iterator[Edit]:
@@ -36,8 +51,8 @@ def _label_edits(old: Case, new: Case, rules: Sequence[Gate | Comparison], clust
         yield ("tightens", "it is now high-impact") if new.high_impact else ("loosens", "it is no longer high-impact")
     if cluster and old.values(cluster) != new.values(cluster):
         yield "loosens", "it moved to another cluster"
-    if escaped := [describe_rule(rule) for rule in rules if _escapes(old, new, rule)]:
-        yield "loosens", f"it was relabelled out of '{escaped[0]}'"
+    if escaped := _escaped_rule(old, new, rules):
+        yield "loosens", f"it was relabelled {escaped}"
 
 
 def _case_edits(
@@ -66,7 +81,7 @@ def _details(old: Case, new: Case) -> tuple[str, ...]:
 def case_changes(
     before: Suite, after: Suite, rules: Sequence[Gate | Comparison], owners: tuple[str, ...]
 ) -> Iterator[Change]:
-    """`rules` are the base's binding rules over this suite."""
+    """`rules` are the base's rules over this suite."""
     label = after.label
 
     def change(subject: str, edit: Edit, details: tuple[str, ...] = ()) -> Change:

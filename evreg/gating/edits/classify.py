@@ -6,6 +6,7 @@ from evreg.describe import some
 from evreg.gating.edits.policies import policy_changes
 from evreg.gating.edits.suites import suite_changes
 from evreg.gating.edits.systems import has_changed, system_changes
+from evreg.gating.renames import under_new_names
 from evreg.models.changes import Change
 from evreg.models.project import Definitions
 
@@ -49,8 +50,10 @@ def _introduction(base: Definitions, candidate: Definitions) -> Iterator[Change]
 def classify(base: Definitions, candidate: Definitions) -> list[Change]:
     """`base` is the merge base, so that nobody is blamed for a colleague's edit."""
     if base.initialised:
+        base, renames = under_new_names(base, candidate)
         finders = (suite_changes, policy_changes, system_changes, _system_and_answers, _preference_judges)
         changes = [change for find in finders for change in find(base, candidate)]
+        changes += [Change(kind="rename", subject=words, effect="neutral", message=words) for words in renames]
     else:
         changes = list(_introduction(base, candidate))
     return sorted(changes, key=lambda change: (_MOST_URGENT_FIRST.index(change.effect), not change.flagged))

@@ -1,167 +1,156 @@
-"""Edits to policies and signers."""
+"""Edits to policies and signers, in words. `implication` says which of them loosen."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from evreg.describe import some
-from evreg.gating.edits.rules import AnyRule, Edit, describe_rule, distance, is_kin, rule_edits, subject_of
+from evreg.gating.edits.implication import PROSE, REACH, Loss, fields_of, losses
+from evreg.gating.requirements import AnyRule, Requirement
 from evreg.models.changes import Change, Effect
 from evreg.models.paths import join
-from evreg.models.policy import Comparison, Gate, Policy, default_rule
+from evreg.models.policy import Policy, PreferenceRule
 from evreg.models.project import Definitions
-from evreg.models.suite import Suite
+from evreg.models.suite import describe_where
 
-_PROSE = ("decision", "population", "rationale")
-_RULES = ("gates", "comparisons", "preferences")
 _BOOTSTRAP = ("owner", "self_approval")
-# A floor this low does not stand in for the default of no drop at all.
-_TOKEN_FLOOR = 0.5
-
-
-def _effect(stricter: bool) -> Effect:
-    return "tightens" if stricter else "loosens"
+_WORDS = {
+    "max_drop": "may now drop",
+    "max_rise": "may now rise",
+    "min": "must now be at least",
+    "max": "must now be at most",
+    "max_gap": "may now differ between slices by",
+    "where": "now applies to",
+    "by": "is now sliced by",
+    "suite": "now applies in",
+    "owner": "is now owned by",
+}
 
 
 def _shown(value: object) -> str:
+    if isinstance(value, dict):
+        return describe_where(value) or "all cases"
     if isinstance(value, tuple):
         return ", ".join(value) or "none"
     return (
-        f"{value:g}"
-        if isinstance(value, float)
-        else "none"
-        if value is None
-        else str(value).lower()
-        if isinstance(value, bool)
-        else str(value)
+        f"{value:g}" if isinstance(value, float) else str(value).lower() if value in (None, True, False) else str(value)
     )
 
 
-def _settings(policy: Policy) -> dict[str, object]:
-    flat = policy.model_dump(exclude={*_RULES, "calibration", "review_when"})
-    flat |= {f"calibration.{name}": value for name, value in policy.calibration}
-    flat |= {f"review_when.{name}": value for name, value in policy.review_when}
-    return {name: tuple(sorted(set(value))) if isinstance(value, tuple) else value for name, value in flat.items()}
+def _metric(rule: AnyRule) -> str:
+    return f"win rate by {rule.rubric}" if isinstance(rule, PreferenceRule) else rule.metric
 
 
-def _is_stricter(name: str, old: object, new: object) -> bool:
-    if isinstance(old, tuple) and isinstance(new, tuple):
-        return {
-            "suites": bool(old) and (not new or {*new} > {*old}),
-            "review_when.paths": {*new} > {*old} and not any(path.startswith("!") for path in {*new} - {*old}),
-            "trusted_runners": bool(new) and (not old or {*new} < {*old}),
-            "ci_signers": False,
-        }.get(name, False)
-    if isinstance(old, int | float) and isinstance(new, int | float):
-        lower_is_stricter = name == "self_approval" or "max_" in name
-        return new < old if lower_is_stricter else new > old
-    return (name, new) == ("stage", "merge") or (name, old) == ("anchor", None)
+def describe_rule(rule: AnyRule) -> str:
+    where, by = describe_where(getattr(rule, "where", {})), getattr(rule, "by", None)
+    extras = (where, by and f"by {by}", rule.suite and f"in {rule.suite}", rule.advisory and "advisory")
+    return f"{_metric(rule)} {rule.limit}" + "".join(f", {extra}" for extra in extras if extra)
 
 
-def _setting_edits(old: Policy, new: Policy) -> Iterator[tuple[str, Edit]]:
-    before, after = _settings(old), _settings(new)
-    for name, value in after.items():
-        if value == before[name]:
-            continue
-        if name in _PROSE:
-            yield name, ("neutral", f"its {name} was reworded")
-        else:
-            words = f"{name} is now {_shown(value)}, was {_shown(before[name])}"
-            yield name, (_effect(_is_stricter(name, before[name], value)), words)
-
-
-def _all_rules(policy: Policy) -> list[AnyRule]:
-    return [*policy.rules, *policy.preferences]
-
-
-def _rule_changes(old: Policy, new: Policy) -> Iterator[tuple[AnyRule, Edit]]:
-    current = _all_rules(new)
-    unchanged = [
-        rule for rule in current if any(is_kin(was, rule) and not rule_edits(was, rule) for was in _all_rules(old))
-    ]
-    added = [rule for rule in current if rule not in unchanged]
-    for was in _all_rules(old):
-        kin = [(rule_edits(was, rule), rule) for rule in current if is_kin(was, rule)]
-        # A rule that was there all along is this one's successor only if it is as strict.
-        options = [(edits, rule) for edits, rule in kin if rule in added or not distance(edits)[0]]
-        if not options:
-            yield was, ("neutral" if was.advisory else "loosens", f"the rule '{describe_rule(was)}' was removed")
-            continue
-        edits, successor = min(options, key=lambda option: distance(option[0]))
-        if successor in added:
-            added.remove(successor)
-        yield from ((was, (effect, f"{subject_of(was)} {words}")) for effect, words in edits)
-    for rule in added:
-        yield rule, ("neutral" if rule.advisory else "tightens", f"new rule: {describe_rule(rule)}")
-
-
-def _edits(name: str, old: Policy | None, new: Policy, owners: tuple[str, ...], bootstrap: bool) -> Iterator[Change]:
-    def change(kind: str, subject: str, edit: Edit, own: tuple[str, ...] = ()) -> Change:
-        return Change(
-            kind=kind, subject=subject, effect=edit[0], message=f"policy {name}: {edit[1]}", owners=own or owners
-        )
-
-    if old is None:
-        yield change("policy", name, ("tightens", "it is new"))
-        # What a new policy covers is its own affair; how it departs from the defaults is not.
-        old = Policy(**{field: getattr(new, field) for field in (*_PROSE, "owner", "suites", "stage")})
-    for setting, (effect, words) in _setting_edits(old, new):
-        yield change(
-            "policy", f"{name}/{setting}", ("neutral" if bootstrap and setting in _BOOTSTRAP else effect, words)
-        )
-    for rule, edit in _rule_changes(old, new):
-        yield change("rule", f"{name}/{describe_rule(rule)}", edit, rule.owner if rule in _all_rules(old) else ())
-
-
-def _naming(definitions: Definitions, suite: Suite, check: str, stage: str) -> list[Gate | Comparison]:
-    policies = [p for p in definitions.policies.values() if (p.holdout if suite.holdout else p.applies_at(stage))]
+def _differences(old: AnyRule, new: AnyRule) -> list[str]:
+    before, after = fields_of(old), fields_of(new)
     return [
-        rule
-        for policy in policies
-        for rule in policy.rules
-        if rule.metric == check and policy.reaches(rule, suite.name)
+        f"{_WORDS.get(name, f'now has {name}')} {_shown(value)}, was {_shown(before[name])}"
+        for name, value in after.items()
+        if value != before[name] and name != "rationale"
     ]
 
 
-def _keeps_guard(rule: Gate | Comparison) -> bool:
-    if isinstance(rule, Gate):
-        return not (rule.advisory or rule.where) and (rule.min or 0) >= _TOKEN_FLOOR
-    plain = rule.model_copy(update={"suite": None, "owner": ()})
-    return not distance(rule_edits(default_rule(rule.metric), plain))[0]
+def _rule_edits(old: Policy, new: Policy) -> Iterator[tuple[AnyRule | None, AnyRule | None, str]]:
+    """Each old rule that differs with the new one most like it, then the new rules."""
+    before, after = ([*policy.rules, *policy.preferences] for policy in (old, new))
+    added = [rule for rule in after if rule not in before]
+    for was in (rule for rule in before if rule not in after):
+        kin = [rule for rule in added if type(rule) is type(was) and _metric(rule) == _metric(was)]
+        if now := min(kin, key=lambda rule: len(_differences(was, rule)), default=None):
+            added.remove(now)
+        if now is None:
+            yield was, None, f"the rule '{describe_rule(was)}' was removed"
+        elif words := _differences(was, now):
+            yield was, now, f"{_metric(was)} {'; '.join(words)}"
+    yield from ((None, rule, f"new rule: {describe_rule(rule)}") for rule in added)
 
 
-def _displacing(base: Definitions, candidate: Definitions, suite: Suite, check: str) -> Gate | Comparison | None:
-    for stage in ("merge", "release"):
-        now, before = (_naming(side, suite, check, stage) for side in (candidate, base))
-        if now and not before and not any(map(_keeps_guard, now)):
-            return now[0]
-    return None
+def _effect(lost: bool, gained: bool) -> Effect:
+    return "loosens" if lost else "tightens" if gained else "neutral"
 
 
-def _displaced_defaults(base: Definitions, candidate: Definitions) -> Iterator[Change]:
-    """Naming a check in any rule ends its default of max_drop 0."""
-    for label, suite in candidate.suites.items():
-        for check in suite.instruments.keys() & base.suites[label].instruments.keys() if label in base.suites else ():
-            if rule := _displacing(base, candidate, suite, check):
+def _file_edits(
+    name: str, base: Definitions, candidate: Definitions, lost: Sequence[Loss], gained: Sequence[Loss]
+) -> Iterator[Change]:
+    old, new = base.policies.get(name), candidate.policies.get(name)
+    owners = old.owner if old else base.owners_of()
+
+    def change(kind: str, subject: str, effect: Effect, words: str, own: tuple[str, ...] = ()) -> Change:
+        return Change(
+            kind=kind, subject=subject, effect=effect, message=f"policy {name}: {words}", owners=own or owners
+        )
+
+    ours, theirs = (
+        [loss[1] for loss in side if isinstance(loss, tuple) and loss[0] == name] for side in (lost, gained)
+    )
+    if old is None or new is None:
+        loosens = bool(ours) if old else False
+        yield change("policy", name, _effect(loosens, not old), "it was removed" if old else "it is new")
+        if new is None:
+            return
+        old = Policy(**{field: getattr(new, field) for field in (*PROSE, "suites", "stage")})
+    before, after, edits = fields_of(old), fields_of(new), list(_rule_edits(old, new))
+    edited = [*(name for name in after if after[name] != before[name]), *(was for was, _, _ in edits)]
+    for setting in (setting for setting in after if after[setting] != before[setting]):
+        words = (
+            f"its {setting} was reworded"
+            if setting in PROSE
+            else f"{setting} is now {_shown(after[setting])}, was {_shown(before[setting])}"
+        )
+        if setting in (*REACH, "holdout"):  # these take the rest of the policy with them
+            effect = _effect(setting in ours or any(item not in edited for item in ours), True)
+        else:
+            effect = _effect(setting in ours, setting in theirs)
+        if name in base.policies or setting != "owner" or effect == "loosens":
+            yield change("policy", f"{name}/{setting}", effect, words)
+    for was, now, words in edits:
+        rule = was or now
+        assert rule
+        yield change(
+            "rule",
+            f"{name}/{describe_rule(rule)}",
+            _effect(was in ours, now in theirs),
+            words,
+            was.owner if was else (),
+        )
+
+
+def _untold(base: Definitions, lost: Sequence[Loss], told: Sequence[Change]) -> Iterator[Change]:
+    """Whatever was lost is a loosening, whether or not one edit can be named for it."""
+    blamed = {change.subject.partition("/")[0] for change in told if change.effect == "loosens"}
+    for loss in lost:
+        if isinstance(loss, Requirement):
+            suite = loss.scope.suite
+            what = (
+                f"had the default of {loss.rule.limit}, which a looser rule replaces"
+                if loss.rule
+                else "is no longer required"
+            )
+            if not (loss.anchor and blamed):
+                message = f"{suite.label}: {loss.metric}{f' against {loss.anchor}' if loss.anchor else ''} {what}"
                 yield Change(
                     kind="rule",
-                    subject=f"{label}/{check}",
+                    subject=f"{suite.label}/{loss.metric}",
                     effect="loosens",
-                    message=f"{label}: {check} had the default of max drop 0, which '{describe_rule(rule)}' replaces",
-                    suite=label,
+                    message=message,
+                    suite=suite.label,
                     owners=base.owners_of(suite.name),
                 )
-
-
-def _new_owners(base: Definitions, candidate: Definitions) -> Iterator[Change]:
-    """Any owner of a suite's policies may approve edits to it, so a new or wider policy can hand out that right."""
-    for name, policy in candidate.policies.items():
-        if name in base.policies and base.policies[name].owner != policy.owner:
-            continue  # reported as an edit of its own
-        covered = sorted({suite.name for suite in base.suites.values() if policy.covers(suite.name)})
-        for suite in (*covered, None):
-            if (owners := base.owners_of(suite)) and (gained := sorted({*policy.owner} - {*owners})):
-                message = f"policy {name}: {some(gained)} may now approve changes to {suite or 'signers and settings'}"
-                yield Change(kind="policy", subject=f"{name}/owner", effect="loosens", message=message, owners=owners)
-                break
+        elif loss[0] not in blamed:
+            name, item = loss
+            what = item if isinstance(item, str) else describe_rule(item)
+            message = (
+                f"policy {name}: it changes {what} for a suite"
+                if isinstance(item, str)
+                else f"policy {name}: '{what}' is weaker"
+            )
+            owners = base.policies[name].owner if name in base.policies else base.owners_of()
+            yield Change(kind="policy", subject=f"{name}/{what}", effect="loosens", message=message, owners=owners)
 
 
 def _only_adds_first_signers(base: Definitions, candidate: Definitions) -> bool:
@@ -175,47 +164,26 @@ def _only_adds_first_signers(base: Definitions, candidate: Definitions) -> bool:
 def _signer_changes(base: Definitions, candidate: Definitions, bootstrap: bool) -> Iterator[Change]:
     # Owners who hold no key yet could never approve the change that gives them one.
     owners = tuple(owner for owner in base.owners_of() if owner in base.signer_names)
-    for verb, entries in (
-        ("added", candidate.signer_entries - base.signer_entries),
-        ("removed", base.signer_entries - candidate.signer_entries),
-    ):
-        if names := sorted({entry.split()[0] for entry in entries}):
-            alone = (
-                ""
-                if bootstrap or base.signer_entries or not base.initialised
-                else "; the first signers pass only in a change of their own"
-            )
-            message = f"signers: a key was {verb} for {some(names)}{alone}"
-            yield Change(
-                kind="signers",
-                subject=f"{verb} {some(names)}",
-                effect="neutral" if bootstrap else "loosens",
-                message=message,
-                owners=owners,
-            )
+    old, new = base.signer_entries, candidate.signer_entries
+    alone = "" if bootstrap or old or not base.initialised else "; the first signers pass only in a change of their own"
+    for verb, entries in (("added", new - old), ("removed", old - new)):
+        if names := some(sorted({entry.split()[0] for entry in entries})):
+            message = f"signers: a key was {verb} for {names}{alone}"
+            effect = _effect(not bootstrap, False)
+            yield Change(kind="signers", subject=f"{verb} {names}", effect=effect, message=message, owners=owners)
 
 
 def policy_changes(base: Definitions, candidate: Definitions) -> Iterator[Change]:
     bootstrap = _only_adds_first_signers(base, candidate)
-    new_names = [name for name in candidate.policies if name not in base.policies]
-    for name, old in base.policies.items():
-        renamed = next((other for other in new_names if candidate.policies[other] == old), None)
-        if name in candidate.policies:
-            yield from _edits(name, old, candidate.policies[name], old.owner, bootstrap)
-        elif renamed:
-            new_names.remove(renamed)
-            yield Change(kind="policy", subject=name, effect="neutral", message=f"policy {name}: renamed to {renamed}")
-        else:
-            yield Change(
-                kind="policy",
-                subject=name,
-                effect="loosens",
-                message=f"policy {name}: it was removed",
-                owners=old.owner,
-            )
-    for name in new_names:
-        yield from _edits(name, None, candidate.policies[name], base.owners_of(), bootstrap)
-    yield from _displaced_defaults(base, candidate)
-    if not bootstrap:
-        yield from _new_owners(base, candidate)
     yield from _signer_changes(base, candidate, bootstrap)
+    if base.policies == candidate.policies:
+        return
+    edited = replace(base, policies=candidate.policies)
+    lost = [
+        loss for loss in losses(base, edited) if not (bootstrap and isinstance(loss, tuple) and loss[1] in _BOOTSTRAP)
+    ]
+    gained, names = losses(edited, base), dict.fromkeys((*base.policies, *candidate.policies))
+    differing = (name for name in names if base.policies.get(name) != candidate.policies.get(name))
+    told = [change for name in differing for change in _file_edits(name, base, candidate, lost, gained)]
+    yield from told
+    yield from {change.subject: change for change in _untold(base, lost, told)}.values()

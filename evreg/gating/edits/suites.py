@@ -1,11 +1,14 @@
 """Edits to suites and their checks."""
 
 from collections.abc import Iterator
+from datetime import date
 
 from evreg.describe import count, describe_edits
 from evreg.gating.edits.cases import case_changes
-from evreg.gating.edits.rules import Edit
-from evreg.models.changes import Change
+from evreg.gating.edits.implication import STAGES
+from evreg.gating.requirements import scope_of
+from evreg.models.changes import Change, Edit
+from evreg.models.policy import Comparison
 from evreg.models.project import Definitions
 from evreg.models.suite import Instrument, Suite
 
@@ -29,7 +32,7 @@ def _instrument_edits(name: str, old: Instrument, new: Instrument) -> Iterator[t
             yield "labels", ("loosens", f"the labels that calibrate the judge of {name} were edited")
 
 
-def _setting_edits(old: Suite, new: Suite) -> Iterator[tuple[str, Edit]]:
+def _setting_edits(old: Suite, new: Suite, owned: bool) -> Iterator[tuple[str, Edit]]:
     if old.repeats != new.repeats:
         yield (
             "repeats",
@@ -38,17 +41,28 @@ def _setting_edits(old: Suite, new: Suite) -> Iterator[tuple[str, Edit]]:
                 f"repeats is now {new.repeats}, was {old.repeats}",
             ),
         )
+    if old.stage != new.stage:
+        yield "stage", ("loosens" if new.stage == "release" else "tightens", f"its stage is now {new.stage}")
     if old.cluster != new.cluster:
         yield "cluster", ("loosens", f"cases now cluster by {new.cluster or 'nothing'}, was {old.cluster or 'nothing'}")
     if set(old.owners) != set(new.owners):
         now, was = (", ".join(suite.owners) or "nobody" for suite in (new, old))
-        yield "owner", ("loosens" if old.owners else "neutral", f"it is now owned by {now}, was {was}")
+        yield "owner", ("loosens" if old.owners or owned else "neutral", f"it is now owned by {now}, was {was}")
     if old.version != new.version:
         yield "version", ("neutral", f"its version is now {new.version or 'unset'}, was {old.version or 'unset'}")
 
 
 def _edits(base: Definitions, old: Suite, new: Suite) -> Iterator[Change]:
     label, owners = new.label, base.owners_of(new.name)
+    advisory = (
+        {
+            check
+            for check in old.instruments
+            if all(check in scope_of(base, old, stage, date.max).advisory for stage in STAGES)
+        }
+        if old.instruments != new.instruments
+        else set()
+    )
 
     def change(kind: str, subject: str, edit: Edit, details: tuple[str, ...] = (), flagged: bool = False) -> Change:
         return Change(
@@ -60,9 +74,10 @@ def _edits(base: Definitions, old: Suite, new: Suite) -> Iterator[Change]:
             suite=label,
             owners=owners,
             flagged=flagged,
+            binds=subject not in advisory,
         )
 
-    yield from (change("suite", subject, edit) for subject, edit in _setting_edits(old, new))
+    yield from (change("suite", subject, edit) for subject, edit in _setting_edits(old, new, bool(owners)))
     for name, was in old.instruments.items():
         now = new.instruments.get(name)
         if now is None:
@@ -79,10 +94,13 @@ def _edits(base: Definitions, old: Suite, new: Suite) -> Iterator[Change]:
         yield change("check", name, ("tightens", f"new check: {name} ({new.instruments[name].type})"))
     if old.hash != new.hash:
         policies = base.policies.values()
-        rules = [
-            rule for policy in policies for rule in policy.rules if not rule.advisory and policy.reaches(rule, new.name)
-        ]
-        yield from case_changes(old, new, [rule for rule in rules if rule.where or rule.by], owners)
+        rules = [rule for policy in policies for rule in policy.rules if policy.reaches(rule, new.name)]
+        yield from case_changes(
+            old,
+            new,
+            [rule for rule in rules if rule.where or rule.by or isinstance(rule, Comparison)],
+            base.case_owners_of(new.name),
+        )
         if new.version and new.version == old.version:
             words = f"its content changed, but it is still labelled version {new.version}"
             yield change("same_version", "version", ("neutral", words), flagged=True)

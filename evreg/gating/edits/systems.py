@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from evreg.describe import describe_edits, some
-from evreg.gating.edits.rules import Edit
-from evreg.models.changes import Change, Effect
+from evreg.models.changes import Change, Edit, Effect
 from evreg.models.config import SystemSpec
 from evreg.models.paths import join, matcher
 from evreg.models.project import Definitions, SystemInputs

@@ -112,11 +112,14 @@ def test_a_deterministic_system_has_no_noise_but_keeps_its_tolerance(repo, night
     assert drift(repo).code == 1
 
 
-def test_a_gate_is_a_floor_and_a_fall_above_it_needs_a_person(repo, night):
-    hosted(repo, policy={"gates": [{"metric": "correct", "min": 0.6}]})
+def test_a_floor_limits_drift_where_a_comparison_is_lax(repo, night):
+    hosted(
+        repo,
+        policy={"gates": [{"metric": "correct", "min": 0.6}], "comparisons": [{"metric": "correct", "max_drop": 1}]},
+    )
     night()
     night(range(20))
-    assert drift(repo).code == 3
+    assert drift(repo).code == 0
     night(range(90))
     assert drift(repo).code == 1
 

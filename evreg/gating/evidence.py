@@ -1,0 +1,367 @@
+"""What one look at both sides says about one limit, under one assumption about unknown results."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from evreg.describe import figure
+from evreg.gating import noise
+from evreg.gating.noise import DETECT, Draws, Question
+from evreg.gating.pairing import Paired, pair_up
+from evreg.gating.pooling import WINDOW, Pool, Pooled, Result
+from evreg.gating.readings import Assume, read, run_sizes
+from evreg.gating.requirements import Requirement
+from evreg.gating.timeline import Look
+from evreg.models.metrics import AMOUNTS, LATENCY, OVER_REPEATS, check_of, higher_is_better
+from evreg.models.outcomes import Unscored
+from evreg.models.policy import Comparison, Gate
+from evreg.models.verdict import Movement
+from evreg.stats.columns import Cell, Column
+from evreg.stats.distributions import NORMAL, Z
+from evreg.stats.quantiles import quantile_interval
+from evreg.stats.summary import summarise_column, value_of
+
+
+def _scored(results: Sequence[Result], checks: Sequence[str]) -> tuple[Result, ...]:
+    doubtful = (Unscored.ERROR, Unscored.UNCERTAIN)
+    return tuple(r for r in results if not (r.sample.error or any(r.sample.scores.get(c) in doubtful for c in checks)))
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`edited` cases are taken as unchanged, since the change edits or removes them."""
+
+    requirement: Requirement
+    look: Look
+    assume: Assume
+    checks: tuple[str, ...]
+    edited: Collection[str] = ()
+
+    @property
+    def metric(self) -> str:
+        return self.requirement.metric
+
+    def _counted(self, pool: Pool) -> Pooled:
+        timed = self.metric in LATENCY and self.look.candidate.records
+        return pool.counted(self.checks, self.look.candidate.records[0].run.environment if timed else None)
+
+    @cached_property
+    def ours(self) -> Pooled:
+        counted = self._counted(self.look.candidate)
+        return {case: counted[case] for case in self.requirement.cases if case in counted and case not in self.edited}
+
+    @cached_property
+    def shared(self) -> Pooled:
+        """The baseline's results that the candidate's replay, for the cases where it has no others."""
+        theirs, found = self.look.baseline.results, {}
+        for case, results in self.ours.items():
+            if results[0].call[0] in self.look.baseline.callers:
+                by_call = {result.call: result for result in theirs.get(case, ())}
+                same = tuple(by_call[result.call] for result in results if result.call in by_call)
+                needed = {*self.checks} & results[0].sample.scores.keys()
+                if len(same) == len(results) and all(needed <= result.sample.scores.keys() for result in same):
+                    found[case] = same
+        return found
+
+    @cached_property
+    def theirs(self) -> Pooled:
+        counted = self._counted(self.look.baseline)
+        found = ((case, counted[case]) for case in self.requirement.cases if case in counted)
+        return {case: all_ if len(all_) == 1 else _scored(all_, self.checks) or all_ for case, all_ in found}
+
+    @cached_property
+    def repeats(self) -> dict[str, int]:
+        """The results that make one value, for the metrics that depend on the number of repeats."""
+        if self.metric not in OVER_REPEATS:
+            return {}
+        theirs = run_sizes(self.theirs)
+        return {case: min(size, theirs.get(case, size)) for case, size in run_sizes(self.ours).items()}
+
+    def read(self, pooled: Pooled, assume: Assume, worse: int = 0) -> Column:
+        marks = self.requirement.scope.suite.pass_marks
+        marks = {check: marks[check] for check in self.checks}
+        return read(self.metric, pooled, marks, assume, worse or self.requirement.worse, self.repeats)
+
+    @cached_property
+    def after(self) -> Column:
+        return self.read(self.ours, self.assume)
+
+    @cached_property
+    def before(self) -> Column:
+        return self.read({**self.theirs, **self.shared} if self.shared else self.theirs, Assume.RECORDED)
+
+    @cached_property
+    def fixed(self) -> set[str]:
+        """The cases without noise to sample. A judge or a clock can differ even where the replies were the same."""
+        instruments, cases = self.requirement.scope.suite.instruments, self.requirement.scope.suite.cases
+        exact = self.metric not in LATENCY and not any(instruments[check].judge for check in self.checks)
+        before, after = self.before, self.after
+        same = {case for case in self.shared if case in before and (exact or before[case].points == after[case].points)}
+        return same | {case for case in self.edited if case in cases}
+
+    @cached_property
+    def stale(self) -> list[str]:
+        """The cases whose fresh replies would be compared with the baseline's of another day."""
+        results = self.look.baseline.results
+        return [
+            case
+            for case, ours in self.ours.items()
+            if case in self.theirs
+            and case not in self.fixed
+            and ours[-1].time - self.theirs[case][-1].time > WINDOW
+            and not any(r.is_extra and r.sample.errored and ours[-1].time - r.time <= WINDOW for r in results[case])
+        ]
+
+    def _follow_ups(self, pool: Pool, case: str) -> tuple[float, ...]:
+        found = case in pool.followed and pool.follow_ups(case, self.checks)
+        return self.read({case: tuple(found)}, Assume.WORST)[case].points if found else ()
+
+    def draws(self, case: str, ours: Cell, theirs: Sequence[float], weight: float = 1.0) -> Draws:
+        # More samples of a safety case that passed would only mean more false blocks.
+        fixed = case in self.fixed or self.requirement.scope.suite.cases[case].group == "safety"
+        later = (self._follow_ups(pool, case) for pool in (self.look.candidate, self.look.baseline))
+        return Draws(ours.points, tuple(theirs), fixed, weight, *later)
+
+    def detect(self, default: float, relative_to: float) -> float:
+        """A slice is held to as many cases' worth of evidence as the whole, unless its rule says otherwise."""
+        rule = self.requirement.rule
+        assert isinstance(rule, Gate | Comparison)
+        return rule.detect.allowed(relative_to) if rule.detect else default / math.sqrt(self.requirement.share)
+
+
+class Change(Evidence):
+    """A comparison."""
+
+    @cached_property
+    def paired(self) -> Paired:
+        before, after, required = self.before, self.after, self.requirement
+        if self.edited:
+            after = after | {case: before[case] for case in self.edited if case in before}
+        cases = (
+            [c for c in required.cases if c in before and not before[c].errored]
+            if self.metric == "error_rate"
+            else None
+        )
+        return pair_up(self.metric, before, after, cases or required.cases, required.scope.suite, required.worse)
+
+    @property
+    def loss(self) -> float:
+        return self.paired.loss
+
+    @property
+    def allowed(self) -> float:
+        assert isinstance(self.requirement.rule, Comparison)
+        return self.requirement.rule.allowed(self.paired.baseline)
+
+    @property
+    def size(self) -> int:
+        return len(self.paired.pairs)
+
+    @property
+    def unknown(self) -> int:
+        paired = self.paired
+        return paired.unknown + paired.left_out if paired.unknown or paired.left_out > self.size else 0
+
+    @property
+    def is_exact(self) -> bool:
+        return bool(self.shared) and all(pair.id in self.fixed for pair in self.paired.pairs)
+
+    @property
+    def p_unsampled(self) -> float:
+        return self.paired.p_worse
+
+    @property
+    def to_detect(self) -> float:
+        allowed, baseline = self.allowed, self.paired.baseline
+        if self.metric in AMOUNTS:
+            return self.detect(2 * allowed or DETECT * baseline or DETECT, baseline)
+        return self.detect(noise.default_detect(allowed), baseline)
+
+    def _errors(self) -> tuple[float, float]:
+        """The standard errors of the loss upwards and downwards, for a metric that is no mean."""
+        paired = self.paired
+        if self.metric not in LATENCY:
+            low, high = paired.inference[0] or (-1.0, 1.0)
+            return (high - low) / 2 / Z, (high - low) / 2 / Z
+        old = [point for pair in paired.pairs for point in pair.before.points]
+        new = [point for pair in paired.pairs for point in pair.after.points]
+        (old_low, old_high), (new_low, new_high) = (
+            quantile_interval(s, LATENCY[self.metric], len(s)) for s in (old, new)
+        )
+        up = math.hypot(new_high - paired.candidate, paired.baseline - old_low)
+        return up / Z, math.hypot(paired.candidate - new_low, old_high - paired.baseline) / Z
+
+    @cached_property
+    def question(self) -> Question:
+        required = self.requirement
+        cases = {pair.id: self.draws(pair.id, pair.after, pair.before.points) for pair in self.paired.pairs}
+        common = cases, self.loss, self.allowed, self.to_detect, required.worse
+        if self.metric in LATENCY or self.paired.is_macro_f1:
+            return noise.IntervalQuestion(*common, False, None, *self._errors())
+        mark = required.scope.suite.pass_marks.get(check_of(self.metric), 1.0)
+        is_score = self.metric not in AMOUNTS
+        return Question(*common, is_score, mark if is_score and self.metric not in OVER_REPEATS else None)
+
+    def movement(self) -> Movement:
+        return self.paired.movement()
+
+    def told(self, reference: str) -> str:
+        paired, required = self.paired, self.requirement
+        assert required.rule
+        worse, better = (sum(change * required.worse * sign > 0 for change in paired.changes) for sign in (1, -1))
+        return (
+            f"{required.name} {'fell' if required.worse < 0 else 'rose'} from {figure(paired.baseline)} on {reference} "
+            f"to {figure(paired.candidate)} ({figure(paired.candidate - paired.baseline, '+')}), beyond its "
+            f"{required.rule.limit}: {worse:,} of {self.size:,} cases got worse, {better:,} better"
+        )
+
+
+class Level(Evidence):
+    """A floor, a ceiling or a gap."""
+
+    allowed = 0.0
+
+    @property
+    def gate(self) -> Gate:
+        assert isinstance(self.requirement.rule, Gate)
+        return self.requirement.rule
+
+    @property
+    def limit(self) -> float:
+        gate = self.gate
+        limit = gate.max_gap if self.requirement.groups else gate.min if self.requirement.worse < 0 else gate.max
+        assert limit is not None
+        return limit
+
+    def _excess(self, cells: Column) -> float:
+        value = value_of(self.metric, cells.values())
+        return -math.inf if value is None else (value - self.limit) * self.requirement.worse
+
+    @cached_property
+    def cells(self) -> Column:
+        cells = self.after
+        if self.edited and self.metric not in AMOUNTS and check_of(self.metric) == self.metric:
+            best = float(self.requirement.worse < 0)
+            cells = cells | {case: Cell(best, (best,)) for case in self.requirement.cases if case in self.edited}
+        if not (self.shared and noise.beyond(self._excess(cells), 0)):
+            return cells
+        # Where the reply is the baseline's own, so are the baseline's other results.
+        alike = {
+            c: self.theirs[c] for c in self.shared if c in self.theirs and self.before[c].points == cells[c].points
+        }
+        return min(cells, cells | self.read(alike, self.assume), key=self._excess)
+
+    def _by_group(self, assume: Assume) -> dict[str, float]:
+        """Each slice's value, signed so that higher is better."""
+        sign = 1 if higher_is_better(self.metric) else -1
+        cells, groups = self.read(self.ours, assume, -sign), self.requirement.groups
+        values = {name: value_of(self.metric, [cells[c] for c in ids if c in cells]) for name, ids in groups.items()}
+        return {name: sign * value for name, value in values.items() if value is not None}
+
+    @cached_property
+    def ends(self) -> Mapping[str, float]:
+        """The best slice and the worst. Unknown results may widen a gap or close it."""
+        pairs = {Assume.WORST: (Assume.BEST, Assume.WORST), Assume.RECORDED: (Assume.RECORDED, Assume.RECORDED)}
+        tops, bottoms = map(self._by_group, pairs.get(self.assume, (Assume.WORST, self.assume)))
+        spans = [
+            {top: tops[top], low: bottoms[low]}
+            for top in sorted(tops, key=tops.__getitem__)[-2:]
+            for low in sorted(bottoms, key=bottoms.__getitem__)[:2]
+            if top != low
+        ]
+        return max(spans, key=lambda span: next(iter(span.values())) - list(span.values())[1], default={})
+
+    @cached_property
+    def value(self) -> float | None:
+        if not self.requirement.groups:
+            return value_of(self.metric, self.cells.values())
+        top, bottom = self.ends.values() or (0.0, 0.0)
+        return top - bottom if self.ours else None
+
+    @property
+    def loss(self) -> float:
+        return -math.inf if self.value is None else (self.value - self.limit) * self.requirement.worse
+
+    @property
+    def size(self) -> int:
+        return sum(cell.value is not None for cell in self.cells.values())
+
+    @property
+    def unknown(self) -> int:
+        return sum(cell.value is None and not cell.errored for cell in self.cells.values())
+
+    @property
+    def is_exact(self) -> bool:
+        return bool(self.shared) and self.cells.keys() <= self.fixed
+
+    @property
+    def _most_error(self) -> float:
+        """The standard error of a score that lies exactly on the limit, were all of its spread noise."""
+        calls = sum(len(cell.points) for cell in self.cells.values())
+        plain = self.metric not in AMOUNTS and not self.requirement.groups
+        return math.sqrt(max(0.0, self.limit * (1 - self.limit)) / calls) if plain else math.inf
+
+    @cached_property
+    def interval(self) -> tuple[float, float] | None:
+        return summarise_column(self.metric, self.cells, self.requirement.scope.suite).interval
+
+    @cached_property
+    def _errors(self) -> tuple[float, float]:
+        """The standard errors of the loss upwards and downwards, by the value's interval."""
+        assert self.value is not None
+        low, high = self.interval or (self.value, self.value)
+        up, down = (high - self.value) / Z, (self.value - low) / Z
+        return (up, down) if self.requirement.worse > 0 else (down, up)
+
+    @property
+    def p_unsampled(self) -> float:
+        """A miss can be put down to noise only where the baseline meets the limit."""
+        known = {case: cell for case, cell in self.before.items() if not (cell.errored or cell.uncertain)}
+        if self.requirement.groups or not known or noise.beyond(self._excess(known), 0):
+            return 0.0
+        error = self._errors[1] if self.metric in AMOUNTS else self._most_error
+        return NORMAL.cdf(-self.loss / error) if error else 0.0
+
+    @property
+    def to_detect(self) -> float:
+        return self.detect(DETECT * self.limit or DETECT if self.metric in AMOUNTS else DETECT, self.limit)
+
+    @cached_property
+    def question(self) -> Question:
+        known = {case: cell for case, cell in self.cells.items() if cell.value is not None}
+        groups = (
+            [[c for c in self.requirement.groups[name] if c in known] for name in self.ends]
+            if self.requirement.groups
+            else [list(known)]
+        )
+        chosen = {case: len(group) for group in groups for case in group}
+        # Without another result of a case, its distance from the mean stands in for its noise.
+        centre = (value_of(self.metric, known.values()) or 0.0,) * 2
+        before = {case: cell.points for case, cell in self.before.items() if cell.points and not cell.errored}
+        cases = {c: self.draws(c, known[c], before.get(c, centre), len(chosen) / size) for c, size in chosen.items()}
+        common = cases, self.loss, 0.0, self.to_detect, self.requirement.worse
+        if self.metric in LATENCY or check_of(self.metric) != self.metric:
+            return noise.IntervalLevelQuestion(*common, False, None, *self._errors)
+        return noise.LevelQuestion(*common, self.metric not in AMOUNTS, None, self._most_error)
+
+    def movement(self) -> Movement:
+        cells = self.cells.values()
+        return Movement(
+            candidate=self.value,
+            n=self.size,
+            errors=sum(cell.errored for cell in cells),
+            uncertain=sum(cell.uncertain for cell in cells),
+            interval=None if self.requirement.groups else self.interval,
+        )
+
+    @property
+    def gap(self) -> str:
+        return ", ".join(f"{name} {figure(abs(value))}" for name, value in self.ends.items())
+
+    def told(self, reference: str) -> str:
+        shown = "unknown" if self.value is None else figure(self.value)
+        state = (
+            f"has a gap of {shown} ({self.gap})" if self.requirement.groups else f"is {shown} on {self.size:,} cases"
+        )
+        return f"{self.requirement.name} {state} and fails {self.gate.limit}"

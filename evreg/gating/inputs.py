@@ -1,0 +1,92 @@
+"""Everything that the gate decides from, gathered beforehand."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from evreg.models.changes import Change
+from evreg.models.facts import Absent, Measured
+from evreg.models.judging import Calibration, Preference
+from evreg.models.project import Definitions
+from evreg.models.records import Approval, Stored
+from evreg.models.suite import Suite, suite_label
+from evreg.models.verdict import BASELINE, CANDIDATE, Need
+
+
+@dataclass(frozen=True)
+class SideRuns:
+    """What is recorded of one side's system, for one suite."""
+
+    name: str
+    commit: str = ""
+    system: str = ""  # equal for two sides that would answer alike
+    suite: Suite | None = None  # as the side defines it or, failing that, as its run recorded it
+    records: Sequence[Measured] = ()  # oldest first, under any version of the suite
+    absent: Absent | None = None  # what to say if results are lacking
+    branches: Collection[str] = ()  # a run that was made on one of these is the side's own
+    can_run: bool = True
+    imported: bool = False
+
+    @property
+    def can_sample(self) -> bool:
+        """A replayed file gives the same answers every time, so asking again is no evidence."""
+        return self.can_run and all(record.run.system_kind != "replay" for record in self.records)
+
+
+@dataclass(frozen=True)
+class SuiteInput:
+    """A side's `suite` is None where it does not have this one. The two may have different names."""
+
+    name: str
+    holdout: bool
+    candidate: SideRuns
+    baseline: SideRuns
+    forked: Suite | None = None  # the suite at the merge base
+    anchors: Mapping[str, SideRuns] = field(default_factory=dict)
+    earlier: Sequence[Measured] = ()  # the branch's drafts, and the runs of its earlier commits
+    called: Mapping[str, str] = field(default_factory=dict)  # when each run whose replies were reused was made
+    preferences: Sequence[Preference] = ()
+
+    @property
+    def label(self) -> str:
+        return suite_label(self.name, self.holdout)
+
+    def side(self, role: str) -> SideRuns:
+        return self.candidate if role == CANDIDATE else self.baseline if role == BASELINE else self.anchors[role]
+
+
+@dataclass(frozen=True)
+class SignedApproval:
+    stored: Stored[Approval]
+    signers: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class GateInput:
+    candidate_name: str
+    baseline_name: str
+    candidate: Definitions
+    baseline: Definitions
+    merge_base: Definitions
+    suites: Sequence[SuiteInput]
+    now: datetime
+    candidate_commit: str = ""
+    baseline_commit: str = ""
+    stage: str = "merge"
+    sampling: bool = False  # whether samples will be taken, so that a pass must rule out a drop
+    behind: bool = False
+    selective: bool = False  # only some suites were asked for, so a rule may rightly match none of them
+    invalid_baseline: str = ""  # what is wrong with the baseline's tip, if its last valid commit stands in
+    default_branch: Definitions | None = None  # where its policies apply beside both sides'
+    changes: Sequence[Change] = ()
+    calibrations: Mapping[str, Sequence[Calibration]] = field(default_factory=dict)  # by judge hash, oldest first
+    unmet: Mapping[Need, str] = field(default_factory=dict)  # why each of these could not be met
+    authors: frozenset[str] = frozenset()
+    approvals: Sequence[SignedApproval] = ()
+
+    @property
+    def trusted_definitions(self) -> Definitions:
+        """Whose owners, signers and limits on health count."""
+        return next(
+            (side for side in (self.default_branch, self.baseline) if side and side.initialised), self.candidate
+        )

@@ -1,0 +1,119 @@
+"""What `gate --run` does next: the most urgent needs that a machine can meet, if any can change the verdict."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+
+from evreg.gating.decision import Findings
+from evreg.gating.inputs import GateInput
+from evreg.gating.needs import BY_MACHINE, is_for_machine, suite_of
+from evreg.gating.pooling import Lineage
+from evreg.gating.sampling import next_round
+from evreg.models.facts import Measured
+from evreg.models.verdict import CANDIDATE, GateResult, Need
+
+Varied = Callable[[Need], Collection[str]]
+
+
+@dataclass(frozen=True)
+class Step:
+    """Work that meets one or more needs. A step with a `key` is tried only once in one command."""
+
+    work: Need
+    meets: tuple[Need, ...]
+    key: object = None
+
+
+def varied_cases(runs: Iterable[Measured]) -> set[str]:
+    """The cases whose scores have differed among these runs."""
+    seen: dict[tuple[str, str, str], object] = {}
+    varied = set()
+    for run in runs:
+        for case, samples in run.results.items():
+            for check, score in (item for sample in samples if not sample.errored for item in sample.scores.items()):
+                if (
+                    seen.setdefault(
+                        (case, run.suite.cases[case].stimulus_hash, run.suite.instruments[check].hash + check), score
+                    )
+                    != score
+                ):
+                    varied.add(case)
+    return varied
+
+
+def _key(gate: GateInput, need: Need) -> object:
+    """A retry is of the run, whichever of its records the need names."""
+    suite = suite_of(gate, need)
+    if need.kind == "retry" and need.run and suite:
+        return "retry", Lineage(suite.side(need.side).records).root(need.run)
+    return need.kind, need.rubric if need.kind == "calibrate" else need
+
+
+def _merged(needs: Collection[Need]) -> Need:
+    """Samples of one side under one suite, as one."""
+    repeats: dict[str, int] = {}
+    for case, count in (item for need in needs for item in need.repeats):
+        repeats[case] = max(count, repeats.get(case, 0))
+    checks = tuple(sorted({check for need in needs for check in need.checks}))
+    return next(iter(needs)).model_copy(update={"repeats": tuple(repeats.items()), "checks": checks})
+
+
+def _samples(needs: Collection[Need], found: Findings, varied: Varied) -> Iterable[Step]:
+    """One step for each suite, since what one sample shows decides the next."""
+    for suite in dict.fromkeys((need.suite, need.holdout) for need in needs):
+        own = [need for need in needs if (need.suite, need.holdout) == suite]
+        first = max(own, key=lambda need: bool(need.repeats))
+        alike = [
+            need
+            for need in own
+            if (need.side, need.suite_from, need.follow_up, bool(need.repeats))
+            == (first.side, first.suite_from, first.follow_up, bool(first.repeats))
+        ]
+        if first.repeats:
+            yield Step(_merged(alike), tuple(alike), _merged(alike) if first.run else None)
+            continue
+        questions = [(need, question) for need, question in found.open if need in alike]
+        if planned := next_round([question for _, question in questions], varied(first)):
+            asking = [
+                need for need, item in questions if item.follow_up(planned.side) or not planned.follow_up
+            ] or alike
+            side = CANDIDATE if planned.side == "candidate" else first.side
+            update = {"side": side, "repeats": tuple(planned.repeats.items()), "follow_up": planned.follow_up}
+            yield Step(_merged(asking).model_copy(update=update), tuple(alike))
+
+
+def next_steps(
+    gate: GateInput,
+    found: Findings,
+    result: GateResult,
+    tried: Collection[object],
+    varied: Varied,
+    kinds: Collection[str] = BY_MACHINE,
+) -> list[Step]:
+    standing = [reason for reason in result.reasons if not reason.cleared_by]
+    if (result.overridden and not standing) or any(
+        reason.level == "block" and reason.need is None for reason in standing
+    ):
+        return []
+    cleared = {(reason.code, reason.subject) for reason in result.reasons if reason.cleared_by}
+    wanted = (reason.need for reason in found.reasons if (reason.code, reason.subject) not in cleared)
+    needs = [
+        need
+        for need in dict.fromkeys(wanted)
+        if need and need.kind in kinds and is_for_machine(gate, need) and need not in gate.unmet
+    ]
+    for kind in BY_MACHINE:
+        own = [need for need in needs if need.kind == kind]
+        if kind == "sample":
+            # While something else refuses or blocks, only a sample that asks about errors can change the verdict.
+            stuck = any(reason.level != "review" for reason in standing)
+            steps = list(_samples([need for need in own if need.run or not stuck], found, varied))
+        else:
+            keys = {_key(gate, need): need for need in reversed(own)}
+            steps = [
+                Step(need, tuple(n for n in own if _key(gate, n) == key), key) for key, need in reversed(keys.items())
+            ]
+        if steps := [step for step in steps if step.key is None or step.key not in tried]:
+            # The baseline goes first, so that the candidate can reuse its replies.
+            theirs = [step for step in steps if step.work.side != CANDIDATE and kind == "run"]
+            return theirs or steps
+    return []

@@ -1,0 +1,185 @@
+"""Which records are each side's, and how the two sides stood after each of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from evreg.gating.inputs import SideRuns, SuiteInput
+from evreg.gating.pooling import Lineage, Pool
+from evreg.gating.renames import grading
+from evreg.gating.requirements import Scope
+from evreg.models.facts import Measured
+from evreg.models.outcomes import Unscored
+
+
+def in_ledger_order(record: Measured) -> tuple[int, str]:
+    return record.position, record.run.created
+
+
+def _by_ci(records: Sequence[Measured]) -> list[Measured]:
+    """What CI made, if it made a run."""
+    made = [record for record in records if record.run.is_from_ci]
+    return made if any(record.run.purpose != "sample" for record in made) else []
+
+
+def _of_reference(side: SideRuns, candidate: SideRuns) -> list[Measured]:
+    """Another branch that merely runs the same inputs again says nothing about this side."""
+    own_suite = side.suite and side.suite.hash
+    firsts = (side.records, [record for record in side.records if record.suite.hash == own_suite])
+    branches = {None, *side.branches, *(records[0].run.branch for records in firsts if records)}
+    found = [
+        record
+        for record in side.records
+        if record.run.commit == side.commit or record.run.branch in branches or record.run.purpose == "rescore"
+    ]
+    if side.commit != candidate.commit:
+        found = [record for record in found if record.run.commit != candidate.commit] or found
+    return found
+
+
+def _of_unchanged_system(
+    candidate: SideRuns, baseline: SideRuns, theirs: Sequence[Measured], health: float
+) -> list[Measured]:
+    """The candidate's own runs, and the baseline's first healthy one where it has none: not the later ones."""
+    suite = candidate.suite and candidate.suite.hash
+    edited = suite != (baseline.suite and baseline.suite.hash)
+    own = [
+        record
+        for record in candidate.records
+        if record.run.commit == candidate.commit or (edited and record.suite.hash == suite)
+    ]
+    runs = [record for record in theirs if record.run.purpose in ("measure", "retry")]
+    runs = [record for record in runs if baseline.suite and record.suite.hash == baseline.suite.hash] or runs
+    first = next((record for record in runs if record.run.ruled_error_rate <= health), runs[-1] if runs else None)
+    answered = {case for record in own if record.run.purpose != "sample" for case in record.results}
+    lineage = Lineage(theirs)
+    inherited = [
+        replace(record, results={case: samples for case, samples in record.results.items() if case not in answered})
+        for record in theirs
+        if first and lineage.root(record.id) == lineage.root(first.id) and record not in own
+    ]
+    return [*(record for record in inherited if record.results), *own]
+
+
+def _inherited(own: Sequence[Measured], earlier: Sequence[Measured], lineage: Lineage) -> Iterator[Measured]:
+    """An earlier commit's results, on the cases where this one replays its replies and scores the same."""
+    ours = {
+        (case, lineage.call(record, repeat, sample)): sample.scores
+        for record in own
+        for case, samples in record.results.items()
+        for repeat, sample in enumerate(samples)
+        if sample.replays
+    }
+    alike: dict[str | None, set[str]] = {}
+    earlier = [record for record in earlier if ours and record.run.status == "complete"]
+    for record in earlier:
+        for case, samples in record.results.items():
+            if all(ours.get((case, lineage.call(record, n, one))) == one.scores for n, one in enumerate(samples)):
+                alike.setdefault(record.run.system_hash, set()).add(case)
+    for record in earlier:
+        if cases := alike.get(record.run.system_hash, set()) & record.results.keys():
+            yield replace(record, results={case: record.results[case] for case in cases})
+
+
+@dataclass(frozen=True, eq=False)
+class Look:
+    """Both sides as they stood after one record."""
+
+    candidate: Pool
+    baseline: Pool
+    record: Measured | None = None
+    sampled: bool = False  # whether the candidate's noise has been, or is being, sampled
+
+
+@dataclass
+class Timeline:
+    """A candidate and what it is compared with, under one side's version of the suite."""
+
+    suite: SuiteInput
+    reference: SideRuns
+    scope: Scope
+    health: float
+    stage: str = "merge"
+
+    @cached_property
+    def lineage(self) -> Lineage:
+        suite = self.suite
+        return Lineage((*suite.candidate.records, *self.reference.records, *suite.earlier), suite.called)
+
+    @cached_property
+    def records(self) -> tuple[list[Measured], list[Measured]]:
+        """The candidate's and the reference's."""
+        candidate, baseline = self.suite.candidate, self.suite.baseline
+        ours = list(candidate.records)
+        if candidate.system == baseline.system and candidate.commit != baseline.commit and self.stage == "merge":
+            theirs = _of_reference(baseline, candidate)
+            own = _of_unchanged_system(candidate, baseline, _by_ci(theirs) or theirs, self.health)
+            ours = own or ours
+        elif candidate.system != baseline.system:
+            ours += _inherited(ours, self.suite.earlier, self.lineage)
+        theirs = _of_reference(self.reference, candidate)
+        if in_ci := _by_ci(ours):
+            ours, theirs = in_ci, _by_ci(theirs) or theirs
+        return sorted(ours, key=in_ledger_order), sorted(theirs, key=in_ledger_order)
+
+    def _served_judges(self, records: Sequence[Measured]) -> dict[str, tuple[str, ...]]:
+        """By check: the judge that served the newest of these records."""
+        served = {
+            grading(record.suite, name): models
+            for record in records
+            for name, models in record.run.served_judges.items()
+            if models and name in record.suite.instruments
+        }
+        suite = self.scope.suite
+        return {name: served[key] for name in suite.instruments if (key := grading(suite, name)) in served}
+
+    @cached_property
+    def _held_back(self) -> set[str]:
+        own = (
+            record
+            for record in self.records[0]
+            if self.scope.suite.required and record.suite.hash == self.scope.suite.hash
+        )
+        results = (item for record in own for item in record.results.items())
+        return {case for case, samples in results if any(Unscored.SKIPPED in one.scores.values() for one in samples)}
+
+    def pool(self, records: Sequence[Measured], judged_like: Sequence[Measured] = ()) -> Pool:
+        binding = self.scope.checks_behind("error_rate")
+        judges = self._served_judges(judged_like)
+        pool = Pool(self.scope.suite, self.lineage, binding, self.health, judges, self._held_back)
+        for record in records:
+            pool = pool.with_record(record)
+        return pool
+
+    @cached_property
+    def every_result(self) -> Pool:
+        """The candidate's, whichever judge model served them."""
+        last = self.last.candidate
+        return self.pool(last.records) if last.judges and len(last.records) > 1 else last
+
+    @cached_property
+    def looks(self) -> list[Look]:
+        """One after each record, from the candidate's first on. A block at any of them stands."""
+        ours, theirs = self.records
+        is_ours, is_theirs = ({id(record) for record in side} for side in self.records)
+        every = sorted({id(record): record for record in (*ours, *theirs)}.values(), key=in_ledger_order)
+        looks, look = [], Look(self.pool([]), self.pool([]))
+        for record in every:
+            candidate, baseline, sampled = look.candidate, look.baseline, look.sampled
+            if id(record) in is_ours:
+                so_far = (*candidate.records, record)
+                if self._served_judges(so_far) != candidate.judges:
+                    candidate, baseline = (self.pool(side.records, so_far) for side in (candidate, baseline))
+                # A run that `gate --run` made is the first round of its sampling.
+                sampled |= record.run.purpose == "sample" or (record.run.for_gate and not candidate.records)
+                candidate = candidate.with_record(record)
+            if id(record) in is_theirs:
+                baseline = baseline.with_record(record)
+            look = Look(candidate, baseline, record, sampled)
+            if candidate.records:
+                looks.append(look)
+        return looks or [look]
+
+    @property
+    def last(self) -> Look:
+        return self.looks[-1]

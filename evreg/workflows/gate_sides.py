@@ -1,0 +1,151 @@
+"""The two revisions before the gate, and whose word counts."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from evreg.errors import DefinitionError, EmptyAlias, UsageError, suggest
+from evreg.gating.inputs import GateInput, SignedApproval
+from evreg.gating.requirements import active_policies
+from evreg.hashing import short
+from evreg.models.policy import Policy
+from evreg.models.project import Definitions
+from evreg.models.records import Approval, R, Stored
+from evreg.workflows.session import Session
+from evreg.workflows.sides import Side, open_side, trusted
+
+STAGES = ("merge", "release")
+
+
+def last_valid(session: Session, commit: str, name: str = "") -> tuple[str | None, str]:
+    """The commit or its nearest first parent whose definitions load, and what is wrong with the commit itself."""
+    try:
+        _ = session.project_at(commit, name).definitions
+        return commit, ""
+    except DefinitionError as error:
+        why = f"{error.where}: {error.what}".partition("\n")[0]
+    for earlier in session.history.first_parents(commit)[1:]:
+        try:
+            _ = session.project_at(earlier).definitions
+            return earlier, why
+        except DefinitionError:
+            continue
+    return None, why
+
+
+def valid_definitions(session: Session, commit: str, name: str = "") -> Definitions:
+    valid, _ = last_valid(session, commit, name)
+    return session.project_at(valid).definitions if valid else Definitions()
+
+
+@dataclass
+class GateSides:
+    """`policies_from` is the default branch's commit, where the baseline is a release."""
+
+    session: Session
+    candidate: Side
+    baseline: Side  # its last valid commit, if its tip is invalid
+    baseline_name: str
+    baseline_commit: str
+    why_invalid: str = ""
+    stage: str = "merge"
+    only: Collection[str] = ()
+    model_hashes: Collection[str] = ()
+    policies_from: str | None = None
+
+    @cached_property
+    def default_definitions(self) -> Definitions | None:
+        return valid_definitions(self.session, self.policies_from) if self.policies_from else None
+
+    @cached_property
+    def trusted_definitions(self) -> Definitions:
+        sides = (self.default_definitions, self.baseline.definitions)
+        return next((side for side in sides if side and side.initialised), self.candidate.definitions)
+
+    def policies(self, suite: str | None = None) -> list[Policy]:
+        sides = filter(None, (self.default_definitions, self.baseline.definitions, self.candidate.definitions))
+        return [policy for side in sides for policy in active_policies(side, self.stage, suite).values()]
+
+    def trusted(self, records: Sequence[Stored[R]], suite: str | None) -> list[Stored[R]]:
+        """Trust is the baseline's to give, so the change that introduces `trusted_runners` is not yet bound by it."""
+        policies = active_policies(self.trusted_definitions, self.stage, suite).values()
+        return trusted(self.session, records, [p.trusted_runners for p in policies], self.trusted_definitions.signers)
+
+    @cached_property
+    def shared_branches(self) -> frozenset[str]:
+        history = self.session.history
+        return frozenset((history.default_name(), self.baseline_name.removeprefix(f"{history.remote_name}/")))
+
+    @cached_property
+    def is_dirty(self) -> bool:
+        return self.candidate.is_workspace and bool(self.session.snapshot().dirty)
+
+    @cached_property
+    def fork(self) -> str | None:
+        """The merge base, where both commits still exist and are related."""
+        if not (self.candidate.project and self.baseline.project):
+            return None
+        return self.session.history.merge_base(self.candidate.commit, self.baseline_commit)
+
+    @cached_property
+    def merge_base(self) -> Definitions:
+        """What edits are measured from. What the default branch already has was reviewed when it was merged."""
+        fork = self.fork
+        if self.policies_from and self.candidate.project:
+            fork = self.session.history.merge_base(self.candidate.commit, self.policies_from) or fork
+        return valid_definitions(self.session, fork) if fork else self.baseline.definitions
+
+    @cached_property
+    def change_hash(self) -> str | None:
+        """None for uncommitted work, which nobody can approve."""
+        if self.fork is None or self.is_dirty:
+            return None
+        return self.session.history.change_hash(self.fork, self.candidate.commit)
+
+    def _authors(self) -> frozenset[str]:
+        """Between two releases everybody is an author, so there only the commit's own count."""
+        history, commit = self.session.history, self.candidate.commit
+        base = next(iter(history.first_parents(commit)[1:]), None) if self.policies_from else self.fork
+        return history.authors(base, commit) if base else frozenset()
+
+    def with_approvals(self, gate: GateInput, offered: SignedApproval | None = None) -> GateInput:
+        """With those that are recorded for this change, or with just the one that is offered."""
+        ledger, signers = self.session.ledger, self.trusted_definitions.signers
+        found = ledger.find(Approval, ("change", self.change_hash)) if self.change_hash and not offered else []
+        # A merge and a release can have one diff, but approving one is not approving the other.
+        found = [stored for stored in found if bool(stored.record.signers_from) == bool(self.policies_from)]
+        approvals = (
+            [offered] if offered else [SignedApproval(stored, ledger.signers(stored, signers)) for stored in found]
+        )
+        return replace(gate, approvals=approvals, authors=self._authors()) if approvals else gate
+
+
+def open_sides(
+    session: Session,
+    candidate: str,
+    baseline: str | None,
+    stage: str = "merge",
+    only: Collection[str] = (),
+    model_hashes: Collection[str] = (),
+    *,
+    may_be_empty: bool = False,
+) -> GateSides:
+    """Against an alias, the default branch's policies apply too. With `may_be_empty`, it need not hold anything."""
+    if stage not in STAGES:
+        raise UsageError(f"unknown stage '{stage}'", fix=suggest(stage, STAGES))
+    ours, name = open_side(session, candidate), baseline or session.history.default_branch()
+    try:
+        theirs = open_side(session, name)
+    except EmptyAlias:
+        if not may_be_empty:
+            raise
+        theirs = replace(ours)
+    _ = ours.definitions  # the candidate's own mistakes come first
+    tip, why = theirs.commit, ""
+    if theirs.project and not theirs.is_workspace:
+        valid, why = last_valid(session, tip, name)
+        if why and valid:
+            theirs = Side(session, valid[:12], valid, session.project_at(valid))
+    policies_from = session.history.default_commit if name.startswith("@") and name[1:2].isalnum() else None
+    shown = short(name) if theirs.pinned else name
+    return GateSides(session, ours, theirs, shown, tip, why, stage, only, model_hashes, policies_from)

@@ -1,0 +1,91 @@
+"""Finding the records of one side's system, under any version of a suite."""
+
+import os
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from datetime import datetime
+
+from evreg.errors import EvregError
+from evreg.gating.pooling import WINDOW
+from evreg.hashing import digest
+from evreg.models.project import SystemInputs
+from evreg.models.records import Run, Stored, history_key
+from evreg.models.suite import suite_label
+from evreg.project import inputs
+from evreg.project.suites import LoadedSuite
+from evreg.workflows.session import Session
+from evreg.workflows.sides import Side, SuiteKey
+
+Runs = list[Stored[Run]]
+_OLDER_RUNS_SEARCHED = 200
+
+
+def system_under(side: Side, key: SuiteKey, other: LoadedSuite | None) -> SystemInputs | None:
+    """The system that answers the side's own suite or, if it has none, would answer another side's."""
+    if side.project and (own := side.project.suite(*key)):
+        return side.project.system(own)
+    with suppress(EvregError):
+        if side.project and other:
+            return side.project.system_for(other, other.system)
+    return None
+
+
+def identity(system: SystemInputs) -> str:
+    """Equal for systems that answer alike, whatever the environment of whoever asks."""
+    contexts = {path: system.files[path] for path in system.context_files}
+    return digest([inputs.system_hash("", system, {}), contexts])
+
+
+def newest_runs(session: Session, label: str, most: int) -> Runs:
+    """Of a suite, on any branch and with any inputs."""
+    suffix = history_key("", session.root, label)
+    entries = sorted(entry for entry in session.ledger.index("history") if entry.key.endswith(suffix))
+    return session.ledger.load(Run, entries[-most:])
+
+
+def _has_same_files(session: Session, system: SystemInputs, run: Run) -> bool:
+    """Whether the run's source hash follows from this system and from the suite as it was then."""
+    hashes = (inputs.source_hash, inputs.old_source_hash)
+    return any(of(session.root, run.label, run.suite_hash, system) == run.source_hash for of in hashes)
+
+
+def of_system(side: Side, system: SystemInputs, own: Runs, suites: Collection[SuiteKey], local: bool) -> Runs:
+    """`own` are the side's records of its own inputs. `local` adds drafts."""
+    session, known = side.session, {run.id: run for run in own}
+    hashes = {inputs.system_hash(session.root, system, os.environ), *(run.record.system_hash for run in own)}
+    found = session.ledger.find(Run, *(("system", name) for name in hashes if name), local=local)
+    if not (own or found):
+        # Records from before system hashes, whose suite hash an upgrade of a built-in check has left behind.
+        older = (
+            run
+            for name, holdout in suites
+            for run in newest_runs(session, suite_label(name, holdout), _OLDER_RUNS_SEARCHED)
+        )
+        found = [run for run in older if not run.record.system_hash and _has_same_files(session, system, run.record)]
+        found += session.ledger.find(Run, *{("inputs", run.record.source_hash) for run in found}) if found else ()
+    for run in found:
+        record = run.record
+        if (
+            (record.suite, record.holdout) in suites
+            and record.root == session.root
+            and record.status != "partial"
+            and (record.status == "complete" or side.is_workspace or record.commit == side.commit)
+            # A case's context is no part of the system hash.
+            and (not system.context_files or _has_same_files(session, system, record))
+        ):
+            known.setdefault(run.id, run)
+    return sorted(known.values(), key=lambda run: (run.position, run.record.created))
+
+
+def recent(runs: Sequence[Stored[Run]], since: datetime, health: float) -> Runs:
+    """Without the runs that had dropped out of the pool by that time. The first healthy run always stays."""
+    whole = [run for run in runs if run.record.purpose == "measure" and run.record.ruled_error_rate <= health]
+    times = {run.id: datetime.fromisoformat(run.record.created) for run in runs}
+    fresh = [times[run.id] for run in whole if not run.record.reused_from and times[run.id] <= since]
+    if not fresh:
+        return list(runs)
+    kept = {run.id for run in {run.record.suite_hash: run for run in reversed(whole)}.values()}
+    for run in runs:
+        if times[run.id] >= max(fresh) - WINDOW or run.record.parent in kept:
+            kept.add(run.id)
+    return [run for run in runs if run.id in kept]
