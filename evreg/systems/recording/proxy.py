@@ -7,7 +7,7 @@ from typing import Any
 
 import httpx2
 
-from evreg.systems.recording import intercept
+from evreg.systems.recording import http_libraries, intercept
 from evreg.systems.recording.listener import Listener
 from evreg.systems.recording.recorder import Recorder
 
@@ -18,7 +18,7 @@ class Proxy:
     """Stands in for the addresses that the SDKs' base-URL variables name."""
 
     def __init__(self, recorder: Recorder, env: Mapping[str, str], replaced: list[str]) -> None:
-        intercept.patch(httpx2)
+        http_libraries.patch(httpx2)
         self.recorder, self.env, self.replaced = recorder, env, replaced
         self.client = httpx2.Client(timeout=None, limits=httpx2.Limits(max_connections=None))
         self.client.headers.clear()

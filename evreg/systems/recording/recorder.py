@@ -49,7 +49,7 @@ class Recorder:
     shares_verdicts: bool = False  # whether equal requests to a judge within the run get one verdict
 
     def __post_init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         self.open_tapes: dict[str, Tape] = {}
         self.untied_token = secrets.token_hex(16)
         self._numbers = count()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from evreg.models.config import SystemSpec
 from evreg.models.outcomes import RecordedCall, paid_share
 from evreg.systems.base import MORE_ENV, TAPE_ADDRESS, CallFailed, Checkout, Reply, System
-from evreg.systems.recording import intercept
+from evreg.systems.recording import http_libraries, intercept
 from evreg.systems.recording.listener import Listener, serve_worker
 from evreg.systems.recording.recorder import TAPE, Recorder, Tape
 
@@ -85,7 +85,7 @@ class RecordedSystem(System):
         else:
             import httpx2
 
-            intercept.patch(httpx2)
+            http_libraries.patch(httpx2)
         await self.system.start()
         self.takes_tools = self.system.takes_tools
 
