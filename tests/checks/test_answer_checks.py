@@ -12,7 +12,7 @@ from evreg.checks.base import Case, Output, Undecided
 from evreg.errors import DefinitionError
 from evreg.project.instruments import load_check
 from tests.support.grading import applies, scored, values
-from tests.support.repos import outputs
+from tests.support.repos import OUTPUTS, outputs
 
 
 @pytest.mark.parametrize(
@@ -230,3 +230,22 @@ def test_code_that_may_exit_from_under_a_test_program_is_uncertain():
     command = [sys.executable, "-S", "-c", f"from solution import double; {ASSERTS}"]
     demo = "if __name__ == '__main__':\n    exit(0)\n"
     assert [ran(code, "", command) for code in (RIGHT + demo, WRONG + "raise SystemExit")] == [1, "uncertain"]
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        {"gates": [{"metric": "kind/macro_f1", "min": 0.8}]},
+        {"comparisons": [{"metric": "kind/macro_f1", "max_drop": 0.2}]},
+    ],
+    ids=["floor", "comparison"],
+)
+def test_a_rule_on_macro_f1_stops_what_a_rule_on_accuracy_lets_through(repo, policy):
+    policy = policy | {"comparisons": [*policy.get("comparisons", ()), {"metric": "kind", "max_drop": 0.25}]}
+    classifier(repo, ["ham"] * 16 + ["spam"] * 4, policy=policy)
+    repo.record()
+    repo.branch().record({OUTPUTS: classified(["spam"] + ["ham"] * 15 + ["spam"] * 4)})
+    assert repo.gate().json["verdict"] == "pass"
+    repo.record({OUTPUTS: classified(["ham"] * 20)})
+    stopped = repo.gate()
+    assert (stopped.json["verdict"], "kind/macro_f1" in stopped.out) == ("block", True)
