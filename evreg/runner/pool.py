@@ -18,6 +18,7 @@ from evreg.systems.secrets import Redactor
 T = TypeVar("T")
 Progress = Callable[[str, int, int], None]  # what is being worked on, items done, items in all
 DEFAULT_WIDTH = 8
+_STAGGER_SECONDS = 0.001
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -105,12 +106,14 @@ class Pool:
 
         try:
             async with asyncio.TaskGroup() as group:
-                for _ in range(width):
+                for _ in range(min(width, total + 1) if total else width):
                     while self._workers >= width:
                         self._worker_ended.clear()
                         await self._worker_ended.wait()
                     self._workers += 1
                     group.create_task(worker()).add_done_callback(self._end_worker)
+                    # Calls that start together end together, and then wait for each other's turn on the CPU.
+                    await asyncio.sleep(_STAGGER_SECONDS)
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         if stops:

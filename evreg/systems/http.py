@@ -35,7 +35,7 @@ class HttpSystem(System):
         assert spec.http
         self.spec, self.checkout = spec, checkout
         self.url = parse_address(checkout.expand(spec.http.url), "http")
-        self.client = HttpClient(self.url, spec.concurrency)
+        self.client = HttpClient(self.url)
         self.client.headers["content-type"] = "application/json"
         self.client.headers.update({name: checkout.expand(value).strip() for name, value in spec.http.headers.items()})
         self.server: asyncio.subprocess.Process | None = None

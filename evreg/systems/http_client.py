@@ -1,5 +1,8 @@
 """The HTTP client of `http` and `chat` systems."""
 
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
+from functools import partial
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
@@ -57,23 +60,45 @@ def _lost_connection(error: BaseException) -> CallFailed:
     return CallFailed("connection", what, retryable=True, free=never_sent, maybe_shared=never_sent)
 
 
+class _Connections(httpx2.AsyncBaseTransport):
+    """A transport for each call in flight. One that holds many connections looks at them all on every request."""
+
+    def __init__(self, url: httpx2.URL) -> None:
+        self._create = partial(httpx2.AsyncHTTPTransport, verify=httpx2.create_ssl_context(), proxy=_proxy(url))
+        self._idle: list[httpx2.AsyncHTTPTransport] = []
+
+    @contextmanager
+    def lent_to(self, request: httpx2.Request) -> Iterator[None]:
+        request.extensions["transport"] = transport = self._idle.pop() if self._idle else self._create()
+        try:
+            yield
+        finally:
+            self._idle.append(transport)
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        transport: httpx2.AsyncHTTPTransport = request.extensions["transport"]
+        return await transport.handle_async_request(request)
+
+    async def aclose(self) -> None:
+        while self._idle:
+            await self._idle.pop().aclose()
+
+
 class HttpClient(httpx2.AsyncClient):
     """Raises `StatusError` or `CallFailed`. It follows no redirect, which would carry a key to another address."""
 
-    def __init__(self, url: httpx2.URL, concurrency: int) -> None:
-        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=concurrency)
-        super().__init__(transport=httpx2.AsyncHTTPTransport(limits=limits, proxy=_proxy(url)), timeout=None)
+    def __init__(self, url: httpx2.URL) -> None:
+        self._connections = _Connections(url)
+        super().__init__(transport=self._connections, timeout=None)
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         options.update(stream=True, follow_redirects=False)
         try:
-            response = await super().send(request, **options)
-            try:
-                # Most of an event stream is the wrapping of its events.
-                limit = MAX_ESCAPED_BYTES if is_event_stream(response) else MAX_OUTPUT_BYTES
-                body = await read_limited(response.aiter_bytes(), limit)
-            finally:
-                await response.aclose()
+            with self._connections.lent_to(request):
+                async with aclosing(await super().send(request, **options)) as response:
+                    # Most of an event stream is the wrapping of its events.
+                    limit = MAX_ESCAPED_BYTES if is_event_stream(response) else MAX_OUTPUT_BYTES
+                    body = await read_limited(response.aiter_bytes(), limit)
         except (httpx2.HTTPError, OSError) as error:
             raise _lost_connection(error) from None
         response.headers.pop("content-encoding", None)

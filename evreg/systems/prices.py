@@ -18,7 +18,7 @@ _COUNTS = (
 
 
 @cache
-def _listed(model: str, provider: str, address: str) -> Any:
+def listed_model(model: str, provider: str, address: str) -> Any:
     """An unknown address is taken for a gateway to the provider's own models. Others have no price there."""
     from genai_prices.data_snapshot import get_snapshot
 
@@ -46,7 +46,7 @@ def cost_of(spec: SystemSpec, usage: Mapping[str, Any], served: str = "", addres
         return None
     vendor = spec.chat.provider.removesuffix("-responses")
     names = filter(None, (served, spec.model.id))
-    listed = next(filter(None, (_listed(name, vendor, address) for name in names)), None)
+    listed = next(filter(None, (listed_model(name, vendor, address) for name in names)), None)
     if listed is None:
         return None
 

@@ -12,6 +12,7 @@ import contextvars
 import importlib
 import inspect
 import json
+import math
 import os
 import sys
 import threading
@@ -66,6 +67,10 @@ def _tools_parameter(function: Callable[..., Any]) -> inspect.Parameter | None:
 def _returned(value: Any, backend: Backend | None) -> Any:
     if isinstance(value.get("text") if isinstance(value, dict) else value, BaseException):
         raise TypeError("an exception is not an answer")
+    # Deeper inside, as in a trace, NaN becomes null. Here it would pass for a cost or a score that was not stated.
+    for number in value.values() if isinstance(value, dict) else [value]:
+        if isinstance(number, float) and not math.isfinite(number):
+            raise ValueError(f"{number} is not an amount")
     if backend is None:
         return value
     if not isinstance(value, (str, dict)):

@@ -74,6 +74,6 @@ def connect(spec: SystemSpec, provider: type[Provider], checkout: Checkout) -> t
         model=spec.model.id,
         key=_key(variable, checkout, needed=url.host not in _LOOPBACK and not has_token),
         headers={**dict.fromkeys(withheld), **headers},
-        http=HttpClient(url, spec.concurrency),
+        http=HttpClient(url),
     )
     return connection, variable

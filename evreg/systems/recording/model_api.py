@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from evreg.hashing import digest, short
+from evreg.systems.prices import listed_model
 
 # Credentials, and what differs from one call or SDK version to the next. Any other header is part of the request.
 _IGNORED = re.compile(
@@ -139,7 +140,7 @@ class ModelReply:
 def _usage(
     request: ModelRequest, parts: list[dict[str, Any]], model: str
 ) -> tuple[dict[str, int] | None, float | None]:
-    from genai_prices import extract_usage
+    from genai_prices.data_snapshot import get_snapshot
 
     provider, flavor = request.api
     field = "usageMetadata" if provider == "google" else "usage"
@@ -148,9 +149,10 @@ def _usage(
     usage = cost = None
     with suppress(LookupError, ValueError, TypeError):
         reply = {field: merged, "model": model, "modelVersion": model}
-        found = extract_usage(reply, provider_id=provider, api_flavor=flavor)
+        _, found = get_snapshot().find_provider(None, provider, None).extract_usage(reply, api_flavor=flavor)
         if merged:
-            counts = {f"{kind}_tokens": getattr(found.usage, f"{kind}_tokens") for kind in _KINDS_OF_TOKENS}
+            counts = {f"{kind}_tokens": getattr(found, f"{kind}_tokens") for kind in _KINDS_OF_TOKENS}
             usage = _NO_TOKENS | {name: count for name, count in counts.items() if count}
-            cost = float(found.calc_price().total_price)
+            if listed := listed_model(model, provider, ""):
+                cost = float(listed[1].calc_price(found, listed[0]).total_price)
     return usage, cost
