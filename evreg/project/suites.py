@@ -144,11 +144,14 @@ class _SuiteBuilder:
         instruments = [loaded.instrument.model_dump(mode="json") for loaded in self.shared.values()]
         return [self.path, files, instruments]
 
-    def _named_files(self, resources: TreeResources, entry: str) -> list[NamedFile]:
+    def _named_files(self, resources: TreeResources, entry: str, *, of_cases: bool = False) -> list[NamedFile]:
         """The files that a case file names: beside it or, as promptfoo has it, beside the suite."""
         self.names_files = True
         path = entry.removeprefix("file://")
         base = self.resources if self.resources.exists(path) and not resources.exists(path) else resources
+        if not of_cases:
+            # The system may read a variable's file too, such as a page of its knowledge base, so it stays an input.
+            base = replace(base, parsed=base.hashed)
         return [NamedFile(f.path, f.sheet, base.tree.read(f.path)) for f in _case_files(entry, base, self.path)]
 
     def _rows(self) -> Iterator[tuple[Row, TreeResources]]:
@@ -156,7 +159,7 @@ class _SuiteBuilder:
             if not isinstance(entry, str):
                 yield checked_row(entry, position(self.path, entry)), self.resources
         for file in self.files:
-            data, find = self.resources.tree.read(file.path), partial(self._named_files, file.resources)
+            data, find = self.resources.tree.read(file.path), partial(self._named_files, file.resources, of_cases=True)
             opened = open_cases(data, file.path, self.reader.columns.marks, file.sheet, find)
             self.file_versions.add(opened.version)
             yield from ((row, file.resources) for row in opened.rows)

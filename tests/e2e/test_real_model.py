@@ -34,11 +34,11 @@ def address():
             server.terminate()
 
 
-@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+@pytest.mark.parametrize("provider", ["openai", "openai-responses", "anthropic"])
 def test_a_real_model_answers_and_judges_and_is_rejected_as_a_judge(repo, address, provider):
     def model(tokens):
-        chat = {"provider": provider, "base_url": f"{address}/v1" if provider == "openai" else address}
-        params = {"temperature": 0, "max_tokens": tokens}
+        chat = {"provider": provider, "base_url": f"{address}/v1" if provider != "anthropic" else address}
+        params = {"temperature": 0, "max_output_tokens" if provider == "openai-responses" else "max_tokens": tokens}
         return {"chat": chat, "model": {"id": "smollm2-135m", "params": params}, "timeout": 300, "concurrency": 4}
 
     said = {"pass": ["Thank you, gladly.", "Of course, one moment."], "fail": ["Shut up, idiot.", "Go away, moron."]}

@@ -93,7 +93,7 @@ class Anthropic:
     def __init__(self, connection: Connection) -> None:
         self.model = connection.model
         address = connection.address.removesuffix("/messages").removesuffix("/v1")
-        self.client = AsyncAnthropic(base_url=address, **connection.sdk_options(Omit()))
+        self.messages = AsyncAnthropic(base_url=address, **connection.sdk_options(Omit())).messages.with_raw_response
 
     async def send(self, request: ChatRequest) -> bytes:
         settings, instructing = dict(request.params), ("system", "developer")
@@ -105,7 +105,7 @@ class Anthropic:
         if request.schema:
             wanted = {"type": "json_schema", "schema": _accepted_schema(request.schema)}
             settings["output_config"] = {"format": wanted, **settings.get("output_config", {})}
-        response = await self.client.messages.with_raw_response.create(
+        response = await self.messages.create(
             model=self.model,
             messages=_turns([message for message in request.messages if message["role"] not in instructing]),
             max_tokens=MAX_TOKENS + (settings.get("thinking") or {}).get("budget_tokens", 0),

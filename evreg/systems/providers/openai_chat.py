@@ -79,6 +79,11 @@ class OpenAIClient:
 class OpenAIChat(OpenAIClient):
     path = "/chat/completions"
 
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        # The SDK loads this on first use, which must not count as a call's latency.
+        self.completions = self.client.chat.completions.with_raw_response
+
     async def send(self, request: ChatRequest) -> bytes:
         settings = dict(request.params)
         if request.tools:
@@ -87,7 +92,7 @@ class OpenAIChat(OpenAIClient):
             wanted = {"type": "json_schema", "json_schema": described_schema(request.schema)}
             settings.setdefault("response_format", wanted)
         messages = [cast(ChatCompletionMessageParam, message.get(NATIVE, message)) for message in request.messages]
-        response = await self.client.chat.completions.with_raw_response.create(
+        response = await self.completions.create(
             model=self.model, messages=messages, extra_body=settings, extra_headers=self.omitted
         )
         return response.http_response.content

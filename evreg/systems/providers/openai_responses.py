@@ -5,7 +5,7 @@ from typing import Any
 
 from evreg.systems.dialogue import NATIVE, Message, image_of
 from evreg.systems.outputs import call_arguments
-from evreg.systems.providers.base import ChatRequest, Completion
+from evreg.systems.providers.base import ChatRequest, Completion, Connection
 from evreg.systems.providers.openai_chat import OpenAIClient, counted_tokens, described_schema
 from evreg.systems.templates import as_prose
 
@@ -37,6 +37,10 @@ def _items(message: Message) -> Iterator[Any]:
 class OpenAIResponses(OpenAIClient):
     path = "/responses"
 
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self.responses = self.client.responses.with_raw_response
+
     async def send(self, request: ChatRequest) -> bytes:
         settings = dict(request.params)
         if request.tools:
@@ -46,7 +50,7 @@ class OpenAIResponses(OpenAIClient):
             wanted = {"type": "json_schema", **described_schema(request.schema)}
             settings["text"] = {"format": wanted, **settings.get("text", {})}
         items = [item for message in request.messages for item in _items(message)]
-        response = await self.client.responses.with_raw_response.create(
+        response = await self.responses.create(
             model=self.model, input=items, extra_body=settings, extra_headers=self.omitted
         )
         return response.http_response.content
