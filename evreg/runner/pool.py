@@ -106,14 +106,16 @@ class Pool:
 
         try:
             async with asyncio.TaskGroup() as group:
-                for _ in range(min(width, total + 1) if total else width):
+                for _ in range(width):
                     while self._workers >= width:
                         self._worker_ended.clear()
                         await self._worker_ended.wait()
                     self._workers += 1
-                    group.create_task(worker()).add_done_callback(self._end_worker)
+                    (task := group.create_task(worker())).add_done_callback(self._end_worker)
                     # Calls that start together end together, and then wait for each other's turn on the CPU.
                     await asyncio.sleep(_STAGGER_SECONDS)
+                    if task.done():  # no work is left for another
+                        break
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         if stops:

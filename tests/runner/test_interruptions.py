@@ -40,6 +40,7 @@ def assert_resumes(repo, calls, repaid):
     run = repo.run("--resume")
     assert (run["status"], run["metrics"]["correct"]["value"], run["metrics"]["correct"]["n"]) == ("complete", 1, SIZE)
     assert SIZE <= calls().total() <= SIZE + repaid
+    assert 0.25 * calls().total() <= run["cost"] <= 0.25 * (SIZE + repaid)
     assert not list((repo.path / ".git/evreg/journals").rglob("*.jsonl"))
 
 
