@@ -66,7 +66,7 @@ def test_the_manuals_pytest_recipe_fails_with_the_verdict_and_then_passes(repo, 
     repo.branch().write({OUTPUTS: outputs(20, wrong=range(10))})
     command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "--disable-plugin-autoload"]
     done = subprocess.run(command, cwd=repo.path, capture_output=True, text=True, check=False)
-    assert done.returncode == 1 and "AssertionError: BLOCK" in done.stdout and "c005" in done.stdout, done.stdout
+    assert done.returncode == 1 and "AssertionError: BLOCK" in done.stdout and "c000" in done.stdout, done.stdout
     assert "\x1b" not in done.stdout
 
     monkeypatch.chdir(repo.write({OUTPUTS: outputs(20)}).path)

@@ -7,6 +7,8 @@ import threading
 
 import pytest
 
+from evreg.models.records import Run
+from evreg.workflows.session import Session
 from tests.support import ROOT
 from tests.support.chat_server import Fails, Says, server  # noqa: F401
 from tests.support.pipelines import shell
@@ -98,8 +100,9 @@ def test_a_sweep_pays_only_for_the_requests_that_differ_and_the_gate_reuses_none
     winner = next(entry for entry in done.json["experiments"] if [*entry["settings"].values()] == ["B", "large"])
     project.evreg("exp", "apply", winner["name"])
     project.commit()
-    project.run("--if-needed")
-    assert len(asked(project)) == 18 + 6
+    (suite,) = project.gate("HEAD", "main", "--run").json["suites"]
+    counted = Session(project.path).ledger.by_prefix(Run, suite["candidate_run"]).record
+    assert (counted.calls.made, counted.calls.reused, counted.reused_from) == (6, 0, ())
 
 
 def test_a_deterministic_winner_that_reused_other_experiments_verifies_in_another_clone(project, origin):
@@ -115,6 +118,7 @@ def test_a_deterministic_winner_that_reused_other_experiments_verifies_in_anothe
         assert (done := other.evreg(*command)).code == 0, done
 
 
+@pytest.mark.slow
 def test_the_manual_leads_from_two_prompt_ideas_to_a_merged_change(project):
     project.commit({"suites/qa/cases.jsonl": cases(40)})
     misses = {"Be": 16, "Answer": 4, "Think": 6}

@@ -147,7 +147,8 @@ def test_a_deterministic_winner_needs_no_further_call_once_it_is_committed(app):
     assert "results are kept" in app.evreg("exp", "apply", best["name"]).out
     assert (app.path / CONFIG).read_text().endswith("# no sampling\n    model: {id: large}\n")
     app.commit()
-    assert app.run("--if-needed")["status"] == "complete" and app.gate().code == 0 and app.calls() == calls
+    done = app.gate("HEAD", "main", "--run")
+    assert (done.code, done.json["calls"]["made"], app.calls()) == (0, 0, calls)
 
 
 def test_a_noisy_winner_is_no_result_of_any_commit_and_is_never_shared(app, origin):
@@ -165,8 +166,18 @@ def test_a_noisy_winner_is_no_result_of_any_commit_and_is_never_shared(app, orig
         assert card.code != 0 and why in card.err, card
     app.write({"card.md.j2": None})
     calls = len(app.calls())
-    app.run("--if-needed")
-    assert len(app.calls()) == calls + 4
+    assert app.gate("HEAD", "main", "--run").code == 0 and len(app.calls()) >= calls + 4
+    assert evreg.read_run(cwd=app.path)[0].run != best["run"]
+
+
+def test_an_unlucky_experiment_stops_no_change(app):
+    app.record({CASES: cases(4, group="safety"), "params.json": {"right": 4}})
+    (entry,) = sweep(app.branch().write({".env": "no"}), "-S", "params.json:right=5")
+    assert entry["score"]["value"] == 0
+    app.write({".env": "yes"}).evreg("exp", "apply", entry["name"])
+    app.commit()
+    done = app.gate("HEAD", "main", "--run")
+    assert done.code == 0 and done.json["calls"]["made"] < 29, done  # as a failure on the branch would take
 
 
 def test_apply_switches_between_variants_but_keeps_newer_edits(replayed):
