@@ -1,8 +1,10 @@
 """Every expected failure: what happened, where, and what to do about it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import Literal
+
+MOST_ERRORS = 20
 
 
 class EvregError(Exception):
@@ -22,7 +24,16 @@ class UsageError(EvregError):
 
 
 class DefinitionError(EvregError):
-    """A file that the user wrote is invalid."""
+    """A file that the user wrote is invalid. `others` are more mistakes in it, so that one edit can mend them all."""
+
+    others: Sequence["DefinitionError"] = ()
+
+    def __str__(self) -> str:
+        more = [f"And {len(self.others) - MOST_ERRORS:,} more."] if len(self.others) > MOST_ERRORS else []
+        return "\n".join([super().__str__(), *map(str, self.others[:MOST_ERRORS]), *more])
+
+    def each(self) -> list["DefinitionError"]:
+        return [DefinitionError(self.what, where=self.where, fix=self.fix), *self.others]
 
 
 class GitError(EvregError):

@@ -5,18 +5,20 @@ import io
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import accumulate, islice
 
 from evreg.errors import DefinitionError
 from evreg.project.documents import MEBIBYTE, decode
 from evreg.project.tables import (
     HEADER_WITHIN,
+    MAX_CELLS,
     Line,
     TableRow,
     filled,
     header_index,
     is_marked,
     not_empty,
+    refuse_many_cells,
     table_rows,
 )
 
@@ -64,5 +66,8 @@ def delimited_rows(data: bytes, name: str, marks: Collection[str]) -> list[tuple
     headers = {separator: _header(data, name, separator, marks) for separator in separators}
     separator = max(headers, key=lambda choice: (is_marked(headers[choice], marks), filled(headers[choice])))
     header = headers[separator]
+    if data.count(separator.encode()) + data.count(b"\n") > MAX_CELLS:  # it may be too large: count before building
+        for cells in accumulate(len(line) for _, line in _lines(data, name, separator)):
+            refuse_many_cells(cells, name)
     spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
     return table_rows(_lines(data, name, separator, spaced=spaced), name, marks, decimal_comma=separator == ";")

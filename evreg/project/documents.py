@@ -4,13 +4,14 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from evreg.errors import DefinitionError, suggest
+from evreg.errors import MOST_ERRORS, DefinitionError, suggest
 from evreg.models.base import SpeltNumber
 
 M = TypeVar("M", bound=BaseModel)
@@ -19,7 +20,6 @@ MEBIBYTE = 2**20
 MAX_FILE_BYTES = 512 * MEBIBYTE
 MAX_YAML_BYTES = 128 * MEBIBYTE
 MAX_DEPTH = 100
-_MOST_ERRORS = 20
 MAX_ALIASED_NODES = 1_000_000
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,300}", re.ASCII)
 _DECIMAL = re.compile(r"-?((0|[1-9]\d*)(\.\d+)?|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
@@ -39,13 +39,21 @@ class Located(dict[str, Any]):
     lines: dict[str, int]
 
 
-def all_of(errors: Sequence[DefinitionError]) -> DefinitionError:
-    """The first, with the others below its advice, so that one round of edits can mend a file."""
-    first, *others = errors
-    more = [f"And {len(others) - _MOST_ERRORS:,} more."] if len(others) > _MOST_ERRORS else []
-    return DefinitionError(
-        first.what, where=first.where, fix="\n".join([first.fix, *map(str, others[:_MOST_ERRORS]), *more])
-    )
+def all_of(errors: Iterable[DefinitionError]) -> DefinitionError:
+    first, *others = (single for error in errors for single in error.each())
+    first.others = others
+    return first
+
+
+def alike_once(errors: Iterable[DefinitionError]) -> Iterator[DefinitionError]:
+    """A mistake that many rows of a file make is told once."""
+    alike: dict[tuple[str, str], list[DefinitionError]] = {}
+    for error in errors:
+        alike.setdefault((error.where.rpartition(":")[0], error.what), []).append(error)
+    for first, *others in alike.values():
+        lines = [other.where.rpartition(":")[2] for other in others]
+        also = f"; likewise line{'s' * (len(lines) > 1)} {', '.join(lines[:3])}{', …' * (len(lines) > 3)}"
+        yield DefinitionError(first.what + also, where=first.where, fix=first.fix) if others else first
 
 
 def refuse_large(size: int, name: str, limit: int = MAX_FILE_BYTES, what: str = "this file is") -> None:
@@ -53,6 +61,19 @@ def refuse_large(size: int, name: str, limit: int = MAX_FILE_BYTES, what: str = 
         raise DefinitionError(
             f"{what} over the limit of {limit // MEBIBYTE:,} MiB", where=name, fix="Split it into several files."
         )
+
+
+def read_file(path: Path, name: str | Path) -> bytes:
+    """A file that the user named. One over the limit is refused unread, and a pipe once it passes the limit."""
+    refuse_large(path.stat().st_size, str(name))
+    with path.open("rb") as file:
+        return file.read() if path.is_file() else read_stream(file, str(name))
+
+
+def read_stream(stream: BinaryIO, name: str) -> bytes:
+    data = stream.read(MAX_FILE_BYTES + 1)
+    refuse_large(len(data), name)
+    return data
 
 
 def decode(data: bytes, name: str, first_line: int = 1) -> str:
@@ -233,9 +254,17 @@ def parse_json(text: str, name: str, first_line: int = 1, decoder: json.JSONDeco
 
 def read_json_lines(lines: Iterable[bytes], name: str, decoder: json.JSONDecoder = _JSON) -> Iterator[tuple[Any, int]]:
     """Each value with its line. Lines come as bytes, which only LF divides: U+2028 may stand inside a value."""
+    errors: list[DefinitionError] = []
     for number, line in enumerate(lines, start=1):
         if text := decode(line, name, number).rstrip():
-            yield parse_json(text, name, number, decoder), number
+            try:
+                yield parse_json(text, name, number, decoder), number
+            except DefinitionError as error:
+                errors.append(error)
+        if len(errors) > MOST_ERRORS:
+            break
+    if errors:
+        raise all_of(alike_once(errors))
 
 
 def json_item_lines(text: str, key: str | None = None) -> Iterator[int]:

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from evreg.checks.table import IMPLIED_BY_FIELD
-from evreg.errors import DefinitionError, InputUnavailable, suggest
+from evreg.errors import MOST_ERRORS, DefinitionError, InputUnavailable, suggest
 from evreg.hashing import canonical, digest, digest_bytes, short
 from evreg.models.paths import is_glob
 from evreg.models.suite import Case, Instrument, Suite, describe_where
 from evreg.project.case_files import Row, checked_row, open_cases, without_sheet
 from evreg.project.cases import CaseParts, CaseReader, labels_hash, part_hash
-from evreg.project.documents import all_of, decode, parse_yaml, position, validate
+from evreg.project.documents import alike_once, all_of, decode, parse_yaml, position, validate
 from evreg.project.instruments import LoadedCheck, load_check, per_case_instrument
 from evreg.project.promptfoo_files import NamedFile, with_files
 from evreg.project.promptfoo_tests import is_promptfoo
@@ -216,13 +216,21 @@ class _SuiteBuilder:
         return case, own
 
     def _selected(self) -> Iterator[tuple[Case, dict[str, LoadedCheck]]]:
-        for row, resources in self._rows():
-            try:
-                if entry := self._case(row, resources):
-                    yield entry
-            except DefinitionError as error:
-                error.where = error.where or row[1]
-                raise
+        errors: list[DefinitionError] = []
+        try:
+            for row, resources in self._rows():
+                try:
+                    if entry := self._case(row, resources):
+                        yield entry
+                except DefinitionError as error:
+                    error.where = error.where or row[1]
+                    errors.append(error)
+                    if len(errors) > MOST_ERRORS:
+                        break
+        except DefinitionError as unreadable:
+            errors += unreadable.each()
+        if errors:
+            raise all_of(alike_once(errors))
 
     def _read_cases(self) -> tuple[dict[str, Case], dict[str, dict[str, LoadedCheck]]]:
         cases: dict[str, Case] = {}
@@ -255,7 +263,8 @@ class _SuiteBuilder:
             cases, own_checks = self._read_cases()
         except DefinitionError as error:
             # Trees share cases, so only an error says which tree it is in.
-            error.where = error.where and tree.name(error.where.removeprefix(tree.prefix))
+            for mistake in (error, *error.others):
+                mistake.where = mistake.where and tree.name(mistake.where.removeprefix(tree.prefix))
             raise
         self._refuse_idle_checks(cases.values())
         instruments = {metric: check.instrument for metric, check in self.shared.items()} | self.own_instruments

@@ -15,6 +15,7 @@ from evreg.features.judging.queue import in_labelling_order
 from evreg.hashing import short
 from evreg.models.records import Run, Stored
 from evreg.models.rubric import UNCERTAIN, spelt
+from evreg.project.documents import read_file
 from evreg.web.matrices import judge_matrix
 from evreg.web.pages import Page
 from evreg.web.report import latest_work
@@ -170,7 +171,7 @@ def add_labelled_case(
         raise UsageError("this output is no longer in the queue", fix="Reload the page.")
     given = {"reason": reason} | ({"expected": expected} if expected else {})
     if viewer.traffic and not run:
-        log = (str(viewer.traffic), (viewer.cwd / viewer.traffic).read_bytes())
+        log = (str(viewer.traffic), read_file(viewer.cwd / viewer.traffic, viewer.traffic))
         return _add(viewer, to, given, log=log, line=found.line, log_fields=viewer.traffic_fields)
     asked = {name: found.data[name] for name in _ASKED if name in found.data}
     return _add(viewer, to, asked | given | {"source": f"run {short(run)}, suite {suite}, case {found.case}"})

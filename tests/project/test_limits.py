@@ -9,7 +9,7 @@ import pytest
 from tests.support.loading import WRITERS
 from tests.support.repos import CASES, SUITE, cases
 
-MEMORY, SECONDS = 2**30, 20
+MEMORY, SECONDS = 2**29, 20
 
 
 def capped():
@@ -40,6 +40,11 @@ def swollen_workbook():
         ("cases.yaml", lambda: "- input: " + "[" * 100_000 + "]" * 100_000, "nest"),
         ("cases.jsonl", lambda: '{"input": ' + "[" * 100_000 + "]" * 100_000 + "}", "nest"),
         ("cases.csv", lambda: ",".join(["input", *map("c{}".format, range(2000))]), "columns"),
+        (
+            "cases.csv",
+            lambda: ",".join(["input", *map("c{}".format, range(999))]) + ("\nq" + ",xy" * 999) * 10_001,
+            "cells",
+        ),
         ("cases.xlsx", swollen_workbook, "256 MiB"),
     ],
 )
@@ -47,6 +52,15 @@ def test_a_file_that_would_swell(repo, name, content, cause):
     repo.project(suite={"cases": name}).commit({f"suites/qa/{name}": content()})
     done = repo.process("run", preexec_fn=capped)
     assert (done.code, name in done.err, cause in done.err) == (2, True, True), done
+
+
+@pytest.mark.parametrize("command", ["label", "coverage --risks", "add-case", "import --suite other"])
+def test_a_huge_file_that_a_command_names_is_refused_unread(repo, command):
+    repo.project().commit()
+    with (repo.path.parent / "huge.json").open("wb") as file:
+        file.truncate(2**30)
+    done = repo.process(*command.split(), "../huge.json", preexec_fn=capped)
+    assert (done.code, "512 MiB" in done.err) == (2, True), done
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from evreg.ledger.store import NotFetched
 from evreg.ledger.sync import LedgerRewritten, Sync
 from evreg.models.records import Record, Stored
 from evreg.models.sharing import Purge, Verification
-from evreg.project.documents import decode
+from evreg.project.documents import decode, read_file
 from evreg.project.project import SIGNERS
 from evreg.vcs import signing
 from evreg.workflows.push import by_project
@@ -31,7 +31,7 @@ Records = Sequence[Stored[Record]]
 def _checkpoint(session: Session, given: str) -> str:
     """A commit id, or a file whose first word is one."""
     file = session.cwd / given
-    words = (decode(file.read_bytes(), given) if file.is_file() else given).lower().split()
+    words = (decode(read_file(file, given), given) if file.is_file() else given).lower().split()
     if not words or not _COMMIT.fullmatch(words[0]):
         raise UsageError(
             f"'{given}' is neither a checkpoint nor a file that holds one",

@@ -12,10 +12,11 @@ from evreg.console.output import emit
 from evreg.features.cases.add_case import add_case
 from evreg.features.cases.textconv import case_by_case
 from evreg.features.cases.view import render_added
+from evreg.project.documents import read_file, read_stream
 
 
 def _read(log: Path) -> tuple[str, bytes]:
-    return ("stdin", sys.stdin.buffer.read()) if str(log) == "-" else (str(log), log.read_bytes())
+    return ("stdin", read_stream(sys.stdin.buffer, "stdin")) if str(log) == "-" else (str(log), read_file(log, log))
 
 
 @command(SUITES)

@@ -12,6 +12,7 @@ from evreg.errors import UsageError, suggest
 from evreg.features.experiments.settings import Setting
 from evreg.features.experiments.store import Experiment, FileEdit, Outcome, with_keys
 from evreg.hashing import digest, digest_bytes
+from evreg.project.documents import read_file
 from evreg.project.edited_tree import EditedTree
 from evreg.project.project import CONFIG, Project
 from evreg.project.tree import WorkTree
@@ -102,7 +103,9 @@ def make_variant(bases: Sequence[RunTarget], settings: Sequence[Setting], reques
         before, keys = tree.read(path), tuple(setting for setting in own if setting.key)
         if keys and len(keys) < len(own):
             raise UsageError(f"both -S and --file change {path}", fix="Use one of them.")
-        contents[path] = with_keys(before, path, keys, system) if keys else (session.cwd / own[0].text).read_bytes()
+        contents[path] = (
+            with_keys(before, path, keys, system) if keys else read_file(session.cwd / own[0].text, own[0].text)
+        )
         files[path] = FileEdit(before=digest_bytes(before), after=digest_bytes(contents[path]), keys=keys)
     project = Project(EditedTree(tree, contents), session.root)
     targets = [_target(base, project) for base in bases]

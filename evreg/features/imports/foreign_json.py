@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from evreg.errors import DefinitionError
-from evreg.project.documents import decode, parse_json, read_json_lines, refuse_large
+from evreg.project.documents import decode, parse_json, read_file, read_json_lines, refuse_large
 
 _LARGEST = 10**15
 Amount = Annotated[float, Field(ge=0, le=_LARGEST)]
@@ -53,8 +53,7 @@ def json_of(data: bytes, name: str) -> Any:
 
 
 def json_file(path: Path) -> Any:
-    refuse_large(path.stat().st_size, str(path))
-    return json_of(path.read_bytes(), str(path))
+    return json_of(read_file(path, path), str(path))
 
 
 def json_lines(path: Path) -> Iterator[tuple[Any, str]]:

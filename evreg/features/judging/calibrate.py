@@ -15,6 +15,7 @@ from evreg.models.judging import Calibration, CalibrationReport, Disagreement
 from evreg.models.outcomes import one_line
 from evreg.models.rubric import spelt
 from evreg.project.case_files import read_rows
+from evreg.project.documents import read_file
 from evreg.project.suites import LoadedSuite
 from evreg.workflows.measuring import RunOptions
 from evreg.workflows.session import Folder, Session
@@ -37,7 +38,7 @@ def _uses(session: Session, path: str) -> list[tuple[LoadedSuite, str]]:
 def _labels(session: Session, grader: Grader, file: Path | None) -> list[Label]:
     labels = grader.labels
     if file:
-        labels = read_labels(read_rows((session.cwd / file).read_bytes(), str(file)), grader.rubric)
+        labels = read_labels(read_rows(read_file(session.cwd / file, file), str(file)), grader.rubric)
     if labels_hash(labels) is None:
         named = file or grader.rubric.labels
         start = "" if named else f"Add `labels: {grader.name}.labels.jsonl` to the rubric. "

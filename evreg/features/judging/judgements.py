@@ -19,6 +19,7 @@ from evreg.models.outcomes import Evidence
 from evreg.models.records import Run, Stored
 from evreg.models.rubric import ERROR, Answer
 from evreg.project.contexts import context_filler
+from evreg.project.documents import read_file
 from evreg.project.logs import read_log
 from evreg.project.scrubbing import Scrubber, personal_values
 from evreg.project.suite_sources import written_suite
@@ -109,7 +110,7 @@ def from_traffic(
 ) -> Iterator[Judgement]:
     """A fixed random sample, not yet judged. Labels are committed, so personal data and secrets are replaced."""
     project = session.workspace
-    records = read_log((session.cwd / log).read_bytes(), str(log), written_suite(project, suite).fields, fields)
+    records = read_log(read_file(session.cwd / log, log), str(log), written_suite(project, suite).fields, fields)
     secrets = Redactor([*project.config.systems.values(), *project.config.judges.values()], os.environ)
     answered = (record for record in records if not record.fields.get("error"))
     for record in sorted(answered, key=lambda record: digest(record.line))[:TRAFFIC_SAMPLE]:

@@ -13,6 +13,7 @@ from evreg.features.judging.label_files import MergedFile, Vote, save_votes
 from evreg.models.base import Result, as_text
 from evreg.models.rubric import Answer
 from evreg.project.case_files import open_cases
+from evreg.project.documents import read_file
 from evreg.workflows.session import Folder, Session
 from evreg.workflows.sides import find_run
 
@@ -27,7 +28,7 @@ class Merge(Result):
 
 def _rows(session: Session, file: Path) -> list[Row]:
     """Only three columns are read, so whatever a spreadsheet did to the others is harmless."""
-    opened = open_cases((session.cwd / file).read_bytes(), str(file))
+    opened = open_cases(read_file(session.cwd / file, file), str(file))
     rows = [(plain_columns(row), where) for row, where in opened.rows]
     if not any("label" in row for row, _ in rows):
         raise DefinitionError("there is no `label` column", where=str(file), fix="Give a file from: evreg queue")

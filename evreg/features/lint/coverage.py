@@ -11,6 +11,7 @@ from evreg.features.lint.suite_cases import SuiteCase, all_cases, once_each
 from evreg.models.base import Result
 from evreg.models.suite import ALWAYS_SLICED, UNLABELLED, Case
 from evreg.project.columns import ALIASES
+from evreg.project.documents import read_file
 from evreg.project.tables import squashed
 from evreg.workflows.session import Folder, Session
 from evreg.workflows.working import working_project
@@ -116,7 +117,7 @@ def coverage(
     mapped = cases if holdout or "holdout" in axes else [item for item in cases if not item[1].holdout]
     counts = count_cases(mapped, rows, columns)
     register = str(risks) if risks else register_path(project)
-    data = (session.cwd / risks).read_bytes() if risks else project.tree.read(register) if register else b""
+    data = read_file(session.cwd / risks, risks) if risks else project.tree.read(register) if register else b""
     covered = cover_risks(read_risks(data, register) if register else (), cases, session.now.date())
     return Coverage(
         suites=names,

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Literal
 
 from evreg.describe import count
-from evreg.errors import EvregError
+from evreg.errors import DefinitionError, EvregError
 from evreg.models.base import Result
 from evreg.render.escape import printable
 from evreg.render.text import styled
@@ -48,8 +48,9 @@ def finding(code: str, where: str, message: str, fix: str, cases: Iterable[str] 
     return Finding(level=LEVELS[code], code=code, where=where, message=message, fix=fix, cases=list(cases))
 
 
-def invalid(error: EvregError, where: str) -> Finding:
-    return finding("invalid", error.where or where, error.what, error.fix)
+def invalid(error: EvregError, where: str) -> list[Finding]:
+    each = error.each() if isinstance(error, DefinitionError) else [error]
+    return [finding("invalid", mistake.where or where, mistake.what, mistake.fix) for mistake in each]
 
 
 class LintResult(Result):

@@ -1,24 +1,26 @@
 """Check the work tree's definitions. Nothing is run, fetched or recorded."""
 
+import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 from evreg.errors import DefinitionError, EvregError, UsageError, suggest
 from evreg.features.lint import cases as lint_cases
-from evreg.features.lint import validity
 from evreg.features.lint.findings import LEVELS, Finding, LintResult, finding, invalid
 from evreg.features.lint.policies import PolicyLint
 from evreg.features.lint.risks import cover_risks, read_risks, register_path
 from evreg.features.lint.rubrics import RubricLint
 from evreg.features.lint.suite_cases import SuiteCase, all_cases, once_each
 from evreg.ledger.contents import read_suite
-from evreg.models.config import Config
+from evreg.models.base import as_list
 from evreg.models.policy import Policy
 from evreg.models.project import Definitions
 from evreg.models.records import Run
 from evreg.models.suite import Suite
-from evreg.project.documents import parse_yaml
+from evreg.project.documents import parse_yaml, validate
+from evreg.project.instruments import load_check
 from evreg.project.project import CONFIG, Project, parse_policy
 from evreg.project.suite_file import SuiteFile
 from evreg.project.suites import LoadedSuite
@@ -39,39 +41,40 @@ class _Lint:
         self.suites: list[LoadedSuite] = []
         self.policies: dict[str, Policy] = {}
 
-    def _invalid(self, errors: Iterable[EvregError], where: str) -> None:
-        self.found += (invalid(error, where) for error in errors)
-
-    def _load_suite(self, name: str, path: str) -> None:
-        project = self.project
+    @contextmanager
+    def _reporting(self, path: str) -> Iterator[None]:
+        """Mistakes within become findings, and lint carries on."""
         try:
-            splits = list(project.splits(name).values())
-        except DefinitionError as error:
-            self._invalid(validity.row_errors(project, name, error), path)
-            self._invalid(validity.setting_errors(project, path, SuiteFile, {"cases": []}), path)
-            self._invalid(validity.check_errors(project, name), path)
-            return
-        self.suites += splits
-        for split in splits:
-            try:
-                project.system(split)
-            except EvregError as error:
-                self._invalid([error], path)
+            yield
+        except EvregError as error:
+            self.found += invalid(error, path)
+
+    def _check_suite_file(self, path: str, *, checks: bool) -> None:
+        """Its settings and its checks, each apart, so that a mistake in one does not hide those in the other."""
+        with self._reporting(path):
+            document = parse_yaml(self.project.text(path), path)
+            for check in as_list(document.get("checks")) if checks and isinstance(document, dict) else ():
+                with self._reporting(path):
+                    load_check(check, self.project.resources(posixpath.dirname(path)), path)
+            validate(SuiteFile, document, path)
 
     def load(self) -> None:
-        project, config = self.project, self.project.path(CONFIG)
-        broken = list(validity.error_of(lambda: project.config))
-        self._invalid([*broken, *(validity.setting_errors(project, config, Config) if broken else ())], config)
+        project, config = self.project, None
+        with self._reporting(project.path(CONFIG)):
+            config = project.config
         for name, path in project.suite_paths.items():
-            if broken:
-                self._invalid(validity.setting_errors(project, path, SuiteFile, {"cases": []}), path)
-            else:
-                self._load_suite(name, path)
+            splits: list[LoadedSuite] = []
+            with self._reporting(path):
+                splits += project.splits(name).values() if config else ()
+            if not splits:
+                self._check_suite_file(path, checks=bool(config))
+            self.suites += splits
+            for split in splits:
+                with self._reporting(path):
+                    project.system(split)
         for path in project.policy_paths.values():
-            try:
+            with self._reporting(path):
                 self.policies[path] = parse_policy(project.text(path), path)
-            except DefinitionError as error:
-                self._invalid([error, *validity.setting_errors(project, path, Policy)], path)
 
     def _imported(self) -> Iterator[Suite]:
         """Suites without a definition, as their newest runs on this machine describe them."""
@@ -164,7 +167,7 @@ class _Lint:
                 for found in step:
                     self.found.append(found)
             except DefinitionError as error:
-                self._invalid([error], self.project.path(CONFIG))
+                self.found += invalid(error, self.project.path(CONFIG))
         return len(once_each(cases))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from evreg.errors import suggest
 from evreg.features.lint.findings import Finding, finding
-from evreg.models.metrics import BUILT_IN
+from evreg.models.metrics import BUILT_IN, MACRO_F1, check_of
 from evreg.models.paths import matcher
 from evreg.models.policy import Policy, Rule
 from evreg.models.project import Definitions
@@ -18,6 +18,7 @@ from evreg.project.documents import position
 
 def _why_unmatched(rule: Rule, suites: Sequence[Suite]) -> tuple[str, str] | None:
     metrics = {*BUILT_IN, *(name for suite in suites for name in suite.instruments)}
+    metrics |= {name + MACRO_F1 for suite in suites for name, item in suite.instruments.items() if item.type == "label"}
     if rule.metric not in metrics:
         return "names no metric of its suites", suggest(rule.metric, metrics)
     # A known failure comes back under the rules, but a challenge case never does.
@@ -25,7 +26,7 @@ def _why_unmatched(rule: Rule, suites: Sequence[Suite]) -> tuple[str, str] | Non
         [
             case
             for case in suite.cases.values()
-            if case.group != "challenge" and (rule.metric in BUILT_IN or rule.metric in case.metrics)
+            if case.group != "challenge" and (rule.metric in BUILT_IN or check_of(rule.metric) in case.metrics)
         ]
         for suite in suites
     ]

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
 from evreg.checks.judge.grader import DEFAULT_JUDGE, Grader
 from evreg.checks.judge.labels import BACKGROUND, is_blank, plain_columns
@@ -13,7 +12,6 @@ from evreg.describe import count, some
 from evreg.errors import DefinitionError
 from evreg.features.lint.cases import personal_data_in
 from evreg.features.lint.findings import Finding, finding, invalid
-from evreg.features.lint.validity import error_of
 from evreg.models.base import as_list, as_text
 from evreg.models.config import SystemSpec
 from evreg.models.rubric import Rubric
@@ -98,9 +96,9 @@ class RubricLint:
                 yield from self._labels(rubric, path)
             named |= resources.parsed - {path}
         # Labels in YAML may lie among the rubrics.
-        yield from (invalid(error, path) for path, error in errors.items() if path not in named)
+        yield from (found for path, error in errors.items() if path not in named for found in invalid(error, path))
         for path in self._files(r"/prompts/.+\.j2"):
-            yield from (invalid(error, path) for error in error_of(partial(self._parse, path)))
-
-    def _parse(self, path: str) -> None:
-        templates.parse(self.project.text(path), path)
+            try:
+                templates.parse(self.project.text(path), path)
+            except DefinitionError as error:
+                yield from invalid(error, path)
