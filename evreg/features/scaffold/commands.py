@@ -35,13 +35,17 @@ def init_command(
         bool, Option("--diff-driver", help="Make `git diff` show JSONL suites case by case.")
     ] = False,
     ci: Annotated[str | None, Option(metavar="github|gitlab", help="Write a complete pipeline for this host.")] = None,
+    install_from: Annotated[
+        str | None,
+        Option(metavar="SOURCE", help="Where that pipeline gets evreg: git+URL@COMMIT.", show_default="where this did"),
+    ] = None,
     as_json: o.Json = False,
 ) -> None:
     """Set up a project that works at once, or add to one. No file is overwritten.
 
     Example: evreg init --key ~/.ssh/id_ed25519.pub
     """
-    emit(init(key=key, signer=signer, diff_driver=diff_driver, ci=ci), as_json, _render_init)
+    emit(init(key=key, signer=signer, diff_driver=diff_driver, ci=ci, install_from=install_from), as_json, _render_init)
 
 
 def _listed(result: Starters) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from evreg.errors import UsageError, suggest
 from evreg.features.scaffold.example import example_root
-from evreg.features.scaffold.pipelines import HOSTS, NEXT_STEPS, pipeline_files, pipeline_path
+from evreg.features.scaffold.pipelines import HOSTS, NEXT_STEPS, pipeline_files
 from evreg.models.base import Result
 from evreg.project.documents import parse_yaml
 from evreg.project.project import CONFIG, SIGNERS
@@ -85,13 +85,16 @@ def _add_diff_driver(session: Session, scaffold: Scaffold) -> None:
     session.git.raw("config", "diff.evreg.xfuncname", "^case.*")
 
 
-def _add_pipeline(session: Session, scaffold: Scaffold, host: str) -> list[str]:
+def _pipeline(session: Session, scaffold: Scaffold, host: str, install_from: str | None) -> dict[str, str]:
     root = "/".join(scaffold.root.relative_to(session.top).parts)
-    pipeline = pipeline_path(host, session.top)
-    for path, content in pipeline_files(host, session.top, root, session.history.default_name()):
+    return dict(pipeline_files(host, session.top, root, session.history.default_name(), install_from))
+
+
+def _add_pipeline(session: Session, scaffold: Scaffold, host: str, files: dict[str, str]) -> list[str]:
+    for path, content in files.items():
         scaffold.create(os.path.relpath(session.top / path, scaffold.root), content)
-    include = [f"include {pipeline} from .gitlab-ci.yml"] if pipeline.startswith(".gitlab/") else []
-    return [*include, NEXT_STEPS[host]]
+    included = (path for path in files if path.startswith(".gitlab/") and path.endswith(".yml"))
+    return [*(f"include {path} from .gitlab-ci.yml: `include: [{path}]`" for path in included), NEXT_STEPS[host]]
 
 
 def init(
@@ -100,6 +103,7 @@ def init(
     signer: str | None = None,
     diff_driver: bool = False,
     ci: str | None = None,
+    install_from: str | None = None,
     cwd: Folder = None,
 ) -> Initialised:
     """In a folder of an existing project, that project is added to. Anywhere else, the folder becomes the root."""
@@ -115,13 +119,15 @@ def init(
         raise UsageError(
             "the signer needs a name without spaces", fix="Pass --signer EMAIL, as it appears in their commits."
         )
+    # It may have to stop and ask, so it is made before anything is written.
+    pipeline = _pipeline(session, scaffold, ci, install_from) if ci else {}
     for path, content in _starter_files(scaffold.root) if fresh else ():
         scaffold.create(path, content)
     # Whoever asks an existing project for a signer, a pipeline or the driver gets only that.
     if fresh or not (key or ci or diff_driver):
         _add_card(scaffold)
     advice = _add_signer(scaffold, name, public_key) if public_key else []
-    advice += _add_pipeline(session, scaffold, ci) if ci else []
+    advice += _add_pipeline(session, scaffold, ci, pipeline) if ci else []
     if diff_driver:
         _add_diff_driver(session, scaffold)
     steps = ["git add -A && git commit -m 'Set up evreg'"] if scaffold.written else []

@@ -19,6 +19,7 @@ defaults:
     working-directory: __FOLDER__
 
 env:
+  # Never a bare name: on the public index, `evreg` is not this project's.
   EVREG_REQUIREMENT: __REQUIREMENT__
 
 jobs:
@@ -31,8 +32,8 @@ jobs:
       code: ${{ steps.gate.outputs.code }}
       base: ${{ steps.base.outputs.commit }}
     env:
-      # A fork cannot push, so it gates on runs that stay in the job.
-      CAN_PUSH: ${{ github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository }}
+      # Forks and Dependabot cannot push, so they gate on runs that stay in the job.
+      CAN_PUSH: ${{ github.event_name != 'pull_request' || (github.event.pull_request.head.repo.full_name == github.repository && github.actor != 'dependabot[bot]') }}
       # Add the keys that your system and judges need, such as:
       # OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
     steps:
@@ -43,7 +44,7 @@ jobs:
 
       - name: Install
         run: |
-          # Install what your system needs here too.
+          # Install what your system needs here too, and DVC's plug-in for your cloud, such as dvc-s3.
           if [ -f requirements.txt ]; then pip install -r requirements.txt; fi
           pip install "$EVREG_REQUIREMENT"
 
@@ -58,10 +59,7 @@ jobs:
 
       - name: Record the default branch
         if: github.event_name == 'push'
-        run: |
-          evreg run --if-needed
-          evreg run --retry-errors
-          evreg push
+        run: evreg gate --run --push --record HEAD HEAD
 
       - name: Look for drift, and verify the ledger
         if: github.event_name == 'schedule'
@@ -83,26 +81,19 @@ jobs:
           echo "BASE=$BASE" >> "$GITHUB_ENV"
           echo "commit=$BASE" >> "$GITHUB_OUTPUT"
 
-      - name: Measure
-        if: github.event_name == 'pull_request' || github.event_name == 'merge_group'
-        run: |
-          # Pushing first means that running the job again cannot re-roll a result.
-          share() { if [ "$CAN_PUSH" = true ]; then evreg push; fi; }
-          # These may fail, as on the change that introduces evreg. The gate stops for whatever it still lacks.
-          evreg run --if-needed --at "$BASE" && evreg run --retry-errors --at "$BASE" || true
-          evreg run --if-needed && evreg run --retry-errors || true
-          share
-          evreg rescore "$BASE" --if-needed || evreg run --if-needed --at "$BASE" --suite-from HEAD || true
-          evreg confirm HEAD "$BASE" || true
-          share
-
       - name: Gate
         id: gate
         if: github.event_name == 'pull_request' || github.event_name == 'merge_group'
         run: |
+          # Each result is pushed before it is judged, so running the job again cannot re-roll it.
+          options=(--markdown "$RUNNER_TEMP/evreg.md" --junit "$RUNNER_TEMP/evreg.xml")
+          if [ "$CAN_PUSH" = true ]; then options+=(--push); fi
           code=0
-          evreg gate HEAD "$BASE" --record --markdown "$RUNNER_TEMP/evreg.md" --junit "$RUNNER_TEMP/evreg.xml" || code=$?
-          if [ "$CAN_PUSH" = true ]; then evreg push; fi
+          evreg gate --run --record "${options[@]}" HEAD "$BASE" || code=$?
+          if [ "$code" = 4 ] && [ "$CAN_PUSH" != true ]; then
+            echo "Forks and Dependabot get no Actions secrets. If a key is missing, push these commits to a branch"
+            echo "of this repository, or add the key under Settings > Secrets and variables > Dependabot."
+          fi
           echo "code=$code" >> "$GITHUB_OUTPUT"
           # 3 is `review`, which the next job puts to a person.
           [ "$code" = 0 ] || [ "$code" = 3 ] || exit "$code"
@@ -114,14 +105,20 @@ jobs:
           GH_TOKEN: ${{ github.token }}
           NUMBER: ${{ github.event.pull_request.number }}
         run: |
-          issues="repos/$GITHUB_REPOSITORY/issues"
-          ours='.[] | select(.user.type == "Bot" and (.body | startswith("<!-- evreg gate -->"))) | .id'
-          id=$(gh api --paginate "$issues/$NUMBER/comments" --jq "$ours" | tail -n 1)
-          if [ -n "$id" ]; then
-            gh api --silent --method PATCH "$issues/comments/$id" --field "body=@$RUNNER_TEMP/evreg.md"
-          else
-            gh api --silent "$issues/$NUMBER/comments" --field "body=@$RUNNER_TEMP/evreg.md"
-          fi
+          python -I - <<'PYTHON'
+          import itertools, json, os, pathlib, urllib.request
+          def api(method, path, body=None):
+              url = "{GITHUB_API_URL}/repos/{GITHUB_REPOSITORY}/issues/".format(**os.environ) + path
+              headers = {"Authorization": "Bearer " + os.environ["GH_TOKEN"], "Content-Type": "application/json"}
+              data = body and json.dumps({"body": body}).encode()
+              return json.load(urllib.request.urlopen(urllib.request.Request(url, data, headers, method=method), timeout=60))
+          comments = os.environ["NUMBER"] + "/comments"
+          pages = itertools.takewhile(bool, (api("GET", f"{comments}?per_page=100&page={n}") for n in itertools.count(1)))
+          by_bots = (comment for page in pages for comment in page if (comment["user"] or {}).get("type") == "Bot")
+          ours = next((comment["id"] for comment in by_bots if comment["body"].startswith("<!-- evreg gate -->")), None)
+          body = pathlib.Path(os.environ["RUNNER_TEMP"], "evreg.md").read_text(encoding="utf-8")
+          api("PATCH", f"comments/{ours}", body) if ours else api("POST", comments, body)
+          PYTHON
 
   # Give this environment required reviewers, and the secret EVREG_APPROVAL_KEY. This job runs none of the change's code.
   review:
@@ -145,8 +142,14 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
         run: |
-          approved='map(select(.state == "approved" and any(.environments[]; .name == "evreg-review")))[0].user.login // ""'
-          echo "APPROVER=$(gh api "repos/$GITHUB_REPOSITORY/actions/runs/$GITHUB_RUN_ID/approvals" --jq "$approved")" >> "$GITHUB_ENV"
+          curl --fail --silent --show-error --header "Authorization: Bearer $GH_TOKEN" --output "$RUNNER_TEMP/reviews.json" \
+            "$GITHUB_API_URL/repos/$GITHUB_REPOSITORY/actions/runs/$GITHUB_RUN_ID/approvals"
+          python -I - "$RUNNER_TEMP/reviews.json" >> "$GITHUB_ENV" <<'PYTHON'
+          import json, sys
+          approved = (review for review in json.load(open(sys.argv[1])) if review["state"] == "approved")
+          ours = (review for review in approved if any(env["name"] == "evreg-review" for env in review["environments"]))
+          print("APPROVER=" + next((review["user"]["login"] for review in ours), ""))
+          PYTHON
 
       - name: Record the approval
         env:
@@ -155,8 +158,9 @@ jobs:
           KEY: ${{ secrets.EVREG_APPROVAL_KEY }}
         run: |
           if [ -z "$KEY" ] || [ -z "$APPROVER" ] || [ "$APPROVER" = "$AUTHOR" ]; then
-            echo "This needs the evreg-review environment's key, and a reviewer there other than the author."
-            echo "Or have an owner run 'evreg approve' and 'evreg push', and then run all jobs again."
+            echo "An owner must approve: 'evreg approve --reason TEXT && evreg push' on this branch. Then run all jobs again."
+            echo "To approve with a click, give the environment evreg-review the secret EVREG_APPROVAL_KEY, and"
+            echo "Required reviewers other than the author. In a private repository, those need GitHub Enterprise."
             exit 3
           fi
           (umask 077 && printf '%s\n' "$KEY" > "$RUNNER_TEMP/approval-key")
