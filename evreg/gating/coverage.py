@@ -186,6 +186,7 @@ def _unpaired(context: SuiteContext, anchor: str | None, pool: Pool) -> Iterator
     assert reference.suite
     theirs, forked = reference.suite.cases, context.suite.forked
     scored = {name for name, results in pool.results.items() if any(result.sample.scores for result in results)}
+    scored |= {name for name, case in ours.cases.items() if name in theirs and case.pairs_with(theirs[name])}
     new = [name for name in ours.cases if name not in scored]
     need = _filling(context, side_of(anchor), pool, new) if new and not context.suite.candidate.imported else None
     was = forked.cases if forked and not anchor else {}

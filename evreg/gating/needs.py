@@ -40,7 +40,11 @@ def _command_to_measure(gate: GateInput, suite: SuiteInput, need: Need) -> str:
     if need.kind == "retry":
         command = f"evreg run{f' {name}{at}' if at else ''} --retry-errors"
     elif need.kind == "rescore" and not (own and need.side == CANDIDATE):
-        elsewhere = "" if source.name in ("HEAD", "workspace") else f" --suite-from {source.name}"
+        ours = suite.candidate
+        at_hand = (
+            ours.name in ("HEAD", "workspace") and ours.suite and source.suite and ours.suite.hash == source.suite.hash
+        )
+        elsewhere = "" if at_hand else f" --suite-from {source.name}"
         command = f"evreg rescore {side.name}{elsewhere}" + " --no-cache" * need.afresh
     elif own:
         command = f"evreg run{at}" + " --if-needed" * (need.kind != "run")

@@ -56,13 +56,14 @@ def of_system(side: Side, system: SystemInputs, own: Runs, suites: Collection[Su
     found = session.ledger.find(Run, *(("system", name) for name in hashes if name), local=local)
     if not (own or found):
         # Records from before system hashes, whose suite hash an upgrade of a built-in check has left behind.
-        older = (
-            run
-            for name, holdout in suites
-            for run in newest_runs(session, suite_label(name, holdout), _OLDER_RUNS_SEARCHED)
-        )
+        labels = (suite_label(*key) for key in suites)
+        older = (run for label in labels for run in newest_runs(session, label, _OLDER_RUNS_SEARCHED))
         found = [run for run in older if not run.record.system_hash and _has_same_files(session, system, run.record)]
-        found += session.ledger.find(Run, *{("inputs", run.record.source_hash) for run in found}) if found else ()
+    # A case's context is no part of the system hash. A re-score has the source hash of its original.
+    same = [run for run in found if not system.context_files or _has_same_files(session, system, run.record)]
+    sources = {run.record.source_hash for run in (*own, *same)}
+    if unindexed := {("inputs", run.record.source_hash) for run in (*own, *same) if not run.record.system_hash}:
+        found += session.ledger.find(Run, *unindexed, local=local)
     for run in found:
         record = run.record
         if (
@@ -70,8 +71,7 @@ def of_system(side: Side, system: SystemInputs, own: Runs, suites: Collection[Su
             and record.root == session.root
             and record.status != "partial"
             and (record.status == "complete" or side.is_workspace or record.commit == side.commit)
-            # A case's context is no part of the system hash.
-            and (not system.context_files or _has_same_files(session, system, record))
+            and record.source_hash in sources
         ):
             known.setdefault(run.id, run)
     return sorted(known.values(), key=lambda run: (run.position, run.record.created))

@@ -32,11 +32,11 @@ def no_edit_lifts_a_stop(seed):
     change = make.system_change(chance, main)
     edits = make.HONEST_EDITS if chance.random() < 0.6 else [*make.SUITE_EDITS, *make.POLICY_EDITS, make.renamed]
     alone, beside = Pair.of(change, main), Pair.of(make.edited(chance, change, edits), main)
-    verdicts = []
+    # Samples follow the doubts, so with noise the two would not have the same luck.
+    verdicts, meets_needs = [], not noisy and chance.random() < 0.3
     for pair in (alone, beside):
         world = _recorded(seed, pair.main, pair.candidate)
-        # Samples follow the doubts, so with noise the two would not have the same luck.
-        verdicts.append((world.gate(pair).verdict, "stop" if noisy else world.gate_run(pair).verdict))
+        verdicts.append((world.gate(pair).verdict, meets_needs and world.gate_run(pair).verdict))
     for before, after in zip(*verdicts, strict=True):
         assert before == "pass" or after != "pass"
 
@@ -198,7 +198,7 @@ def every_stop_has_a_way_forward(seed):
     world = _recorded(seed, *(commit for commit in (pair.main, pair.candidate) if chance.random() < 0.5))
     assert all(reason.need and reason.command for reason in world.gate(pair).reasons if reason.level != "block")
     result = world.gate_run(pair)
-    assert result.verdict == "block" or all(reason.need.kind == "approve" for reason in result.reasons)
+    assert result.verdict == "block" or all((r.level, r.need.kind) == ("review", "approve") for r in result.reasons)
     calls = world.calls
     assert world.gate(pair).verdict == result.verdict
     assert world.gate_run(pair).verdict == result.verdict

@@ -70,3 +70,18 @@ def test_a_new_run_is_gated_against_it_with_no_rescore(clone, released_reading, 
     clone.run("own")
     result = clone.gate("HEAD", "main", "--suite", "own").json
     assert (result["verdict"], result["suites"][0]["baseline_run"]) == (verdict, released(clone, "own")["id"])
+
+
+@pytest.mark.parametrize("suite", ["builtin", "own"])
+def test_upgraded_checks_need_only_a_rescore_which_the_gate_makes_itself(clone, suite):
+    clone.branch().commit({"app/bot.py": (clone.path / "app/bot.py").read_text() + "# edited\n"})
+    clone.run(suite)
+    assert clone.gate("HEAD", "main", "--suite", suite).json["verdict"] == "refused"
+    result = clone.gate("HEAD", "main", "--suite", suite, "--run").json
+    runs = clone.evreg("log", "--json").json["runs"]
+    of_main = [
+        run["purpose"]
+        for run in runs
+        if (run["commit"], run["suite"], run["holdout"]) == (result["baseline_commit"], suite, False)
+    ]
+    assert (result["verdict"], of_main) == ("pass", ["rescore", "measure"])

@@ -106,7 +106,7 @@ def floor(chance, checks):
 
 def project(chance, *, noisy=False):
     """Its system fails some ordinary cases for good, and with `noisy` others at random."""
-    groups = ["core"] * 5 + ["challenge", "safety"]
+    groups = ["core"] * 5 + ["challenge"] * 3 + ["safety"]
     cases = {
         f"c{n}": Row(chance.choice(groups) if n > 3 else "core", CATEGORIES[n % 2])
         for n in range(chance.randint(8, 14))
@@ -120,6 +120,8 @@ def project(chance, *, noisy=False):
         "max_error_rate": chance.choice([0.05, 0.3]),
         "sampling": {"max_calls": 120},
     }
+    if chance.random() < 0.5:  # without the defaults, which stop nearly everything
+        policy["comparisons"] += [{"metric": name, "max_drop": chance.choice([0.1, 0.2, 0.6])} for name in checks]
     ordinary = [name for name, row in cases.items() if row.group != "safety"]
     faults = {
         (name, "right"): 0.0
@@ -132,7 +134,7 @@ def project(chance, *, noisy=False):
 
 def system_change(chance, files, faults=(0.0, 0.0, 0.0, "crash", Unscored.UNCERTAIN), name="new"):
     """It breaks some cases, and may mend others."""
-    mended = {key: fault for key, fault in files.system.faults.items() if chance.random() < 0.6}
+    mended = {key: fault for key, fault in files.system.faults.items() if chance.random() < 0.4}
     cases = chance.sample(sorted(files.cases), chance.choice([0, 1, 1, 2, 3, 6]))
     broken = {(case, chance.choice(ASPECTS[:2])): chance.choice(faults) for case in cases}
     return replace(files, system=System(name, mended | broken))

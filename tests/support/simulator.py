@@ -116,7 +116,7 @@ class World:
                 said[name] = [
                     (output, origin)
                     if output
-                    else (asks and self._call(commit.files.system, name, files.cases[name]) or None, None)
+                    else ((asks and self._call(commit.files.system, name, files.cases[name])) or None, None)
                     for output, origin in stored
                 ]
         self.append(commit, files, said, need.kind, parent=parent.id)

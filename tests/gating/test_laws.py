@@ -1,0 +1,42 @@
+"""The seven laws hold on seeded scenarios, and each property notices when its law is undone."""
+
+import pytest
+
+from evreg.gating import coverage, decision, evidence, limits, pooling, requirements
+from evreg.gating.readings import Assume, read
+from tests.gating import laws
+
+contexts_of, uncovered = decision.contexts_of, requirements.Scope.uncovered
+# What to replace, and with what, to undo each law.
+UNDONE = {
+    laws.no_edit_lifts_a_stop: (
+        decision,
+        "contexts_of",
+        lambda gate, definitions, author: contexts_of(gate, definitions, "candidate"),
+    ),
+    laws.rules_only_add: (
+        requirements.Scope,
+        "uncovered",
+        lambda scope, check: () if scope.rules_on(check) else uncovered(scope, check),
+    ),
+    laws.worse_never_helps: (
+        evidence,
+        "read",
+        lambda metric, pooled, marks, assume, *rest: read(metric, pooled, marks, Assume.BEST, *rest),
+    ),
+    laws.names_mean_nothing: (pooling, "grading", lambda suite, check: suite.instruments[check].hash + check),
+    laws.luck_decides_nothing: (limits.LimitTest, "looks", property(lambda test: [test.context.timeline().last])),
+    laws.a_change_answers_for_itself: (requirements.Scope, "advisory", set()),
+    laws.every_stop_has_a_way_forward: (coverage, "_filling", lambda context, *_: context.need("approve")),
+}
+
+
+@pytest.mark.parametrize("law", laws.LAWS)
+def test_the_law_holds(law):
+    assert not list(laws.counterexamples(law, range(40)))
+
+
+@pytest.mark.parametrize("law", laws.LAWS)
+def test_undoing_the_law_makes_its_property_fail(law, monkeypatch):
+    monkeypatch.setattr(*UNDONE[law])
+    assert next(laws.counterexamples(law, range(300)), None) is not None
