@@ -103,9 +103,9 @@ class SuiteContext:
         return tuple(check for check in checks if check in scored)
 
     def need(self, kind: NeedKind, side: str = CANDIDATE, **more: Any) -> Need:
-        return Need(
-            kind=kind, side=side, suite=self.suite.name, holdout=self.suite.holdout, suite_from=self.author, **more
-        )
+        ours, suite = self.suite.candidate.suite, self.suite
+        author = CANDIDATE if ours and ours.hash == self.scope.suite.hash else self.author
+        return Need(kind=kind, side=side, suite=suite.name, holdout=suite.holdout, suite_from=author, **more)
 
     def owners(self, requirement: Requirement | None = None) -> tuple[str, ...]:
         """They are the trusted side's, also for a rule that only the candidate has."""

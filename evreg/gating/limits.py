@@ -71,6 +71,9 @@ class LimitTest:
         found = ((look, self.evidence(look, Assume.WORST)) for look in earlier)
         return [*(look for look, seen in found if len(seen.ours) == whole and seen.size), last]
 
+    def _looks_up_to(self, look: Look) -> list[Look]:
+        return self.looks[: self.looks.index(look) + 1]
+
     @cached_property
     def _is_noisy(self) -> bool:
         """Even a deterministic system's timing jitters."""
@@ -108,9 +111,12 @@ class LimitTest:
         if not beyond(seen.loss, seen.allowed):
             return _HOLDS
         family = self.context.family if isinstance(seen, Change) else 1
-        p = min(1.0, seen.p_unsampled * family)
-        record = seen.look.record
-        if p <= noise.ALPHA and (seen.look is self.looks[0] or not (record and record.run.purpose == "sample")):
+        p, record = min(1.0, seen.p_unsampled * family), seen.look.record
+        # Each further day's runs are a new chance of bad luck, so they need stronger evidence.
+        days = len({look.record.run.created[:10] for look in self._looks_up_to(seen.look) if look.record})
+        if p * days**2 <= noise.ALPHA and (
+            seen.look is self.looks[0] or not (record and record.run.purpose == "sample")
+        ):
             return Finding("block", f"p = {p:.2g}" if isinstance(seen, Change) else "")
         untestable = 0.5**seen.size * family > noise.ALPHA and beyond(seen.loss, seen.to_detect)
         verdict = "review" if untestable and self.rule.on_noise is None else self.rule.noise
@@ -127,7 +133,7 @@ class LimitTest:
             need = self.context.need("sample", side_of(self.requirement.anchor), repeats=repeats, checks=self.checks)
             return Finding("review", f"{reference.name}'s results are more than a day older", need=need)
         question = seen.question
-        upto = self.looks[: self.looks.index(seen.look) + 1]
+        upto = self._looks_up_to(seen.look)
         number = max(1, sum(not (look.record and look.record.run.follow_up) for look in upto))
         state = question.state(number, self.context.family)
         if state == "fails":

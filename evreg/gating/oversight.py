@@ -76,6 +76,9 @@ def _current_owners(gate: GateInput, change: Change) -> tuple[str, ...]:
 
 def change_reasons(gate: GateInput, breaks: Sequence[Reason]) -> Iterator[Reason]:
     """`breaks` are the series that cannot be compared yet. A check that was edited is reviewed once it can be."""
+    if gate.default_branch and not gate.baseline.initialised:
+        message = f"{gate.baseline_name} holds nothing yet, so there is nothing to compare with"
+        yield Reason(code="first_release", level="pass", message=message)
     if gate.invalid_baseline:
         message = f"{gate.baseline_name} is invalid, so its last valid commit stands in: {gate.invalid_baseline}"
         owners = gate.trusted_definitions.owners_of()

@@ -172,6 +172,9 @@ class Timeline:
                     candidate, baseline = (self.pool(side.records, so_far) for side in (candidate, baseline))
                 # A run that `gate --run` made is the first round of its sampling.
                 sampled |= record.run.purpose == "sample" or (record.run.for_gate and not candidate.records)
+                if self.stage == "release" and candidate.records and record.run.purpose == "measure":
+                    # A scheduled run that fails by itself stops a release, however good the runs before it were.
+                    looks.append(Look(self.pool([record], so_far), baseline, record))
                 candidate = candidate.with_record(record)
             if id(record) in is_theirs:
                 baseline = baseline.with_record(record)

@@ -293,7 +293,7 @@ class GateLoader:
         ours = self._side_runs(sides.candidate, pair)
         first = [record.run.created for record in ours.records[:1]]
         since = min(map(datetime.fromisoformat, first), default=sides.session.now)
-        theirs = self._side_runs(sides.baseline, pair, since)
+        theirs = SideRuns(sides.baseline_name) if sides.is_empty else self._side_runs(sides.baseline, pair, since)
         base = sides.baseline.definitions if sides.policies_from else sides.merge_base
         labels = (suite_label(*key) for key in (pair.theirs, pair.ours))
         forked = next((base.suites[label] for label in labels if label in base.suites), None)
@@ -354,7 +354,7 @@ class GateLoader:
             candidate_commit=candidate.commit,
             baseline_commit=sides.baseline_commit,
             candidate=ours,
-            baseline=baseline.definitions,
+            baseline=Definitions() if sides.is_empty else baseline.definitions,
             merge_base=base,
             suites=suites,
             now=sides.session.now,

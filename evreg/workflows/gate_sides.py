@@ -52,6 +52,7 @@ class GateSides:
     only: Collection[str] = ()
     model_hashes: Collection[str] = ()
     policies_from: str | None = None
+    is_empty: bool = False  # the baseline is an alias that holds nothing, and the candidate stands in for its commit
 
     @cached_property
     def default_definitions(self) -> Definitions | None:
@@ -135,11 +136,11 @@ def open_sides(
         raise UsageError(f"unknown stage '{stage}'", fix=suggest(stage, STAGES))
     ours, name = open_side(session, candidate), baseline or session.history.default_branch()
     try:
-        theirs = open_side(session, name)
+        theirs, is_empty = open_side(session, name), False
     except EmptyAlias:
         if not may_be_empty:
             raise
-        theirs = replace(ours)
+        theirs, is_empty = replace(ours), True
     _ = ours.definitions  # the candidate's own mistakes come first
     tip, why = theirs.commit, ""
     if theirs.project and not theirs.is_workspace:
@@ -148,4 +149,4 @@ def open_sides(
             theirs = Side(session, valid[:12], valid, session.project_at(valid))
     policies_from = session.history.default_commit if name.startswith("@") and name[1:2].isalnum() else None
     shown = short(name) if theirs.pinned else name
-    return GateSides(session, ours, theirs, shown, tip, why, stage, only, model_hashes, policies_from)
+    return GateSides(session, ours, theirs, shown, tip, why, stage, only, model_hashes, policies_from, is_empty)
