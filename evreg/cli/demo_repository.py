@@ -18,18 +18,18 @@ _IDENTITY = {"user.name": "evreg demo", "user.email": "developer@example.com"}
 _PLAIN = {"commit.gpgsign": "false", "core.hooksPath": "no-hooks", "core.autocrlf": "false", "core.excludesFile": ""}
 
 
-class Stage:
+class DemoRepository:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.git = Git(folder)
-        self.scenes = 0
+        self.steps = 0
         self.git.raw("init", "--initial-branch=main")
         for name, value in (_IDENTITY | _PLAIN).items():
             self.git.raw("config", name, value)
 
-    def scene(self, title: str) -> None:
-        self.scenes += 1
-        say(styled(f"\n{self.scenes}. {title}", "bold"))
+    def step(self, title: str) -> None:
+        self.steps += 1
+        say(styled(f"\n{self.steps}. {title}", "bold"))
 
     def commit(self, message: str) -> None:
         self.git.raw("add", "--all")
@@ -47,16 +47,17 @@ class Stage:
         self.git.raw("switch", "main")
         self.git.raw("merge", "--ff-only", branch)
 
-    def evreg(self, command: str, *, expect: int = 0, lines: int | None = None) -> None:
-        """With `lines`, only the start of the output is shown."""
+    def evreg(self, command: str, *, expect: int = 0, first: int | None = None, last: int = 0) -> None:
+        """With `first`, only that many lines of the output are shown, and its `last` ones."""
         arguments = shlex.split(command)
         say(styled(f"\n$ evreg {command}", "dim"))
-        if lines is None:
+        if first is None:
             code = self._invoke(arguments)
         else:
             with redirect_stdout(StringIO()) as output:
                 code = self._invoke(arguments)
-            if shown := output.getvalue().splitlines()[:lines]:
+            lines = output.getvalue().splitlines()
+            if shown := [*lines[:first], *lines[len(lines) - last :]]:
                 say("\n".join(shown))
         if code != expect:
             raise EvregError(f"`evreg {command}` exited {code}, not {expect}", where=str(self.folder))

@@ -43,7 +43,7 @@ class SignerHistory:
 
     def for_decision(self, record: Approval | RecordedVerdict) -> str:
         """The signers by which the gate judged an approval or a verdict."""
-        return self.at(getattr(record, "signers_from", None) or record.baseline)
+        return self.at(record.signers_from or record.baseline)
 
 
 def lists_anyone(allowed_signers: str) -> bool:

@@ -10,7 +10,7 @@ import pytest
 from tests.support import ROOT
 from tests.support.repos import Repo
 
-STORY = ["PASS", "BLOCK", "REFUSED", "REFUSED", "REVIEW", "PASS"]
+STORY = ["PASS", "BLOCK", "REFUSED", "REVIEW", "PASS", "PASS"]
 
 
 def verdicts(output):
@@ -23,6 +23,8 @@ def test_the_demo_plays_its_story_and_leaves_a_sound_repository(tmp_path):
 
     scratch = Repo(tmp_path / "scratch")
     assert [scratch.evreg(*command).code for command in (["lint"], ["trace", "reports/model-card.md"])] == [0, 0]
+    assert scratch.evreg("status", "--json").json["aliases"]["production"]["version"] == "v1.1"
+    assert "in production as v1.1" in done.out
     assert Repo(tmp_path).evreg("demo", "scratch").code == 2
 
 

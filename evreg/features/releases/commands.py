@@ -1,5 +1,6 @@
 """`evreg promote`, `evreg rollback` and `evreg status`."""
 
+from contextlib import nullcontext
 from functools import partial
 from typing import Annotated
 
@@ -7,12 +8,12 @@ from typer import Argument, Exit, Option
 
 from evreg.console import options as o
 from evreg.console.commands import RELEASES, command
-from evreg.console.output import emit
+from evreg.console.output import emit, progress_bar
 from evreg.features.releases.moving import promote, rollback
 from evreg.features.releases.status import status
 from evreg.features.releases.view import render_moved, render_promotion, render_status
 
-Push = Annotated[bool, Option("--push", help="Share the move, and its tags, at once.")]
+Push = Annotated[bool, Option("--push", help="Share the records and any tags at once.")]
 
 
 @command(RELEASES)
@@ -38,20 +39,22 @@ def promote_command(
 
     Example: evreg promote main --to production --version v1.4 --run --push
     """
-    result = promote(
-        revision,
-        to,
-        version=version,
-        tag=tag,
-        reason=reason,
-        run=run,
-        push=push,
-        budget=budget,
-        model_hashes=model_hashes or (),
-        key=key,
-        markdown=markdown,
-        offline=offline,
-    )
+    with progress_bar() if run else nullcontext() as progress:
+        result = promote(
+            revision,
+            to,
+            version=version,
+            tag=tag,
+            reason=reason,
+            run=run,
+            push=push,
+            budget=budget,
+            model_hashes=model_hashes or (),
+            key=key,
+            markdown=markdown,
+            progress=progress,
+            offline=offline,
+        )
     emit(result, as_json, partial(render_promotion, everything=everything))
     raise Exit(result.exit_code)
 

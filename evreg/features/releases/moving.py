@@ -1,7 +1,7 @@
 """The two ways in which an alias moves: a promotion through the release gate, and a rollback."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,12 @@ from evreg.features.releases import tags
 from evreg.models.base import Result
 from evreg.models.moves import Alias, Move, ReleasedModel
 from evreg.models.records import Run
-from evreg.models.sharing import RecordedVerdict
 from evreg.models.trail import MoveTrail
 from evreg.models.verdict import GateResult
 from evreg.project.inputs import model_files
 from evreg.vcs import signing
 from evreg.vcs.git import file_lock
+from evreg.workflows.aliases import Aliases
 from evreg.workflows.gate import gate
 from evreg.workflows.outgoing_moves import push_tags
 from evreg.workflows.push import push_with
@@ -83,17 +83,19 @@ def _models(session: Session, commit: str, runs: Collection[str]) -> Iterator[Re
         yield ReleasedModel(system=run.system, id=run.model.id, hash=model_hash, files=files)
 
 
+def _require_unmoved(aliases: Aliases, seen: Alias) -> None:
+    if aliases.get(seen.name).last_move != seen.last_move:
+        raise UsageError(
+            f"someone else moved {seen.name} meanwhile, so it was left as it is",
+            fix="Fetch and look: evreg pull && evreg status\nThen run this again, if you still want to.",
+        )
+
+
 def _record(session: Session, seen: Alias, key: Path | None, systems: Collection[str], fields: dict[str, Any]) -> None:
-    """Append a move, unless the alias has moved since it was `seen`. With `systems`, they are tagged."""
+    """Append a move, unless the alias has moved since it was `seen`. The `systems` are those to tag."""
     with file_lock(session.home / "moves.lock"):
         session.ledger.store.forget_tips()
-        aliases = session.aliases()
-        if aliases.get(seen.name).last_move != seen.last_move:
-            raise UsageError(
-                f"someone else moved {seen.name} meanwhile, so it was left as it is",
-                fix="Fetch and look: evreg pull && evreg status\n"
-                f"Then run `evreg {fields['action']}` again, if you still want to.",
-            )
+        _require_unmoved(aliases := session.aliases(), seen)
         written = {tag for alias in aliases.all() for signed in alias.moves for tag in signed.stored.record.tags}
         move = Move(
             **session.stamp(),
@@ -134,6 +136,7 @@ def promote(
     model_hashes: Collection[str] = (),
     key: Path | None = None,
     markdown: Path | None = None,
+    progress: Callable[[str, int, int], None] | None = None,
     cwd: Folder = None,
     offline: bool = False,
 ) -> Promotion:
@@ -150,6 +153,10 @@ def promote(
         f"@{name}",
         first_release=True,
         stage="release",
+        run=run,
+        budget=budget,
+        progress=progress,
+        push=push,
         record=True,
         model_hashes=model_hashes,
         key=key,
@@ -163,6 +170,7 @@ def promote(
         raise UsageError(f"{revision} moved while it was gated", fix="Promote it again.")
     # The gate may have taken long, so the ledger is fetched again.
     session = Session(cwd, fetch=not offline)
+    _require_unmoved(session.aliases(), alias)
     runs = tuple(suite.candidate_run for suite in result.suites if suite.candidate_run)
     held = alias.promotion and alias.promotion.record
     new = not held or (held.commit, held.version, held.runs) != (commit, version, runs) or (tag and not held.tags)
@@ -174,7 +182,7 @@ def promote(
             "tree": session.history.git.text("rev-parse", f"{commit}^{{tree}}"),
             "version": version,
             "reason": reason.strip(),
-            "verdict": session.ledger.find(RecordedVerdict, ("about", runs[0]))[-1].id,
+            "verdict": result.record,
             "runs": runs,
             "approvals": tuple(approval.id for approval in result.approvals if approval.counts),
             "models": models,

@@ -2,11 +2,9 @@
 
 from datetime import UTC, datetime
 
-import pytest
-
 from tests.support.auditing import CARD, CLAIM, TEMPLATE
 from tests.support.releasing import SIGNERS, changed, production, promote, started
-from tests.support.repos import CASES, POLICY, cases
+from tests.support.repos import CASES, OUTPUTS, POLICY, SUITE, cases, outputs
 
 
 def test_three_drops_that_each_pass_against_main_are_blocked_at_promotion(repo):
@@ -67,14 +65,33 @@ def test_an_alias_is_a_revision_in_every_command(repo):
     assert "Did you mean 'production'?" in repo.evreg("gate", "HEAD", "@prodution").err
 
 
-def test_a_first_promotion_must_meet_the_floors(repo):
-    started(repo, gates=[{"metric": "correct", "min": 0.99}])
+def test_run_measures_release_only_suites_and_held_out_cases(repo):
+    started(repo)
+    held_out = [row | {"holdout": number >= 90} for number, row in enumerate(cases(100))]
+    slow = {"suites/slow/suite.yaml": repo.read(SUITE) | {"stage": "release"}, "suites/slow/cases.jsonl": cases(3)}
+    repo.commit({CASES: held_out, "policies/hidden.yaml": {"stage": "release", "holdout": True}, **slow})
+    promote(repo, code=4)
+    promote(repo, "--run")
+    assert [item["suite"] for item in production(repo)["suites"]] == ["qa", "qa (holdout)", "slow"]
+
+    repo.branch().commit({OUTPUTS: outputs(100, wrong=range(90, 100))})
+    assert repo.evreg("gate", "--run").code == 0
+    promote(repo, "--run", code=1)
+    assert repo.evreg("verify").code == 0
+
+
+def test_a_first_promotion_must_meet_the_floors_or_be_overridden(repo, signers):
+    lead = ("--key", signers["lead"].key)
+    started(repo, signers["lead"], gates=[{"metric": "correct", "min": 0.99}])
     changed(repo, 1, 2)
-    promote(repo, code=1)
+    promote(repo, *lead, code=1)
     assert production(repo) is None
+    override = ("approve", "HEAD", "@production", "--stage", "release", "--override", "--reason", "It is a beta")
+    assert repo.evreg(*override, *lead).code == 0
+    promote(repo, *lead)
+    assert production(repo)["overridden"]
 
 
-@pytest.mark.xfail(strict=True, reason="the gate takes no third set of policies yet")
 def test_a_promotion_is_held_to_the_default_branchs_policies(repo):
     started(repo)
     promote(repo)
