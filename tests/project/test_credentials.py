@@ -31,7 +31,6 @@ def scrubbed(**row):
         "psql --password «Xk29aa» -h db",
         "curl -u bob:«plainword» https://example.org",
         "Server=db;Pwd=«Xk29aa»;",
-        "aws_secret_access_key = «wJalrXUtnFEMI/K7MDENG/bPxRfiCY»",
         "My API key is «9f8e7d6c5b4a», why 401?",
         "open https://example.org/reset?access_token=«a1b2c3d4e5»&lang=en",
         "Cookie: «sid=a1b2; theme=dark»",
@@ -44,6 +43,11 @@ def scrubbed(**row):
 def test_a_credential_after_its_label_is_replaced(text):
     before, secret, after = text.replace("»", "«").split("«")
     assert scrubbed(input=before + secret + after)["input"] == f"{before}<CREDENTIAL_1>{after}"
+
+
+def test_a_long_key_after_its_label_is_replaced_as_a_key():
+    text = "aws_secret_access_key = wJalrXUtnFEMI/K7MDENG/bPxRfiCY"
+    assert scrubbed(input=text)["input"] == "aws_secret_access_key = <KEY_1>"
 
 
 @pytest.mark.parametrize(
