@@ -18,6 +18,12 @@ from evreg.systems.secrets import Redactor
 SampleKey = tuple[str, int]
 
 
+def typical_cost(samples: Iterable[Sample]) -> float:
+    """The median cost of the answered samples, which stands in for a call that did not say what it cost."""
+    costs = sorted(sample.cost for sample in samples if sample.cost and sample.error is None)
+    return costs[(len(costs) - 1) // 2] if costs else 0.0
+
+
 class Journal:
     """Only scores stay in memory. Outputs are read back from the file when the run is recorded."""
 
@@ -33,6 +39,7 @@ class Journal:
         self.spending = Spending()
         # What was paid for samples that are not finished. None is a call that had not ended.
         self._paid: dict[SampleKey, list[float | None]] = {}
+        self._unpriced: dict[SampleKey, int] = {}  # the billable attempts of failed samples whose cost is unknown
         with Path(file.name).open("rb") as earlier:
             for line in earlier:
                 try:
@@ -50,8 +57,11 @@ class Journal:
         self._paid.pop(key, None)
         self._spans[key] = offset, length
         self._samples.pop(key, None)
+        self._unpriced.pop(key, None)
         if row["checks"]:
-            self._samples[key] = sample_of(row)
+            self._samples[key] = sample = sample_of(row)
+            if sample.error and sample.cost is None:
+                self._unpriced[key] = sum("cost" in attempt for attempt in row["attempts"])
             self.spending.add(row)
         self._note_models(row)
 
@@ -94,6 +104,16 @@ class Journal:
         error = Failure(kind="interrupted", message="the run was stopped before this sample was finished")
         paid = self._paid.get((case, repeat), ())
         return [Attempt(latency_ms=0.0, error=error, cost=cost) for cost in paid if cost != 0]
+
+    def lost_calls(self) -> int:
+        """How many attempts of failed samples may have been billed without saying for what."""
+        return sum(count for key, count in self._unpriced.items() if key in self._samples)
+
+    def cost_outside_rows(self) -> float:
+        """What unfinished samples and lost calls cost."""
+        unfinished = [cost for paid in self._paid.values() for cost in paid]
+        unknown = unfinished.count(None) + self.lost_calls()
+        return sum(filter(None, unfinished)) + (unknown and unknown * typical_cost(self._samples.values()))
 
     def add_unscored(self, row: Evidence) -> None:
         """Keep an answer that is paid for while slow checks run. One that leaks a secret must be scored unmasked."""

@@ -12,7 +12,7 @@ from evreg.hashing import canonical
 from evreg.models.config import SystemSpec
 from evreg.systems import event_stream
 from evreg.systems.base import CallFailed, Checkout, Reply, System, timed_out
-from evreg.systems.http_client import HttpClient, StatusError, is_event_stream, parse_address
+from evreg.systems.http_client import HttpClient, StatusError, expanded_headers, is_event_stream, parse_address
 from evreg.systems.outputs import text_or_output
 from evreg.systems.processes import end, spawn
 from evreg.systems.retries import status_failure
@@ -37,7 +37,7 @@ class HttpSystem(System):
         self.url = parse_address(checkout.expand(spec.http.url), "http")
         self.client = HttpClient(self.url)
         self.client.headers["content-type"] = "application/json"
-        self.client.headers.update({name: checkout.expand(value).strip() for name, value in spec.http.headers.items()})
+        self.client.headers.update(expanded_headers(spec.http.headers, checkout))
         self.server: asyncio.subprocess.Process | None = None
 
     async def _listening(self) -> bool:

@@ -1,6 +1,6 @@
 """The HTTP client of `http` and `chat` systems."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import aclosing, contextmanager
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ from urllib.request import getproxies, proxy_bypass
 import httpx2
 
 from evreg.errors import DefinitionError, UsageError
-from evreg.systems.base import CallFailed
+from evreg.systems.base import CallFailed, Checkout
 from evreg.systems.size_limit import MAX_ESCAPED_BYTES, MAX_OUTPUT_BYTES, read_limited
 
 
@@ -28,6 +28,14 @@ def parse_address(address: str, setting: str) -> httpx2.URL:
     if url.scheme not in ("http", "https") or not url.host:
         raise DefinitionError(f"`{setting}` is not an address", fix="Write it like https://host/v1")
     return url
+
+
+def expanded_headers(written: Mapping[str, Any], checkout: Checkout) -> dict[str, str]:
+    headers = {name: checkout.expand(str(value)).strip() for name, value in written.items()}
+    for name, value in headers.items():
+        if not ((name + value).isascii() and (name + value).isprintable()):
+            raise DefinitionError(f"the header {name} holds characters that cannot be sent", fix="Keep to plain ASCII.")
+    return headers
 
 
 def is_event_stream(response: httpx2.Response) -> bool:

@@ -64,7 +64,10 @@ def _configured(spec: SystemSpec, environ: Mapping[str, str]) -> Iterable[str]:
 
     if spec.chat and spec.chat.api_key_env:
         yield environ.get(spec.chat.api_key_env, "")
-    for name, value in (spec.http.headers if spec.http else spec.chat.headers if spec.chat else {}).items():
+    headers = spec.http.headers if spec.http else spec.chat.headers if spec.chat else {}
+    if isinstance(extra := spec.model.params.get("extra_headers"), dict):
+        headers = headers | {name: str(value) for name, value in extra.items()}
+    for name, value in headers.items():
         yield from (environ.get(variable, "") for variable in VARIABLE.findall(value))
         if _SECRET_NAME.search(name):
             yield from expand(value).split()[-1:]

@@ -30,10 +30,11 @@ def require_within_limit(value: Any, received_bytes: int) -> None:
 
 async def read_limited(chunks: AsyncIterable[bytes], limit: int = MAX_OUTPUT_BYTES) -> bytes:
     """Stops reading as soon as what has come is over the limit, however much of it proves to be escapes."""
-    data, escapes = bytearray(), 0
+    data, overhead = bytearray(), _ENVELOPE_BYTES
     async for chunk in chunks:
         data += chunk
-        escapes += chunk.count(b"\\")
-        if len(data) > min(limit + _ENVELOPE_BYTES + escapes * (_LONGEST_ESCAPE - 1), MAX_ESCAPED_BYTES):
+        # The most that they can add: `\n` one byte, `\u044f` four, and `\u0001` five.
+        overhead += chunk.count(b"\\") + 3 * chunk.count(b"\\u") + chunk.count(b"\\u00")
+        if len(data) > min(limit + overhead, MAX_ESCAPED_BYTES):
             raise too_large()
     return bytes(data)

@@ -7,6 +7,7 @@ from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from evreg.errors import DefinitionError
+from evreg.models.base import as_list
 
 
 def as_prose(value: Any) -> str:
@@ -21,7 +22,7 @@ def as_prose(value: Any) -> str:
 def lettered(choices: Any) -> str:
     """A case's choices, one on each line, as `A. plum`."""
     if isinstance(choices, dict) and choices.keys() == {"label", "text"}:  # as many public data sets have them
-        choices = dict(zip(choices["label"], choices["text"], strict=False))
+        choices = dict(zip(map(as_prose, as_list(choices["label"])), as_list(choices["text"]), strict=False))
     if isinstance(choices, list | tuple):
         choices = {chr(ord("A") + n) if len(choices) <= 26 else n + 1: text for n, text in enumerate(choices)}
     if not isinstance(choices, dict):

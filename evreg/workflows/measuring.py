@@ -28,7 +28,7 @@ from evreg.systems.secrets import is_masked
 from evreg.vcs import signing
 from evreg.workflows.options import RunOptions as RunOptions
 from evreg.workflows.plans import RunPlan, plan_run
-from evreg.workflows.recording import record_run, total
+from evreg.workflows.recording import record_run, system_cost, total
 from evreg.workflows.session import environment_label
 from evreg.workflows.target import RunTarget
 
@@ -91,7 +91,8 @@ class _Attempt:
         self.job = self._job()
 
     def _bill(self) -> Bill:
-        return self.journal.spending.bill(system_is_free=bool(self.target.system.spec.replay))
+        bill = self.journal.spending.bill(system_is_free=bool(self.target.system.spec.replay))
+        return replace(bill, dollars=bill.dollars + self.journal.cost_outside_rows())
 
     def _recorder(self) -> Recorder:
         plan, earlier = self.plan, self.plan.earlier
@@ -195,6 +196,7 @@ class _Attempt:
             self.target.texts,
             self.key,
             **self.fields,
+            cost=system_cost(results, journal.lost_calls()),
             calls=bill.calls,
             spent=bill.spent,
             reused_from=sorted(spending.sources.union(source.id for source in plan.built_on)),

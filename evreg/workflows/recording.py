@@ -8,6 +8,7 @@ from evreg.ledger.contents import Objects, manifest_rows, result_rows
 from evreg.models.outcomes import Results
 from evreg.models.records import Run, Stored
 from evreg.models.suite import Suite
+from evreg.runner.journal import typical_cost
 from evreg.stats.summary import ruled_error_rate, summarise
 from evreg.vcs.git import without_credentials
 from evreg.workflows.session import Session, ci_url
@@ -19,14 +20,14 @@ def total(amounts: Iterable[float | None]) -> float | None:
     return None if not listed or None in listed else sum(amount or 0 for amount in listed)
 
 
-def _cost(results: Results) -> float | None:
-    """A call that timed out or crashed may be billed without saying so. It counts as the dearest answer."""
+def system_cost(results: Results, lost_calls: int | None = None) -> float | None:
+    """A call that timed out or crashed may be billed without saying so. Each counts as a typical answer."""
     samples = [sample for samples in results.values() for sample in samples]
     answered = [sample.cost for sample in samples if sample.error is None]
-    dearest = max(filter(None, answered), default=0.0)
-    lost = [sample for sample in samples if sample.cost is None and sample.error in ("timeout", "crash")]
+    if lost_calls is None:
+        lost_calls = sum(sample.cost is None and sample.error in ("timeout", "crash") for sample in samples)
     billed = [sample.cost for sample in samples if sample.cost is not None and sample.error is not None]
-    return total([*answered, *billed, *[dearest] * len(lost)] if answered else billed)
+    return total([*answered, *billed, lost_calls * typical_cost(samples)] if answered else billed)
 
 
 def record_run(
@@ -48,7 +49,7 @@ def record_run(
         "instruments": suite.instruments,
         "ci_url": link and without_credentials(link),
         "tokens": None if tokens is None else round(tokens),
-        "cost": _cost(results),
+        "cost": system_cost(results),
         "ruled_error_rate": ruled_error_rate(suite, results, session.now.date()),
         "metrics": summarise(suite, results),
         "manifest": objects.add_rows(manifest_rows(suite)),

@@ -15,6 +15,8 @@ from evreg.runner.pool import Pool
 from evreg.systems.base import ALONE, CallFailed, Checkout, ProcessLost, Reply, System, timed_out
 from evreg.systems.secrets import Redactor
 from tests.support.calling import ask_each
+from tests.support.chat_server import DROP, Fails
+from tests.support.repos import cases
 
 FATES = ["answer", "answer", "time out", "crash", "raise", "rate limit", "unusable reply", "reported error"]
 
@@ -85,3 +87,11 @@ def test_calls_that_a_real_crash_makes_again_count_in_the_budget_and_the_results
     calls = ask_each({"python": "app:answer", "concurrency": 2}, [{"input": "q"}] * 3, root=tmp_path, pool=pool)
     assert [call.cost for call in calls] == [1, 2, None]
     assert pool.budget.spent == len((tmp_path / "bill").read_text()) == 5
+
+
+def test_the_record_counts_lost_calls_of_failed_and_of_unfinished_cases(repo, server):
+    server.script = ["yes", DROP, DROP, Fails(503), Fails(503), DROP]
+    repo.project(cases(4), system=server.spec(price={"input": 1e4, "output": 0}, concurrency=1, retries=1)).commit()
+    stopped = repo.run("--budget", "4")
+    assert (stopped["status"], stopped["cost"], stopped["spent"]) == ("partial", 3, 4)
+    assert repo.run("--resume")["cost"] == 5

@@ -94,6 +94,7 @@ def test_an_echoed_key_is_stored_and_printed_nowhere(repo, server, monkeypatch):
         ({"api_key_env": "${KEY}"}, "name of a variable"),
         ({"provider": "antropic"}, "Did you mean 'anthropic'?"),
         ({"provider": "azure", "base_url": None}, "needs a `base_url`"),
+        ({"headers": {"X-Team": "caf\xe9"}}, "the header X-Team"),
         ({"prompt": "{{ input"}, "invalid template"),
         ({"prompt": "missing.j2"}, "missing.j2"),
     ],
@@ -102,6 +103,11 @@ def test_bad_settings_are_explained(repo, server, chat, message):
     repo.project(cases(1), system=server.spec(chat=chat)).commit()
     done = repo.evreg("run")
     assert done.code == 2 and message in done.err and not server.requests
+
+
+def test_lint_names_a_provider_that_does_not_exist(repo, server):
+    repo.project(cases(1), system=server.spec("gemini")).commit()
+    assert "no provider 'gemini'" in repo.evreg("lint").out
 
 
 def test_the_budget_holds_under_concurrency(repo, server):

@@ -24,6 +24,7 @@ from evreg.project.instruments import load_check
 from evreg.project.project import CONFIG, Project, parse_policy
 from evreg.project.suite_file import SuiteFile
 from evreg.project.suites import LoadedSuite
+from evreg.systems.providers.base import provider_location
 from evreg.workflows.session import Folder, Session
 from evreg.workflows.working import working_project
 
@@ -62,6 +63,9 @@ class _Lint:
         project, config = self.project, None
         with self._reporting(project.path(CONFIG)):
             config = project.config
+            for spec in (*config.systems.values(), *config.judges.values()):
+                if spec.chat:
+                    provider_location(spec.chat.provider)
         for name, path in project.suite_paths.items():
             splits: list[LoadedSuite] = []
             with self._reporting(path):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, cast
 
 from evreg.errors import DefinitionError, suggest
@@ -80,10 +80,10 @@ class Provider(Protocol):
         """`reply` is that body's JSON. One of another shape may raise what it will."""
 
 
-def find_provider(name: str) -> type[Provider]:
+def provider_location(name: str) -> str:
+    """Its `module:class`. Nothing is imported."""
     if name in PROVIDERS:
-        module, _, attribute = PROVIDERS[name].partition(":")
-        return cast(type[Provider], getattr(import_module(f"{__package__}.{module}"), attribute))
+        return f"{__package__}.{PROVIDERS[name]}"
 
     from importlib.metadata import entry_points
 
@@ -91,4 +91,8 @@ def find_provider(name: str) -> type[Provider]:
     if name not in installed.names:
         fix = f"{suggest(name, [*PROVIDERS, *installed.names])} For a compatible server, use openai with a `base_url`."
         raise DefinitionError(f"there is no provider '{name}'", fix=fix)
-    return cast(type[Provider], installed[name].load())
+    return installed[name].value
+
+
+def find_provider(name: str) -> type[Provider]:
+    return cast(type[Provider], resolve_name(provider_location(name)))

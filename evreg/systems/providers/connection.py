@@ -8,7 +8,7 @@ import httpx2
 from evreg.errors import DefinitionError, UsageError
 from evreg.models.config import SystemSpec
 from evreg.systems.base import Checkout
-from evreg.systems.http_client import HttpClient, parse_address
+from evreg.systems.http_client import HttpClient, expanded_headers, parse_address
 from evreg.systems.providers.base import Connection, Provider
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -65,8 +65,7 @@ def connect(spec: SystemSpec, provider: type[Provider], checkout: Checkout) -> t
     variable = spec.chat.api_key_env or (f"{provider.variable_prefix}_API_KEY" if at_home or not home.host else None)
     custom = "\n".join(value for name, value in checkout.env.items() if name.endswith("_CUSTOM_HEADERS"))
     withheld = [] if at_home else [*_ACCOUNT_HEADERS, *(line.partition(":")[0].strip() for line in custom.splitlines())]
-    written = {**_option(spec.model.params, "extra_headers"), **spec.chat.headers}
-    headers = {name: checkout.expand(str(value)).strip() for name, value in written.items()}
+    headers = expanded_headers({**_option(spec.model.params, "extra_headers"), **spec.chat.headers}, checkout)
     has_token = "authorization" in map(str.lower, headers)
     connection = Connection(
         address=str(url.copy_with(query=None, fragment=None)).rstrip("/"),
