@@ -66,6 +66,8 @@ def _rows(view: SuiteView) -> list[Row]:
             row |= {"regressed": view.regressed.get(case, ()), "improved": view.improved.get(case, ())}
             if case not in view.pairing.cases:
                 row["marks"].append("edited" if case in view.pairing.baseline.results else "new")
+            if case in view.regressed_elsewhere:
+                row["note"] = "It regressed in another run of the same inputs. The gate counts them all."
         rows[case] = row
     for label, members in view.slices.items():
         for case in rows.keys() & members:

@@ -10,7 +10,9 @@ from evreg.features.audit.cards.view import signed_by
 from evreg.features.audit.cards.wording import model_name, reading, span
 from evreg.features.history.log import newest_runs
 from evreg.features.history.series import walk
+from evreg.gating.edits.classify import classify
 from evreg.hashing import short
+from evreg.models.changes import Change
 from evreg.models.metrics import AMOUNTS
 from evreg.models.records import Run, Stored
 from evreg.models.sharing import RecordedVerdict
@@ -20,8 +22,7 @@ from evreg.render.verdict import rule_name
 from evreg.web import charts, matrices, tables
 from evreg.web.cases import case_filter, case_table
 from evreg.web.views import RunView, SuiteView
-from evreg.workflows.diff import diff
-from evreg.workflows.gate import gate
+from evreg.workflows.gate import gate_in
 from evreg.workflows.outputs import runs_of
 from evreg.workflows.session import Session
 from evreg.workflows.sides import Side, find_run, open_side
@@ -144,10 +145,7 @@ def comparison_page(
     stage: str = "merge",
     model_hashes: Collection[str] = (),
 ) -> Page:
-    suites, offline = [suite] if suite else [], session.fetch is False
-    verdict = gate(
-        candidate, baseline, cwd=session.cwd, stage=stage, suites=suites, model_hashes=model_hashes, offline=offline
-    )
+    verdict = gate_in(session, candidate, baseline, stage, [suite] if suite else [], model_hashes)
     ours, theirs, views = open_side(session, candidate), open_side(session, baseline), []
     for result in verdict.suites:
         new, old = _compared_runs(ours, theirs, result)
@@ -180,6 +178,10 @@ def history_page(session: Session, revision: str, metrics: Sequence[str], suite:
     return Page("history", values, [stored for stored in found.runs if stored.id in shown], found.notes)
 
 
+def changes_between(session: Session, old: str, new: str) -> list[Change]:
+    return classify(session.load_project(old).definitions, session.load_project(new).definitions)
+
+
 def with_link_targets(session: Session, history: Page) -> Page:
     """A history in a file has no other page to link to, so it carries its runs and the changes between them."""
     changed = {
@@ -189,6 +191,5 @@ def with_link_targets(session: Session, history: Page) -> Page:
         for old, new in pairwise(series.points)
         if new.step.kind != "same_suite"
     }
-    offline = session.fetch is False
-    changes = {(old, new): diff(new, old, cwd=session.cwd, offline=offline).changes for old, new in sorted(changed)}
+    changes = {(old, new): changes_between(session, old, new) for old, new in sorted(changed)}
     return history.with_values(runs=history.runs, changes=changes)

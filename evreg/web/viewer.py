@@ -27,7 +27,6 @@ from evreg.web.cases import case_table, scores_of
 from evreg.web.pages import Page
 from evreg.web.report import latest_work
 from evreg.web.views import RunView, SuiteView
-from evreg.workflows.diff import diff
 from evreg.workflows.outputs import why_scores_only
 from evreg.workflows.session import Session
 from evreg.workflows.sides import open_side, run_named
@@ -131,8 +130,7 @@ def changes(viewer: Viewer, candidate: str, baseline: str | None = None) -> Page
     session = viewer.session()
     new = open_side(session, candidate).commit
     old = open_side(session, baseline).commit if baseline else session.git.commit(f"{new}^") or new
-    found = diff(new, old, cwd=viewer.cwd, offline=viewer.offline)
-    return Page("changes", {"old": old, "new": new, "changes": found.changes})
+    return Page("changes", {"old": old, "new": new, "changes": pages.changes_between(session, old, new)})
 
 
 def experiments(viewer: Viewer, name: str | None = None, metric: str = "pass_rate") -> str:

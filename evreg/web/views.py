@@ -65,17 +65,26 @@ class SuiteView:
         challenges = {case.id for case in cases if case.group == "challenge"}
         return {*challenges, *self.result.known_failures} if self.result else set()
 
+    @cached_property
+    def _changes(self) -> list[tuple[str, str, float]]:
+        if not (pairing := self.pairing):
+            return []
+        counted = [case for case in pairing.cases if case not in self.ungated]
+        pairs = ((check, pair) for check in pairing.checks for pair in pairing.paired(check, counted).pairs)
+        return [(pair.id, check, pair.change) for check, pair in pairs if pair.change]
+
     def _moved(self, direction: int) -> Iterator[tuple[str, str]]:
-        if pairing := self.pairing:
-            counted = [case for case in pairing.cases if case not in self.ungated]
-            for check in pairing.checks:
-                pairs = pairing.paired(check, counted).pairs
-                yield from ((pair.id, check) for pair in pairs if pair.change * direction > EPSILON)
+        return ((case, check) for case, check, change in self._changes if change * direction > EPSILON)
 
     @cached_property
     def regressed(self) -> dict[str, list[str]]:
         """For each case that scores lower than on the baseline, the checks on which it does."""
         return _by_case(((item.id, item.metric) for item in self.result.regressed) if self.result else self._moved(-1))
+
+    @cached_property
+    def regressed_elsewhere(self) -> set[str]:
+        """The gate pools all of a side's runs, so the two that are shown may not be where a case got worse."""
+        return self.regressed.keys() - {case for case, _ in self._moved(-1)}
 
     @cached_property
     def improved(self) -> dict[str, list[str]]:

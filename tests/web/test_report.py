@@ -144,3 +144,15 @@ def test_cases_beyond_the_limit_on_text_keep_their_scores(repo, monkeypatch):
 
     assert "question 19" in html and "question 18" not in html and '"id":"c018"' in html
     assert re.search(r"\d+ cases have scores only", html)
+
+
+def test_a_case_that_regressed_only_in_a_later_run_says_so(repo, monkeypatch):
+    app = "import os\ndef answer(case):\n    return 'no' if case['input'] == os.environ.get('MISS') else 'yes'\n"
+    repo.project(system={"python": "app:answer"}).record({"app.py": app})
+    repo.branch().record({"app.py": app + "# edited\n"})
+    monkeypatch.setenv("MISS", "question 3")
+    repo.run()
+
+    html = page(repo)
+
+    assert "1 regressed" in words(html) and html.count("It regressed in another run") == 1

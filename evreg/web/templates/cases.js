@@ -57,7 +57,8 @@ function detail(table, row) {
     outputs.replaceChildren(...row.sides.map((_, side) => sideBox(table, row, repeat, side)));
   }
   show(worstRepeat(row));
-  const note = edited && element("p", "notice", "This case was edited, so each answer stands under its own version.");
+  const why = edited ? "This case was edited, so each answer stands under its own version." : row.note;
+  const note = why && element("p", "notice", why);
   const chooser = repeats.length > 1 && element("div", "repeats", repeats);
   return element("div", "detail", note, caseFields([shared], 0), chooser, outputs, regressionControls(table, row));
 }
