@@ -12,6 +12,7 @@ from evreg.hashing import digest, digest_settings
 from evreg.models.config import VARIABLE, SystemSpec
 from evreg.models.paths import join, matcher
 from evreg.models.project import SystemInputs
+from evreg.project.dvc_pointers import LOCK
 from evreg.project.python_sources import module_sources, script_sources
 from evreg.project.tree import Tree
 
@@ -87,8 +88,9 @@ def deps_files(tree: Tree, root: str, deps: Collection[str] | None) -> dict[str,
 
 
 def manifests_among(files: Mapping[str, str]) -> dict[str, str]:
-    """The files that say which packages are installed."""
-    return {path: blob for path, blob in files.items() if _MANIFEST.fullmatch(posixpath.basename(path))}
+    """The files that say which packages are installed. DVC's lock file only says what its stages made."""
+    names = {path: posixpath.basename(path) for path in files}
+    return {path: files[path] for path, name in names.items() if _MANIFEST.fullmatch(name) and name != LOCK}
 
 
 def _manifests(tree: Tree, root: str) -> dict[str, str]:

@@ -121,7 +121,7 @@ class Project:
     def require_fresh_stages(self, suites: Iterable[str] = ()) -> None:
         """Raise StaleStage if a DVC stage that makes an input of the suites, by default all, is out of date."""
         if self.tree.pointers.made_by:
-            for loaded in [split for name in suites or self.suite_paths for split in self.splits(name).values()]:
+            for loaded in [split for name in list(suites) or self.suite_paths for split in self.splits(name).values()]:
                 used = {*self.system(loaded).files, *loaded.resources.parsed, *loaded.resources.hashed}
                 require_fresh_stages(self.tree, used)
 

@@ -99,6 +99,7 @@ def test_a_stale_stage_is_not_run_but_a_stale_main_can_be_mended(pipeline):
     refused = pipeline.evreg("run")
     assert (refused.code, "dvc repro prepare" in refused.err) == (2, True)
     assert pipeline.run("--at", "main")["status"] == "complete"
+    assert pipeline.gate().codes == {"stale_stage"}
     dvc(pipeline.branch(), "repro")
     pipeline.record()
     assert pipeline.gate().code == 0
