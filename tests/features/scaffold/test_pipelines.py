@@ -62,7 +62,9 @@ class Team:
             "github.event.merge_group.base_sha": base,
             "github.event.pull_request.head.repo.full_name": "someone/app" if fork else "org/app",
             "github.event.pull_request.head.repo.fork": fork,
+            "github.event.inputs.alias": "production",
             "secrets.EVREG_APPROVAL_KEY": self.signers["ci"].key.read_text(),
+            "secrets.EVREG_RELEASE_KEY": self.signers["ci"].key.read_text(),
         }
 
         def checkout(job):
@@ -233,6 +235,31 @@ def test_noise_and_an_outage_settle_without_a_person(team, tmp_path):
     team.propose("good", {"notes.txt": "harmless"})
     assert team.ci("pull_request", team.combine("good")).outcome == PASSED
     assert team.records("run") > 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("host", ["github", "gitlab"])
+def test_the_release_job_promotes_and_the_schedule_measures_what_is_promoted(team, tmp_path, host):
+    def passes(event, job, gitlab_job):
+        if host == "github":
+            return team.ci(event, "refs/heads/main").context[f"needs.{job}.result"] == "success"
+        return team.gitlab(gitlab_job, "refs/heads/main", EVREG_RELEASE_KEY=str(team.signers["ci"].key))[0] == 0
+
+    def merge(name, answer):
+        team.propose(name, {"app.py": f"import os\nanswer = lambda case: {answer}\n", CONFIG: LIVE})
+        team.land(team.combine(name, squash=True), name)
+
+    release, schedule = ("workflow_dispatch", "release", "evreg-release"), ("schedule", "gate", "evreg-drift")
+    merge("old-model", f"'no' if os.path.exists({str(tmp_path / 'drifted')!r}) else 'yes'")
+    assert passes(*release)
+    merge("worse", "'yes' if case['id'] > 'c003' else 'no'")
+    assert not passes(*release)
+    live = team.dev.evreg("status", "--json").json["aliases"]["production"]
+    assert (live["commit"], live["by"]) == (team.dev.git("rev-parse", "main~1"), "ci@example.com")
+
+    assert passes(*schedule)
+    (tmp_path / "drifted").touch()
+    assert not passes(*schedule)
 
 
 def behind_main(team):

@@ -1,4 +1,4 @@
-# Records the default branch, and gates every change against its exact base commit.
+# Records the default branch, gates every change against its exact base commit, and releases on request.
 # Make the last job, `evreg`, a required check.
 name: evreg
 
@@ -9,6 +9,14 @@ on:
   merge_group:
   schedule:
     - cron: "17 4 * * *"
+  workflow_dispatch:
+    inputs:
+      alias:
+        description: Promote this branch or tag to
+        default: production
+        required: true
+      version:
+        description: Its version, such as v1.4
 
 permissions:
   contents: read
@@ -24,6 +32,7 @@ env:
 
 jobs:
   gate:
+    if: github.event_name != 'workflow_dispatch'
     runs-on: ubuntu-latest
     permissions:
       contents: write # for the ledger branch and evidence refs
@@ -64,11 +73,17 @@ jobs:
       - name: Look for drift, and verify the ledger
         if: github.event_name == 'schedule'
         run: |
-          evreg run
-          evreg run --retry-errors
-          evreg push
+          # Each alias that holds another commit than this one is measured too.
+          aliases='import json, sys; held = {item["commit"]: "@" + name for name, item in json.load(sys.stdin)["aliases"].items()}'
+          aliases+='; held.pop(sys.argv[1], None); print(*held.values())'
+          promoted=$(evreg status --json | python -I -c "$aliases" "$(git rev-parse HEAD)")
+          code=0
+          evreg run && evreg run --retry-errors && evreg push && evreg drift || code=$?
+          for alias in $promoted; do
+            evreg run --at "$alias" && evreg run --retry-errors --at "$alias" && evreg push && evreg drift "$alias" || code=$?
+          done
           evreg verify --no-evidence
-          evreg drift
+          exit "$code"
 
       - name: Find the base commit
         id: base
@@ -168,6 +183,45 @@ jobs:
             --reason "Approved in $GITHUB_SERVER_URL/$GITHUB_REPOSITORY/actions/runs/$GITHUB_RUN_ID"
           evreg gate HEAD "$BASE" --record
           evreg push
+
+  # "Run workflow" starts this job. Limit its environment to the branches and people that may release.
+  # If the project lists signers, give it the secret EVREG_RELEASE_KEY.
+  release:
+    if: github.event_name == 'workflow_dispatch'
+    runs-on: ubuntu-latest
+    environment: evreg-release
+    concurrency: evreg-release
+    permissions:
+      contents: write
+    env:
+      ALIAS: ${{ github.event.inputs.alias }}
+      VERSION: ${{ github.event.inputs.version }}
+      # Add the same keys as in the gate job.
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+
+      - name: Install
+        run: |
+          if [ -f requirements.txt ]; then pip install -r requirements.txt; fi
+          pip install "$EVREG_REQUIREMENT"
+
+      - name: Sign the release, if there is a key
+        env:
+          KEY: ${{ secrets.EVREG_RELEASE_KEY }}
+        run: |
+          if [ -n "$KEY" ]; then
+            (umask 077 && printf '%s\n' "$KEY" > "$RUNNER_TEMP/release-key")
+            echo "EVREG_SIGNING_KEY=$RUNNER_TEMP/release-key" >> "$GITHUB_ENV"
+          fi
+
+      # Deploy in a step after this one, which runs only if the release passed.
+      - name: Promote
+        run: |
+          evreg promote HEAD --to "$ALIAS" --version "$VERSION" --run --push --markdown "$GITHUB_STEP_SUMMARY" \
+            --reason "Started by $GITHUB_ACTOR in $GITHUB_SERVER_URL/$GITHUB_REPOSITORY/actions/runs/$GITHUB_RUN_ID"
 
   # GitHub counts a skipped job as a success, so this one always runs.
   evreg:

@@ -95,11 +95,39 @@ evreg-drift:
   script:
     - require_push
     - install_system
-    - evreg run
-    - evreg run --retry-errors
-    - evreg push
-    - evreg verify --no-evidence
-    - evreg drift
+    - |
+      # Each alias that holds another commit than this one is measured too.
+      aliases='import json, sys; held = {item["commit"]: "@" + name for name, item in json.load(sys.stdin)["aliases"].items()}'
+      aliases+='; held.pop(sys.argv[1], None); print(*held.values())'
+      promoted=$(evreg status --json | python -I -c "$aliases" "$(git rev-parse HEAD)")
+      code=0
+      evreg run && evreg run --retry-errors && evreg push && evreg drift || code=$?
+      for alias in $promoted; do
+        evreg run --at "$alias" && evreg run --retry-errors --at "$alias" && evreg push && evreg drift "$alias" || code=$?
+      done
+      evreg verify --no-evidence
+      exit "$code"
+
+# Start this job in a pipeline of the default branch, with the variables EVREG_ALIAS and EVREG_VERSION if you like.
+# Protect its environment. If the project lists signers, scope EVREG_RELEASE_KEY (type File) to it.
+evreg-release:
+  extends: .evreg
+  environment:
+    name: evreg-release
+    action: verify
+  resource_group: evreg-release
+  rules:
+    - if: $CI_PIPELINE_SOURCE != "schedule" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+      when: manual
+      allow_failure: true
+  script:
+    - require_push
+    - install_system
+    - if [ -n "${EVREG_RELEASE_KEY:-}" ]; then chmod 600 "$EVREG_RELEASE_KEY"; export EVREG_SIGNING_KEY=$EVREG_RELEASE_KEY; fi
+    # Deploy after this command, which fails unless the release passed.
+    - |
+      evreg promote HEAD --to "${EVREG_ALIAS:-production}" --version "${EVREG_VERSION:-}" --run --push \
+        --reason "Started by $GITLAB_USER_EMAIL in $CI_JOB_URL"
 
 evreg-gate:
   extends: .evreg
