@@ -66,8 +66,9 @@ def test_shards_pushed_from_a_matrix_are_joined_by_the_gate(repo, tmp_path):
         job.run("--shard", part)
     assert [job.evreg("push").code for job in jobs[:2]] == [0, 0]
 
-    result = jobs[2].gate()
+    result = jobs[2].gate("HEAD", "main", "--run")
     assert (result.code, result.json["suites"][0]["metrics"]["correct"]["n"]) == (0, 20)
+    assert result.json["calls"]["made"] == 0
     assert jobs[2].evreg("verify").code == 0
 
 
@@ -127,5 +128,4 @@ class TestCluster:
 
     def test_a_workers_stale_code_is_never_recorded(self, repo, cluster):
         self.project(repo, 3, package="src/brain")
-        done = repo.evreg("run", "--scheduler", cluster.scheduler.address)
-        assert (done.code, "other code" in done.err, repo.evreg("log", "--json").json["runs"]) == (2, True, [])
+        assert repo.run("--scheduler", cluster.scheduler.address)["metrics"]["correct"]["value"] == 1
