@@ -1,7 +1,7 @@
 """Answering and scoring a suite's cases on the worker pool, with each finished sample written to a journal."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -50,6 +50,7 @@ class Job:
     cases: Sequence[Case] = ()  # to be answered afresh
     tasks: Iterable[Task] = ()  # from stored evidence
     task_count: int = 0
+    advisory: Collection[str] = ()  # the checks whose outage must not stop the run
     after_sample: Callable[[], None] | None = None  # may raise, to stop the run early
 
     def clashes_with(self, other: "Job") -> bool:
@@ -82,6 +83,7 @@ class _Execution:
 
     async def _start(self, concurrency: int | None) -> None:
         job = self.job
+        self.run_context.advisory = job.advisory
         if job.system:
             spec = job.system.spec.model_copy(update={"concurrency": concurrency or job.system.spec.concurrency})
             with located_at(job.project.config_position("systems", job.system.name)):
@@ -94,7 +96,7 @@ class _Execution:
         for loaded in job.suite.all_checks():
             loaded.check.learn_cases(case.key for case in job.suite.suite.cases.values() if loaded.name in case.metrics)
             if isinstance(loaded.check, SlowCheck):
-                with located_at(loaded.where):
+                with self.run_context.tolerating(loaded.name), located_at(loaded.where):
                     await loaded.check.start(self.run_context)
 
     def _repeats(self, case: Case) -> int:

@@ -41,7 +41,7 @@ class ReadLog:
         with self.path.open("rb") as log:
             log.seek(self._checked)
             entries, _, unfinished = log.read().rpartition(b"\0")
-            self._checked = log.tell() - len(unfinished)
+            checked = log.tell() - len(unfinished)
         tree, system = self.project.tree, self.system
         tracked = (path for path in os.fsdecode(entries).split("\0") if path in tree.files or tree.holder_of(path))
         outside = []
@@ -59,3 +59,4 @@ class ReadLog:
                 where=self.project.config_position("systems", system.name),
                 fix='Add that to `deps`. To include every file, write deps: ["."]',
             )
+        self._checked = checked  # only now, so that a fault is found again by every later check

@@ -65,6 +65,18 @@ async def _by_turn(check: Check, case: Case, output: Output, run_context: RunCon
     return worst({f"turn {number}": await _outcome(check, *seen, run_context) for number, seen in turns.items()})
 
 
+async def _advisory_outcome(
+    loaded: LoadedCheck, case: Case, seen: Case, output: Output, run_context: RunContext
+) -> Outcome:
+    """Once such a check cannot go on, it gives errors and the run goes on without it."""
+    if loaded.name not in run_context.given_up:
+        with run_context.tolerating(loaded.name):
+            if loaded.check.turn:
+                return await _by_turn(loaded.check, case, output, run_context)
+            return await _outcome(loaded.check, seen, output, run_context)
+    return Outcome.error(run_context.given_up[loaded.name])
+
+
 def unanswered(checks: Sequence[LoadedCheck], case: Mapping[str, Any]) -> dict[str, CheckEvidence]:
     """The outcomes of a case whose call failed."""
     outcomes = {loaded.name: CheckEvidence(score=Unscored.ERROR) for loaded in checks}
@@ -92,6 +104,8 @@ async def score(
         check = loaded.check
         if check.costly and (held := _held_back(checks, done)):
             outcome = held
+        elif loaded.name in run_context.advisory:
+            outcome = await _advisory_outcome(loaded, case, seen, output, run_context)
         elif check.turn:
             outcome = await _by_turn(check, case, output, run_context)
         else:

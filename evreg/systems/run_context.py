@@ -1,10 +1,11 @@
 """The live parts that checks and judges share during one run."""
 
-from collections.abc import Awaitable, Callable, Hashable
-from contextlib import AsyncExitStack
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterator
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from evreg.errors import BudgetSpent, EvregError, Interrupted
 from evreg.models.config import SystemSpec
 from evreg.systems.base import Checkout, System
 from evreg.systems.budget import Budget
@@ -24,7 +25,18 @@ class RunContext:
     budget: Budget
     throttles: Throttles
     redactor: Redactor
+    advisory: Collection[str] = ()  # the checks whose outage must not stop the run
+    given_up: dict[str, str] = field(default_factory=dict)  # those of them that are out, and why
     _open: dict[Hashable, Any] = field(default_factory=dict)
+
+    @contextmanager
+    def tolerating(self, check: str) -> Iterator[None]:
+        try:
+            yield
+        except EvregError as error:
+            if check not in self.advisory or isinstance(error, BudgetSpent | Interrupted):
+                raise
+            self.given_up.setdefault(check, error.what)
 
     async def once(self, key: Hashable, create: Callable[[], Awaitable[T]]) -> T:
         if key not in self._open:

@@ -134,6 +134,7 @@ class _Attempt:
             tasks=plan.tasks(),
             task_count=plan.task_count,
             recorder=self.recorder,
+            advisory=plan.options.advisory,
             after_sample=self.reads.check_now_and_then if self.reads else None,
         )
 

@@ -1,6 +1,6 @@
 """How a command's runs are carried out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,8 @@ class RunOptions:
     key: Path | None = None
     progress: Progress | None = None
     for_gate: bool = False
+    # The checks that cannot change the verdict. Their outage neither stops a run nor makes it unhealthy.
+    advisory: Collection[str] = ()
     # Whether a stored run may be built on. By default, the `trusted_runners` of the target's policies decide.
     trusts: Callable[[Stored[Run]], bool] | None = None
     # The revisions that the results will be compared with. Their runs are reused first.

@@ -15,10 +15,12 @@ from evreg.gating import selection
 from evreg.gating.requirements import max_error_rate
 from evreg.hashing import digest
 from evreg.ledger.contents import read_results, read_suite
+from evreg.models.metrics import EPSILON
 from evreg.models.outcomes import CheckEvidence, Unscored
 from evreg.models.records import Purpose, Run, Stored
 from evreg.models.suite import Case
 from evreg.runner.engine import Task
+from evreg.stats.summary import ruled_error_rate
 from evreg.systems.secrets import is_masked
 from evreg.workflows.options import RunOptions
 from evreg.workflows.reuse import EarlierRuns, kept_output, kept_scores, same_stimulus, without_errors
@@ -100,6 +102,18 @@ def _adopted(target: RunTarget, found: selection.Chain, options: RunOptions) -> 
     return adopted
 
 
+def _is_healthy(earlier: EarlierRuns, run: Stored[Run]) -> bool:
+    target, advisory = earlier.target, earlier.options.advisory
+    limit, suite, session = max_error_rate(target.policies), target.loaded.suite, target.session
+    if (is_healthy := selection.is_healthy(run.record, limit)) or not advisory:
+        return is_healthy
+    results = {
+        case: tuple(replace(one, scores={n: s for n, s in one.scores.items() if n not in advisory}) for one in samples)
+        for case, samples in read_results(session.ledger, run, suite).items()
+    }
+    return ruled_error_rate(suite, results, session.now.date()) <= limit + EPSILON
+
+
 def _best_chain(earlier: EarlierRuns, records: Sequence[Stored[Run]]) -> selection.Chain | None:
     """The first healthy run, else a healthy draft, else the latest of either."""
     target, options = earlier.target, earlier.options
@@ -112,7 +126,7 @@ def _best_chain(earlier: EarlierRuns, records: Sequence[Stored[Run]]) -> selecti
             and not (options.no_cache and found.first.record.reused_from)
         ]
         best += filter(None, [selection.counted(chains, limit, [earlier.environment])])
-    return min(best, key=lambda found: not selection.is_healthy(found.last.record, limit), default=None)
+    return min(best, key=lambda found: not _is_healthy(earlier, found.last), default=None)
 
 
 def _existing(target: RunTarget, options: RunOptions) -> tuple[RunPlan | None, selection.Chain | None]:
@@ -124,7 +138,7 @@ def _existing(target: RunTarget, options: RunOptions) -> tuple[RunPlan | None, s
     if shards := full_set(records):
         session = target.session
         return replace(plan, parent=lambda: join(session, shards, session.signing_key(options.key))), best
-    if best and selection.is_healthy(best.last.record, max_error_rate(target.policies)):
+    if best and _is_healthy(earlier, best.last):
         return replace(plan, parent=partial(_adopted, target, best, options)), best
     return None, best
 

@@ -61,6 +61,7 @@ def test_only_requests_that_differ_are_sent_and_the_rest_name_mains_samples(repo
     assert (model.take(), second["calls"], texts(repo, second)) == (1, {"made": 1, "reused": 2}, ["YES!"] * 3)
     assert [row.get("replays") for row in rows(repo, second)] == [[first["id"], 0], None, [first["id"], 0]]
     assert (second["reused_from"], repo.evreg("verify").code) == ([first["id"]], 0)
+    assert f"reused from run {first['id'][:12]}" in repo.evreg("show", second["id"], "--case", "c000").out
 
 
 def test_repeats_and_equal_requests_within_a_case_keep_their_own_replies(repo, model, main):

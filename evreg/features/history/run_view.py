@@ -9,7 +9,7 @@ from evreg.models.suite import suite_label
 from evreg.models.summaries import RunDetail, RunList, RunSummary
 from evreg.models.trail import ApprovalTrail
 from evreg.render.escape import printable, printable_lines
-from evreg.render.runs import error_count, heading, metric_table, status_of
+from evreg.render.runs import describe_calls, error_count, heading, metric_table, status_of
 from evreg.render.text import at_most, labelled, number, share, styled, table
 
 _MOST_FAILURES = 20
@@ -60,6 +60,10 @@ def _sample(row: Mapping[str, Any], first: bool) -> Iterator[str]:
         yield from _field(f"attempt {attempt}", f"{failure['kind']}: {failure['message']}") if failure else ()
     if row.get("latency_ms") is not None:
         yield from _field("latency", f"{number('latency_p50', row['latency_ms'])} ms")
+    if sources := sorted({short(call["source"]) for call in row.get("calls", ()) if "source" in call}):
+        yield from _field("replies", f"reused from run {', '.join(sources)}")
+    if original := row.get("replays"):
+        yield from _field("repeats", f"the sample of run {short(original[0])}")
     checks = [
         [
             printable(name),
@@ -80,6 +84,8 @@ def _provenance(run: RunSummary) -> Iterator[str]:
         "model": f"{short(run.model_hash)}, {run.model.id or 'unnamed'}{served}",
         "made": f"{run.created[:19].replace('T', ' ')} UTC by {run.author} in {run.environment}, {run.duration_s:g} s",
         "from": run.parent and f"run {short(run.parent)}",
+        "calls": run.calls and describe_calls(run.calls, run.spent),
+        "reuses": ", ".join(f"run {short(source)}" for source in run.reused_from),
     }
     yield from labelled(facts.items())
 
