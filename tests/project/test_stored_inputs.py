@@ -1,10 +1,82 @@
 """Cases, contexts, suites and weights count alike, whatever holds them."""
 
+import gc
+import re
+from contextlib import ExitStack
+
 import pytest
 
 from evreg.workflows.session import Session
 from tests.support import stores
-from tests.support.repos import OUTPUTS, cases, outputs
+from tests.support.repos import OUTPUTS, SUITE, cases, outputs
+
+CORRECT = [{"name": "correct", "type": "equals"}]
+APP = """
+    from pathlib import Path
+    WRONG = {wrong!r}
+    def answer(case):
+        weights = Path("weights/answer.txt")
+        said = (weights.read_text() if weights.exists() else "") + case.get("context", "s")
+        return "no" if case["id"] == WRONG else said
+"""
+# Each shows only if what is stored is really read.
+REGRESSIONS = {
+    "cases": lambda store: store.repo.write({"app.py": APP.format(wrong="stored")}),
+    "suite": lambda store: store.repo.write({"app.py": APP.format(wrong="shared")}),
+    "context": lambda store: store.put("kb", {"facts.txt": "t"}),
+    "weights": lambda store: store.put("weights", {"answer.txt": "no"}),
+}
+WAYS = (stores.Lfs, stores.Submodule, stores.DvcAdd, stores.DvcImport, stores.StageOutput, stores.CloudVersioned)
+
+
+def case(name, **fields):
+    return {"id": name, "input": name, "expected": "yes", **fields}
+
+
+@pytest.fixture(params=WAYS)
+def store(request, repo, origin, monkeypatch):
+    with ExitStack() as stack:
+        bucket = [stack.enter_context(stores.s3_bucket(monkeypatch))] if request.param is stores.CloudVersioned else []
+        yield request.param(repo, *bucket)
+
+
+def gate_in_a_fresh_clone(origin, branch, name):
+    gc.collect()  # or the suites that an earlier command loaded in this process would still be at hand
+    job = origin.clone(name, "--depth=1", f"--branch={branch}")
+    done = job.evreg("gate", "--run", "--json", "HEAD", "main")
+    assert job.git("status", "--porcelain", "--ignored") == ""
+    return done
+
+
+@pytest.mark.slow
+def test_a_regression_behind_stored_files_blocks_and_a_missing_remote_refuses(store, repo, origin):
+    system = {"python": "app:answer", "deterministic": True, "deps": "app.py", "model": {"files": "weights"}}
+    repo.project([case("plain", context_ref="kb/facts.txt")], system=system)
+    repo.update(SUITE, cases=["cases.jsonl", "../../data/*.jsonl"]).write({"app.py": APP.format(wrong="")})
+    store.put("data", {"more.jsonl": [case("stored")]})
+    store.put("suites/common", {"suite.yaml": {"cases": "c.jsonl", "checks": CORRECT}, "c.jsonl": [case("shared")]})
+    store.put("kb", {"facts.txt": "s"})
+    store.put("weights", {"answer.txt": "ye"})
+    repo.commit()
+    for name, regress in REGRESSIONS.items():
+        repo.branch(name)
+        regress(store)
+        repo.commit()
+        repo.git("checkout", "-q", "main")
+        store.refresh()
+    repo.git("push", "-q", "--all", "origin")
+
+    for name in REGRESSIONS:
+        done = gate_in_a_fresh_clone(origin, name, f"job-{name}")
+        assert done.code == 1, (name, done)
+        assert "error" not in " ".join(done.codes)
+    # The last to be read is lost first, so that each refusal names another folder.
+    for number, folder in enumerate(("weights", "kb", "data", "suites/common")):
+        store.lose(folder)
+        done = gate_in_a_fresh_clone(origin, "cases", f"late-{number}")
+        said = " ".join(reason["message"] for reason in done.json["reasons"])
+        assert (done.code, f" {folder}" in said) == (4, True), (folder, said)
+        assert re.search("dvc fetch|git lfs fetch|git submodule update", done.out), said
 
 
 def test_suites_and_policies_behind_links_count(repo):

@@ -1,5 +1,6 @@
 """The ways in which a team keeps a folder outside plain Git, each with a real remote."""
 
+from collections import defaultdict
 from contextlib import chdir, contextmanager
 
 from tests.support.repos import Repo
@@ -23,11 +24,16 @@ def _under(folder, files):
 
 
 class Store:
-    """`put` sets a folder's files in the work tree and shares them. `lose` takes away where they were shared."""
+    """`put` sets a folder's files in the work tree and shares them. `lose` takes them off the remote."""
 
     def __init__(self, repo):
         self.repo, self.remote = repo, repo.path.with_name("remote")
+        self.contents = defaultdict(set)
         self.set_up()
+
+    def put(self, folder, files):
+        self.share(folder, files)
+        self.contents[folder] |= {(self.repo.path / folder / name).read_bytes() for name in files}
 
     def set_up(self):
         use_dvc(self.repo, self.remote)
@@ -36,8 +42,10 @@ class Store:
         """Bring the work tree in line with the commit that is checked out."""
         dvc(self.repo, "checkout", "--force")
 
-    def lose(self):
-        self.remote.rename(self.remote.with_name("lost"))
+    def lose(self, folder):
+        for file in self.remote.rglob("*"):
+            if file.is_file() and file.read_bytes() in self.contents[folder]:
+                file.unlink()
 
 
 class Lfs(Store):
@@ -45,7 +53,7 @@ class Lfs(Store):
         self.remote = self.repo.path.with_name("origin.git") / "lfs"
         self.repo.git("lfs", "install", "--local")
 
-    def put(self, folder, files):
+    def share(self, folder, files):
         self.repo.git("lfs", "track", f"{folder}/*")
         self.repo.write(_under(folder, files))
 
@@ -57,7 +65,7 @@ class Submodule(Store):
     def set_up(self):
         pass
 
-    def put(self, folder, files):
+    def share(self, folder, files):
         if not (self.repo.path / folder).exists():
             Repo.create(self.remote / folder).commit()
             self.repo.git("-c", "protocol.file.allow=always", "submodule", "add", f"../remote/{folder}", folder)
@@ -67,9 +75,12 @@ class Submodule(Store):
     def refresh(self):
         self.repo.git("submodule", "update")
 
+    def lose(self, folder):
+        (self.remote / folder).rename(self.remote / f"{folder}-lost")
+
 
 class DvcAdd(Store):
-    def put(self, folder, files):
+    def share(self, folder, files):
         self.repo.write(_under(folder, files))
         dvc(self.repo, "add", folder)
         dvc(self.repo, "push", folder)
@@ -80,10 +91,15 @@ class DvcImport(Store):
 
     def set_up(self):
         dvc(self.repo, "init")
-        self.registry = Repo.create(self.remote)
-        use_dvc(self.registry, self.remote.with_name("registry-store"))
+        self.registry = Repo.create(self.remote.with_name("registry"))
+        use_dvc(self.registry, self.remote)
 
-    def put(self, folder, files):
+    def lose(self, folder):
+        if "/" in folder:
+            self.registry.path.rename(self.remote.with_name("lost"))
+        super().lose(folder)
+
+    def share(self, folder, files):
         self.registry.write(_under(folder, files))
         if "/" not in folder:
             dvc(self.registry, "add", folder)
@@ -92,11 +108,11 @@ class DvcImport(Store):
         if (self.repo.path / f"{folder}.dvc").exists():
             dvc(self.repo, "update", f"{folder}.dvc", "--rev", commit)
         else:
-            dvc(self.repo, "import", self.remote, folder, "--out", folder, "--rev", commit)
+            dvc(self.repo, "import", self.registry.path, folder, "--out", folder, "--rev", commit)
 
 
 class StageOutput(Store):
-    def put(self, folder, files):
+    def share(self, folder, files):
         name = folder.replace("/", "-")
         stages = self.repo.read("dvc.yaml")["stages"] if (self.repo.path / "dvc.yaml").exists() else {}
         stages[name] = {"cmd": f"cp -r raw/{name} {folder}", "deps": [f"raw/{name}"], "outs": [folder]}
@@ -116,8 +132,8 @@ class CloudVersioned(DvcAdd):
         dvc(self.repo, "remote", "modify", "store", "endpointurl", self.bucket.meta.client.meta.endpoint_url)
         dvc(self.repo, "remote", "modify", "store", "version_aware", "true")
 
-    def lose(self):
-        self.bucket.object_versions.delete()
+    def lose(self, folder):
+        self.bucket.object_versions.filter(Prefix=f"data/{folder}/").delete()
 
 
 @contextmanager
