@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from evreg.project.dvc_pointers import Tracked
-from evreg.project.tree import Tree, WorkTree
+from evreg.project.tree import Tree
+from evreg.project.work_tree import WorkTree
 
 
 class EditedTree(Tree):

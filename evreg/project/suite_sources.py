@@ -8,7 +8,7 @@ from evreg.project.documents import validate
 from evreg.project.edited_tree import EditedTree
 from evreg.project.project import Project
 from evreg.project.suite_file import SuiteFile
-from evreg.project.tree import WorkTree
+from evreg.project.work_tree import WorkTree
 
 
 def written_suite(project: Project, name: str) -> SuiteFile:

@@ -14,7 +14,7 @@ from evreg.project.checkout import check_out
 from evreg.project.edited_tree import EditedTree
 from evreg.project.project import Project
 from evreg.project.python_sources import top_level_packages
-from evreg.project.tree import WorkTree
+from evreg.project.work_tree import WorkTree
 from evreg.systems import import_guard
 from evreg.systems.base import Checkout
 from evreg.vcs.git import REPOSITORY_VARIABLES, Git

@@ -15,7 +15,8 @@ from evreg.hashing import digest
 from evreg.models.outcomes import Evidence
 from evreg.models.records import CallCounts, Run, Stored
 from evreg.models.summaries import RunSummary
-from evreg.project.tree import RevisionTree, WorkTree
+from evreg.project.tree import RevisionTree
+from evreg.project.work_tree import WorkTree
 from evreg.runner.checkouts import checkout_of, prepare_checkout
 from evreg.runner.engine import Job, Task, execute, execute_all
 from evreg.runner.journal import Journals

@@ -18,7 +18,8 @@ from evreg.ledger.written import WrittenFiles
 from evreg.models.moves import Move
 from evreg.project.external import ExternalFiles
 from evreg.project.project import Project
-from evreg.project.tree import RevisionTree, WorkTree
+from evreg.project.tree import RevisionTree
+from evreg.project.work_tree import WorkTree
 from evreg.vcs.fetched import FetchedCode, submodule_repository
 from evreg.vcs.git import Git, complaint
 from evreg.vcs.remotes import Remotes

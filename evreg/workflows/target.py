@@ -15,7 +15,7 @@ from evreg.models.records import ModelIdentity, Purpose, Run, Stored
 from evreg.project import inputs
 from evreg.project.project import CONFIG, Project
 from evreg.project.suites import LoadedSuite
-from evreg.project.tree import WorkTree
+from evreg.project.work_tree import WorkTree
 from evreg.systems.secrets import Redactor
 from evreg.workflows.origin import old_runs_of
 from evreg.workflows.session import Session

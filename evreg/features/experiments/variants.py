@@ -15,7 +15,7 @@ from evreg.hashing import digest, digest_bytes
 from evreg.project.documents import read_file
 from evreg.project.edited_tree import EditedTree
 from evreg.project.project import CONFIG, Project
-from evreg.project.tree import WorkTree
+from evreg.project.work_tree import WorkTree
 from evreg.runner.checkouts import reaches_into
 from evreg.workflows.run import RunRequest
 from evreg.workflows.session import Session
