@@ -25,7 +25,7 @@ from evreg.runner.engine import Task
 from evreg.systems.base import CallFailed, Checkout
 from evreg.systems.chat_prompt import ChatPrompt
 from evreg.systems.dialogue import turn_count
-from evreg.systems.prices import cost_of
+from evreg.systems.prices import CHARACTERS_PER_TOKEN, cost_of
 from evreg.systems.recording.store import ReplyStore
 from evreg.systems.replay import ReplaySystem
 from evreg.systems.templates import as_prose
@@ -33,13 +33,12 @@ from evreg.workflows.plans import RunPlan
 from evreg.workflows.recording import total
 from evreg.workflows.target import RunTarget
 
-CHARACTERS_PER_TOKEN = 4
 REPLY_TOKENS = 300
 _RECENT_RUNS = 50
 
 
 def _reply_tokens(spec: SystemSpec) -> int:
-    limits = (spec.model.params.get(name) for name in ("max_tokens", "max_completion_tokens"))
+    limits = (spec.model.params.get(name) for name in ("max_tokens", "max_completion_tokens", "max_output_tokens"))
     return min([REPLY_TOKENS, *(limit for limit in limits if isinstance(limit, int))])
 
 
