@@ -1,6 +1,6 @@
 """Joining the shards of a run."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from evreg.errors import DamagedRecord
@@ -27,11 +27,6 @@ def full_set(records: Sequence[Stored[Run]]) -> list[Stored[Run]]:
         index, count = run.record.shard
         sets.setdefault((run.record.inputs_hash, run.record.environment, count), {}).setdefault(index, run)
     return next(([parts[i] for i in sorted(parts)] for (*_, count), parts in sets.items() if len(parts) == count), [])
-
-
-def join_shards(session: Session, records: Sequence[Stored[Run]], key: Callable[[], Path | None]) -> Stored[Run] | None:
-    """Record one complete run, if every shard of the same inputs is among `records`."""
-    return join(session, shards, key()) if (shards := full_set(records)) else None
 
 
 def _merged(parts: Iterable[Mapping[str, Sequence[str]]]) -> dict[str, list[str]]:
