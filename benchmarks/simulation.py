@@ -88,11 +88,12 @@ def sample_run(
 
 def quick_trial(size: int, change: str, history: int, generator: random.Random) -> Rehearsal:
     before, after = pass_chances(size, "none"), pass_chances(size, change)
+
+    def has_varied(chance: float) -> bool:
+        return chance < 1 and len({generator.random() < chance for _ in range(history)}) > 1
+
     varied = {
-        str(case)
-        for chances in before.values()
-        for case, chance in enumerate(chances)
-        if chance < 1 and len({generator.random() < chance for _ in range(history)}) > 1
+        check: {str(n) for n, chance in enumerate(before[check]) if has_varied(chance)} for check in CHECKS if history
     }
     sides = {"baseline": before, "candidate": after}
 

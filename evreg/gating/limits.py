@@ -104,7 +104,9 @@ class LimitTest:
         }
         both = self.context.reference(self.requirement.anchor).can_sample
         sides: tuple[SideName, ...] = noise.SIDES if both else ("candidate",)
-        return OpenQuestion(seen.question, room_left(scope.most_sample_calls, spent, sides), seen.repeats, given_up)
+        return OpenQuestion(
+            seen.question, room_left(scope.most_sample_calls, spent, sides), self.checks, seen.repeats, given_up
+        )
 
     def _by_table(self, seen: Change | Level) -> Finding:
         """For runs that nobody sampled: within the limit passes, and beyond it blocks if it is significant."""

@@ -1,5 +1,6 @@
 """What `gate --run` does next: the most urgent needs that a machine can meet, if any can change the verdict."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
@@ -7,11 +8,12 @@ from evreg.gating.decision import Findings
 from evreg.gating.inputs import GateInput
 from evreg.gating.needs import BY_MACHINE, is_for_machine, suite_of
 from evreg.gating.pooling import Lineage
-from evreg.gating.sampling import next_round
+from evreg.gating.sampling import Varied, next_round
 from evreg.models.facts import Measured
+from evreg.models.outcomes import Score
 from evreg.models.verdict import CANDIDATE, GateResult, Need
 
-Varied = Callable[[Need], Collection[str]]
+History = Callable[[Need], Varied]  # asked only when samples are planned
 
 
 @dataclass(frozen=True)
@@ -23,20 +25,17 @@ class Step:
     key: object = None
 
 
-def varied_cases(runs: Iterable[Measured]) -> set[str]:
-    """The cases whose scores have differed among these runs."""
-    seen: dict[tuple[str, str, str], object] = {}
-    varied = set()
+def varied_cases(runs: Iterable[Measured]) -> Varied:
+    seen: dict[tuple[str, str, str], set[Score]] = defaultdict(set)
     for run in runs:
         for case, samples in run.results.items():
+            asked = run.suite.cases[case].stimulus_hash
             for check, score in (item for sample in samples if not sample.errored for item in sample.scores.items()):
-                if (
-                    seen.setdefault(
-                        (case, run.suite.cases[case].stimulus_hash, run.suite.instruments[check].hash + check), score
-                    )
-                    != score
-                ):
-                    varied.add(case)
+                seen[check, case, asked + run.suite.instruments[check].hash].add(score)
+    varied: dict[str, set[str]] = {check: set() for check, _, _ in seen}
+    for (check, case, _), scores in seen.items():
+        if len(scores) > 1:
+            varied[check].add(case)
     return varied
 
 
@@ -57,7 +56,7 @@ def _merged(needs: Collection[Need]) -> Need:
     return next(iter(needs)).model_copy(update={"repeats": tuple(repeats.items()), "checks": checks})
 
 
-def _samples(needs: Collection[Need], found: Findings, varied: Varied) -> Iterable[Step]:
+def _samples(needs: Collection[Need], found: Findings, history: History) -> Iterable[Step]:
     """One step for each suite, since what one sample shows decides the next."""
     for suite in dict.fromkeys((need.suite, need.holdout) for need in needs):
         own = [need for need in needs if (need.suite, need.holdout) == suite]
@@ -72,10 +71,12 @@ def _samples(needs: Collection[Need], found: Findings, varied: Varied) -> Iterab
             yield Step(_merged(alike), tuple(alike), _merged(alike) if first.run else None)
             continue
         questions = [(need, question) for need, question in found.open if need in alike]
-        if planned := next_round([question for _, question in questions], varied(first)):
+        if planned := next_round([question for _, question in questions], history(first)):
             asking = [
-                need for need, item in questions if item.follow_up(planned.side) or not planned.follow_up
-            ] or alike
+                need
+                for need, item in questions
+                if not planned.follow_up or not planned.repeats.keys().isdisjoint(item.question.suspects)
+            ]
             side = CANDIDATE if planned.side == "candidate" else first.side
             update = {"side": side, "repeats": tuple(planned.repeats.items()), "follow_up": planned.follow_up}
             yield Step(_merged(asking).model_copy(update=update), tuple(alike))
@@ -86,7 +87,7 @@ def next_steps(
     found: Findings,
     result: GateResult,
     tried: Collection[object],
-    varied: Varied,
+    history: History,
     kinds: Collection[str] = BY_MACHINE,
 ) -> list[Step]:
     standing = [reason for reason in result.reasons if not reason.cleared_by]
@@ -106,7 +107,7 @@ def next_steps(
         if kind == "sample":
             # While something else refuses or blocks, only a sample that asks about errors can change the verdict.
             stuck = any(reason.level != "review" for reason in standing)
-            steps = list(_samples([need for need in own if need.run or not stuck], found, varied))
+            steps = list(_samples([need for need in own if need.run or not stuck], found, history))
         else:
             keys = {_key(gate, need): need for need in reversed(own)}
             steps = [

@@ -1,11 +1,11 @@
 """The sampled test and its planner, played on made-up results. `evreg power` and the benchmarks use it."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from evreg.gating.noise import SIDES, Draws, Question, SideName, beyond, default_detect
-from evreg.gating.sampling import OpenQuestion, next_round, room_left
+from evreg.gating.sampling import OpenQuestion, Varied, next_round, room_left
 from evreg.models.policy import SamplingLimit
 from evreg.stats.repeats import average
 
@@ -27,7 +27,7 @@ def rehearse(
     cases: Sequence[str],
     tolerances: Mapping[str, float],
     draw: Draw,
-    varied: Collection[str] = (),
+    history: Varied,
     most_calls: int | None = None,
 ) -> Rehearsal:
     """One change, from a run of each side to its verdict, under a comparison for each check."""
@@ -44,9 +44,9 @@ def rehearse(
         if "fails" in states.values():
             return Rehearsal(True, runs)
         results = {check: found for check, found in results.items() if states[check] == "open"}
-        still = [questions[check] for check in results]
-        if not (planned := next_round([OpenQuestion(question, room) for question in still], varied)):
-            return Rehearsal(any(beyond(question.loss, question.allowed) for question in still), runs)
+        still = [OpenQuestion(questions[check], room, [check]) for check in results]
+        if not (planned := next_round(still, history)):
+            return Rehearsal(any(beyond(item.question.loss, item.question.allowed) for item in still), runs)
         spent[planned.side] += sum(planned.repeats.values())
         look += not planned.follow_up
         name = f"{planned.side}_follow_ups" if planned.follow_up else planned.side

@@ -10,6 +10,10 @@ from evreg.gating.noise import SIDES, IntervalQuestion, Question, SideName
 _LEAST_SHARE = 0.05
 
 
+# By check: the cases whose scores differed among older runs. It is empty if there are no older runs.
+Varied = Mapping[str, Collection[str]]
+
+
 @dataclass(frozen=True)
 class Round:
     side: SideName
@@ -21,9 +25,13 @@ class Round:
 class OpenQuestion:
     question: Question
     room: Mapping[SideName, int]  # the calls that each side may still make
+    checks: Collection[str] = ()
     unit: Mapping[str, int] = field(default_factory=dict)  # the calls that give one result of a case, if not 1
     # Cases whose samples keep ending in errors, by side.
     given_up: Mapping[SideName, Collection[str]] = field(default_factory=dict)
+
+    def varied(self, history: Varied) -> set[str]:
+        return {case for check in self.checks for case in history.get(check, ())}
 
     def calls(self, side: SideName, times: Mapping[str, int]) -> dict[str, int]:
         skipped = self.given_up.get(side, ())
@@ -66,12 +74,7 @@ def _gain(question: Question, side: SideName, group: Sequence[str]) -> float:
     return removed / (len(question.cases) * question.detect) ** 2
 
 
-def next_round(questions: Sequence[OpenQuestion], varied: Collection[str] = ()) -> Round | None:
-    """`varied` holds the cases whose results differed among older runs.
-
-    They form one group and the rest another. Each group is fixed before this change's results are seen, and is
-    sampled whole, so the means stay unbiased.
-    """
+def _follow_ups(questions: Sequence[OpenQuestion]) -> Round | None:
     for side in SIDES:
         calls: dict[str, int] = {}
         for item in questions:
@@ -79,9 +82,17 @@ def next_round(questions: Sequence[OpenQuestion], varied: Collection[str] = ()) 
                 calls = more
         if calls:
             return Round(side, calls, follow_up=True)
+    return None
 
+
+def _best_group(questions: Sequence[OpenQuestion], history: Varied) -> Round | None:
+    """The cases that have varied form one group, and the rest another.
+
+    Each group is fixed before this change's results are seen, and is sampled whole, so the means stay unbiased.
+    """
     options: dict[tuple[SideName, frozenset[str]], tuple[float, Round]] = {}
     for item in questions:
+        varied = item.varied(history)
         for side in SIDES:
             cases = item.noisy_cases(side)
             splits = not isinstance(item.question, IntervalQuestion)  # a percentile needs every case as often
@@ -94,6 +105,12 @@ def next_round(questions: Sequence[OpenQuestion], varied: Collection[str] = ()) 
                 planned = Round(side, {case: cases[case] * times for case in group})
                 options[side, frozenset(group)] = so_far + _gain(item.question, side, group) / size, planned
     return max(options.values(), key=lambda option: option[0])[1] if options else None
+
+
+def next_round(questions: Sequence[OpenQuestion], history: Varied) -> Round | None:
+    """A case that never varied and now fails is followed up at once. Other suspects may be cleared on the way."""
+    urgent = [item for item in questions if history and not item.varied(history).issuperset(item.question.suspects)]
+    return _follow_ups(urgent) or _best_group(questions, history) or _follow_ups(questions)
 
 
 def room_left(most: int, spent: Mapping[SideName, int], callable_sides: Collection[SideName]) -> dict[SideName, int]:

@@ -10,6 +10,7 @@ from evreg.gating.decision import find
 from evreg.gating.inputs import GateInput
 from evreg.gating.needs import BY_MACHINE, suite_of
 from evreg.gating.planning import Step, next_steps, varied_cases
+from evreg.gating.sampling import Varied
 from evreg.hashing import short
 from evreg.models.outcomes import one_line
 from evreg.models.records import CallCounts, Run, Stored
@@ -49,14 +50,14 @@ class GateRun:
         self.loader = GateLoader(self.sides, only_ci=self.is_whole and is_in_ci())
         self._unmet: dict[Need, str] = {}
         self._tried: set[object] = set()
-        self._varied: dict[str, set[str]] = {}
+        self._varied: dict[str, Varied] = {}
         self._judged = CallCounts(), list[float | None]()
 
     def _load(self) -> GateInput:
         self.gate = replace(self.loader.load(sampling=self.is_whole), unmet=self._unmet)
         return self.gate
 
-    def _varied_cases(self, need: Need) -> set[str]:
+    def _varied_cases(self, need: Need) -> Varied:
         """By older runs only. Those that are compared now would make the choice of samples depend on them."""
         label, suite = suite_label(need.suite, need.holdout), suite_of(self.gate, need)
         assert suite

@@ -163,7 +163,7 @@ class World:
         for _ in range(MOST_STEPS):
             gate = self.gate_input(pair, sampling=True)
             result = conclude(gate, found := find(gate), figures=False)
-            if not (steps := next_steps(gate, found, result, tried, lambda need: ())):
+            if not (steps := next_steps(gate, found, result, tried, lambda need: {})):
                 return result
             for step in steps:
                 tried.add(step.key)
