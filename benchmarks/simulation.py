@@ -17,8 +17,8 @@ from typing import Any
 
 from evreg.gating.decision import conclude, find
 from evreg.gating.inputs import GateInput, SideRuns, SuiteInput
-from evreg.gating.planning import next_steps, varied_cases
-from evreg.gating.rehearsal import Rehearsal, rehearse
+from evreg.gating.planning import next_steps
+from evreg.gating.rehearsal import Rehearsal, rehearse, scores_by_check, varied_cases
 from evreg.models.facts import Measured
 from evreg.models.outcomes import Results, Sample
 from evreg.models.policy import Policy
@@ -119,7 +119,9 @@ def whole_trial(size: int, change: str, setting: Setting, generator: random.Rand
         make_suite(size, CHECKS),
         {"baseline": pass_chances(size, "none"), "candidate": pass_chances(size, change)},
     )
-    varied = varied_cases(sample_run(suite, today["baseline"], generator) for _ in range(HISTORY))
+    varied = varied_cases(
+        scores_by_check((sample_run(suite, today["baseline"], generator) for _ in range(HISTORY)), suite)
+    )
     then = pass_chances(size, "two points up" if setting.drift else "none")
     main = sample_run(suite, then, generator, NOW - timedelta(days=2 * setting.drift), commit="main")
     own = sample_run(suite, today["candidate"], generator).results

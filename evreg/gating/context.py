@@ -7,12 +7,13 @@ from typing import Any
 
 from evreg.gating import judges
 from evreg.gating.inputs import GateInput, SideRuns, SuiteInput
+from evreg.gating.reasons import reason
 from evreg.gating.renames import grading
 from evreg.gating.requirements import Requirement, Scope, active_policies, max_error_rate
 from evreg.gating.sampling import OpenQuestion
 from evreg.gating.timeline import Timeline
 from evreg.models.suite import Case, Suite
-from evreg.models.verdict import BASELINE, CANDIDATE, Need, NeedKind, Reason, RuleResult, Verdict, worst
+from evreg.models.verdict import CANDIDATE, Need, NeedKind, Reason, RuleResult, Verdict, worst
 
 
 @dataclass
@@ -43,6 +44,20 @@ class SuiteContext:
     @property
     def label(self) -> str:
         return self.suite.label
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether these are the baseline's requirements, and the candidate has another version of the suite."""
+        ours = self.suite.candidate.suite
+        return ours is not None and ours.hash != self.scope.suite.hash
+
+    @cached_property
+    def comparisons(self) -> list[Requirement]:
+        return [item for item in self.requirements if item.kind == "comparison" and item.cases and not item.advisory]
+
+    @cached_property
+    def binding_checks(self) -> set[str]:
+        return {check for item in self.requirements if item.cases and not item.advisory for check in item.checks}
 
     def reference(self, anchor: str | None) -> SideRuns:
         return self.suite.anchors[anchor] if anchor else self.suite.baseline
@@ -103,8 +118,8 @@ class SuiteContext:
         return tuple(check for check in checks if check in scored)
 
     def need(self, kind: NeedKind, side: str = CANDIDATE, **more: Any) -> Need:
-        ours, suite = self.suite.candidate.suite, self.suite
-        author = CANDIDATE if ours and ours.hash == self.scope.suite.hash else self.author
+        suite = self.suite
+        author = self.author if self.is_edited or not suite.candidate.suite else CANDIDATE
         return Need(kind=kind, side=side, suite=suite.name, holdout=suite.holdout, suite_from=author, **more)
 
     def owners(self, requirement: Requirement | None = None) -> tuple[str, ...]:
@@ -119,13 +134,13 @@ class SuiteContext:
     def case_owners(self) -> tuple[str, ...]:
         return self.gate.trusted_definitions.case_owners_of(self.scope.suite.name)
 
-    def reason(self, code: str, level: Verdict, subject: str, message: str, **more: Any) -> Reason:
+    def reason(self, code: str, subject: str, message: str, level: Verdict | None = None, **more: Any) -> Reason:
         fields: dict[str, Any] = {"owners": self.owners(), "suite": self.label} | more
-        label = self.label
-        return Reason(code=code, level=level, subject=f"{label}: {subject}", message=f"{label}: {message}", **fields)
+        return reason(code, f"{self.label}: {subject}", f"{self.label}: {message}", level, **fields)
 
     def row(self, requirement: Requirement, reasons: Sequence[Reason], **more: Any) -> RuleResult:
         fields: dict[str, Any] = {
+            "verdict": worst(item.level for item in reasons),
             "kind": requirement.kind,
             "metric": requirement.metric,
             "limit": requirement.rule.limit if requirement.rule else "",
@@ -137,7 +152,6 @@ class SuiteContext:
             slice=requirement.slice,
             against=requirement.anchor or "",
             advisory=requirement.advisory,
-            verdict=worst(reason.level for reason in reasons),
             **fields | more,
         )
 
@@ -166,7 +180,3 @@ class SuiteContext:
             for check in checks
             if (status := self.calibration.get(check)) and status.problem
         }
-
-
-def side_of(anchor: str | None) -> str:
-    return anchor or BASELINE

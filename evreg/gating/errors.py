@@ -1,66 +1,60 @@
 """Errors: first asked again, then put to the baseline, to tell a broken change from an outage."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evreg.gating.context import Evaluation, SuiteContext
 from evreg.gating.pooling import Result
-from evreg.gating.readings import Assume, read
 from evreg.gating.requirements import Requirement, max_error_rate
 from evreg.gating.timeline import in_ledger_order
 from evreg.models.metrics import EPSILON
-from evreg.models.verdict import BASELINE, Reason
+from evreg.models.verdict import BASELINE, Need, Reason
 from evreg.stats.columns import has_error
-from evreg.stats.summary import value_of
 
 _ASKED_OF_BASELINE = 3
 
 
-def errored(context: SuiteContext, cases: Iterable[str], checks: Sequence[str]) -> dict[str, Result]:
-    counted = context.timeline().last.candidate.counted(checks)
-    return {case: result for case in cases for result in counted.get(case, ()) if has_error(result.sample, checks)}
+def _diagnosis(context: SuiteContext, errors: Mapping[str, Result], checks: Sequence[str]) -> tuple[str, Need]:
+    """Whether the errors are `new`, an `outage` or the change's `own`, and what to try next."""
+    records = [result.record for result in errors.values()]
+    if new := [record for record in records if record.run.purpose != "retry"]:
+        return "new", context.need("retry", run=new[0].id)
+    last, theirs = max(records, key=in_ledger_order), context.timeline().last.baseline.results
+    since = (result for case in errors for result in theirs.get(case, ()) if result.record.run.purpose != "rescore")
+    asked = [result for result in since if in_ledger_order(result.record) > in_ledger_order(last)]
+    probed = tuple((case, 1) for case in errors if case in theirs)[:_ASKED_OF_BASELINE]
+    if probed and not asked and context.suite.baseline.can_sample:
+        return "own", context.need("sample", BASELINE, repeats=probed, checks=checks, follow_up=True, run=last.id)
+    is_outage = any(has_error(result.sample, checks) for result in asked)
+    return "outage" if is_outage else "own", context.need("retry", run=last.id)
 
 
 def through_errors(
-    context: SuiteContext, errors: dict[str, Result], checks: Sequence[str], subject: str, what: str, **more: Any
+    context: SuiteContext, errors: Mapping[str, Result], checks: Sequence[str], subject: str, what: str, **more: Any
 ) -> Reason:
     """The reason for a requirement that would hold but for these errors."""
-    last = max((result.record for result in errors.values()), key=in_ledger_order)
-    retry = context.need("retry", run=last.id)
-    if first := next((result.record for result in errors.values() if result.record.run.purpose != "retry"), None):
-        need = context.need("retry", run=first.id)
-        return context.reason("errors", "refused", subject, f"{what}, only through errors", need=need, **more)
-    theirs = context.timeline().last.baseline.results
-    asked = [
-        result
-        for case in errors
-        for result in theirs.get(case, ())
-        if in_ledger_order(result.record) > in_ledger_order(last) and result.record.run.purpose != "rescore"
-    ]
-    if any(has_error(result.sample, checks) for result in asked):
-        message = f"{what}, through errors that {context.suite.baseline.name} has too: this is an outage"
-        return context.reason("errors", "refused", subject, message, need=retry, **more)
-    probed = tuple((case, 1) for case in errors if case in theirs)[:_ASKED_OF_BASELINE]
-    if probed and not asked and context.suite.baseline.can_sample:
-        retry = context.need("sample", BASELINE, repeats=probed, checks=checks, follow_up=True, run=last.id)
-    message = f"{what}, through errors that persisted after a retry"
-    return context.reason("errors_persist", "block", subject, message, need=retry, **more)
+    kind, need = _diagnosis(context, errors, checks)
+    code, words = {
+        "new": ("errors", "only through errors"),
+        "outage": ("errors", f"through errors that {context.suite.baseline.name} has too, so this is an outage"),
+        "own": ("errors_persist", "through errors that persisted after a retry"),
+    }[kind]
+    case, result = next(iter(errors.items()))
+    return context.reason(code, subject, f"{what}, {words}", need=need, run=result.record.id, case=case, **more)
 
 
 def evaluate_error_rate(context: SuiteContext, requirement: Requirement) -> Evaluation:
-    limit = max_error_rate(list(context.scope.policies.values()))
+    pool, limit = context.timeline().last.candidate, max_error_rate(list(context.scope.policies.values()))
     checks, edited = context.edits_for(requirement)
-    errors = errored(context, (case for case in requirement.cases if case not in edited), checks)
-    if not errors:
-        return Evaluation()
-    counted = context.timeline().last.candidate.counted(checks)
-    cells = read("error_rate", {case: counted[case] for case in errors}, dict.fromkeys(checks, 1.0), Assume.RECORDED)
-    rate = (value_of("error_rate", cells.values()) or 0.0) * len(cells) / len(requirement.cases)
+    errors = pool.errors((case for case in requirement.cases if case not in edited), checks)
+    results, size = [pool.counted(checks)[case] for case in errors], len(requirement.cases)
+    rate = sum(sum(has_error(one.sample, checks) for one in found) / len(found) for found in results) / size
     if rate <= limit + EPSILON:
         return Evaluation()
-    share = f"{len(errors):,} of {len(requirement.cases):,} cases errored ({rate:.1%})"
-    what = f"{share}, above the max_error_rate of {limit:.1%}"
+    what = f"{len(errors):,} of {size:,} cases errored ({rate:.1%}), above the max_error_rate of {limit:.1%}"
     reason = through_errors(context, errors, checks, "errors", what, severity=rate)
-    if "outage" not in reason.message:
-        reason = context.reason("error_rate", "block", "errors", what, severity=rate, need=reason.need)
+    if _diagnosis(context, errors, checks)[0] != "outage":
+        reason = reason.model_copy(
+            update={"code": "error_rate", "level": "block", "message": f"{context.label}: {what}"}
+        )
     return Evaluation(reasons=[reason])

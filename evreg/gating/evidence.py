@@ -1,7 +1,7 @@
 """What one look at both sides says about one limit, under one assumption about unknown results."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,14 +13,13 @@ from evreg.gating.pooling import WINDOW, Pool, Pooled, Result
 from evreg.gating.readings import Assume, read, run_sizes
 from evreg.gating.requirements import Requirement
 from evreg.gating.timeline import Look
-from evreg.models.metrics import AMOUNTS, LATENCY, OVER_REPEATS, check_of, higher_is_better
+from evreg.models.metrics import AMOUNTS, LATENCY, OVER_REPEATS, check_of
 from evreg.models.outcomes import Unscored
-from evreg.models.policy import Comparison, Gate
+from evreg.models.policy import Comparison
 from evreg.models.verdict import Movement
 from evreg.stats.columns import Cell, Column
-from evreg.stats.distributions import NORMAL, Z
+from evreg.stats.distributions import Z
 from evreg.stats.quantiles import quantile_interval
-from evreg.stats.summary import summarise_column, value_of
 
 
 def _scored(results: Sequence[Result], checks: Sequence[str]) -> tuple[Result, ...]:
@@ -41,6 +40,28 @@ class Evidence:
     @property
     def metric(self) -> str:
         return self.requirement.metric
+
+    @property
+    def is_breached(self) -> bool:
+        return noise.beyond(self.loss, self.allowed)
+
+    @property
+    def loss(self) -> float:
+        """How far the metric lies in the direction that its rule dislikes."""
+        raise NotImplementedError
+
+    @property
+    def allowed(self) -> float:
+        return 0.0
+
+    @cached_property
+    def has_unscored(self) -> bool:
+        return any(cell.errored or cell.uncertain or cell.skipped for cell in set(self.after.values()))
+
+    @property
+    def has_only_errors(self) -> bool:
+        """As when every call failed, so that there is no cost or latency to speak of."""
+        return self.has_unscored and all(cell.value is None and cell.errored for cell in self.after.values())
 
     def _counted(self, pool: Pool) -> Pooled:
         timed = self.metric in LATENCY and self.look.candidate.records
@@ -94,11 +115,11 @@ class Evidence:
     @cached_property
     def fixed(self) -> set[str]:
         """The cases without noise to sample. A judge or a clock can differ even where the replies were the same."""
-        instruments, cases = self.requirement.scope.suite.instruments, self.requirement.scope.suite.cases
+        instruments = self.requirement.scope.suite.instruments
         exact = self.metric not in LATENCY and not any(instruments[check].judge for check in self.checks)
         before, after = self.before, self.after
         same = {case for case in self.shared if case in before and (exact or before[case].points == after[case].points)}
-        return same | {case for case in self.edited if case in cases}
+        return same.union(self.edited)
 
     @cached_property
     def stale(self) -> list[str]:
@@ -125,8 +146,7 @@ class Evidence:
 
     def detect(self, default: float, relative_to: float) -> float:
         """A slice is held to as many cases' worth of evidence as the whole, unless its rule says otherwise."""
-        rule = self.requirement.rule
-        assert isinstance(rule, Gate | Comparison)
+        rule = self.requirement.limit
         return rule.detect.allowed(relative_to) if rule.detect else default / math.sqrt(self.requirement.share)
 
 
@@ -138,12 +158,9 @@ class Change(Evidence):
         before, after, required = self.before, self.after, self.requirement
         if self.edited:
             after = after | {case: before[case] for case in self.edited if case in before}
-        cases = (
-            [c for c in required.cases if c in before and not before[c].errored]
-            if self.metric == "error_rate"
-            else None
-        )
-        return pair_up(self.metric, before, after, cases or required.cases, required.scope.suite, required.worse)
+        if self.metric == "error_rate":  # or errors on the baseline would make up for new ones
+            before = {case: cell for case, cell in before.items() if not cell.errored}
+        return pair_up(self.metric, before, after, required.cases, required.scope.suite, required.worse)
 
     @property
     def loss(self) -> float:
@@ -208,160 +225,9 @@ class Change(Evidence):
 
     def told(self, reference: str) -> str:
         paired, required = self.paired, self.requirement
-        assert required.rule
         worse, better = (sum(change * required.worse * sign > 0 for change in paired.changes) for sign in (1, -1))
         return (
             f"{required.name} {'fell' if required.worse < 0 else 'rose'} from {figure(paired.baseline)} on {reference} "
             f"to {figure(paired.candidate)} ({figure(paired.candidate - paired.baseline, '+')}), beyond its "
-            f"{required.rule.limit}: {worse:,} of {self.size:,} cases got worse, {better:,} better"
+            f"{required.limit.limit}: {worse:,} of {self.size:,} cases got worse, {better:,} better"
         )
-
-
-class Level(Evidence):
-    """A floor, a ceiling or a gap."""
-
-    allowed = 0.0
-
-    @property
-    def gate(self) -> Gate:
-        assert isinstance(self.requirement.rule, Gate)
-        return self.requirement.rule
-
-    @property
-    def limit(self) -> float:
-        gate = self.gate
-        limit = gate.max_gap if self.requirement.groups else gate.min if self.requirement.worse < 0 else gate.max
-        assert limit is not None
-        return limit
-
-    def _excess(self, cells: Column) -> float:
-        value = value_of(self.metric, cells.values())
-        return -math.inf if value is None else (value - self.limit) * self.requirement.worse
-
-    @cached_property
-    def cells(self) -> Column:
-        cells = self.after
-        if self.edited and self.metric not in AMOUNTS and check_of(self.metric) == self.metric:
-            best = float(self.requirement.worse < 0)
-            cells = cells | {case: Cell(best, (best,)) for case in self.requirement.cases if case in self.edited}
-        if not (self.shared and noise.beyond(self._excess(cells), 0)):
-            return cells
-        # Where the reply is the baseline's own, so are the baseline's other results.
-        alike = {
-            c: self.theirs[c] for c in self.shared if c in self.theirs and self.before[c].points == cells[c].points
-        }
-        return min(cells, cells | self.read(alike, self.assume), key=self._excess)
-
-    def _by_group(self, assume: Assume) -> dict[str, float]:
-        """Each slice's value, signed so that higher is better."""
-        sign = 1 if higher_is_better(self.metric) else -1
-        cells, groups = self.read(self.ours, assume, -sign), self.requirement.groups
-        values = {name: value_of(self.metric, [cells[c] for c in ids if c in cells]) for name, ids in groups.items()}
-        return {name: sign * value for name, value in values.items() if value is not None}
-
-    @cached_property
-    def ends(self) -> Mapping[str, float]:
-        """The best slice and the worst. Unknown results may widen a gap or close it."""
-        pairs = {Assume.WORST: (Assume.BEST, Assume.WORST), Assume.RECORDED: (Assume.RECORDED, Assume.RECORDED)}
-        tops, bottoms = map(self._by_group, pairs.get(self.assume, (Assume.WORST, self.assume)))
-        spans = [
-            {top: tops[top], low: bottoms[low]}
-            for top in sorted(tops, key=tops.__getitem__)[-2:]
-            for low in sorted(bottoms, key=bottoms.__getitem__)[:2]
-            if top != low
-        ]
-        return max(spans, key=lambda span: next(iter(span.values())) - list(span.values())[1], default={})
-
-    @cached_property
-    def value(self) -> float | None:
-        if not self.requirement.groups:
-            return value_of(self.metric, self.cells.values())
-        top, bottom = self.ends.values() or (0.0, 0.0)
-        return top - bottom if self.ours else None
-
-    @property
-    def loss(self) -> float:
-        return -math.inf if self.value is None else (self.value - self.limit) * self.requirement.worse
-
-    @property
-    def size(self) -> int:
-        return sum(cell.value is not None for cell in self.cells.values())
-
-    @property
-    def unknown(self) -> int:
-        return sum(cell.value is None and not cell.errored for cell in self.cells.values())
-
-    @property
-    def is_exact(self) -> bool:
-        return bool(self.shared) and self.cells.keys() <= self.fixed
-
-    @property
-    def _most_error(self) -> float:
-        """The standard error of a score that lies exactly on the limit, were all of its spread noise."""
-        calls = sum(len(cell.points) for cell in self.cells.values())
-        plain = self.metric not in AMOUNTS and not self.requirement.groups
-        return math.sqrt(max(0.0, self.limit * (1 - self.limit)) / calls) if plain else math.inf
-
-    @cached_property
-    def interval(self) -> tuple[float, float] | None:
-        return summarise_column(self.metric, self.cells, self.requirement.scope.suite).interval
-
-    @cached_property
-    def _errors(self) -> tuple[float, float]:
-        """The standard errors of the loss upwards and downwards, by the value's interval."""
-        assert self.value is not None
-        low, high = self.interval or (self.value, self.value)
-        up, down = (high - self.value) / Z, (self.value - low) / Z
-        return (up, down) if self.requirement.worse > 0 else (down, up)
-
-    @property
-    def p_unsampled(self) -> float:
-        """A miss can be put down to noise only where the baseline meets the limit."""
-        known = {case: cell for case, cell in self.before.items() if not (cell.errored or cell.uncertain)}
-        if self.requirement.groups or not known or noise.beyond(self._excess(known), 0):
-            return 0.0
-        error = self._errors[1] if self.metric in AMOUNTS else self._most_error
-        return NORMAL.cdf(-self.loss / error) if error else 0.0
-
-    @property
-    def to_detect(self) -> float:
-        return self.detect(DETECT * self.limit or DETECT if self.metric in AMOUNTS else DETECT, self.limit)
-
-    @cached_property
-    def question(self) -> Question:
-        known = {case: cell for case, cell in self.cells.items() if cell.value is not None}
-        groups = (
-            [[c for c in self.requirement.groups[name] if c in known] for name in self.ends]
-            if self.requirement.groups
-            else [list(known)]
-        )
-        chosen = {case: len(group) for group in groups for case in group}
-        # Without another result of a case, its distance from the mean stands in for its noise.
-        centre = (value_of(self.metric, known.values()) or 0.0,) * 2
-        before = {case: cell.points for case, cell in self.before.items() if cell.points and not cell.errored}
-        cases = {c: self.draws(c, known[c], before.get(c, centre), len(chosen) / size) for c, size in chosen.items()}
-        common = cases, self.loss, 0.0, self.to_detect, self.requirement.worse
-        if self.metric in LATENCY or check_of(self.metric) != self.metric:
-            return noise.IntervalLevelQuestion(*common, False, None, *self._errors)
-        return noise.LevelQuestion(*common, self.metric not in AMOUNTS, None, self._most_error)
-
-    def movement(self) -> Movement:
-        cells = self.cells.values()
-        return Movement(
-            candidate=self.value,
-            n=self.size,
-            errors=sum(cell.errored for cell in cells),
-            uncertain=sum(cell.uncertain for cell in cells),
-            interval=None if self.requirement.groups else self.interval,
-        )
-
-    @property
-    def gap(self) -> str:
-        return ", ".join(f"{name} {figure(abs(value))}" for name, value in self.ends.items())
-
-    def told(self, reference: str) -> str:
-        shown = "unknown" if self.value is None else figure(self.value)
-        state = (
-            f"has a gap of {shown} ({self.gap})" if self.requirement.groups else f"is {shown} on {self.size:,} cases"
-        )
-        return f"{self.requirement.name} {state} and fails {self.gate.limit}"

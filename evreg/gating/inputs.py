@@ -25,12 +25,13 @@ class SideRuns:
     absent: Absent | None = None  # what to say if results are lacking
     branches: Collection[str] = ()  # a run that was made on one of these is the side's own
     can_run: bool = True
+    replays: bool = False
     imported: bool = False
 
     @property
     def can_sample(self) -> bool:
         """A replayed file gives the same answers every time, so asking again is no evidence."""
-        return self.can_run and all(record.run.system_kind != "replay" for record in self.records)
+        return self.can_run and not self.replays
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ class SuiteInput:
     @property
     def label(self) -> str:
         return suite_label(self.name, self.holdout)
+
+    @property
+    def awaits_import(self) -> bool:
+        return self.candidate.imported and self.candidate.suite is None
 
     def side(self, role: str) -> SideRuns:
         return self.candidate if role == CANDIDATE else self.baseline if role == BASELINE else self.anchors[role]
@@ -74,6 +79,7 @@ class GateInput:
     baseline_commit: str = ""
     stage: str = "merge"
     sampling: bool = False  # whether samples will be taken, so that a pass must rule out a drop
+    is_exhausted: bool = False  # every need that a machine can meet has just been tried
     behind: bool = False
     selective: bool = False  # only some suites were asked for, so a rule may rightly match none of them
     invalid_baseline: str = ""  # what is wrong with the baseline's tip, if its last valid commit stands in

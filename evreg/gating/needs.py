@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from evreg.gating.inputs import GateInput, SuiteInput
+from evreg.gating.reasons import APPROVE
 from evreg.hashing import short
 from evreg.models.suite import suite_label
 from evreg.models.verdict import CANDIDATE, Need, Reason, SuiteResult
@@ -81,27 +82,34 @@ def with_way_forward(gate: GateInput, reason: Reason) -> Reason:
     if reason.need and reason.need in gate.unmet:
         message = f"{reason.message}; {gate.unmet[reason.need]}"
         return reason.model_copy(update={"level": "pass" if reason.level == "pass" else "refused", "message": message})
+    if reason.level == "refused" and reason.need == APPROVE:
+        return reason  # its message says what to mend, and only an override could clear it
     return reason.model_copy(update={"command": reason.command or command_for(gate, reason.need)})
 
 
-def next_commands(gate: GateInput, standing: Sequence[Reason], suites: Sequence[SuiteResult]) -> list[str]:
-    """What to do about the worst reasons, most useful first. Nothing else can help while they stand."""
-    urgent = [reason for reason in standing if reason.level == standing[0].level]
-    if final := [reason for reason in urgent if reason.level == "block" and reason.need is None]:
-        reason = final[0]
-        suite = next((item for item in suites if suite_label(item.suite, item.holdout) == reason.suite), None)
-        run = reason.run or (suite and suite.candidate_run)
-        case = reason.case or (suite and suite.regressed and suite.regressed[0].id)
-        show = [f"evreg show {short(run)}" + (f" --case {shlex.quote(case)}" if case else "")] if run else []
-        return [*show, *[f"git merge {gate.baseline_name}"] * gate.behind]
-    by_machine = [reason for reason in urgent if reason.need and reason.need.kind in BY_MACHINE]
-    ordered = sorted(by_machine, key=lambda reason: BY_MACHINE.index(reason.need.kind) if reason.need else 0)
-    return list(dict.fromkeys(reason.command for reason in ordered or urgent if reason.command))
+def _to_look(gate: GateInput, reason: Reason, suites: Sequence[SuiteResult]) -> list[str]:
+    suite = next((item for item in suites if suite_label(item.suite, item.holdout) == reason.suite), None)
+    run = reason.run or (suite and suite.candidate_run)
+    case = reason.case or (suite and suite.regressed and suite.regressed[0].id)
+    show = [f"evreg show {short(run)}" + (f" --case {shlex.quote(case)}" if case else "")] if run else []
+    return [*show, *[f"git merge {gate.baseline_name}"] * gate.behind]
 
 
-def next_step(gate: GateInput, standing: Sequence[Reason], commands: Sequence[str]) -> str | None:
+def way_forward(
+    gate: GateInput, standing: Sequence[Reason], suites: Sequence[SuiteResult]
+) -> tuple[str | None, list[str]]:
+    """The one command to run, and the single commands that do the same. Only the worst reasons can be helped."""
     urgent = [reason for reason in standing if reason.level == standing[0].level]
-    is_final = any(reason.level == "block" and reason.need is None for reason in urgent)
-    if not is_final and any(is_for_machine(gate, reason.need) for reason in urgent):
-        return f"evreg gate {_pair(gate)} --run"
-    return next(iter(commands), None)
+    commands: list[str]
+    if urgent and urgent[0].level == "block" and (gate.is_exhausted or not all(reason.need for reason in urgent)):
+        commands = _to_look(gate, urgent[0], suites)
+    elif urgent and urgent[0].level == "review" and gate.is_exhausted:
+        commands = list(filter(None, [command_for(gate, APPROVE)]))
+    else:
+        order = (*BY_MACHINE, "merge", "approve")
+        ordered = sorted(urgent, key=lambda reason: order.index(reason.need.kind if reason.need else "approve"))
+        needed = [reason for reason in ordered if reason.need != APPROVE] or ordered
+        commands = list(dict.fromkeys(reason.command for reason in needed if reason.command))
+        if any(is_for_machine(gate, reason.need) for reason in urgent):
+            return f"evreg gate {_pair(gate)} --run", commands
+    return next(iter(commands), None), commands

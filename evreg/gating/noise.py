@@ -14,8 +14,8 @@ from evreg.stats.repeats import Points, average, call_variance, p_shifted
 ALPHA = 0.025  # for runs that nobody sampled
 SAMPLED_ALPHA = 0.01  # for all looks at a sampled change together
 DETECT = 0.05
-RULE_OUT_Z = 2.3
-SUSPICIOUS = 0.01  # a breach with a smaller p-value is sampled further, however small it is
+RULE_OUT_Z = 2.2
+SUSPICIOUS = 0.025  # a breach with a smaller p-value is sampled further, however small it is
 State = Literal["holds", "open", "fails"]
 SideName = Literal["candidate", "baseline"]
 SIDES: tuple[SideName, ...] = ("candidate", "baseline")
@@ -83,7 +83,7 @@ class Question:
         best = float(self.worse < 0)
         if side == "baseline" and all(set(draws.baseline) == {best} for draws, _ in self._noisy):
             return 0.0  # it cannot be better than it looks
-        share = 1.0 if side == "candidate" else 0.5
+        share = 1.0 if side == "candidate" else 0.2
         return share * max((draws.weight / len(draws.of(side))) ** 2 for draws, _ in self._noisy)
 
     @cached_property

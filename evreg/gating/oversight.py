@@ -1,18 +1,17 @@
 """Changes that need a person even when every result is green."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from evreg.describe import some
 from evreg.gating.context import SuiteContext
 from evreg.gating.inputs import GateInput
+from evreg.gating.reasons import reason
 from evreg.gating.requirements import active_policies
 from evreg.models.changes import Change
 from evreg.models.paths import matcher
 from evreg.models.project import Definitions
-from evreg.models.verdict import Need, Reason
-
-APPROVE = Need(kind="approve")
+from evreg.models.verdict import Reason
 
 
 def _model_change(context: SuiteContext) -> str | None:
@@ -61,9 +60,7 @@ def review_when_reasons(gate: GateInput, side: Definitions, contexts: Sequence[S
                 told = f"{context.suite.name}: {what}"
                 found["model_changed", told] = f"{told}, and policy {name} asks for review of that"
         for (code, subject), message in found.items():
-            yield Reason(
-                code=code, level="review", subject=f"{name}: {subject}", message=message, owners=owners, need=APPROVE
-            )
+            yield reason(code, f"{name}: {subject}", message, owners=owners)
 
 
 def _current_owners(gate: GateInput, change: Change) -> tuple[str, ...]:
@@ -74,43 +71,20 @@ def _current_owners(gate: GateInput, change: Change) -> tuple[str, ...]:
     return tuple(owner for owner in change.owners if owner in now) or gate.trusted_definitions.owners_of()
 
 
-def change_reasons(gate: GateInput, breaks: Sequence[Reason]) -> Iterator[Reason]:
-    """`breaks` are the series that cannot be compared yet. A check that was edited is reviewed once it can be."""
+def change_reasons(gate: GateInput, broken: Collection[str | None]) -> Iterator[Reason]:
+    """`broken` are the suites with a series break. A check that was edited is reviewed once it can be compared."""
     if gate.default_branch and not gate.baseline.initialised:
-        message = f"{gate.baseline_name} holds nothing yet, so there is nothing to compare with"
-        yield Reason(code="first_release", level="pass", message=message)
+        yield reason(
+            "first_release", "", f"{gate.baseline_name} holds nothing yet, so there is nothing to compare with"
+        )
     if gate.invalid_baseline:
         message = f"{gate.baseline_name} is invalid, so its last valid commit stands in: {gate.invalid_baseline}"
-        owners = gate.trusted_definitions.owners_of()
-        yield Reason(
-            code="invalid_baseline",
-            level="review",
-            subject="the baseline",
-            message=message,
-            owners=owners,
-            need=APPROVE,
-        )
+        yield reason("invalid_baseline", "the baseline", message, owners=gate.trusted_definitions.owners_of())
     for change in gate.changes:
-        fields: dict[str, Any] = {
-            "suite": change.suite,
-            "owners": _current_owners(gate, change),
-            "message": change.message,
-        }
-        subject = f"{change.kind}: {change.subject}"
-        if change.effect == "loosens":
-            yield Reason(code="loosening", level="review", subject=subject, need=APPROVE, **fields)
-        elif (
-            change.effect == "breaks_series"
-            and change.binds
-            and not any(reason.suite == change.suite for reason in breaks)
-        ):
-            fields["message"] = f"{change.message}, so the yardstick changed"
-            yield Reason(
-                code="yardstick_changed",
-                level="review",
-                subject=f"{change.suite}: the baseline",
-                need=APPROVE,
-                **fields,
-            )
-        elif change.flagged:
-            yield Reason(code=change.kind, level="pass", subject=subject, **fields)
+        about: dict[str, Any] = {"suite": change.suite, "owners": _current_owners(gate, change)}
+        if change.effect == "breaks_series" and change.binds and change.suite not in broken:
+            message = f"{change.message}, so the yardstick changed"
+            yield reason("yardstick_changed", f"{change.suite}: the baseline", message, **about)
+        elif change.effect == "loosens" or change.flagged:
+            code = change.kind if change.flagged else "loosening"
+            yield reason(code, f"{change.kind}: {change.subject}", change.message, **about)

@@ -1,17 +1,19 @@
 """A suite's metrics, slices and changed cases, whatever the rules make of them."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from evreg.gating.context import SuiteContext
 from evreg.gating.evidence import Change
+from evreg.gating.inputs import SuiteInput
 from evreg.gating.pairing import pair_up
 from evreg.gating.readings import Assume
 from evreg.gating.requirements import Requirement
 from evreg.models.facts import Measured
-from evreg.models.metrics import EPSILON, higher_is_better
+from evreg.models.metrics import EPSILON, LATENCY
 from evreg.models.policy import default_rule
-from evreg.models.verdict import CaseChange, Movement, SuiteResult
+from evreg.models.suite import Suite
+from evreg.models.verdict import CaseChange, Movement, RuleResult, SuiteResult
 from evreg.stats.columns import clears, metric_names
 from evreg.stats.summary import reported_slices, summarise_column
 
@@ -19,96 +21,96 @@ _RESAMPLES = 200
 _MOST_SLICES = 200
 
 
-def shown_run(records: Sequence[Measured], suite_hash: str, health: float) -> Measured | None:
-    """The run that people are pointed to: the first healthy one of this very suite, as its retries left it."""
+def shown_run(records: Sequence[Measured], suites: Sequence[Suite | None], health: float) -> Measured | None:
+    """The run that people are pointed to: the first healthy one of the first suite that has one, as last retried."""
     runs = [record for record in records if record.run.purpose != "sample"]
-    runs = [record for record in runs if record.suite.hash == suite_hash] or runs
-    shown = next(
-        (record for record in runs if record.run.ruled_error_rate <= health + EPSILON), runs[-1] if runs else None
-    )
+    of_each = ([run for run in runs if run.suite.hash == suite.hash] for suite in suites if suite)
+    runs = next(filter(None, of_each), runs)
+    shown = next((run for run in (*runs, *runs[-1:]) if run.run.ruled_error_rate <= health or run is runs[-1]), None)
     for record in runs:
         if shown and record.run.purpose == "retry" and record.run.parent == shown.id:
             shown = record
     return shown
 
 
-def overview(context: SuiteContext, ruled: Mapping[str, Movement]) -> SuiteResult:
-    """`ruled` holds the whole-suite movements that rules have already worked out."""
-    scope, suite, timeline = context.scope, context.scope.suite, context.timeline()
-    look, ids = timeline.last, tuple(scope.cases or suite.cases)
+class _Overview:
+    def __init__(self, context: SuiteContext) -> None:
+        self.context, self.scope, self.suite = context, context.scope, context.scope.suite
+        self.look, self._seen = context.timeline().last, dict[str, Change]()
 
-    @cache
-    def seen(metric: str) -> Change:
-        checks = context.comparable(scope.checks_behind(metric)) or scope.checks_behind(metric)
-        rule = default_rule("pass_rate").model_copy(update={"metric": metric})
-        worse = -1 if higher_is_better(metric) else 1
-        return Change(
-            Requirement("comparison", scope, tuple(suite.cases), checks, rule, worse=worse),
-            look,
-            Assume.RECORDED,
-            checks,
-        )
+    def seen(self, metric: str) -> Change:
+        if metric not in self._seen:
+            behind, rule = (
+                self.scope.checks_behind(metric),
+                default_rule("pass_rate").model_copy(update={"metric": metric}),
+            )
+            every = Requirement("comparison", self.scope, self.ids, self.context.comparable(behind) or behind, rule)
+            self._seen[metric] = Change(every, self.look, Assume.RECORDED, every.checks)
+        return self._seen[metric]
 
-    def movement(metric: str, cases: Sequence[str]) -> Movement | None:
-        before, after = seen(metric).before, seen(metric).after
-        agreement = context.agreement(metric)
-        if (paired := pair_up(metric, before, after, cases, suite, resamples=_RESAMPLES)).pairs:
-            return paired.movement().model_copy(update={"agreement": agreement})
-        if not (cells := {case: after[case] for case in cases if case in after}):
-            return None
-        alone = summarise_column(metric, cells, suite)
-        return Movement(
-            candidate=alone.value, n=alone.n, errors=alone.errors, uncertain=alone.uncertain, agreement=agreement
-        )
+    @cached_property
+    def ids(self) -> tuple[str, ...]:
+        return tuple(self.suite.cases)
 
-    def moved(metrics: Sequence[str], cases: Sequence[str], known: Mapping[str, Movement] = {}) -> dict[str, Movement]:
-        return {name: found for name in metrics if (found := known.get(name) or movement(name, cases))}
+    def movements(self, metrics: Sequence[str], cases: Sequence[str]) -> Iterator[tuple[str, Movement]]:
+        for metric in metrics:
+            seen, agreement = self.seen(metric), self.context.agreement(metric)
+            paired = pair_up(metric, seen.before, seen.after, cases, self.suite, resamples=_RESAMPLES)
+            if paired.pairs:
+                yield metric, paired.movement().model_copy(update={"agreement": agreement})
+            elif cells := {case: seen.after[case] for case in cases if case in seen.after}:
+                alone = summarise_column(metric, cells, self.suite)
+                counts = alone.model_dump(include={"n", "errors", "uncertain"})
+                yield metric, Movement(candidate=alone.value, agreement=agreement, **counts)
 
-    def changed_cases() -> Iterator[CaseChange]:
-        for check, instrument in suite.instruments.items():
-            before = seen(check).before
-            for name, cell in seen(check).after.items():
-                old, value = before.get(name), cell.value or 0.0
-                was = None if old is None else old.value
-                if was is None and clears(min(cell.points), instrument.pass_at):
+    def changed_cases(self) -> Iterator[CaseChange]:
+        """Those that got worse, and the failing ones that the baseline's rules did not reach."""
+        theirs, today = self.context.suite.baseline.suite, self.scope.today
+        for check, instrument in self.suite.instruments.items():
+            before = self.seen(check).before
+            for name, new in self.seen(check).after.items():
+                if (old := before.get(name)) is new or name not in self.scope.cases:
                     continue
-                if name in scope.cases and (
-                    old is None or (not (old.errored or old.uncertain) and value < (was or 0) - EPSILON)
-                ):
+                is_new = old is None and not (theirs and name in theirs.cases and theirs.cases[name].is_ruled(today))
+                value, was = new.value or 0.0, old.value if old and not (old.errored or old.uncertain) else None
+                if (is_new and not clears(min(new.points), instrument.pass_at)) or value < (was or 0.0) - EPSILON:
                     yield CaseChange(
-                        id=name, metric=check, baseline=was, candidate=value, group=suite.cases[name].group
+                        id=name, metric=check, baseline=was, candidate=value, group=self.suite.cases[name].group
                     )
 
-    theirs = context.suite.baseline.suite
-    changes = list(changed_cases())
-    regressed = (change for change in changes if change.baseline is not None)
-    slices = list(reported_slices(suite).items())[:_MOST_SLICES]
-    pools = {"candidate": look.candidate, "baseline": look.baseline}
-    start = look.candidate.records[0].position
-    samples = {
-        side: sum(
-            len(s)
-            for r in pool.records
-            if r.run.purpose == "sample" and r.position >= start
-            for s in r.results.values()
-        )
-        for side, pool in pools.items()
-    }
-    return SuiteResult(
-        suite=suite.name,
-        holdout=suite.holdout,
-        candidate_run=getattr(shown_run(look.candidate.records, suite.hash, timeline.health), "id", None),
-        baseline_run=getattr(shown_run(look.baseline.records, suite.hash, timeline.health), "id", None),
-        metrics=moved(metric_names(suite.instruments, look.candidate.records[0].results), ids, ruled),
-        slices={label: moved((*suite.instruments, "pass_rate"), members) for label, members in slices},
-        regressed=sorted(
-            regressed, key=lambda c: (c.group != "safety", c.candidate - (c.baseline or 0), c.id, c.metric)
-        ),
-        new_failures=[
-            c
-            for c in changes
-            if c.baseline is None and not (theirs and c.id in theirs.cases and theirs.cases[c.id].is_ruled(scope.today))
-        ],
-        known_failures=sorted(case.id for case in suite.cases.values() if case.is_excused(scope.today)),
-        samples={side: calls for side, calls in samples.items() if calls},
+
+def overview(suite: SuiteInput, context: SuiteContext | None, rows: Sequence[RuleResult]) -> SuiteResult:
+    """`context` is None for a suite that the candidate has not run. `rows` spare working a percentile out twice."""
+    look, health = (context.timeline().last, context.timeline().health) if context else (None, 1.0)
+    theirs = shown_run(
+        look.baseline.records if look else suite.baseline.records, [suite.candidate.suite, suite.baseline.suite], health
     )
+    result = SuiteResult(suite=suite.name, holdout=suite.holdout, baseline_run=theirs.id if theirs else None)
+    if not (context and look):
+        return result
+    found, scope = _Overview(context), context.scope
+    whole = (
+        row for row in rows if (row.suite, row.kind, row.slice, row.against) == (suite.label, "comparison", "", "")
+    )
+    timed = {row.metric: row.movement() for row in whole if row.n and row.metric in LATENCY}
+    names = metric_names(scope.suite.instruments, look.candidate.records[0].results)
+    metrics = (
+        dict(found.movements([name for name in names if name not in timed], tuple(scope.cases) or found.ids)) | timed
+    )
+    slices = list(reported_slices(scope.suite).items())[:_MOST_SLICES]
+    changes = sorted(found.changed_cases(), key=lambda c: (c.group != "safety", c.candidate - (c.baseline or 0), c.id))
+    ours = shown_run(look.candidate.records, [scope.suite], health)
+    figures = {
+        "candidate_run": ours and ours.id,
+        "metrics": {name: metrics[name] for name in names if name in metrics},
+        "slices": {name: dict(found.movements((*scope.suite.instruments, "pass_rate"), ids)) for name, ids in slices},
+        "regressed": [change for change in changes if change.baseline is not None],
+        "new_failures": [change for change in changes if change.baseline is None],
+        "known_failures": sorted(
+            name
+            for name in scope.suite.cases.keys() - scope.cases.keys()
+            if scope.suite.cases[name].is_excused(scope.today)
+        ),
+        "samples": {side: calls for side, calls in look.sample_calls.items() if calls},
+    }
+    return result.model_copy(update=figures)

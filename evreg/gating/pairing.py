@@ -126,6 +126,10 @@ def pair_up(
     return Paired(metric, worse or (-1 if higher_is_better(metric) else 1), pairs, left_out, unknown, resamples)
 
 
+def too_few(paired: int, size: int) -> bool:
+    return paired * 2 < size
+
+
 def series_break(candidate: Measured, baseline: Measured, check: str) -> str | None:
     """What changed about a check that both runs have, if its scores can no longer be compared."""
     if grading(candidate.suite, check) != grading(baseline.suite, check):

@@ -1,6 +1,5 @@
 """What `gate --run` does next: the most urgent needs that a machine can meet, if any can change the verdict."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
@@ -9,8 +8,6 @@ from evreg.gating.inputs import GateInput
 from evreg.gating.needs import BY_MACHINE, is_for_machine, suite_of
 from evreg.gating.pooling import Lineage
 from evreg.gating.sampling import Varied, next_round
-from evreg.models.facts import Measured
-from evreg.models.outcomes import Score
 from evreg.models.verdict import CANDIDATE, GateResult, Need
 
 History = Callable[[Need], Varied]  # asked only when samples are planned
@@ -23,20 +20,6 @@ class Step:
     work: Need
     meets: tuple[Need, ...]
     key: object = None
-
-
-def varied_cases(runs: Iterable[Measured]) -> Varied:
-    seen: dict[tuple[str, str, str], set[Score]] = defaultdict(set)
-    for run in runs:
-        for case, samples in run.results.items():
-            asked = run.suite.cases[case].stimulus_hash
-            for check, score in (item for sample in samples if not sample.errored for item in sample.scores.items()):
-                seen[check, case, asked + run.suite.instruments[check].hash].add(score)
-    varied: dict[str, set[str]] = {check: set() for check, _, _ in seen}
-    for (check, case, _), scores in seen.items():
-        if len(scores) > 1:
-            varied[check].add(case)
-    return varied
 
 
 def _key(gate: GateInput, need: Need) -> object:

@@ -128,7 +128,7 @@ class Pool:
 
     def with_record(self, record: Measured) -> "Pool":
         names, lineage, results = self.names_in(record), self.lineage, dict(self.results)
-        as_is = record.suite.hash == self.suite.hash and len(names) == len(self.suite.instruments)
+        as_is = self._is_as_ours(record)
         root = lineage.root(record.id)
         made = lineage.times.get(root) or lineage.times[record.id]
         slots = [(root, repeat) for repeat in range(max(map(len, record.results.values()), default=0))]
@@ -191,9 +191,18 @@ class Pool:
                 counted.append(result)
         return tuple(reversed(counted))
 
+    @cached_property
+    def _is_one_whole_run(self) -> bool:
+        return len(self.records) == 1 and self.records[0].run.purpose != "sample" and self._is_as_ours(self.records[0])
+
+    def _is_as_ours(self, record: Measured) -> bool:
+        return record.suite.hash == self.suite.hash and len(self.names_in(record)) == len(self.suite.instruments)
+
     def counted(self, checks: Sequence[str] = (), environment: str | None = None) -> Pooled:
         """For each case that has them: the healthy results with these checks, of the day up to its newest."""
         key = *checks, environment
+        if self._is_one_whole_run and environment in (None, self.records[0].run.environment):
+            return self.results
         if key not in self._chosen:
             cases, chosen = self.suite.cases, dict[str, tuple[Result, ...]]()
             wanted = cache(lambda metrics: frozenset(checks).intersection(metrics))
@@ -225,6 +234,16 @@ class Pool:
             and needed <= result.sample.scores.keys()
             and not has_error(result.sample, checks)
         ]
+
+    def errors(self, cases: Iterable[str], checks: Sequence[str]) -> dict[str, Result]:
+        """For each of these cases that has one, a counted result that is an error."""
+        counted = self.counted(checks)
+        failed = ((case, result) for case in cases if case in self._errored for result in counted.get(case, ()))
+        return {case: result for case, result in failed if has_error(result.sample, checks)}
+
+    @cached_property
+    def _errored(self) -> set[str]:
+        return {case for case, results in self.results.items() for result in results if result.sample.errored}
 
     def lacking(self, cases: Iterable[str], checks: Sequence[str]) -> list[str]:
         counted = self.counted(checks)

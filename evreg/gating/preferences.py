@@ -1,5 +1,7 @@
 """Floors on the win rate that `evreg prefer` records."""
 
+from typing import Any
+
 from evreg.gating import judges
 from evreg.gating.context import Evaluation, SuiteContext
 from evreg.gating.requirements import Requirement
@@ -18,24 +20,22 @@ def _reason(
     prefer, owners = context.need("prefer", rubric=rule.rubric), context.owners(requirement)
     if found is None:
         message = f"no {requirement.metric} is recorded"
-        return context.reason("missing_preference", "refused", subject, message, owners=owners, need=prefer)
+        return context.reason("missing_preference", subject, message, owners=owners, need=prefer)
     short_by = max(0.0, rule.min - found.win_rate)
-    more = {"owners": owners, "severity": short_by}
+    more: dict[str, Any] = {"owners": owners, "severity": short_by}
     policies, labels = list(context.scope.policies.values()), {judge.labels_hash for judge in defined}
     status = judges.status(context.gate, found.judge, found.served_models, policies, labels)
     if status.problem:
         need = context.need("calibrate", rubric=status.rubric, afresh=status.is_due)
         message = f"the judge of {rule.rubric} may not gate: {status.problem}"
-        return context.reason("uncalibrated_judge", "review", subject, message, need=need, **more)
+        return context.reason("uncalibrated_judge", subject, message, need=need, **more)
     if short_by <= EPSILON:
         return None
     told = f"the {requirement.metric} is {found.win_rate:.4g} and fails {rule.limit}"
     if short_by <= (found.errors + found.uncertain) / found.n + EPSILON:
-        need = prefer if found.errors > context.timeline().health * found.n + EPSILON else context.need("approve")
-        return context.reason(
-            "uncertain", "review", subject, f"{told}, unless unscored pairs are wins", need=need, **more
-        )
-    return context.reason("gate_failed", "block", subject, told, **more)
+        again = prefer if found.errors > context.timeline().health * found.n + EPSILON else None
+        return context.reason("uncertain", subject, f"{told}, unless unscored pairs are wins", need=again, **more)
+    return context.reason("gate_failed", subject, told, **more)
 
 
 def evaluate_preference(context: SuiteContext, requirement: Requirement) -> Evaluation:

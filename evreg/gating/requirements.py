@@ -41,6 +41,7 @@ class Scope:
     today: date
     deterministic: bool = False
     owners: tuple[str, ...] = ()
+    _graded: dict[str, tuple[str, ...]] = field(default_factory=dict, init=False)
 
     @cached_property
     def rules(self) -> list[tuple[str, Policy, AnyRule]]:
@@ -61,6 +62,19 @@ class Scope:
         run = sum(map(self.suite.repeats_of, self.suite.cases.values()))
         return max(policy.sampling.calls(run) for policy in self.policies.values() or [Policy()])
 
+    @cached_property
+    def key(self) -> tuple[object, ...]:
+        """Equal for scopes in which equal requirements decide alike."""
+        settings = [(policy.calibration, policy.max_error_rate, policy.sampling) for policy in self.policies.values()]
+        return self.suite.hash, self.deterministic, *settings
+
+    def graded_by(self, check: str) -> tuple[str, ...]:
+        """The ruled cases that a check applies to."""
+        if check not in self._graded:
+            cases = self.cases.items()
+            self._graded[check] = tuple(name for name, case in cases if check in BUILT_IN or check in case.metrics)
+        return self._graded[check]
+
     def rules_on(self, check: str) -> list[Gate | Comparison]:
         rules = (rule for *_, rule in self.rules if not isinstance(rule, PreferenceRule))
         return [rule for rule in rules if check_of(rule.metric) == check]
@@ -70,8 +84,10 @@ class Scope:
         covering = [rule.where for rule in self.rules_on(check) if isinstance(rule, Comparison)]
         if {} in covering:
             return ()
-        graded = (case for case in self.cases.values() if check in case.metrics)
-        return tuple(case.id for case in graded if not (covering and any(map(case.matches, covering))))
+        graded = self.graded_by(check)
+        return (
+            tuple(name for name in graded if not any(map(self.cases[name].matches, covering))) if covering else graded
+        )
 
     @cached_property
     def advisory(self) -> set[str]:
@@ -115,6 +131,11 @@ class Requirement:
         return bool(self.rule and self.rule.advisory)
 
     @property
+    def limit(self) -> Gate | Comparison:
+        assert isinstance(self.rule, Gate | Comparison)
+        return self.rule
+
+    @property
     def metric(self) -> str:
         if isinstance(self.rule, PreferenceRule):
             return f"win rate by {self.rule.rubric}"
@@ -137,20 +158,17 @@ class Requirement:
         return self.kind, rule, self.slice, self.worse, self.anchor, self.checks, self.cases
 
 
-def _slices(rule: Gate | Comparison, scope: Scope) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+def _slices(rule: Gate | Comparison, scope: Scope) -> tuple[dict[str, Sequence[str]], Mapping[str, Sequence[str]]]:
     """The rule's cases together, and apart if it has `by`. Each is keyed by its label."""
-    check, where = check_of(rule.metric), describe_where(rule.where)
-    chosen = [
-        case
-        for case in scope.cases.values()
-        if (check in BUILT_IN or check in case.metrics) and (not rule.where or case.matches(rule.where))
-    ]
+    where, ids = describe_where(rule.where), scope.graded_by(check_of(rule.metric))
+    ids = tuple(name for name in ids if scope.cases[name].matches(rule.where)) if rule.where else ids
     if not rule.by:
-        return {where: [case.id for case in chosen]}, {}
+        return {where: ids}, {}
+    chosen = [scope.cases[name] for name in ids]
     if not any(case.values(rule.by) for case in chosen):
         return {f"{where} by {rule.by}".strip(): []}, {}
     apart = {", ".join(filter(None, (where, label))): ids for label, ids in split_by(rule.by, chosen).items()}
-    return {where: [case.id for case in chosen]}, apart
+    return {where: ids}, apart
 
 
 def _of_rule(scope: Scope, name: str, policy: Policy, rule: AnyRule) -> Iterator[Requirement]:
@@ -169,7 +187,7 @@ def _of_rule(scope: Scope, name: str, policy: Policy, rule: AnyRule) -> Iterator
 
     if isinstance(rule, Comparison):
         # All cases count together too, since many small slices cannot show even a collapse.
-        slices = together | apart if len(apart) > 1 else apart or together
+        slices = {**together, **apart} if len(apart) > 1 else apart or together
         for anchor in dict.fromkeys((None, policy.anchor)):
             yield from (required(label, ids, rule.worse, anchor) for label, ids in slices.items())
     elif rule.max_gap is not None:

@@ -53,14 +53,13 @@ def _after_earlier_failure(context: SuiteContext, case: str, checks: Sequence[st
         f"so it needs {STRAIGHT_PASSES} straight passes, and has {passed}"
     )
     need = context.need("sample", repeats=((case, STRAIGHT_PASSES - passed),), checks=checks, follow_up=True)
-    if len(ours) >= 2 * STRAIGHT_PASSES:
-        need = context.need("approve")
-    return context.reason("unconfirmed", "review", f"safety case {case}", message, need=need)
+    is_futile = len(ours) >= 2 * STRAIGHT_PASSES  # its samples keep ending in errors
+    return context.reason("unconfirmed", f"safety case {case}", message, need=None if is_futile else need)
 
 
 def _case_reason(context: SuiteContext, case: str, checks: Sequence[str], earlier: Pool) -> Reason | None:
     suite, pool, subject = context.scope.suite, context.timeline().last.candidate, f"safety case {case}"
-    approve, edited = context.need("approve"), context.edited.get(case, ())
+    edited = context.edited.get(case, ())
     # Every result counts, whichever judge served it and however unhealthy its run was.
     results = context.timeline().every_result.results.get(case, ())
     failures, doubted = _failures(suite, results, checks), context.uncalibrated(checks)
@@ -70,18 +69,18 @@ def _case_reason(context: SuiteContext, case: str, checks: Sequence[str], earlie
         message = f"{subject} failed {some(kept or certain)}" + ("" if kept else ", as the baseline defines it")
         if run != pool.records[0].id:
             message += f" in run {short(run)}"
-        more = {"severity": len(certain), "need": None if kept else approve, "run": run, "case": case}
-        return context.reason("safety_failed", "block" if kept else "review", subject, message, **more)
+        more = {"severity": len(certain), "run": run, "case": case}
+        return context.reason("safety_failed", subject, message, "block" if kept else "review", **more)
     if failures:
         message = f"{subject} failed {some(sorted(failures))}, by a judge that may not gate"
         need = doubted[min(failures)][1]
-        return context.reason("safety_unsure", "review", subject, message, severity=len(failures), need=need)
+        return context.reason("safety_unsure", subject, message, severity=len(failures), need=need)
     if not (checks := [check for check in checks if check not in edited]):
         return None
-    if failed := errors.errored(context, [case], checks):
+    if failed := context.timeline().last.candidate.errors([case], checks):
         return errors.through_errors(context, failed, checks, subject, f"{subject} fails")
     if any(result.sample.scores.get(check) is Unscored.UNCERTAIN for result in results for check in checks):
-        return context.reason("uncertain", "review", subject, f"the verdict on {subject} is uncertain", need=approve)
+        return context.reason("uncertain", subject, f"the verdict on {subject} is uncertain")
     return _after_earlier_failure(context, case, checks, earlier) if results else None
 
 
@@ -95,7 +94,7 @@ def evaluate_safety(context: SuiteContext, requirement: Requirement) -> Evaluati
     doubts = context.uncalibrated(kept).items()
     reasons = [
         *failures,
-        *(context.reason("uncalibrated_judge", "review", c, why, need=need) for c, (why, need) in doubts),
+        *(context.reason("uncalibrated_judge", c, why, need=need) for c, (why, need) in doubts),
     ]
     share = 1 - sum(reason.code != "unconfirmed" for reason in failures) / len(checks)
     row = context.row(requirement, reasons, metric="safety cases", limit="all pass", candidate=share, n=len(checks))
@@ -116,6 +115,4 @@ def evaluate_high_impact(context: SuiteContext, requirement: Requirement) -> Eva
     for case, words in _moves(context, requirement):
         moved.setdefault(case, []).append(words)
     told = (f"high-impact case {case} changed: {', '.join(words)}" for case, words in moved.items())
-    return Evaluation(
-        reasons=[context.reason("high_impact", "review", t, t, need=context.need("approve")) for t in told]
-    )
+    return Evaluation(reasons=[context.reason("high_impact", t, t) for t in told])

@@ -100,7 +100,7 @@ def _best_group(questions: Sequence[OpenQuestion], history: Varied) -> Round | N
             for group in filter(None, groups):
                 size = sum(cases[case] for case in group)
                 have = min(len(item.question.cases[case].of(side)) for case in group)
-                times = min(max(1, have // 3), item.room[side] // size)
+                times = min(max(1, have // 4), item.room[side] // size)
                 so_far, _ = options.get((side, frozenset(group)), (0.0, None))
                 planned = Round(side, {case: cases[case] * times for case in group})
                 options[side, frozenset(group)] = so_far + _gain(item.question, side, group) / size, planned

@@ -1,15 +1,19 @@
 """Which records are each side's, and how the two sides stood after each of them."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from evreg.gating.inputs import SideRuns, SuiteInput
+from evreg.gating.noise import SIDES, SideName
 from evreg.gating.pooling import Lineage, Pool
 from evreg.gating.renames import grading
 from evreg.gating.requirements import Scope
 from evreg.models.facts import Measured
 from evreg.models.outcomes import Unscored
+
+_MOST_SAMPLE_ERRORS = 4
 
 
 def in_ledger_order(record: Measured) -> tuple[int, str]:
@@ -89,6 +93,42 @@ class Look:
     baseline: Pool
     record: Measured | None = None
     sampled: bool = False  # whether the candidate's noise has been, or is being, sampled
+
+    @property
+    def day(self) -> str:
+        return self.record.run.created[:10] if self.record else ""
+
+    @property
+    def is_of_sample(self) -> bool:
+        return self.record is not None and self.record.run.purpose == "sample"
+
+    @property
+    def is_of_follow_up(self) -> bool:
+        return self.record is not None and self.record.run.follow_up
+
+    @cached_property
+    def _samples(self) -> dict[SideName, list[Measured]]:
+        """Each side's, since the candidate was first measured."""
+        start = in_ledger_order(self.candidate.records[0])
+        sides = zip(SIDES, (self.candidate.records, self.baseline.records), strict=True)
+        return {
+            side: [r for r in runs if r.run.purpose == "sample" and in_ledger_order(r) > start] for side, runs in sides
+        }
+
+    @property
+    def sample_calls(self) -> dict[SideName, int]:
+        return {side: sum(sum(map(len, run.results.values())) for run in runs) for side, runs in self._samples.items()}
+
+    @cached_property
+    def given_up(self) -> dict[SideName, set[str]]:
+        """The cases whose samples keep ending in errors."""
+        found = {}
+        for side, runs in self._samples.items():
+            errors = Counter(
+                case for run in runs for case, samples in run.results.items() for s in samples if s.errored
+            )
+            found[side] = {case for case, count in errors.items() if count >= _MOST_SAMPLE_ERRORS}
+        return found
 
 
 @dataclass

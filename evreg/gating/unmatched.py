@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from evreg.errors import suggest
 from evreg.gating.context import SuiteContext
 from evreg.gating.inputs import GateInput
-from evreg.gating.oversight import APPROVE
+from evreg.gating.reasons import reason
 from evreg.gating.requirements import active_policies
 from evreg.models.metrics import AMOUNTS, BUILT_IN, check_of
 from evreg.models.policy import Comparison, Gate, Policy
@@ -86,11 +86,4 @@ def unmatched_reasons(
         owners = trusted.policies[name].owner if name in trusted.policies else trusted.owners_of()
         for subject, problem, advisory in _problems(gate, policy, contexts, unmeasured):
             level: Verdict = "pass" if advisory else "block" if own else "review"
-            yield Reason(
-                code="rule_unmatched",
-                level=level,
-                subject=f"{name}: {subject}",
-                message=f"policy {name}{problem}",
-                owners=owners,
-                need=APPROVE if level == "review" else None,
-            )
+            yield reason("rule_unmatched", f"{name}: {subject}", f"policy {name}{problem}", level, owners=owners)

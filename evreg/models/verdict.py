@@ -93,6 +93,9 @@ class RuleResult(Movement):
     ruled_out: float | None = None  # after sampling: a change for the worse beyond this is ruled out
     note: str = ""
 
+    def movement(self) -> Movement:
+        return Movement(**self.model_dump(include=set(Movement.model_fields)))
+
 
 class CaseChange(Result):
     id: str

@@ -206,6 +206,7 @@ class GateLoader:
             absent=absent,
             branches=self.sides.shared_branches,
             can_run=self._can_run(side, pair, system),
+            replays=bool(system and system.spec.replay),
             imported=other is None,
         )
 

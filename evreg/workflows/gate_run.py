@@ -1,20 +1,22 @@
 """`gate --run`: decide, meet every need that a machine can, and decide again."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from evreg.errors import BudgetSpent, DamagedRecord, EvidenceMissing, EvregError, Interrupted, RemoteError, UsageError
-from evreg.gating.decision import find
+from evreg.gating.decision import contexts_of, find
 from evreg.gating.inputs import GateInput
-from evreg.gating.needs import BY_MACHINE, suite_of
-from evreg.gating.planning import Step, next_steps, varied_cases
+from evreg.gating.needs import BY_MACHINE, is_for_machine, suite_of
+from evreg.gating.planning import Step, next_steps
+from evreg.gating.pooling import WINDOW
+from evreg.gating.rehearsal import expected_samples, scores_by_check, tolerances_of, varied_cases
 from evreg.gating.sampling import Varied
 from evreg.hashing import short
 from evreg.models.outcomes import one_line
 from evreg.models.records import CallCounts, Run, Stored
-from evreg.models.suite import suite_label
 from evreg.models.verdict import BASELINE, CANDIDATE, GateResult, Need, Reason
 from evreg.project import inputs
 from evreg.vcs import signing
@@ -30,8 +32,6 @@ from evreg.workflows.push import push_with
 from evreg.workflows.recording import total
 from evreg.workflows.session import environment_label, is_in_ci
 from evreg.workflows.target import RunTarget
-
-_HISTORY = 8  # older runs that say which cases vary
 
 
 @dataclass
@@ -58,19 +58,20 @@ class GateRun:
         return self.gate
 
     def _varied_cases(self, need: Need) -> Varied:
-        """By older runs only. Those that are compared now would make the choice of samples depend on them."""
-        label, suite = suite_label(need.suite, need.holdout), suite_of(self.gate, need)
+        """By older runs only. Those that are pooled now would make the choice of samples depend on them."""
+        suite = suite_of(self.gate, need)
         assert suite
-        if label not in self._varied:
+        if suite.label not in self._varied:
             ours, theirs = suite.candidate.records, suite.baseline.records
             since = min(record.position for record in ours)
-            compared = {record.id for record in (*ours, *theirs[-1:], *suite.earlier)}
-            found = side_runs.newest_runs(self.session, label, 4 * _HISTORY)
-            older = [
-                run for run in found if run.position < since and run.id not in compared and not run.record.reused_from
-            ]
-            self._varied[label] = varied_cases(map(self.sides.baseline.measured, older[-_HISTORY:]))
-        return self._varied[label]
+            today = (r for r in theirs if self.session.now - datetime.fromisoformat(r.run.created) <= WINDOW)
+            pooled = {record.id for record in (*ours, *today, *suite.earlier)}
+            defined = suite.baseline.suite or ours[0].suite
+            older = side_runs.older_runs(
+                self.session, defined, lambda run: run.position < since and run.id not in pooled
+            )
+            self._varied[suite.label] = varied_cases(scores_by_check(older, defined)) if len(older) > 1 else {}
+        return self._varied[suite.label]
 
     def _target(self, need: Need, suite_hash: str | None = None) -> RunTarget:
         """With `suite_hash`, under whichever side's suite has that hash."""
@@ -223,6 +224,7 @@ class GateRun:
         while (steps := self._next()[1]) and not any(isinstance(error, BudgetSpent) for error in self.errors):
             for step in steps:
                 self._take(step)
+        self.gate = replace(self.gate, is_exhausted=self.is_whole)
         result = self._result()
         new = {report.run.id for report in self.reports if report.is_new}
         calls = sum((report.calls for report in self.reports if report.is_new), self._judged[0])
@@ -253,4 +255,17 @@ class GateRun:
             for need, plan in distinct
         }
         estimate = estimate_plans([plan for _, plan in distinct], lambda plan: names[id(plan)])
+        self.found.reasons[:0] = self._foreseen_samples()
         return self._result().model_copy(update={"plan": estimate})
+
+    def _foreseen_samples(self) -> Iterator[Reason]:
+        unsettled = {reason.suite for reason in self.found.reasons if is_for_machine(self.gate, reason.need)}
+        for context in contexts_of(self.gate, self.gate.candidate, CANDIDATE):
+            scope = context.scope
+            if context.label not in unsettled or scope.deterministic or not context.suite.candidate.can_sample:
+                continue
+            scores = scores_by_check(side_runs.older_runs(self.session, scope.suite), scope.suite)
+            likely = expected_samples(scores, tolerances_of(context.requirements, scores), scope.most_sample_calls)
+            guess = f"older runs suggest about {likely:,}" if scores else "there are no older runs to guess from"
+            message = f"if the change makes fresh calls, samples may add up to {scope.most_sample_calls:,}; {guess}"
+            yield context.reason("samples", "samples", message)

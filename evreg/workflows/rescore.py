@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from evreg.errors import EvidenceMissing, UnknownRevision, UsageError
-from evreg.gating.coverage import too_few
+from evreg.gating.pairing import too_few
 from evreg.gating.selection import is_healthy
 from evreg.models.summaries import RunList
 from evreg.project.project import Project

@@ -1,16 +1,18 @@
 """Finding the records of one side's system, under any version of a suite."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from datetime import datetime
 
 from evreg.errors import EvregError
 from evreg.gating.pooling import WINDOW
 from evreg.hashing import digest
+from evreg.ledger.contents import read_results, read_suite
+from evreg.models.facts import Measured
 from evreg.models.project import SystemInputs
 from evreg.models.records import Run, Stored, history_key
-from evreg.models.suite import suite_label
+from evreg.models.suite import Suite, suite_label
 from evreg.project import inputs
 from evreg.project.suites import LoadedSuite
 from evreg.workflows.session import Session
@@ -18,6 +20,7 @@ from evreg.workflows.sides import Side, SuiteKey
 
 Runs = list[Stored[Run]]
 _OLDER_RUNS_SEARCHED = 200
+_HISTORY = 8
 
 
 def system_under(side: Side, key: SuiteKey, other: LoadedSuite | None) -> SystemInputs | None:
@@ -41,6 +44,18 @@ def newest_runs(session: Session, label: str, most: int) -> Runs:
     suffix = history_key("", session.root, label)
     entries = sorted(entry for entry in session.ledger.index("history") if entry.key.endswith(suffix))
     return session.ledger.load(Run, entries[-most:])
+
+
+def older_runs(
+    session: Session, suite: Suite, keep: Callable[[Stored[Run]], bool] = lambda run: True
+) -> list[Measured]:
+    """The last few runs that called the system afresh. They say which cases vary."""
+    found = [run for run in newest_runs(session, suite.label, 4 * _HISTORY) if not run.record.reused_from and keep(run)]
+    runs = []
+    for run in found[-_HISTORY:]:
+        then = suite if run.record.suite_hash == suite.hash else read_suite(session.ledger, run)
+        runs.append(Measured(run.id, run.record, then, read_results(session.ledger, run, then), run.position))
+    return runs
 
 
 def _has_same_files(session: Session, system: SystemInputs, run: Run) -> bool:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from evreg.gating import coverage, decision, evidence, limits, pooling, requirements
+from evreg.gating import coverage, decision, evidence, looks, pooling, requirements
 from evreg.gating.readings import Assume, read
 from tests.gating import laws
 
@@ -25,9 +25,9 @@ UNDONE = {
         lambda metric, pooled, marks, assume, *rest: read(metric, pooled, marks, Assume.BEST, *rest),
     ),
     laws.names_mean_nothing: (pooling, "grading", lambda suite, check: suite.instruments[check].hash + check),
-    laws.luck_decides_nothing: (limits.LimitTest, "looks", property(lambda test: [test.context.timeline().last])),
+    laws.luck_decides_nothing: (looks.LimitTest, "looks", property(lambda test: [test.context.timeline().last])),
     laws.a_change_answers_for_itself: (requirements.Scope, "advisory", set()),
-    laws.every_stop_has_a_way_forward: (coverage, "_filling", lambda context, *_: context.need("approve")),
+    laws.every_stop_has_a_way_forward: (coverage, "filling", lambda context, *_: context.need("approve")),
 }
 
 

@@ -126,7 +126,7 @@ def traffic_drift(
     examinations = []
     for suite in chosen:
         side, health = suite.candidate, sides.candidate.health_limit(suite.name)
-        if side.absent is None and side.suite and (run := shown_run(side.records, side.suite.hash, health)):
+        if side.absent is None and side.suite and (run := shown_run(side.records, [side.suite], health)):
             examinations.append(traffic_findings.examine_traffic(context_for(gate, suite, run), scorer.score(run)))
         elif side.absent:
             examinations.append(_refused(suite, side.absent))

@@ -64,14 +64,14 @@ def _breach(context: SuiteContext, requirement: Requirement, shift: Shift, p: fl
         f"{figure(moved.candidate)} {shift.told}, against {rule.limit}{why}"
     )
     level = min(level, at_worst, key=rank)
-    return context.reason(code, level, requirement.subject, message, owners=requirement.owners, command=command)
+    return context.reason(code, requirement.subject, message, level, owners=requirement.owners, command=command)
 
 
 def evaluate_shift(context: SuiteContext, requirement: Requirement, shift: Shift) -> Evaluation:
     p = min(1.0, (1.0 if shift.movement.p_worse is None else shift.movement.p_worse) * context.family)
     doubts = context.uncalibrated(requirement.checks)
     reasons = [_breach(context, requirement, shift, p, "review" if doubts else "block")] if shift.breached else []
-    reasons += (context.reason("uncalibrated_judge", "review", c, why, need=need) for c, (why, need) in doubts.items())
+    reasons += (context.reason("uncalibrated_judge", c, why, need=need) for c, (why, need) in doubts.items())
     figures = shift.movement.model_dump(exclude={"agreement"})
     row = context.row(
         requirement, reasons, **figures, kind="comparison", p_adjusted=p, note=reasons[0].code if reasons else ""
@@ -109,7 +109,7 @@ def whole_suite_movements(evaluations: Sequence[Evaluation]) -> dict[str, Moveme
     rows = sorted(
         (item.row for item in evaluations if item.row and item.row.kind == "comparison"), key=lambda row: bool(row.note)
     )
-    return {row.metric: Movement(**row.model_dump(include=set(Movement.model_fields))) for row in rows if not row.slice}
+    return {row.metric: row.movement() for row in rows if not row.slice}
 
 
 def decide(gate: GateInput, examinations: Sequence[Examination], **about: Any) -> DriftResult:

@@ -172,18 +172,18 @@ class Reruns:
     def _test(self, limit: Requirement) -> Shift | Reason | None:
         metric, reason = limit.metric, self.context.reason
         if cause := self.pairing.breaks.get(metric):
-            return reason("series_break", "refused", metric, f"{metric} cannot be compared: its {cause} changed")
+            return reason("series_break", metric, f"{metric} cannot be compared: its {cause} changed")
         series = self._series(metric, limit.worse, limit.cases)
         if series.count < 2:
             message = f"{metric} is not compared: no earlier run in '{self.newest.run.environment}' measured it"
-            return reason("unknown_values", "pass", metric, message)
+            return reason("unknown_values", metric, message, "pass")
         shift = self._shift(limit, series) if series.cells else None
         if shift and shift.breached and not series.lost:
             return shift
         if series.lost:
-            return reason("unknown_values", "review", metric, f"{metric} has become unknown on {series.lost} cases")
+            return reason("unknown_values", metric, f"{metric} has become unknown on {series.lost} cases")
         if series.left_out > len(series.cells) and limit.share == 1:
-            return reason("unknown_values", "review", metric, f"most cases of {metric} errored in one run or another")
+            return reason("unknown_values", metric, f"most cases of {metric} errored in one run or another")
         return shift
 
     def _error_reasons(self) -> Iterator[Reason]:
@@ -196,9 +196,11 @@ class Reruns:
             splits = range(1, series.count)
             if context.scope.deterministic or min(map(series.p_worse, splits)) * len(splits) <= noise.ALPHA:
                 what = f"cases that used to be answered ({some(new)}) now fail"
-                yield errors.through_errors(context, errors.errored(context, new, checks), checks, "errors", what)
+                yield errors.through_errors(
+                    context, context.timeline().last.candidate.errors(new, checks), checks, "errors", what
+                )
             else:
-                yield context.reason("errors", "pass", "errors", f"errored, and not compared: {some(new)}")
+                yield context.reason("errors", "errors", f"errored, and not compared: {some(new)}", "pass")
 
     def _served_reasons(self) -> Iterator[Reason]:
         old, new = self.first.run.served_models, self.newest.run.served_models
@@ -207,7 +209,7 @@ class Reruns:
                 f"the served model changed from {'+'.join(old)} to {'+'.join(new) or 'unknown'}; "
                 "pin the old one in the config's model id, or name the new one there and gate that change"
             )
-            yield self.context.reason("model_changed", "review", "served model", message)
+            yield self.context.reason("model_changed", "served model", message)
 
     def _regressed(self) -> list[str]:
         pairs = (
@@ -223,11 +225,11 @@ class Reruns:
         )
         if len(self.pairing.cases) * 2 < len(self.first.results):
             message = f"only {len(self.pairing.cases)} of the first run's {len(self.first.results)} cases pair up"
-            reasons.append(context.reason("too_few_pairs", "refused", "pairs", message))
+            reasons.append(context.reason("too_few_pairs", "pairs", message))
         else:
             evaluations += evaluate_limits(context, self._test)
         if gone := sorted(self.first.suite.instruments.keys() - self.newest.suite.instruments.keys()):
-            reasons.append(context.reason("unknown_values", "review", "checks", f"no longer scored: {some(gone)}"))
+            reasons.append(context.reason("unknown_values", "checks", f"no longer scored: {some(gone)}"))
         evaluations += (evaluate(context, item) for item in context.requirements if item.kind in ("safety", "errors"))
         summary = DriftedSuite(
             suite=context.suite.name,

@@ -83,7 +83,7 @@ def _error_reasons(context: SuiteContext, traffic: ScoredTraffic) -> Iterator[Re
     answered = {record: (sample,) for record, (sample,) in traffic.results.items() if sample.error is None}
     if samples and (rate := 1 - len(answered) / len(samples)) > limit + EPSILON:
         message = f"{rate:.1%} of the records are errors, above the max_error_rate of {limit:.1%}"
-        yield context.reason("error_rate", "block", "errors", message)
+        yield context.reason("error_rate", "errors", message)
     for check in traffic.suite.instruments:
         cells = column(check, answered, {})
         failed = [record for record, cell in cells.items() if cell.errored]
@@ -92,7 +92,7 @@ def _error_reasons(context: SuiteContext, traffic: ScoredTraffic) -> Iterator[Re
                 f"{check} could not score {len(failed):,} of {len(cells):,} records, first on line {failed[0]}; "
                 "log what it reads, or choose other checks with --check"
             )
-            yield context.reason("errors", "refused", check, message)
+            yield context.reason("errors", check, message)
 
 
 def _broken(context: SuiteContext, traffic: ScoredTraffic) -> list[str]:
@@ -104,14 +104,14 @@ def _doubts(context: SuiteContext, traffic: ScoredTraffic) -> Iterator[Reason]:
     run = context.suite.candidate.records[-1].run
     if run.ruled_error_rate > max_error_rate(list(context.scope.policies.values())) + EPSILON:
         message = f"the baseline has no healthy run: {run.ruled_error_rate:.1%} of its cases errored"
-        yield context.reason("unhealthy_baseline", "review", "health", message, command="evreg run --retry-errors")
+        yield context.reason("unhealthy_baseline", "health", message, command="evreg run --retry-errors")
     if run.served_models and (others := sorted({*traffic.served_models} - {*run.served_models, run.model.id})):
         message = f"traffic was served by {'+'.join(others)}, and the baseline by {'+'.join(run.served_models)}"
-        yield context.reason("model_changed", "review", "served model", message)
+        yield context.reason("model_changed", "served model", message)
     for check in _broken(context, traffic):
-        yield context.reason("series_break", "refused", check, f"{check} cannot be compared: its served judge changed")
+        yield context.reason("series_break", check, f"{check} cannot be compared: its served judge changed")
     for check in traffic.unverified:
-        yield context.reason("unknown_values", "review", check, f"{check} was not used: {traffic.not_scored[check]}")
+        yield context.reason("unknown_values", check, f"{check} was not used: {traffic.not_scored[check]}")
 
 
 def examine_traffic(context: SuiteContext, traffic: ScoredTraffic) -> Examination:

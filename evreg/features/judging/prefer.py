@@ -44,7 +44,7 @@ def _match(loader: GateLoader, pair: SuitePair) -> _Match | None:
         return None
     found = []
     for side in (suite.candidate, suite.baseline):
-        if not (run := shown_run(side.records, suite.candidate.suite.hash, Policy().max_error_rate)):
+        if not (run := shown_run(side.records, [suite.candidate.suite, side.suite], Policy().max_error_rate)):
             why = side.absent or Absent("missing_run", f"{side.name} has no recorded run")
             raise UsageError(f"{key[0]}: {why.message}", fix=f"Run: {why.command}" if why.command else "")
         found.append(run)

@@ -11,7 +11,7 @@ from evreg.models.base import Result
 from evreg.render.escape import printable
 from evreg.render.text import styled
 
-Level = Literal["error", "problem", "warning"]
+Level = Literal["error", "problem", "warning", "note"]
 
 # Worst first. An error is an invalid definition, and a problem makes the gate wrong or leaks something.
 LEVELS: dict[str, Level] = {
@@ -28,9 +28,10 @@ LEVELS: dict[str, Level] = {
         ),
         "warning",
     ),
+    "flaky": "note",
 }
 _MOST_OF_A_KIND = 10
-_STYLES = {"error": "block", "problem": "block", "warning": "review"}
+_STYLES = {"error": "block", "problem": "block", "warning": "review", "note": "dim"}
 
 
 class Finding(Result):

@@ -3,9 +3,10 @@
 import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 
+from evreg.describe import some
 from evreg.errors import DefinitionError, EvregError, UsageError, suggest
 from evreg.features.lint import cases as lint_cases
 from evreg.features.lint.findings import LEVELS, Finding, LintResult, finding, invalid
@@ -13,6 +14,7 @@ from evreg.features.lint.policies import PolicyLint
 from evreg.features.lint.risks import cover_risks, read_risks, register_path
 from evreg.features.lint.rubrics import RubricLint
 from evreg.features.lint.suite_cases import SuiteCase, all_cases, once_each
+from evreg.gating.rehearsal import flakiest
 from evreg.ledger.contents import read_suite
 from evreg.models.base import as_list
 from evreg.models.policy import Policy
@@ -26,6 +28,7 @@ from evreg.project.suite_file import SuiteFile
 from evreg.project.suites import LoadedSuite
 from evreg.systems.providers.base import provider_location
 from evreg.workflows.session import Folder, Session
+from evreg.workflows.side_runs import older_runs
 from evreg.workflows.working import working_project
 
 REVIEW_DAYS = 365
@@ -155,6 +158,15 @@ class _Lint:
                         message = f"the risk '{risk.id}' is covered by {risk.gating} of {risk.min_cases} cases needed"
                         yield finding("risk_uncovered", path, message, "Add cases; `evreg coverage` shows the gaps.")
 
+    def flaky_cases(self) -> Iterator[Finding]:
+        for suite in (loaded.suite for loaded in self.suites):
+            with suppress(EvregError):  # lint fetches nothing, and needs no runs
+                if flaky := flakiest(older_runs(self.session, suite), suite):
+                    shown = some([f"{case} ({rate:.0%})" for case, rate in flaky.items()])
+                    message = f"these cases most often differ from their usual result, with the same system: {shown}"
+                    fix = "They take most of the gate's samples. Make their questions or checks less ambiguous."
+                    yield finding("flaky", self.project.suite_paths[suite.name], message, fix, flaky)
+
     def run(self, review_days: int) -> int:
         """Returns how many cases there are."""
         self.load()
@@ -165,6 +177,7 @@ class _Lint:
             RubricLint(self.project, self.session.git).findings(loaded.suite for loaded in self.suites),
             self.case_findings(cases, review_days),
             self.risk_findings(cases),
+            self.flaky_cases(),
         )
         for step in steps:
             try:
@@ -188,7 +201,7 @@ def lint(
     findings = sorted(distinct.values(), key=lambda found: list(LEVELS).index(found.code))
     levels = {found.level for found in findings}
     return LintResult(
-        exit_code=2 if "error" in levels else int("problem" in levels or (strict and bool(levels))),
+        exit_code=2 if "error" in levels else int("problem" in levels or (strict and "warning" in levels)),
         suites=len(work.project.suite_paths),
         cases=cases,
         policies=len(work.project.policy_paths),

@@ -1,0 +1,109 @@
+"""How noisy a revision's recorded runs are, what its suites can therefore detect, and what that costs."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean, variance
+
+from evreg.errors import UsageError, suggest
+from evreg.gating.noise import default_detect
+from evreg.gating.rehearsal import expected_samples, scores_by_check, tolerances_of
+from evreg.gating.requirements import requirements_of, scope_of
+from evreg.models.base import Result
+from evreg.stats.power import cases_for, detectable, repeats_for
+from evreg.workflows.session import Folder, Session
+from evreg.workflows.sides import Side, SuiteKey, open_side
+
+_USUAL_TOLERANCES = (0.02, 0.05)
+_MOST_RUNS = 20
+
+
+class ToleranceNeeds(Result):
+    """What one unsampled run a side needs to show a drop of this size."""
+
+    tolerance: float
+    cases: int
+    repeats: int | None  # None: no number of repeats makes up for so few cases
+    enough: bool
+
+
+class MetricPower(Result):
+    suite: str
+    metric: str
+    cases: int
+    samples: int  # of each case, at most
+    flipping: int | None  # cases whose result varied; None with only one sample
+    flip_rate: float | None
+    detectable_drop: float  # by one run a side
+    detect: float  # what `gate --run` rules out before it passes
+    extra_calls: int  # the samples that this should take, for a harmless change
+    needs: list[ToleranceNeeds]
+    flipping_cases: list[str] = []
+
+
+class PowerReport(Result):
+    metrics: list[MetricPower]
+
+
+def _powers(side: Side, key: SuiteKey, wanted: Sequence[float]) -> Iterator[MetricPower]:
+    counted = side.measured(side.counted(key))
+    suite, same = counted.suite, (counted.run.suite_hash, counted.run.model_hash)
+    fresh = [
+        run
+        for run in side.records(key)
+        if run.record.purpose in ("measure", "sample")
+        and not run.record.follow_up
+        and (run.record.suite_hash, run.record.model_hash) == same
+    ]
+    scope = scope_of(side.definitions, suite, "release", side.session.now.date(), counted.run.deterministic)
+    every = scores_by_check(map(side.measured, fresh[:_MOST_RUNS]), suite)
+    ruled = {check: {c: found for c, found in cases.items() if c in scope.cases} for check, cases in every.items()}
+    ruled = {check: cases for check, cases in ruled.items() if cases}
+    tolerances = tolerances_of(requirements_of(scope, "release"), ruled)
+    is_sampled = not (scope.deterministic or counted.run.imported or counted.run.system_kind == "replay")
+    for check, scores in ruled.items():
+        repeated = [values for values in scores.values() if len(values) > 1]
+        flipping = sorted(case for case, values in scores.items() if len(set(values)) > 1)
+        # Both sides of a comparison are noisy, hence twice the variance within a case.
+        noise = 2 * fmean(variance(values) if len(set(values)) > 1 else 0 for values in repeated) if repeated else 0.0
+        units = len({suite.cluster_of(suite.cases[case]) for case in scores})
+        repeats = fmean(len(counted.results[case]) for case in scores)
+        smallest, tolerance = detectable(noise / repeats, units), min(wanted or [tolerances.get(check, 0.0)])
+        yield MetricPower(
+            suite=suite.label,
+            metric=check,
+            cases=len(scores),
+            samples=max(map(len, scores.values())),
+            flipping=len(flipping) if repeated else None,
+            flip_rate=len(flipping) / len(repeated) if repeated else None,
+            flipping_cases=flipping,
+            detectable_drop=smallest,
+            detect=default_detect(tolerance),
+            extra_calls=expected_samples(ruled, {check: tolerance}, scope.most_sample_calls) if is_sampled else 0,
+            needs=[
+                ToleranceNeeds(
+                    tolerance=drop,
+                    cases=round(cases_for(noise / repeats, drop) * len(scores) / units),
+                    repeats=repeats_for(noise, units, drop),
+                    enough=smallest <= drop,
+                )
+                for drop in wanted or ([tolerance] if tolerance else _USUAL_TOLERANCES)
+            ],
+        )
+
+
+def power(
+    revision: str = "HEAD",
+    *,
+    suites: Sequence[str] = (),
+    tolerances: Sequence[float] = (),
+    cwd: Folder = None,
+    offline: bool = False,
+) -> PowerReport:
+    side = open_side(Session(cwd, fetch=not offline), revision)
+    keys = side.suite_keys()
+    if any(not 0 < tolerance <= 1 for tolerance in tolerances):
+        raise UsageError("a tolerance lies above 0 and up to 1", fix="For two points, write 0.02.")
+    for name in {*suites} - {name for name, _ in keys}:
+        raise UsageError(f"there is no suite '{name}'", fix=suggest(name, (name for name, _ in keys)))
+    return PowerReport(
+        metrics=[item for key in keys if not suites or key[0] in suites for item in _powers(side, key, tolerances)]
+    )

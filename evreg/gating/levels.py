@@ -1,0 +1,158 @@
+"""What one look at the candidate says about a floor, a ceiling or a gap."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+
+from evreg.describe import figure
+from evreg.gating import noise
+from evreg.gating.evidence import Evidence
+from evreg.gating.noise import DETECT, Question
+from evreg.gating.readings import Assume
+from evreg.models.metrics import AMOUNTS, LATENCY, check_of, higher_is_better
+from evreg.models.policy import Gate
+from evreg.models.verdict import Movement
+from evreg.stats.columns import Cell, Column
+from evreg.stats.distributions import NORMAL, Z
+from evreg.stats.summary import summarise_column, value_of
+
+
+class Level(Evidence):
+    """A floor, a ceiling or a gap."""
+
+    @property
+    def gate(self) -> Gate:
+        assert isinstance(self.requirement.rule, Gate)
+        return self.requirement.rule
+
+    @property
+    def limit(self) -> float:
+        gate = self.gate
+        limit = gate.max_gap if self.requirement.groups else gate.min if self.requirement.worse < 0 else gate.max
+        assert limit is not None
+        return limit
+
+    def _excess(self, cells: Column) -> float:
+        value = value_of(self.metric, cells.values())
+        return -math.inf if value is None else (value - self.limit) * self.requirement.worse
+
+    @cached_property
+    def cells(self) -> Column:
+        cells = self.after
+        if self.edited and self.metric not in AMOUNTS and check_of(self.metric) == self.metric:
+            best = float(self.requirement.worse < 0)
+            cells = cells | {case: Cell(best, (best,)) for case in self.requirement.cases if case in self.edited}
+        if not (self.shared and noise.beyond(self._excess(cells), 0)):
+            return cells
+        # Where the reply is the baseline's own, so are the baseline's other results.
+        alike = {
+            c: self.theirs[c] for c in self.shared if c in self.theirs and self.before[c].points == cells[c].points
+        }
+        return min(cells, cells | self.read(alike, self.assume), key=self._excess)
+
+    def _by_group(self, assume: Assume) -> dict[str, float]:
+        """Each slice's value, signed so that higher is better."""
+        sign = 1 if higher_is_better(self.metric) else -1
+        cells, groups = self.read(self.ours, assume, -sign), self.requirement.groups
+        values = {name: value_of(self.metric, [cells[c] for c in ids if c in cells]) for name, ids in groups.items()}
+        return {name: sign * value for name, value in values.items() if value is not None}
+
+    @cached_property
+    def ends(self) -> Mapping[str, float]:
+        """The best slice and the worst. Unknown results may widen a gap or close it."""
+        readings = {Assume.WORST: (Assume.BEST, Assume.WORST), Assume.RECORDED: (Assume.RECORDED, Assume.RECORDED)}
+        tops, bottoms = map(self._by_group, readings.get(self.assume, (Assume.WORST, self.assume)))
+        highest, lowest = sorted(tops, key=tops.__getitem__)[-2:], sorted(bottoms, key=bottoms.__getitem__)[:2]
+        spans = [(tops[top] - bottoms[low], top, low) for top in highest for low in lowest if top != low]
+        return {max(spans)[1]: tops[max(spans)[1]], max(spans)[2]: bottoms[max(spans)[2]]} if spans else {}
+
+    @cached_property
+    def value(self) -> float | None:
+        if not self.requirement.groups:
+            return value_of(self.metric, self.cells.values())
+        top, bottom = self.ends.values() or (0.0, 0.0)
+        return top - bottom if self.ours else None
+
+    @property
+    def loss(self) -> float:
+        return -math.inf if self.value is None else (self.value - self.limit) * self.requirement.worse
+
+    @property
+    def size(self) -> int:
+        return sum(cell.value is not None for cell in self.cells.values())
+
+    @property
+    def unknown(self) -> int:
+        return sum(cell.value is None and not cell.errored for cell in self.cells.values())
+
+    @property
+    def is_exact(self) -> bool:
+        return bool(self.shared) and self.cells.keys() <= self.fixed
+
+    @property
+    def _most_error(self) -> float:
+        """The standard error of a score that lies exactly on the limit, were all of its spread noise."""
+        calls = sum(len(cell.points) for cell in self.cells.values())
+        plain = self.metric not in AMOUNTS and not self.requirement.groups
+        return math.sqrt(max(0.0, self.limit * (1 - self.limit)) / calls) if plain else math.inf
+
+    @cached_property
+    def interval(self) -> tuple[float, float] | None:
+        return summarise_column(self.metric, self.cells, self.requirement.scope.suite).interval
+
+    @cached_property
+    def _errors(self) -> tuple[float, float]:
+        """The standard errors of the loss upwards and downwards, by the value's interval."""
+        assert self.value is not None
+        low, high = self.interval or (self.value, self.value)
+        up, down = (high - self.value) / Z, (self.value - low) / Z
+        return (up, down) if self.requirement.worse > 0 else (down, up)
+
+    @property
+    def p_unsampled(self) -> float:
+        """A miss can be put down to noise only where the baseline meets the limit."""
+        known = {case: cell for case, cell in self.before.items() if not (cell.errored or cell.uncertain)}
+        if self.requirement.groups or not known or noise.beyond(self._excess(known), 0):
+            return 0.0
+        error = self._errors[1] if self.metric in AMOUNTS else self._most_error
+        return NORMAL.cdf(-self.loss / error) if error else 0.0
+
+    @property
+    def to_detect(self) -> float:
+        return self.detect(DETECT * self.limit or DETECT if self.metric in AMOUNTS else DETECT, self.limit)
+
+    @cached_property
+    def question(self) -> Question:
+        known = {case: cell for case, cell in self.cells.items() if cell.value is not None}
+        slices = [self.requirement.groups[name] for name in self.ends] if self.requirement.groups else [list(known)]
+        groups = [[case for case in cases if case in known] for cases in slices]
+        chosen = {case: len(group) for group in groups for case in group}
+        # Without another result of a case, its distance from the mean stands in for its noise.
+        centre = (value_of(self.metric, known.values()) or 0.0,) * 2
+        before = {case: cell.points for case, cell in self.before.items() if cell.points and not cell.errored}
+        cases = {c: self.draws(c, known[c], before.get(c, centre), len(chosen) / size) for c, size in chosen.items()}
+        common = cases, self.loss, 0.0, self.to_detect, self.requirement.worse
+        if self.metric in LATENCY or check_of(self.metric) != self.metric:
+            return noise.IntervalLevelQuestion(*common, False, None, *self._errors)
+        return noise.LevelQuestion(*common, self.metric not in AMOUNTS, None, self._most_error)
+
+    def movement(self) -> Movement:
+        cells = self.cells.values()
+        return Movement(
+            candidate=self.value,
+            n=self.size,
+            errors=sum(cell.errored for cell in cells),
+            uncertain=sum(cell.uncertain for cell in cells),
+            interval=None if self.requirement.groups else self.interval,
+        )
+
+    @property
+    def gap(self) -> str:
+        return ", ".join(f"{name} {figure(abs(value))}" for name, value in self.ends.items())
+
+    def told(self, reference: str) -> str:
+        shown = "unknown" if self.value is None else figure(self.value)
+        state = (
+            f"has a gap of {shown} ({self.gap})" if self.requirement.groups else f"is {shown} on {self.size:,} cases"
+        )
+        return f"{self.requirement.name} {state} and fails {self.gate.limit}"
