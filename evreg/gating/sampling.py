@@ -33,6 +33,12 @@ class OpenQuestion:
     def varied(self, history: Varied) -> set[str]:
         return {case for check in self.checks for case in history.get(check, ())}
 
+    def looks_like_noise(self, history: Varied) -> bool:
+        """Its suspects have all varied before or, without older runs, other cases flipped the other way."""
+        if history:
+            return self.varied(history).issuperset(self.question.suspects)
+        return any(loss < 0 for loss in self.question.flips.values())
+
     def calls(self, side: SideName, times: Mapping[str, int]) -> dict[str, int]:
         skipped = self.given_up.get(side, ())
         return {case: count * self.unit.get(case, 1) for case, count in times.items() if count and case not in skipped}
@@ -108,8 +114,8 @@ def _best_group(questions: Sequence[OpenQuestion], history: Varied) -> Round | N
 
 
 def next_round(questions: Sequence[OpenQuestion], history: Varied) -> Round | None:
-    """A case that never varied and now fails is followed up at once. Other suspects may be cleared on the way."""
-    urgent = [item for item in questions if history and not item.varied(history).issuperset(item.question.suspects)]
+    """Suspects that noise does not explain are followed up at once. Others may be cleared on the way."""
+    urgent = [item for item in questions if not item.looks_like_noise(history)]
     return _follow_ups(urgent) or _best_group(questions, history) or _follow_ups(questions)
 
 
