@@ -14,7 +14,7 @@ from evreg.stats.repeats import Points, average, call_variance, p_shifted
 ALPHA = 0.025  # for runs that nobody sampled
 SAMPLED_ALPHA = 0.01  # for all looks at a sampled change together
 DETECT = 0.05
-RULE_OUT_Z = 2.2
+RULE_OUT_Z = 2.27
 SUSPICIOUS = 0.025  # a breach with a smaller p-value is sampled further, however small it is
 State = Literal["holds", "open", "fails"]
 SideName = Literal["candidate", "baseline"]

@@ -8,6 +8,7 @@ from evreg.gating.noise import SIDES, IntervalQuestion, Question, SideName
 
 # Sampling a side that holds less of the doubt than this would settle nothing.
 _LEAST_SHARE = 0.05
+_LARGE_GROUP = 200
 
 
 # By check: the cases whose scores differed among older runs. It is empty if there are no older runs.
@@ -80,6 +81,15 @@ def _gain(question: Question, side: SideName, group: Sequence[str]) -> float:
     return removed / (len(question.cases) * question.detect) ** 2
 
 
+def _next_part(question: Question, side: SideName, group: list[str]) -> list[str]:
+    """A large group is sampled a half at a time, since the first half is often enough."""
+    if len(group) < _LARGE_GROUP:
+        return group
+    fewest = min(len(question.cases[case].of(side)) for case in group)
+    behind = [case for case in group if len(question.cases[case].of(side)) == fewest]
+    return behind[::2] if len(behind) == len(group) and fewest == 1 else behind
+
+
 def _follow_ups(questions: Sequence[OpenQuestion]) -> Round | None:
     for side in SIDES:
         calls: dict[str, int] = {}
@@ -103,7 +113,7 @@ def _best_group(questions: Sequence[OpenQuestion], history: Varied) -> Round | N
             cases = item.noisy_cases(side)
             splits = not isinstance(item.question, IntervalQuestion)  # a percentile needs every case as often
             groups = [[case for case in cases if (splits and case in varied) == kind] for kind in (True, False)]
-            for group in filter(None, groups):
+            for group in (_next_part(item.question, side, group) if splits else group for group in groups if group):
                 size = sum(cases[case] for case in group)
                 have = min(len(item.question.cases[case].of(side)) for case in group)
                 times = min(max(1, have // 4), item.room[side] // size)

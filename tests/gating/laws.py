@@ -132,6 +132,8 @@ def _advisory_check(seed, chance, main):
         main, cases={n: replace(r, group="core") if r.group == "safety" else r for n, r in main.cases.items()}
     )
     main = replace(main, checks=main.checks | {"brief": make.Check("brief")})
+    for kind in ("gates", "comparisons"):
+        main = main.with_rules(kind, [rule for rule in main.rules(kind) if rule["metric"] != "brief"])
     main = main.with_rules("comparisons", [{"metric": "brief", "max_drop": 0, "advisory": True}], "advice")
     change = make.system_change(chance, main)
     noise = {

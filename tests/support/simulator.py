@@ -194,10 +194,11 @@ class Pair:
 
 def worsened(record, chance):
     """The record with one result lowered, or made an error, uncertain or missing."""
-    name = chance.choice(sorted(record.results))
+    failing = [name for name, samples in record.results.items() if 0.0 in samples[0].scores.values()]
+    name = chance.choice(failing if failing and chance.random() < 0.7 else sorted(record.results))
     first, *rest = record.results[name]
     check, how = (
-        chance.choice(sorted(first.scores)),
+        min(first.scores, key=lambda name: (first.scores[name] != 0.0, chance.random())),
         chance.choice(["lower", "error", "failed call", "uncertain", "missing"]),
     )
     if how == "missing":
