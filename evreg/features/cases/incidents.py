@@ -8,6 +8,7 @@ from typing import Any
 from evreg.describe import some
 from evreg.errors import UsageError
 from evreg.hashing import short
+from evreg.ledger.privacy import WITHHELD
 from evreg.models.base import as_list
 from evreg.models.facts import Measured
 from evreg.models.records import Stored
@@ -85,7 +86,7 @@ def from_run(session: Session, name: str, wanted: str | None) -> Incident:
     asked = {**case.stimulus, **case.key}
     if not case.stimulus:
         rows = session.evidence.rows(Stored(run.id, 0, run.run))
-        asked = next((row["case"] for row in rows if row["id"] == case.id), {})
+        asked = next((row["case"] for row in rows if row["id"] == case.id and WITHHELD not in row), {})
     labels = {key: value for key, value in case.labels.items() if key not in _NOT_INHERITED}
     if labels.get("group") != "safety":
         labels.pop("group", None)
