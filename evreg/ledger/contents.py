@@ -90,7 +90,7 @@ def _score(stored: Any) -> Score:
 def _sample(row: dict[str, Any]) -> Sample:
     scores = {name: _score(score) for name, score in row["scores"].items()}
     replays = (str(origin[0]), int(origin[1])) if (origin := row.get("replays")) else None
-    classes = {name: (pair[0], pair[1]) for name, pair in row.get("classes", {}).items()}
+    classes = {name: (pair[0], pair[1]) for name, pair in row["classes"].items()} if "classes" in row else {}
     amounts = row.get("latency_ms"), row.get("cost"), row.get("tokens")
     return Sample(scores, row.get("error"), *amounts, replays, classes=classes)
 
@@ -130,10 +130,10 @@ def decode_results(filed: Stored[Run], suite: Suite, chunks: Iterable[bytes]) ->
     whole = filed.record.status == "partial" or purpose in ("rescore", "sample") or len(results) == len(suite.cases)
     # A noise sample may be graded by only some of a case's checks.
     fits = operator.le if purpose == "sample" else operator.eq
-    for case, samples in results.items():
-        metrics = set(suite.cases[case].metrics) if case in suite.cases else set()
-        whole = whole and bool(samples and metrics) and all(fits(sample.scores.keys(), metrics) for sample in samples)
-    if not whole:
+    whole = whole and all(results.values()) and results.keys() <= suite.cases.keys()
+    # A suite has only a few combinations of checks, so each is compared once.
+    shapes = ((tuple(sample.scores), suite.cases[case].metrics) for case in results for sample in results[case])
+    if not (whole and all(metrics and fits(set(scored), set(metrics)) for scored, metrics in set(shapes))):
         raise _damaged(filed, "its results do not match its cases")
     return results
 

@@ -58,7 +58,9 @@ def summarise_column(metric: str, cells: Column, suite: Suite) -> Metric:
 
 def summarise(suite: Suite, results: Results) -> dict[str, Metric]:
     marks = suite.pass_marks
-    columns = ((name, column(name, results, marks)) for name in metric_names(suite.instruments, results))
+    latencies = column(min(LATENCY), results, marks)  # every percentile has the same cells
+    names = metric_names(suite.instruments, results)
+    columns = ((name, latencies if name in LATENCY else column(name, results, marks)) for name in names)
     return {name: summarise_column(name, cells, suite) for name, cells in columns if cells}
 
 

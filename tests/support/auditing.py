@@ -53,6 +53,14 @@ def with_held_out_cases(repo, wrong=(0,)):
     return repo.run("--holdout")
 
 
+def squash(repo, branch="change"):
+    repo.git("switch", "-q", "main")
+    repo.git("merge", "-q", "--squash", branch)
+    commit = repo.commit(message="Squashed")
+    repo.git("branch", "-q", "-D", branch)
+    return commit
+
+
 def publish(repo):
     """Push the current branch, the ledger and the evidence to a bare repository beside this one."""
     remote = repo.path.with_name("remote.git")

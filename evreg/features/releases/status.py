@@ -51,10 +51,10 @@ def _moment(given: str) -> datetime:
         return datetime.combine(date.fromisoformat(given.strip()), time.max, UTC)
     try:
         moment = datetime.fromisoformat(given.strip().removesuffix(" UTC"))
-    except ValueError as error:
+        # Someone who copies a printed time means all of its last second.
+        return moment.replace(tzinfo=moment.tzinfo or UTC, microsecond=moment.microsecond or 999_999).astimezone(UTC)
+    except (ValueError, OverflowError) as error:
         raise UsageError(f"'{given}' is not a date", fix="Write it like 2027-03-01 or 2027-03-01T14:30.") from error
-    # Someone who copies a printed time means all of its last second.
-    return moment.replace(tzinfo=moment.tzinfo or UTC, microsecond=moment.microsecond or 999_999)
 
 
 def _cited(session: Session, model: type[R], identifier: str) -> Stored[R]:
@@ -124,4 +124,4 @@ def status(*, at: str | None = None, cwd: Folder = None, offline: bool = False) 
         if (then := alias.at(moment) if moment else alias).moves:
             waiting = bool(session.storage.ledger_remote) and not aliases.is_pushed(then.moves[-1].stored)
             releases[alias.name] = _release(session, then, waiting)
-    return Status(aliases=releases, at=moment.astimezone(UTC).isoformat() if moment else None, notes=notes)
+    return Status(aliases=releases, at=moment.isoformat() if moment else None, notes=notes)

@@ -15,16 +15,9 @@ from tests.support.auditing import (
     edit_ledger,
     publish,
     render,
+    squash,
 )
 from tests.support.repos import OUTPUTS, POLICY, outputs
-
-
-def squash(repo, branch="change"):
-    repo.git("checkout", "-q", "main")
-    repo.git("merge", "-q", "--squash", branch)
-    commit = repo.commit(message="Squashed")
-    repo.git("branch", "-q", "-D", branch)
-    return commit
 
 
 def failures(done):

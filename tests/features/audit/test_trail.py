@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.support.auditing import CARD, CLAIM, TEMPLATE, carded, clone, edit, publish, render
+from tests.support.auditing import CARD, CLAIM, TEMPLATE, carded, clone, edit, publish, render, squash
 from tests.support.releasing import SIGNERS
 from tests.support.repos import OUTPUTS, POLICY, SUITE, cases, outputs
 
@@ -22,14 +22,6 @@ def override(repo, signers):
         return done.json["approval"]
 
     return sign
-
-
-def squash(repo, branch="change"):
-    repo.git("switch", "-q", "main")
-    repo.git("merge", "-q", "--squash", branch)
-    commit = repo.commit(message="Squashed")
-    repo.git("branch", "-q", "-D", branch)
-    return commit
 
 
 def marked(repo, revision):

@@ -121,6 +121,7 @@ def test_a_move_cannot_cite_its_way_round_todays_signers(released, repo, origin,
     assert (repo.evreg("push").code, len(moves_on(origin)), production(repo)["version"]) == (2, 2, "v2")
 
 
+@pytest.mark.slow
 def test_a_promoted_branch_that_was_squashed_and_deleted_still_resolves(repo, origin):
     started(repo)
     run = changed(repo.branch(), 1)
