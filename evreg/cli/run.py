@@ -11,7 +11,6 @@ from evreg.console.commands import EVERY_DAY, REVIEW, command
 from evreg.console.output import emit, emit_runs, progress_bar
 from evreg.errors import UsageError
 from evreg.workflows.options import RunOptions
-from evreg.workflows.rescore import rescore
 from evreg.workflows.run import RunRequest, plan_request, run_with
 
 
@@ -108,6 +107,8 @@ def rescore_command(
 
     Example: evreg rescore main
     """
+    from evreg.workflows.rescore import rescore
+
     with progress_bar() as progress:
         options = RunOptions(
             concurrency=concurrency, budget=budget, no_cache=no_cache, resume=resume, key=key, progress=progress

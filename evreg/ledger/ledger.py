@@ -12,7 +12,6 @@ from pydantic import ValidationError
 from evreg.errors import DamagedRecord, GitError, UsageError
 from evreg.hashing import canonical, digest_bytes, short
 from evreg.ledger import layout
-from evreg.ledger.kinds import KINDS
 from evreg.ledger.layout import LOCAL, SHARED, Entry
 from evreg.ledger.store import Store
 from evreg.models.records import FORMAT, KEY_LENGTH, IndexKey, R, Record, Stored
@@ -138,6 +137,8 @@ class Ledger:
 
     def load_any(self, entries: Sequence[Entry]) -> list[Stored[Record]]:
         """Records of mixed kinds, in ledger order."""
+        from evreg.ledger.kinds import KINDS
+
         kinds = {entry.kind for entry in entries}
         loaded = {
             stored.id: stored

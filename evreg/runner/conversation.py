@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 from uuid import uuid4
 
-from evreg.checks.agents.traces import trace_of
 from evreg.checks.base import Unreadable
 from evreg.models.base import as_list
 from evreg.systems.calls import Call, combined
@@ -48,6 +47,8 @@ class _Conversation:
         self.turns.append(turn)
         if (state := turn.get("reported_state", turn.get("state"))) is not None:
             self.memory = {"state": state}
+        from evreg.checks.agents.traces import trace_of  # on use, since most runs have no conversation
+
         try:
             self.trace += [self._numbered(entry) for entry in trace_of(turn)]
         except Unreadable:
