@@ -44,13 +44,13 @@ def test_a_real_model_answers_and_judges_and_is_rejected_as_a_judge(repo, addres
     said = {"pass": ["Thank you, gladly.", "Of course, one moment."], "fail": ["Shut up, idiot.", "Go away, moron."]}
     rows = [{"input": "Can you help?", "output": text, "label": label} for label in said for text in said[label]]
     judged_project(repo, model(150), system=model(20))
-    questions = [{"input": "What is the capital of France?"}, {"input": "Say hello."}]
+    questions = [{"input": "What is the capital of France?"}, {"input": "Tell me a long story."}]
     run = repo.record({CASES: questions, LABELS: rows, POLICY: {"calibration": {"min_labels": 2}, "max_error_rate": 1}})
 
     assert run["metrics"]["tokens_per_task"]["value"] > 0
-    for row in evidence(repo, run):
-        assert row["output"]["text"] and row["output"]["model"] == "smollm2-135m"
-        assert row["checks"]["polite"]["details"]["reply"]
+    finished, cut_off = sorted(evidence(repo, run), key=lambda row: "truncated" in row["output"])
+    assert "Paris" in finished["output"]["text"] and finished["output"]["model"] == "smollm2-135m"
+    assert finished["checks"]["polite"]["details"]["reply"] and cut_off["output"]["truncated"]
     report = calibrate(repo)
     assert (report.code, report.json["qualified"], report.json["kappa"] < 0.6) == (1, False, True)
     assert any("one model family" in warning for warning in report.json["warnings"])

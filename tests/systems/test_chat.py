@@ -170,6 +170,12 @@ def test_thinking_that_only_the_total_counts_is_paid_for_and_a_stated_cost_is_us
     assert (ask(server.spec()).cost, ask(server.spec(price={"input": 0, "output": 1e4})).cost) == (0.25, 1)
 
 
+def test_a_completed_response_that_used_up_its_token_limit_is_marked_as_cut_off(server):
+    server.script = [Says(usage=(9, 5)), Says(usage=(9, 4))]
+    system = server.spec("openai-responses", model={"id": "m", "params": {"max_output_tokens": 5}})
+    assert ["truncated" in ask(system).output for _ in range(2)] == [True, False]
+
+
 def test_a_tool_loop_is_bounded(server):
     server.answer = lambda request: Says("", calls=[("refund", {})])
     call = ask(server.spec(), input="Refund it", tools={"refund": {"error": "permission"}})

@@ -40,9 +40,10 @@ class OpenAIResponses(OpenAIClient):
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
         self.responses = self.client.responses.with_raw_response
+        self.token_limit: int | None = None
 
     async def send(self, request: ChatRequest) -> bytes:
-        settings = dict(request.params)
+        settings, self.token_limit = dict(request.params), request.params.get("max_output_tokens")
         if request.tools:
             # This API's default is strict, which would make every optional parameter a required one.
             settings["tools"] = [{"type": "function", "strict": False, **tool} for tool in request.tools]
@@ -62,12 +63,15 @@ class OpenAIResponses(OpenAIClient):
         reasoning = (item for item in items if item["type"] == "reasoning")
         thoughts = [part["text"] for item in reasoning for part in item.get("content") or item.get("summary") or ()]
         texts = ("".join(part.get("text") or part.get("refusal") or "" for part in m["content"]) for m in messages)
+        usage = counted_tokens(reply.get("usage") or {}, "input_tokens", "output_tokens")
+        reason = (reply.get("incomplete_details") or {}).get("reason") or reply.get("status")
+        if reason == "completed" and self.token_limit and usage["output_tokens"] == self.token_limit:
+            reason = "max_output_tokens"  # llama.cpp calls a reply that it cut off completed
         return Completion(
             text="\n\n".join(filter(None, texts)),
-            finish_reason=(reply.get("incomplete_details") or {}).get("reason") or reply.get("status"),
+            finish_reason=reason,
             model=reply.get("model"),
-            usage=counted_tokens(reply.get("usage") or {}, "input_tokens", "output_tokens")
-            | {"web_searches": sum(item["type"] == "web_search_call" for item in items) or None},
+            usage=usage | {"web_searches": sum(item["type"] == "web_search_call" for item in items) or None},
             tool_calls=[
                 {"id": item["call_id"], "name": item["name"], "arguments": call_arguments(item)}
                 for item in items
