@@ -1,8 +1,9 @@
 """A rubric, its prompt and a judge: one measuring instrument."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
@@ -50,6 +51,13 @@ def shown_of(case: Case, output: Output) -> dict[str, Any]:
     return shown_of_case(case) | {name: value for name, value in extras.items() if value} | {"output": output.text}
 
 
+@lru_cache(maxsize=32)  # a history loads the same prompt at every commit
+def _prompt(source: str, name: str, judged: tuple[str, ...], scoring_json: str) -> Prompt:
+    # One prompt may serve every kind of rubric.
+    fields = (*BACKGROUND, "output", "output_a", "output_b")
+    return Prompt(source, name, fields, judged, {"rubric": json.loads(scoring_json)})
+
+
 @dataclass(frozen=True)
 class Grader:
     rubric: Rubric
@@ -70,9 +78,7 @@ class Grader:
             source, name = rubric.prompt, f"the prompt in {path or 'the check'}"
         elif rubric.prompt:
             source, name = resources.text(rubric.prompt), resources.locate(rubric.prompt)
-        # One prompt may serve every kind of rubric.
-        fields = (*BACKGROUND, "output", "output_a", "output_b")
-        prompt = Prompt(source, name, fields, rubric.judged, {"rubric": rubric.scoring()})
+        prompt = _prompt(source, name, rubric.judged, json.dumps(rubric.scoring()))
         # Labels are gathered over time, so a file that is named but not yet written holds none.
         rows = resources.rows(rubric.labels) if rubric.labels and resources.exists(rubric.labels) else []
         model = JudgeModel.load(resources, judge or rubric.judge or DEFAULT_JUDGE)

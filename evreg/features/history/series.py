@@ -1,8 +1,7 @@
 """Metrics along a branch's first-parent history."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
 
 from evreg.describe import count
 from evreg.errors import RemoteError, UsageError, suggest
@@ -19,6 +18,7 @@ from evreg.workflows.session import Folder, Session
 from evreg.workflows.trail import from_ledger
 
 MOST_COMMITS = 100
+_MOST_LOADED = 12
 
 
 def _break(metric: str, pairing: Pairing) -> str | None:
@@ -83,10 +83,19 @@ class Walk:
     suite: str | None
     placed: Placed
     notes: list[str]
+    _loaded: dict[str, Measured] = field(default_factory=dict)
 
     @property
     def runs(self) -> list[Stored[Run]]:
         return [stored for placed in self.placed.values() for _, stored in placed]
+
+    def _measured(self, stored: Stored[Run]) -> Measured:
+        """The last few are kept, since every metric's history needs the same ones."""
+        if stored.id not in self._loaded:
+            self._loaded[stored.id] = from_ledger(self.session, stored)
+            if len(self._loaded) > _MOST_LOADED:
+                del self._loaded[next(iter(self._loaded))]
+        return self._loaded[stored.id]
 
     def _points(self, metric: str, label: str, overrides: Overrides) -> Iterator[Point]:
         known = [
@@ -94,8 +103,6 @@ class Walk:
             for commit, stored in self.placed[label]
             if metric in stored.record.metrics and stored.record.metrics[metric].value is not None
         ]
-        by_id = {stored.id: stored for _, stored in known}
-        cached = lru_cache(maxsize=2)(lambda run: from_ledger(self.session, by_id[run]))
         for index, (commit, stored) in enumerate(known):
             yield Point(
                 commit=commit.id,
@@ -106,7 +113,7 @@ class Walk:
                 suite_version=stored.record.suite_version,
                 metric=stored.record.metrics[metric],
                 overridden=bool(overrides.of(stored.record, commit.id)),
-                step=step_between(metric, known[index - 1][1], stored, lambda run: cached(run.id)) if index else None,
+                step=step_between(metric, known[index - 1][1], stored, self._measured) if index else None,
             )
 
     def history(self, metric: str) -> MetricHistory:
