@@ -22,7 +22,9 @@ def graded(check, output, **case):
     check, case = loaded(check), {"id": "c", "input": "question", **case}
     assert check.check.covers(case)
     output = to_output(output if isinstance(output, str) or "messages" in output else {"text": "Done."} | output)
-    done = asyncio.run(score([check], case, output, SimpleNamespace(redactor=Redactor([], {})), {}))[check.name]
+    done = asyncio.run(score([check], case, output, SimpleNamespace(redactor=Redactor([], {}), advisory=()), {}))[
+        check.name
+    ]
     return done["score"], done.get("message", "")
 
 
