@@ -1,6 +1,6 @@
 """Count the model calls that each tool makes for a change, at a server on loopback.
 
-python -m benchmarks.cost changes|month [--released EVREG] [--promptfoo PROMPTFOO] [--noisy]
+python -m benchmarks.cost changes|month [--released EVREG] [--promptfoo PROMPTFOO] [--noise SHARE]
 """
 
 import argparse
@@ -151,12 +151,12 @@ def main() -> None:
     parser.add_argument("benchmark", choices=["changes", "month"])
     parser.add_argument("--released", help="the evreg command of an earlier release")
     parser.add_argument("--promptfoo", help="the promptfoo command")
-    parser.add_argument("--noisy", action="store_true", help="let the model get 2% of its answers wrong at random")
+    parser.add_argument("--noise", type=float, help="the share of answers that are wrong at random; not `deterministic`")
     options = parser.parse_args()
     chance = random.Random(2)
 
     def says(body: dict) -> str:
-        is_unlucky = options.noisy and body["model"] != "judge" and chance.random() < 0.02
+        is_unlucky = body["model"] != "judge" and chance.random() < (options.noise or 0)
         return "Answer: I am not sure." if is_unlucky else model_says(body)
 
     with ModelServer() as model, tempfile.TemporaryDirectory() as folder:
@@ -168,7 +168,7 @@ def main() -> None:
         else:
             program = options.released or str(Path(sys.executable).with_name("evreg"))
             pipeline = RELEASED_PIPELINE if options.released else PIPELINE
-            tool = Evreg(Path(folder), program, pipeline, deterministic=not options.noisy)
+            tool = Evreg(Path(folder), program, pipeline, deterministic=options.noise is None)
         print(json.dumps({"changes": changes, "month": month}[options.benchmark](tool, model), indent=1))
 
 
