@@ -151,7 +151,7 @@ def main() -> None:
     parser.add_argument("benchmark", choices=["changes", "month"])
     parser.add_argument("--released", help="the evreg command of an earlier release")
     parser.add_argument("--promptfoo", help="the promptfoo command")
-    parser.add_argument("--noise", type=float, help="the share of answers that are wrong at random; not `deterministic`")
+    parser.add_argument("--noise", type=float, help="the share of answers that are wrong at random")
     options = parser.parse_args()
     chance = random.Random(2)
 

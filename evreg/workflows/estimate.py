@@ -29,6 +29,7 @@ from evreg.systems.prices import CHARACTERS_PER_TOKEN, cost_of
 from evreg.systems.recording.store import ReplyStore
 from evreg.systems.replay import ReplaySystem
 from evreg.systems.templates import as_prose
+from evreg.workflows.judging.session import JudgeTask
 from evreg.workflows.plans import RunPlan
 from evreg.workflows.recording import total
 from evreg.workflows.target import RunTarget
@@ -147,11 +148,23 @@ def _items(plan: RunPlan, label: str) -> Iterator[Calls]:
     yield from (tally.priced(suite=label, role="judge", name=check) for check, tally in sorted(counter.judges.items()))
 
 
+def _judge_item(task: JudgeTask[Any]) -> Calls:
+    grader, tally = task.judging.grader, _Tally(task.judging.grader.judge.spec)
+    for _, data in task.items:
+        with suppress(Unrenderable):
+            question = grader.question(data)
+            tally.add(len(task.judging.orders), len(question.system) + len(question.prompt))
+    return tally.priced(suite=grader.name, role="judge", name=grader.judge.name)
+
+
 def estimate_plans(
-    plans: Iterable[RunPlan], label: Callable[[RunPlan], str] = lambda plan: plan.target.loaded.suite.label
+    plans: Iterable[RunPlan],
+    label: Callable[[RunPlan], str] = lambda plan: plan.target.loaded.suite.label,
+    judging: Iterable[JudgeTask[Any]] = (),
 ) -> Estimate:
     """An upper bound: which replies a changed system can reuse is known only once it runs."""
     items = [item for plan in plans if not plan.is_done for item in _items(plan, label(plan))]
+    items += map(_judge_item, judging)
     systems, judges = ([item for item in items if item.role == role] for role in ("system", "judge"))
 
     def cost(chosen: list[Calls]) -> float | None:

@@ -5,14 +5,16 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import Any
 
 from evreg.errors import BudgetSpent, DamagedRecord, EvidenceMissing, EvregError, Interrupted, RemoteError, UsageError
 from evreg.gating.decision import contexts_of, find
-from evreg.gating.inputs import GateInput
+from evreg.gating.inputs import GateInput, SuiteInput
 from evreg.gating.needs import BY_MACHINE, is_for_machine, suite_of
 from evreg.gating.planning import Step, next_steps
 from evreg.gating.pooling import WINDOW
 from evreg.gating.rehearsal import expected_samples, scores_by_check, tolerances_of, varied_cases
+from evreg.gating.requirements import requirements_of, scope_of
 from evreg.gating.sampling import Varied
 from evreg.hashing import short
 from evreg.models.outcomes import one_line
@@ -25,6 +27,8 @@ from evreg.workflows.estimate import estimate_plans
 from evreg.workflows.gate import verdict_on
 from evreg.workflows.gate_input import GateLoader
 from evreg.workflows.gate_sides import GateSides
+from evreg.workflows.judging.needs import judge_tasks
+from evreg.workflows.judging.session import JudgeTask
 from evreg.workflows.measuring import RunReport, carry_out
 from evreg.workflows.options import RunOptions
 from evreg.workflows.plans import RunPlan, plan_cases, plan_rescore, plan_retry, plan_run, plan_sample
@@ -88,6 +92,17 @@ class GateRun:
             raise UsageError(f"{side.name} cannot be run from its definitions", fix="Record it with: evreg run")
         return RunTarget(self.session, side.project, source.project, loaded).in_place()
 
+    def _advisory(self, suite: SuiteInput) -> set[str]:
+        """The checks that are advisory on every side that has them."""
+        gate, names, binding = self.gate, set[str](), set[str]()
+        for definitions, defined in ((gate.candidate, suite.candidate.suite), (gate.baseline, suite.baseline.suite)):
+            if defined:
+                scope = scope_of(definitions, defined, self.sides.stage, gate.now.date())
+                required = (item for item in requirements_of(scope, self.sides.stage) if not item.advisory)
+                names |= scope.advisory
+                binding |= {*(defined.instruments.keys() - scope.advisory), *(c for r in required for c in r.checks)}
+        return names - binding
+
     def _options(self, need: Need) -> RunOptions:
         suite, baseline = suite_of(self.gate, need), self.sides.baseline.project
         assert suite
@@ -100,15 +115,13 @@ class GateRun:
             trusts=lambda run: self.loader.builds_on(run, name),
             baselines=[baseline] if baseline else [],
             for_gate=True,
+            advisory=self._advisory(suite),
         )
 
-    def _refuse_if_it_would_not_count(self, need: Need, target: RunTarget) -> None:
+    def _refuse_if_unsigned(self, need: Need) -> None:
         suite = suite_of(self.gate, need)
         assert suite
-        side, name = suite.side(need.side), (suite.baseline.suite or suite).name
-        if not side.can_run and need.kind != "rescore":
-            what = f"{side.name} needs other packages than this change, so it is not run here"
-            raise UsageError(what, fix=f"Give the system a `setup` command, or run `evreg gate --run` on {side.name}.")
+        name = (suite.baseline.suite or suite).name
         trusted = self.sides.trusted_definitions
         if demands := [
             {*map(str.casefold, p.trusted_runners)}
@@ -119,6 +132,15 @@ class GateRun:
             names = signing.signers_of(b"", signing.sign(b"", key), trusted.signers) if key else ()
             if not all(demand.intersection(map(str.casefold, names)) for demand in demands):
                 raise UsageError("a result counts only if a trusted runner signs it", fix="Pass that runner's --key.")
+
+    def _refuse_if_it_would_not_count(self, need: Need, target: RunTarget) -> None:
+        suite = suite_of(self.gate, need)
+        assert suite
+        side = suite.side(need.side)
+        if not side.can_run and need.kind != "rescore":
+            what = f"{side.name} needs other packages than this change, so it is not run here"
+            raise UsageError(what, fix=f"Give the system a `setup` command, or run `evreg gate --run` on {side.name}.")
+        self._refuse_if_unsigned(need)
         runs = [record.run for record in side.records]
         if need.kind == "sample" and runs:
             if runs[-1].model_hash != inputs.model_hash(target.system, os.environ):
@@ -182,7 +204,10 @@ class GateRun:
             push_with(self.session)
 
     def _ask_judge(self, need: Need) -> None:
-        raise UsageError("not yet")
+        self._refuse_if_unsigned(need)
+        for task in judge_tasks(need, self.loader, self._options(need)):
+            report, calls = task.carry_out()
+            self._judged = self._judged[0] + calls, [*self._judged[1], report.judge_cost if calls.made else 0.0]
 
     def _own_runs(self) -> list[Step]:
         """A commit gets a run of its own suite even where others' results would do, since cards cite one."""
@@ -244,17 +269,20 @@ class GateRun:
             tried |= {step.key for step in more}
             if more[0].work.kind == "sample":
                 break
-        plans = {}
-        for need in (step.work for step in steps if step.work.kind not in ("calibrate", "prefer")):
+        plans, judging = {}, list[JudgeTask[Any]]()
+        for need in (step.work for step in steps):
             with suppress(EvregError):
-                plans[need] = self._plan(need)
+                if need.kind in ("calibrate", "prefer"):
+                    judging += judge_tasks(need, self.loader, self._options(need))
+                else:
+                    plans[need] = self._plan(need)
         # Two sides with the same inputs share one run.
         distinct = {(plan.target.inputs_hash, plan.purpose): (need, plan) for need, plan in plans.items()}.values()
         names = {
             id(plan): f"{plan.target.loaded.suite.label} at {self.loader.side(need.side).name}"
             for need, plan in distinct
         }
-        estimate = estimate_plans([plan for _, plan in distinct], lambda plan: names[id(plan)])
+        estimate = estimate_plans([plan for _, plan in distinct], lambda plan: names[id(plan)], judging)
         self.found.reasons[:0] = self._foreseen_samples()
         return self._result().model_copy(update={"plan": estimate})
 

@@ -11,12 +11,12 @@ from evreg.console import options as o
 from evreg.console.commands import REVIEW, SUITES, command
 from evreg.console.output import emit, progress_bar
 from evreg.describe import count
-from evreg.features.judging.calibrate import calibrate
 from evreg.features.judging.label import Merge, label
-from evreg.features.judging.prefer import prefer
 from evreg.features.judging.queue import Queue, queue
 from evreg.features.judging.view import render_calibration, render_preferences
 from evreg.render.escape import printable
+from evreg.workflows.judging.calibrate import calibrate
+from evreg.workflows.judging.prefer import prefer
 from evreg.workflows.options import RunOptions
 
 
@@ -40,8 +40,8 @@ def calibrate_command(
     Example: evreg calibrate suites/rubrics/groundedness.yaml
     """
     with progress_bar() as progress:
-        conditions = RunOptions(concurrency=concurrency, budget=budget, key=key, progress=progress)
-        report = calibrate(rubric, judge=judge, labels=labels, conditions=conditions)
+        options = RunOptions(concurrency=concurrency, budget=budget, key=key, progress=progress)
+        report = calibrate(rubric, judge=judge, labels=labels, options=options)
     emit(report, as_json, partial(render_calibration, everything=everything))
     raise Exit(0 if report.qualified else 1)
 
@@ -106,9 +106,7 @@ def prefer_command(
             suites=suites or (),
             stage=stage,
             model_hashes=model_hashes or (),
-            conditions=RunOptions(
-                concurrency=concurrency, budget=budget, no_cache=no_cache, key=key, progress=progress
-            ),
+            options=RunOptions(concurrency=concurrency, budget=budget, no_cache=no_cache, key=key, progress=progress),
             offline=offline,
         )
     emit(result, as_json, partial(render_preferences, everything=everything))

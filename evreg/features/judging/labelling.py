@@ -8,10 +8,10 @@ from evreg.checks.judge.calibration import Marked, findings
 from evreg.checks.judge.grader import Grader
 from evreg.checks.judge.labels import Label
 from evreg.features.judging.judgements import Judgement, text_hash
-from evreg.features.judging.session import JudgeSession
 from evreg.models.judging import Findings
 from evreg.models.rubric import ERROR, Rubric
-from evreg.workflows.measuring import RunOptions
+from evreg.workflows.judging.session import JudgeSession
+from evreg.workflows.options import RunOptions
 from evreg.workflows.session import Session
 
 

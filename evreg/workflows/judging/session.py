@@ -1,11 +1,11 @@
 """What `calibrate` and `prefer` share: finding a rubric, putting it to its judge, and keeping what was said."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from evreg.checks.judge.calibration import family
 from evreg.checks.judge.grader import Grader
@@ -16,8 +16,10 @@ from evreg.errors import RunStopped, UsageError, suggest
 from evreg.hashing import canonical
 from evreg.ledger.contents import Objects
 from evreg.models.judging import Calibration, Preference
-from evreg.models.records import Stored
+from evreg.models.policy import Policy
+from evreg.models.records import CallCounts, Stored
 from evreg.models.rubric import ERROR, RUBRICS, Answer
+from evreg.project.project import Project
 from evreg.project.resources import located_at
 from evreg.runner.checkouts import checkout_of
 from evreg.systems.base import Checkout
@@ -29,6 +31,7 @@ from evreg.workflows.recording import total
 from evreg.workflows.session import Session
 
 R = TypeVar("R", Calibration, Preference)
+T = TypeVar("T")
 Item = tuple[str, Mapping[str, Any]]  # an id, and what the judge is shown
 
 
@@ -40,7 +43,11 @@ def find_rubric(session: Session, written: str) -> str:
             if not (path := file.resolve()).is_relative_to(session.top):
                 raise UsageError("this rubric is outside the repository", where=written, fix=f"Copy it to {RUBRICS}/.")
             return path.relative_to(session.top).as_posix()
-    known = session.workspace.rubric_files
+    return rubric_named(session.workspace, written)
+
+
+def rubric_named(project: Project, written: str) -> str:
+    known = project.rubric_files
     if written not in known:
         fix = suggest(PurePosixPath(written).stem, known) if known else "Copy a starter with: evreg rubric"
         raise UsageError(f"there is no rubric '{written}'", fix=fix)
@@ -66,39 +73,47 @@ class Answered:
 
 @dataclass(frozen=True)
 class JudgeSession:
-    """One rubric before one judge, outside any run. Definitions and code are the work tree's."""
+    """One rubric before one judge, outside any run."""
 
     session: Session
+    project: Project  # whose definitions and code are used
     grader: Grader
     texts: Mapping[str, str]
-    conditions: RunOptions
+    options: RunOptions
     redactor: Redactor
 
     @classmethod
-    def open(cls, session: Session, path: str, judge: str | None, conditions: RunOptions) -> "JudgeSession":
-        config, resources = session.workspace.config, session.workspace.resources("")
-        grader = session.workspace.grader(resources, path, judge)
-        if conditions.concurrency:
-            spec = grader.judge.spec.model_copy(update={"concurrency": conditions.concurrency})
+    def open(
+        cls, session: Session, path: str, judge: str | None, options: RunOptions, project: Project | None = None
+    ) -> "JudgeSession":
+        project = project or session.workspace
+        config, resources = project.config, project.resources("")
+        grader = project.grader(resources, path, judge)
+        if options.concurrency:
+            spec = grader.judge.spec.model_copy(update={"concurrency": options.concurrency})
             grader = replace(grader, judge=replace(grader.judge, spec=spec))
         redactor = Redactor([*config.systems.values(), *config.judges.values()], os.environ)
-        return cls(session, grader, resources.quoted, conditions, redactor)
+        return cls(session, project, grader, resources.quoted, options, redactor)
+
+    @property
+    def orders(self) -> Sequence[Callable[[Mapping[str, Any]], Mapping[str, Any]]]:
+        """A pair is shown to the judge both ways round."""
+        return (dict, swapped) if self.grader.rubric.kind == "pairwise" else (dict,)
 
     async def _ask(self, checkout: Checkout, items: Sequence[Item], verdicts: VerdictFile) -> list[Answered]:
-        grader, pool = self.grader, self.conditions.pool
-        orders = (dict, swapped) if grader.rubric.kind == "pairwise" else (dict,)
+        grader, pool = self.grader, self.options.pool
         answered: dict[int, Answered] = {}
 
         async def ask(number: int) -> None:
             name, data = items[number]
             heard = []
-            for order in orders:
+            for order in self.orders:
                 with verdicts.tape(name):
                     heard.append(await grader.ask(run_context, order(data), name))
             answered[number] = Answered(name, heard)
 
         async with pool.context(checkout, self.redactor) as run_context:
-            with located_at(self.session.workspace.config_position("judges", grader.judge.name)):
+            with located_at(self.project.config_position("judges", grader.judge.name)):
                 await grader.start(run_context)
             numbers = range(len(items))
             await pool.each(numbers, ask, width=grader.judge.spec.concurrency, label=grader.name, total=len(items))
@@ -106,18 +121,22 @@ class JudgeSession:
 
     def ask(self, items: Sequence[Item]) -> list[Answered]:
         """All or nothing: a result on some of the items could flatter. An interrupted attempt is resumed."""
-        if key := self.session.signing_key(self.conditions.key):
+        if key := self.session.signing_key(self.options.key):
             signing.sign(b"", key)  # a bad key must not cost every call
-        is_fresh = self.conditions.no_cache
+        is_fresh = self.options.no_cache
         path = self.session.home / ("journals" if is_fresh else "cache") / f"verdicts-{self.grader.judged.hash}"
         verdicts = VerdictFile(path, self.redactor, shares_verdicts=not is_fresh)
-        with checkout_of(self.session.workspace, self.session.top) as checkout, closing(verdicts.recorder.store):
+        with checkout_of(self.project, self.session.top) as checkout, closing(verdicts.recorder.store):
             try:
-                answered = self.conditions.pool.run(self._ask(checkout, items, verdicts))
+                answered = self.options.pool.run(self._ask(checkout, items, verdicts))
             except RunStopped as stop:
                 fix = "" if "--resume" in stop.fix else f"{stop.fix} "
                 advice = f"{fix}Run the same command to carry on; the verdicts so far are kept.".lstrip()
                 raise type(stop)(f"{stop.what}, so nothing was recorded", fix=advice) from None
+        failed = [said.error for item in answered for said in item.heard if said.error and "reply" not in said.details]
+        # The gate calibrates only once, so a calibration that met an outage would disqualify the judge for good.
+        if is_fresh and self.options.for_gate and len(failed) > Policy().max_error_rate * len(items):
+            raise RunStopped(f"{len(failed)} calls of a calibration failed ({failed[0]}), so nothing was recorded")
         if is_fresh:
             path.unlink(missing_ok=True)
         return answered
@@ -143,7 +162,7 @@ class JudgeSession:
             results=objects.add_rows(rows),
             evidence=session.evidence.write(self._evidence(answered)),
         )
-        return session.ledger.append(record, objects.by_hash, session.signing_key(self.conditions.key))
+        return session.ledger.append(record, objects.by_hash, session.signing_key(self.options.key))
 
     def kinship_warnings(self, served: Iterable[str], systems: Iterable[str]) -> list[str]:
         judges = {family(name): name for name in (*served, self.grader.judge.spec.model.id) if name}
@@ -153,3 +172,18 @@ class JudgeSession:
             for name in sorted(set(systems))
             if name and family(name) in judges
         ]
+
+
+@dataclass(frozen=True)
+class JudgeTask(Generic[T]):
+    """What is to be put to a judge, and how its answers are recorded. Nothing has been called yet."""
+
+    judging: JudgeSession
+    items: Sequence[Item]
+    record: Callable[[Sequence[Answered]], T]
+
+    def carry_out(self) -> tuple[T, CallCounts]:
+        answered = self.judging.ask(self.items)
+        details = [said.details for item in answered for said in item.heard if said.details]
+        reused = sum("cached" in said for said in details)
+        return self.record(answered), CallCounts(made=len(details) - reused, reused=reused)

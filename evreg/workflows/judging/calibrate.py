@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from evreg.checks.judge.calibration import Marked, findings
@@ -9,21 +10,21 @@ from evreg.checks.judge.grader import Grader
 from evreg.checks.judge.labels import Label, labels_hash, read_labels
 from evreg.describe import count
 from evreg.errors import UsageError
-from evreg.features.judging.session import Answered, JudgeSession, find_rubric
 from evreg.gating.judges import shortfalls_under
 from evreg.models.judging import Calibration, CalibrationReport, Disagreement
 from evreg.models.outcomes import one_line
 from evreg.models.rubric import spelt
 from evreg.project.case_files import read_rows
 from evreg.project.documents import read_file
+from evreg.project.project import Project
 from evreg.project.suites import LoadedSuite
-from evreg.workflows.measuring import RunOptions
+from evreg.workflows.judging.session import Answered, JudgeSession, JudgeTask, find_rubric
+from evreg.workflows.options import RunOptions
 from evreg.workflows.session import Folder, Session
 
 
-def _uses(session: Session, path: str) -> list[tuple[LoadedSuite, str]]:
+def _uses(project: Project, path: str) -> list[tuple[LoadedSuite, str]]:
     """Each suite that grades with the rubric, and the name of its judge there."""
-    project = session.workspace
     return [
         (loaded, grader.judge.name)
         for name in project.suite_paths
@@ -33,6 +34,10 @@ def _uses(session: Session, path: str) -> list[tuple[LoadedSuite, str]]:
         and judged.rubric == path
         and isinstance(grader := getattr(check.check, "grader", None), Grader)
     ]
+
+
+def judges_of(project: Project, path: str) -> list[str]:
+    return sorted({name for _, name in _uses(project, path)})
 
 
 def _labels(session: Session, grader: Grader, file: Path | None) -> list[Label]:
@@ -75,36 +80,19 @@ def _warnings(record: Calibration, grader: Grader) -> Iterator[str]:
         yield f"{count(record.quotes_not_found, 'verdict')} quoted evidence that is not in the text"
 
 
-def _shortfalls(session: Session, record: Calibration, suites: Sequence[LoadedSuite]) -> list[str]:
+def _shortfalls(judging: JudgeSession, record: Calibration, suites: Sequence[LoadedSuite]) -> list[str]:
     policies = [
         policy
-        for policy in session.workspace.policies.values()
+        for policy in judging.project.policies.values()
         if not suites or any(policy.covers(loaded.suite.name) for loaded in suites)
     ]
-    return shortfalls_under(policies, record, session.now)
+    return shortfalls_under(policies, record, judging.session.now)
 
 
-def calibrate(
-    rubric: str,
-    *,
-    judge: str | None = None,
-    labels: Path | None = None,
-    conditions: RunOptions | None = None,
-    cwd: Folder = None,
-) -> CalibrationReport:
-    """The judge is the one that the suites use with this rubric. No verdict comes from the cache."""
-    session = Session(cwd)
-    path = find_rubric(session, rubric)
-    uses = _uses(session, path)
-    if not judge and len(names := sorted({name for _, name in uses})) > 1:
-        raise UsageError(f"the judges {', '.join(names)} all use this rubric", fix="Calibrate each, with --judge NAME.")
-    judge = judge or next((name for _, name in uses), None)
-    judging = JudgeSession.open(session, path, judge, replace(conditions or RunOptions(), no_cache=True))
-    grader, suites = judging.grader, [loaded for loaded, name in uses if name == judge]
-    _ = session.workspace.policies  # a mistake in them must cost no calls
-    every = _labels(session, grader, labels)
+def _record(judging: JudgeSession, every: Sequence[Label], answered: Sequence[Answered]) -> CalibrationReport:
+    grader, path = judging.grader, judging.grader.path
+    suites = [loaded for loaded, name in _uses(judging.project, path) if name == grader.judge.name]
     decided = [(label, label.answer) for label in every if label.answer is not None]
-    answered = judging.ask([(label.id, label.data) for label, _ in decided])
     rows = [Marked(label, truth, said.answers) for (label, truth), said in zip(decided, answered, strict=True)]
     stored = judging.record(
         Calibration,
@@ -117,9 +105,9 @@ def calibrate(
         rubric=path,
         model=grader.judged.model,
     )
-    record, systems = stored.record, session.workspace.config.systems
+    record, systems = stored.record, judging.project.config.systems
     graded = [systems[name].model.id for name in [loaded.system for loaded in suites] or systems]
-    shortfalls = _shortfalls(session, record, suites)
+    shortfalls = _shortfalls(judging, record, suites)
     return CalibrationReport(
         **{name: value for name, value in record if name in CalibrationReport.model_fields},
         id=stored.id,
@@ -132,3 +120,30 @@ def calibrate(
             _disagreement(row, said, judging) for row, said in zip(rows, answered, strict=True) if not row.agrees
         ],
     )
+
+
+def plan_calibration(judging: JudgeSession, labels: Path | None = None) -> JudgeTask[CalibrationReport]:
+    """No earlier verdict is reused, except those of an interrupted attempt."""
+    judging = replace(judging, options=replace(judging.options, no_cache=True))
+    _ = judging.project.policies  # a mistake in them must cost no calls
+    every = _labels(judging.session, judging.grader, labels)
+    items = [(label.id, label.data) for label in every if label.answer is not None]
+    return JudgeTask(judging, items, partial(_record, judging, every))
+
+
+def calibrate(
+    rubric: str,
+    *,
+    judge: str | None = None,
+    labels: Path | None = None,
+    options: RunOptions | None = None,
+    cwd: Folder = None,
+) -> CalibrationReport:
+    """The judge is the one that the suites use with this rubric."""
+    session = Session(cwd)
+    path = find_rubric(session, rubric)
+    names = judges_of(session.workspace, path)
+    if not judge and len(names) > 1:
+        raise UsageError(f"the judges {', '.join(names)} all use this rubric", fix="Calibrate each, with --judge NAME.")
+    judging = JudgeSession.open(session, path, judge or next(iter(names), None), options or RunOptions())
+    return plan_calibration(judging, labels).carry_out()[0]

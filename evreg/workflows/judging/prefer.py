@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from evreg.checks.judge.grader import shown_of_case
 from evreg.checks.judge.pairs import SHARES, outcome_for_a
 from evreg.errors import UsageError
-from evreg.features.judging.session import Answered, JudgeSession, find_rubric
 from evreg.gating.judges import agreement
 from evreg.gating.overview import shown_run
 from evreg.hashing import short
@@ -23,12 +23,13 @@ from evreg.stats.means import clustered, mean, score_interval
 from evreg.systems.dialogue import script_of
 from evreg.workflows.gate_input import GateLoader, SuitePair
 from evreg.workflows.gate_sides import GateSides, open_sides
-from evreg.workflows.measuring import RunOptions
+from evreg.workflows.judging.session import Answered, JudgeSession, JudgeTask, find_rubric
+from evreg.workflows.options import RunOptions
 from evreg.workflows.session import Folder, Session
 
 
 @dataclass(frozen=True)
-class _Match:
+class Match:
     """Two runs of one suite, and the cases that both were asked."""
 
     candidate: Measured
@@ -37,7 +38,7 @@ class _Match:
     left_out: int
 
 
-def _match(loader: GateLoader, pair: SuitePair) -> _Match | None:
+def match_of(loader: GateLoader, pair: SuitePair) -> Match | None:
     """Of the runs that the gate would show. None for a suite that only one side has."""
     sides, suite, key = loader.sides, loader.suite_input(pair), pair.ours
     if suite.candidate.suite is None or (suite.baseline.suite is None and not suite.baseline.absent):
@@ -63,7 +64,7 @@ def _match(loader: GateLoader, pair: SuitePair) -> _Match | None:
             f"{key[0]}: {sides.baseline.name} has no output for any of these cases",
             fix=f"Run: evreg run {key[0]} --at {sides.baseline.name} --suite-from {sides.candidate.name}",
         )
-    return _Match(ours, theirs, answered, len(shared) - len(answered))
+    return Match(ours, theirs, answered, len(shared) - len(answered))
 
 
 def _rubrics(sides: GateSides, suite: str, given: str | None) -> list[str]:
@@ -92,7 +93,7 @@ def _first_repeats(session: Session, measured: Measured) -> Iterator[Evidence]:
     return (row for row in rows if row["repeat"] == 0)
 
 
-def _pairs(sides: GateSides, match: _Match) -> Iterator[tuple[str, dict[str, Any] | None]]:
+def _pairs(sides: GateSides, match: Match) -> Iterator[tuple[str, dict[str, Any] | None]]:
     """What the judge is shown for each case; None where the candidate has no output."""
     session, wanted = sides.session, set(match.cases)
     with_context = context_filler(sides.candidate.project or session.workspace)
@@ -109,15 +110,15 @@ def _pairs(sides: GateSides, match: _Match) -> Iterator[tuple[str, dict[str, Any
         yield row["id"], shown | {"output_a": row["output"]["text"], "output_b": theirs[row["id"]]}
 
 
-def _verdict(said: Answered, sitting: JudgeSession, hidden: bool) -> PairVerdict:
+def _verdict(said: Answered, judging: JudgeSession, hidden: bool) -> PairVerdict:
     outcome = outcome_for_a(said.answers)
     order = said.answers.index(outcome) if outcome in said.answers else 0
-    reason = "" if hidden else one_line(sitting.redactor.text(said.reason(order)))
+    reason = "" if hidden else one_line(judging.redactor.text(said.reason(order)))
     return PairVerdict(id=said.id, outcome=outcome, verdicts=list(map(spelt, said.answers)), reason=reason)
 
 
-def _judge(sides: GateSides, match: _Match, sitting: JudgeSession) -> PreferenceReport:
-    ours, theirs, judged = match.candidate, match.baseline, sitting.grader.judged
+def plan_preference(sides: GateSides, match: Match, judging: JudgeSession) -> JudgeTask[PreferenceReport]:
+    judging.grader.require_kind(pairwise=True)
     cases, items = [], []
     for name, data in _pairs(sides, match):
         if data is None:
@@ -126,19 +127,25 @@ def _judge(sides: GateSides, match: _Match, sitting: JudgeSession) -> Preference
             cases.append(PairVerdict(id=name, outcome="tie", reason="the outputs are the same"))
         else:
             items.append((name, data))
-    answered = sitting.ask(items)
-    cases += [_verdict(said, sitting, ours.suite.holdout) for said in answered]
+    return JudgeTask(judging, items, partial(_record, match, judging, cases))
+
+
+def _record(
+    match: Match, judging: JudgeSession, unasked: Sequence[PairVerdict], answered: Sequence[Answered]
+) -> PreferenceReport:
+    ours, theirs, judged = match.candidate, match.baseline, judging.grader.judged
+    cases = [*unasked, *(_verdict(said, judging, ours.suite.holdout) for said in answered)]
     cases.sort(key=lambda case: case.id)
     counts = Counter(case.outcome for case in cases)
     shares = clustered((theirs.suite.cluster_of(theirs.suite.cases[case.id]), SHARES[case.outcome]) for case in cases)
-    filed = sitting.record(
+    stored = judging.record(
         Preference,
         answered,
         (case.model_dump(exclude={"reason"}) for case in cases),
         candidate_run=ours.id,
         baseline_run=theirs.id,
         draft="draft" in (ours.run.status, theirs.run.status),
-        rubric=sitting.grader.name,
+        rubric=judging.grader.name,
         judge=judged,
         n=len(cases),
         wins=counts["win"],
@@ -151,12 +158,12 @@ def _judge(sides: GateSides, match: _Match, sitting: JudgeSession) -> Preference
         win_rate=mean(shares),
         interval=score_interval(shares),
     )
-    calibrations = sides.session.ledger.find(Calibration, ("instrument", judged.hash))
+    calibrations = judging.session.ledger.find(Calibration, ("instrument", judged.hash))
     own = [item.record for item in calibrations if item.record.labels_hash == judged.labels_hash]
-    warnings = sitting.kinship_warnings(filed.record.served_models, (ours.run.model.id, theirs.run.model.id))
+    warnings = judging.kinship_warnings(stored.record.served_models, (ours.run.model.id, theirs.run.model.id))
     return PreferenceReport(
-        **dict(filed.record),
-        id=filed.id,
+        **dict(stored.record),
+        id=stored.id,
         suite=ours.run.label,
         agreement=agreement(own[-1] if own else None),
         warnings=warnings + ([f"both sides are run {short(ours.id)}"] if ours.id == theirs.id else []),
@@ -173,12 +180,12 @@ def prefer(
     suites: Collection[str] = (),
     stage: str = "merge",
     model_hashes: Collection[str] = (),
-    conditions: RunOptions | None = None,
+    options: RunOptions | None = None,
     cwd: Folder = None,
     offline: bool = False,
 ) -> PreferenceList:
     """No system is called. Each case's first repeat is judged in both orders."""
-    session, conditions = Session(cwd, fetch=not offline), conditions or RunOptions()
+    session, options = Session(cwd, fetch=not offline), options or RunOptions()
     sides = open_sides(session, candidate, baseline, stage, suites, model_hashes)
     loader = GateLoader(sides)
     keys = {pair.ours: pair for pair in loader.pairs if not pair.ours[1] or sides.candidate.pinned}
@@ -189,14 +196,12 @@ def prefer(
     ]
     # Everything is loaded before the first call is paid for.
     planned = [
-        (match, JudgeSession.open(session, path, judge, conditions))
+        plan_preference(sides, match, JudgeSession.open(session, path, judge, options))
         for key in (keys if suites or rubric else floored or keys)
-        if (match := _match(loader, keys[key]))
+        if (match := match_of(loader, keys[key]))
         for path in _rubrics(sides, key[0], rubric)
     ]
     if not planned:
         raise UsageError(f"{candidate} and {sides.baseline.name} share no suite", fix="A new suite has no baseline.")
-    for _, sitting in planned:
-        sitting.grader.require_kind(pairwise=True)
-    reports = [_judge(sides, match, sitting) for match, sitting in planned]
+    reports = [task.carry_out()[0] for task in planned]
     return PreferenceList(candidate=candidate, baseline=sides.baseline.name, preferences=reports)

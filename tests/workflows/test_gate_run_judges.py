@@ -1,0 +1,83 @@
+"""What `gate --run` does about judges."""
+
+import pytest
+
+from tests.support.judged import CHECK, LABELS, POLITE, RUBRIC, judged_project, labels, replies
+from tests.support.repos import CONFIG, OUTPUTS, POLICY, SUITE, cases
+
+FLOOR = {"gates": [{"metric": "polite", "min": 0.9}], "comparisons": [{"metric": "polite", "max_drop": 0.1}]}
+ANSWERS = {"name": "answers", "type": "contains", "value": "answer"}
+BOT = "answer = lambda case: 'the answer to ' + case['id']"
+FLAKY = """
+import os, judge
+def grade(request):
+    assert os.environ.get("DOWN", "never") not in request["output"]
+    return judge.judge(request)
+"""
+PREFERS = """
+def prefer(request):
+    return {"reason": "manners", "verdict": "B" if "RUDE" in request["output_a"] else "A"}
+"""
+
+
+def gate(repo, *options):
+    return repo.gate("HEAD", "main", "--run", *options)
+
+
+def test_it_calibrates_the_commits_judge_on_the_commits_labels_and_only_once(repo):
+    judged_project(repo, policy=FLOOR).record()
+    repo.branch().record({OUTPUTS: replies(10, RUDE=range(9))})
+    repo.write({LABELS: labels(1, 1)})
+    assert gate(repo, "--dry-run").json["plan"]["judge_calls"] == 30
+    first, second = gate(repo).json, gate(repo).json
+    assert [(result["verdict"], result["calls"]["made"]) for result in (first, second)] == [("block", 30), ("block", 0)]
+
+
+def test_a_calibration_during_an_outage_is_not_held_against_the_judge(repo, monkeypatch):
+    judged_project(repo, {"python": "flaky:grade", "retries": 0}, policy=FLOOR).record({"flaky.py": FLAKY})
+    repo.branch().record({OUTPUTS: replies(10, FINE=[1])})
+    monkeypatch.setenv("DOWN", "RUDE")
+    assert gate(repo).code != 0
+    monkeypatch.delenv("DOWN")
+    result = gate(repo).json
+    assert (result["verdict"], result["calls"]["made"]) == ("pass", 15)
+
+
+def test_it_pays_for_no_calibration_that_would_not_be_trusted(repo, signers):
+    policy = FLOOR | {"trusted_runners": [signers["ci"].email]}
+    judged_project(repo, policy=policy).commit({".evreg/allowed_signers": signers["ci"].entry})
+    repo.run("--key", signers["ci"].key)
+    repo.branch().commit({OUTPUTS: replies(10, FINE=[1])})
+    repo.run("--key", signers["ci"].key)
+    unsigned = gate(repo)
+    assert (unsigned.json["calls"]["made"], "trusted runner" in unsigned.out) == (0, True)
+    assert gate(repo, "--key", signers["ci"].key).code == 0
+
+
+def test_it_judges_the_pairs_for_a_preference_and_then_calibrates_that_judge(repo):
+    pairs = [("kind", "RUDE", "A"), ("RUDE", "kind", "B")] * 15
+    rows = [{"id": i, "output_a": f"{a} {i}", "output_b": b, "label": label} for i, (a, b, label) in enumerate(pairs)]
+    repo.project(cases(10), replies(10), suite={"checks": [ANSWERS]})
+    repo.update(CONFIG, judges={"default": {"python": "judge:prefer"}})
+    repo.write({RUBRIC: POLITE | {"kind": "pairwise"}, LABELS: rows, "judge.py": PREFERS})
+    repo.commit({POLICY: {"preferences": [{"rubric": "polite", "min": 0.4}]}})
+    repo.branch().commit({OUTPUTS: replies(10, RUDE=range(4))})
+    result = gate(repo)
+    assert (result.codes, result.json["calls"]["made"]) == ({"gate_failed"}, 2 * 4 + 2 * 30)
+
+
+@pytest.mark.parametrize(
+    "judge",
+    [{"python": "judge:missing"}, {"python": "down:judge", "retries": 0}],
+    ids=["cannot start", "is down"],
+)
+@pytest.mark.parametrize(("advisory", "verdict"), [(True, "pass"), (False, "refused")])
+def test_a_judge_that_is_out_stops_a_change_only_if_it_binds(repo, judge, advisory, verdict):
+    policy = {"comparisons": [{"metric": "polite", "max_drop": 0.1, "advisory": advisory}]}
+    judged_project(repo, judge, count=20, policy=policy, system={"python": "bot:answer"}).update(
+        SUITE, checks=[ANSWERS, CHECK]
+    )
+    repo.commit({"down.py": "def judge(request): raise ConnectionError('503')", "bot.py": BOT})
+    repo.branch().commit({"bot.py": f"{BOT}  # refactored"})
+    assert gate(repo).json["verdict"] == verdict
+    assert not advisory or gate(repo).json["calls"]["made"] == 0
