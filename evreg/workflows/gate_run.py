@@ -7,7 +7,16 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from evreg.errors import BudgetSpent, DamagedRecord, EvidenceMissing, EvregError, Interrupted, RemoteError, UsageError
+from evreg.errors import (
+    BudgetSpent,
+    DamagedRecord,
+    EvidenceMissing,
+    EvregError,
+    InputUnavailable,
+    Interrupted,
+    RemoteError,
+    UsageError,
+)
 from evreg.gating.decision import contexts_of, find
 from evreg.gating.inputs import GateInput, SuiteInput
 from evreg.gating.needs import BY_MACHINE, is_for_machine, suite_of
@@ -194,7 +203,7 @@ class GateRun:
                 self._ask_judge(step.work)
             else:
                 self._measure(step.work)
-        except (Interrupted, RemoteError):
+        except (Interrupted, RemoteError, InputUnavailable):
             raise
         except EvregError as error:
             self.errors.append(error)
