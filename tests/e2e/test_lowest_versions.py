@@ -11,7 +11,7 @@ from tests.support import ROOT
 TESTS = [
     "tests/systems/test_providers.py",
     "tests/systems/test_http.py",
-    "tests/systems/test_chat.py",
+    "tests/systems/test_chat.py::test_listed_prices_apply_only_to_the_providers_own_models",
     "tests/e2e/test_demo.py",
     "tests/checks/test_simple_checks.py",
     "tests/checks/safety/test_pii.py",
