@@ -1,4 +1,4 @@
-"""Canonical bytes and digests. The scheme is specified in docs/format.md."""
+"""Canonical bytes and digests. The scheme is specified in docs/reference/format.md."""
 
 import hashlib
 import json

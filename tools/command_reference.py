@@ -1,4 +1,4 @@
-"""Write docs/commands.md from the commands' own help: python -m tools.command_reference"""
+"""Write docs/reference/commands.md from the commands' own help: python -m tools.command_reference"""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -10,7 +10,7 @@ import typer.main
 from evreg.cli.main import build_app
 from evreg.console.commands import PANELS
 
-PAGE = Path(__file__).parent.parent / "docs/commands.md"
+PAGE = Path(__file__).parent.parent / "docs/reference/commands.md"
 _INTRODUCTION = """# Commands
 
 This page is generated from `evreg COMMAND --help` by `make docs`. With `--json`, a command prints one unrounded

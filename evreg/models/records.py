@@ -1,4 +1,4 @@
-"""What the ledger stores. docs/format.md is the specification."""
+"""What the ledger stores. docs/reference/format.md is the specification."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -12,7 +12,7 @@ from evreg.project.suite_file import SuiteFile
 from tests.support import ROOT
 from tools import command_reference
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 COMMANDS = command_reference.commands()
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -81,5 +81,5 @@ def test_the_readmes_quick_start_and_the_python_example_work(repo, monkeypatch, 
                 assert repo.evreg(*arguments).code == 0, command
 
     monkeypatch.chdir(repo.path)
-    exec(blocks(ROOT / "docs/python.md", "python")[0])
+    exec(blocks(ROOT / "docs/reference/python.md", "python")[0])
     assert capsys.readouterr().out == "smoke complete 1.0\n"

@@ -8,7 +8,9 @@ import evreg
 from tests.support import ROOT
 from tests.support.repos import OUTPUTS, SUITE, cases, outputs
 
-EXAMPLES = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/python.md").read_text(), re.DOTALL | re.MULTILINE)
+EXAMPLES = re.findall(
+    r"^```python\n(.*?)^```", (ROOT / "docs/reference/python.md").read_text(), re.DOTALL | re.MULTILINE
+)
 
 
 @pytest.fixture

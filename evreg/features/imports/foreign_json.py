@@ -44,7 +44,7 @@ def validated(model: type[F], data: Any, where: str) -> F:
         raise DefinitionError(
             f"{'.'.join(map(str, first['loc'])) or 'this entry'}: {problem}",
             where=where,
-            fix="Import the file as its tool wrote it. docs/importing.md describes each format.",
+            fix="Import the file as its tool wrote it. docs/guides/importing.md describes each format.",
         ) from error
 
 

@@ -125,7 +125,7 @@ def test_the_manual_leads_from_two_prompt_ideas_to_a_merged_change(project):
     project.server.answer = lambda request: (
         "no" if int(request.prompt.split()[1]) < misses[request.body["messages"][0]["content"].split()[0]] else "yes"
     )
-    tutorial = (ROOT / "docs/experiments.md").read_text().partition("## What can vary")[0]
+    tutorial = (ROOT / "docs/guides/experiments.md").read_text().partition("## What can vary")[0]
     name = ""
     for block in re.findall(r"^```sh\n(.*?)^```", tutorial, re.DOTALL | re.MULTILINE):
         done = shell(block.replace("NAME", name), project.path, {"CI": ""})

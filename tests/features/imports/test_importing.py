@@ -305,7 +305,7 @@ def test_a_project_that_only_imports_gets_the_default_card(project):
 @pytest.mark.parametrize(("tool", "kind"), [("promptfoo", "json"), ("inspect", "eval")])
 def test_the_guides_commands_gate_a_change(repo, origin, tool, kind):
     """The tool's own command is replaced by a copy of what it once wrote."""
-    guide = (ROOT / "docs/importing.md").read_text()
+    guide = (ROOT / "docs/guides/importing.md").read_text()
     setting_up, *tools, gating = re.findall(r"```sh\n(.*?)```", guide.partition("## What carries over")[0], re.S)
     (recording,) = [block for block in tools if f"{tool} eval" in block]
     target = {"promptfoo": "results.json", "inspect": "logs/run.eval"}[tool]
