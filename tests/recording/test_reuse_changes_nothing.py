@@ -10,6 +10,7 @@ import pytest
 from evreg.ledger.contents import read_results, read_suite
 from evreg.workflows.session import Session
 from evreg.workflows.sides import open_side
+from tests.recording import simulated
 from tests.support.support_bot import EDITS, SupportBot, model_says
 
 SEEDS = range(1, int(os.environ.get("EVREG_TEST_SEEDS", "2")) + 1)
@@ -19,6 +20,10 @@ MORE_EDITS = {
     "back to the first prompt": lambda bot, _: replace(bot, wording=0),
     "one case fewer": lambda bot, _: replace(bot, cases=bot.cases - 1),
 }
+
+
+def test_replaying_changes_no_verdict_in_the_simulator():
+    assert not list(simulated.counterexamples(range(12)))
 
 
 def verdict_and_scores(repo):
@@ -38,14 +43,15 @@ def without_reuse(repo, folder):
     return verdict_and_scores(twin)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in SEEDS)])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS)
 def test_reuse_changes_no_output_score_or_verdict(repo, model, tmp_path, seed):
     chance, model.says = random.Random(seed), model_says
     edits = EDITS | MORE_EDITS
     repo.commit((main := SupportBot(cases=12)).evreg_files())
     bot, saved = main, 0
     repo.branch()
-    for step in range(STEPS if seed else 3):
+    for step in range(STEPS):
         names = chance.sample(sorted(edits), chance.randint(1, 3))
         for name in names:
             bot = edits[name](bot, chance)
