@@ -7,6 +7,8 @@ import pytest
 
 from evreg.models.config import Config
 from evreg.models.policy import Policy
+from evreg.models.risks import RiskRegister
+from evreg.models.rubric import Rubric
 from evreg.project.documents import parse_yaml
 from evreg.project.suite_file import SuiteFile
 from tests.support import ROOT
@@ -54,7 +56,7 @@ def test_commands_and_options_exist(page):
 
 
 def typed(page):
-    return [*blocks(page, "sh"), *re.findall(r"`evreg [a-z][^`\n]*`", page.read_text())]
+    return [*blocks(page, "sh"), *blocks(page, "shell"), *re.findall(r"`evreg [a-z][^`\n]*`", page.read_text())]
 
 
 @each_page
@@ -64,6 +66,8 @@ def test_definitions_are_valid(page):
             "# .evreg/config": Config,
             "# policies/": Policy,
             r"# suites/\w+/suite": SuiteFile,
+            "# suites/rubrics/": Rubric,
+            "# suites/risks": RiskRegister,
         }.items():
             if re.match(heading, block):
                 model.model_validate(parse_yaml(block, page.name))
