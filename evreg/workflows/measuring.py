@@ -27,7 +27,7 @@ from evreg.systems.recording.recorder import Recorder, ServedModels
 from evreg.systems.recording.store import ReplyStore
 from evreg.systems.secrets import is_masked
 from evreg.vcs import signing
-from evreg.workflows.options import RunOptions as RunOptions
+from evreg.workflows.options import RunOptions
 from evreg.workflows.plans import RunPlan, plan_run
 from evreg.workflows.recording import record_run, system_cost, total
 from evreg.workflows.session import environment_label

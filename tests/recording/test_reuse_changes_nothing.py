@@ -48,9 +48,10 @@ def without_reuse(repo, folder):
 def test_reuse_changes_no_output_score_or_verdict(repo, model, tmp_path, seed):
     chance, model.says = random.Random(seed), model_says
     edits = EDITS | MORE_EDITS
-    repo.commit((main := SupportBot(cases=12)).evreg_files())
+    repo.record((main := SupportBot(cases=12)).evreg_files())
     bot, saved = main, 0
     repo.branch()
+    model.take()
     for step in range(STEPS):
         names = chance.sample(sorted(edits), chance.randint(1, 3))
         for name in names:
