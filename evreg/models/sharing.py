@@ -60,16 +60,3 @@ class Purged(Result):
     spared: list[str]
     copies: list[str]  # earlier runs from which the purged ones reused outputs, and which keep them
     dry_run: bool
-
-
-class Problem(Result):
-    subject: str
-    message: str
-
-
-class Verification(Result):
-    ok: bool
-    checked: dict[str, int]  # how many of each kind of thing
-    problems: list[Problem]
-    notes: list[str] = []
-    checkpoint: str | None = None

@@ -1,4 +1,4 @@
-"""Runs as `run`, `log` and `show` return them."""
+"""Runs as commands return them."""
 
 from typing import Any, Literal, Self
 
@@ -53,19 +53,3 @@ class RunList(Result):
     runs: list[RunSummary]
     # Why the command ended before its work was done, if it did.
     stopped: Literal["interrupted", "budget", "outage"] | None = None
-
-
-class FailedCase(Result):
-    id: str
-    group: str
-    checks: dict[str, str]  # name -> why, or just the score where evidence is not at hand
-
-
-class RunDetail(Result):
-    run: RunSummary
-    slices: dict[str, dict[str, Metric]] = {}
-    # For each `label` check: how many outputs gave each class, by the class that was expected.
-    confusion: dict[str, dict[str, dict[str, int]]] = {}
-    failed: list[FailedCase] = []
-    samples: list[dict[str, Any]] = []
-    evidence_note: str = ""

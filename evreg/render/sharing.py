@@ -1,12 +1,12 @@
-"""What `push`, `pull`, `purge` and `verify` did."""
+"""What `push`, `pull` and `purge` did."""
 
 from evreg.describe import count
 from evreg.hashing import short
-from evreg.models.sharing import Exchange, Purged, Verification
+from evreg.models.sharing import Exchange, Purged
 from evreg.render.escape import printable
-from evreg.render.text import at_most, styled
+from evreg.render.text import at_most
 
-_MOST_PROBLEMS = 30
+_MOST_RECORDS = 30
 
 
 def _kinds(result: Exchange) -> str:
@@ -33,26 +33,9 @@ def render_purge(result: Purged) -> str:
         return "Nothing is left to purge."
     verb = "Would purge" if result.dry_run else "Purged"
     lines = [f"{verb} the evidence of {count(len(result.records), 'record')} ({count(len(result.removed), 'file')}):"]
-    lines += at_most([f"  {short(name)}" for name in result.records], _MOST_PROBLEMS)
+    lines += at_most([f"  {short(name)}" for name in result.records], _MOST_RECORDS)
     if result.spared:
         lines.append(f"Spared {count(len(result.spared), 'file')} that other records cite.")
     if result.copies:
         lines.append(f"Some outputs were reused from runs that keep them: {' '.join(map(short, result.copies))}")
     return "\n".join(lines)
-
-
-def render_verification(result: Verification) -> str:
-    heading = styled("OK", "pass") if result.ok else styled(count(len(result.problems), "problem").upper(), "block")
-    checked = ", ".join(
-        count(number, name.removesuffix("s")) if name.endswith("s") else f"{number:,} {name}"
-        for name, number in result.checked.items()
-    )
-    problems = [printable(f"  {problem.subject}: {problem.message}") for problem in result.problems]
-    return "\n".join(
-        [
-            f"{heading}  checked {printable(checked) or 'nothing'}",
-            *at_most(problems, _MOST_PROBLEMS, " (--json lists them)"),
-            *(printable(f"note: {note}") for note in result.notes),
-            *([f"checkpoint {result.checkpoint}"] if result.checkpoint else []),
-        ]
-    )

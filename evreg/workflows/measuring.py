@@ -27,8 +27,7 @@ from evreg.systems.recording.recorder import Recorder, ServedModels
 from evreg.systems.recording.store import ReplyStore
 from evreg.systems.secrets import is_masked
 from evreg.vcs import signing
-from evreg.workflows.options import RunOptions
-from evreg.workflows.plans import RunPlan, plan_run
+from evreg.workflows.plans import RunPlan
 from evreg.workflows.recording import record_run, system_cost, total
 from evreg.workflows.session import environment_label
 from evreg.workflows.target import RunTarget
@@ -260,8 +259,3 @@ def carry_out(plan: RunPlan) -> RunReport:
     if isinstance(report, EvregError):
         raise report
     return report
-
-
-def ensure_run(target: RunTarget, options: RunOptions) -> RunReport:
-    """Make sure that the target has a complete run, at the least cost."""
-    return carry_out(plan_run(target, options))

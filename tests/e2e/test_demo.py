@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import pytest
 
@@ -28,8 +29,20 @@ def test_the_demo_plays_its_story_and_leaves_a_sound_repository(tmp_path):
     assert Repo(tmp_path).evreg("demo", "scratch").code == 2
 
 
+def first_page(evreg, folder, env):
+    with subprocess.Popen(
+        [evreg, "view", "--no-browser"], cwd=folder, env=env, stdout=subprocess.PIPE, text=True
+    ) as viewer:
+        try:
+            address = next(line for line in viewer.stdout if line.startswith("http://127.0.0.1:"))
+            with build_opener(ProxyHandler({}), HTTPCookieProcessor()).open(address.strip(), timeout=60) as page:
+                return page.read().decode()
+        finally:
+            viewer.terminate()
+
+
 @pytest.mark.slow
-def test_a_wheel_and_a_git_install_carry_the_demo(tmp_path):
+def test_a_wheel_and_a_git_install_carry_the_demo_and_the_viewer(tmp_path):
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
     def call(*argv):
@@ -43,4 +56,5 @@ def test_a_wheel_and_a_git_install_carry_the_demo(tmp_path):
     for name, source in sources.items():
         call("venv/bin/pip", "install", "--quiet", "--no-compile", source)
         assert verdicts(call(tmp_path / "venv/bin/evreg", "demo", f"demo-{name}")) == STORY
+        assert "golden" in first_page(tmp_path / "venv/bin/evreg", tmp_path / f"demo-{name}", env)
         call("venv/bin/pip", "uninstall", "--quiet", "--yes", "evreg")

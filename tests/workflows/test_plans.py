@@ -4,7 +4,7 @@ import pytest
 
 from evreg.ledger.contents import read_results, read_suite
 from evreg.workflows.estimate import estimate_plans
-from evreg.workflows.measuring import carry_out, ensure_run
+from evreg.workflows.measuring import carry_out
 from evreg.workflows.options import RunOptions
 from evreg.workflows.plans import plan_run, plan_sample
 from evreg.workflows.session import Session
@@ -46,6 +46,10 @@ def target(repo, at=None, suite_from=None):
     session = Session(repo.path)
     source = session.project(suite_from or at)
     return RunTarget(session, session.project(at), source, source.suite("qa"))
+
+
+def ensure_run(target, options):
+    return carry_out(plan_run(target, options))
 
 
 def results(repo, run):

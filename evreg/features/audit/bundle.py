@@ -15,13 +15,13 @@ from evreg.features.audit.cards.figures import Figures, why_not_citable
 from evreg.features.audit.cards.wording import mismatches
 from evreg.features.audit.consistency import evidence_mismatch
 from evreg.features.audit.inspection import Inspection, subject_of
+from evreg.features.audit.verification import Verification
 from evreg.ledger.contents import decode_results, decode_suite, parse_rows
 from evreg.ledger.layout import Entry, object_path
 from evreg.ledger.ledger import decode_record
 from evreg.models.facts import Measured
 from evreg.models.judging import Calibration
 from evreg.models.records import Run, Stored
-from evreg.models.sharing import Verification
 from evreg.vcs import signing
 
 

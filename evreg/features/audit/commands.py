@@ -19,9 +19,9 @@ from evreg.features.audit.cards.card import card
 from evreg.features.audit.cards.trace import trace
 from evreg.features.audit.cards.view import render_cards, render_trace
 from evreg.features.audit.export import export
+from evreg.features.audit.verification import render_verification
 from evreg.features.audit.verify import verify
 from evreg.render.escape import printable
-from evreg.render.sharing import render_verification
 
 
 @command(SHARING)

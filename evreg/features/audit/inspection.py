@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 
 from evreg.errors import DamagedRecord
 from evreg.features.audit.consistency import StoredRun, mismatches_of_runs
+from evreg.features.audit.verification import Problem, Verification
 from evreg.hashing import digest_bytes, short
 from evreg.ledger import layout
 from evreg.ledger.kinds import KINDS
 from evreg.ledger.layout import Entry
 from evreg.ledger.ledger import decode_record
 from evreg.models.records import Record, Run, Stored
-from evreg.models.sharing import Problem, Verification
 from evreg.vcs import signing
 
 # Gives the content of each path of a ledger, or None where there is no such file.

@@ -9,6 +9,7 @@ from evreg.errors import UsageError
 from evreg.features.audit.inspection import Inspection, subject_of
 from evreg.features.audit.integrity import check_contents, check_history
 from evreg.features.audit.moves import check_moves
+from evreg.features.audit.verification import Verification
 from evreg.hashing import digest_bytes, short
 from evreg.ledger.evidence_remotes import shards_of
 from evreg.ledger.layout import BRANCH, FETCHED, LOCAL, SHARED
@@ -16,7 +17,7 @@ from evreg.ledger.privacy import privacy_checks
 from evreg.ledger.store import NotFetched
 from evreg.ledger.sync import LedgerRewritten, Sync
 from evreg.models.records import Record, Stored
-from evreg.models.sharing import Purge, Verification
+from evreg.models.sharing import Purge
 from evreg.project.documents import decode, read_file
 from evreg.project.project import SIGNERS
 from evreg.vcs import signing

@@ -4,9 +4,10 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from evreg.features.history.show import RunDetail
 from evreg.hashing import short
 from evreg.models.suite import suite_label
-from evreg.models.summaries import RunDetail, RunList, RunSummary
+from evreg.models.summaries import RunList, RunSummary
 from evreg.models.trail import ApprovalTrail
 from evreg.render.escape import printable, printable_lines
 from evreg.render.runs import describe_calls, error_count, heading, metric_table, status_of

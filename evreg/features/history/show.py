@@ -6,10 +6,11 @@ from typing import Any
 
 from evreg.errors import EvidenceMissing, UsageError, suggest
 from evreg.ledger.contents import read_results, read_suite
+from evreg.models.base import Result
 from evreg.models.outcomes import Results, Score
 from evreg.models.records import Approval, Metric
 from evreg.models.suite import Suite
-from evreg.models.summaries import FailedCase, RunDetail
+from evreg.models.summaries import RunSummary
 from evreg.models.trail import ApprovalTrail
 from evreg.stats.classes import confusion_matrix
 from evreg.stats.columns import clears, column
@@ -20,6 +21,22 @@ from evreg.workflows.sides import find_run, open_side, run_named
 from evreg.workflows.trail import approval_trail
 
 HELD_OUT = "Held-out cases show scores only; --reveal shows their text."
+
+
+class FailedCase(Result):
+    id: str
+    group: str
+    checks: dict[str, str]  # name -> why, or just the score where evidence is not at hand
+
+
+class RunDetail(Result):
+    run: RunSummary
+    slices: dict[str, dict[str, Metric]] = {}
+    # For each `label` check: how many outputs gave each class, by the class that was expected.
+    confusion: dict[str, dict[str, dict[str, int]]] = {}
+    failed: list[FailedCase] = []
+    samples: list[dict[str, Any]] = []
+    evidence_note: str = ""
 
 
 def _fails(suite: Suite, check: str, score: Score) -> bool:
