@@ -200,7 +200,7 @@ def test_a_search_a_slice_and_an_open_case_are_the_same_in_another_tab(open_page
     for key in ("Enter", "ArrowDown", "Enter"):
         tab.keyboard.press(key)
 
-    other = open_tab(tab.url)
+    other = open_tab(tab.evaluate("location.href"))
 
     assert listed(other) == listed(tab) and len(listed(tab)) == 11 and all("shipping" in case for case in listed(tab))
     assert other.input_value("[name=search]") == "question 2"
@@ -359,7 +359,7 @@ def test_ten_thousand_cases_are_searchable_and_only_a_page_of_them_is_drawn(repo
     tab = open_tab((repo.path / repo.evreg("report").out.strip()).as_uri())
 
     activate(tab.get_by_role("button", name="Next"))
-    assert open_tab(tab.url).inner_text("[role=status]") == "10,000 cases; showing 26 to 50"
+    assert open_tab(tab.evaluate("location.href")).inner_text("[role=status]") == "10,000 cases; showing 26 to 50"
     assert tab.locator("*").count() < 1000
     search(tab, "question 9999")
     assert listed(tab) == ["c9999"]

@@ -81,7 +81,7 @@ def test_labels_from_many_tabs_at_once_survive_a_killed_server_and_change_no_rec
     votes = [{"case": f"c{number:03}", "reviewer": name} for number in range(6) for name in ("ana", "bo")]
     with served(repo) as viewer, ThreadPoolExecutor(6) as tabs:
         saved = tabs.map(lambda vote: viewer.post("save-label", **source, **vote, answer="fail"), votes)
-        assert {response.status_code for response in saved} == {200}
+        assert [response.text for response in saved if response.is_error] == []
         assert viewer.post("save-label", **source, case="c007", answer="maybe").status_code == 400
 
     rows = repo.read(LABELS)

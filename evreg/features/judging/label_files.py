@@ -110,10 +110,11 @@ def _merged(data: bytes, path: str, votes: Sequence[Vote], when: str) -> tuple[b
     return merged, MergedFile(file=path, rubric=votes[0].grader.path, **counts)
 
 
-def _replace(file: Path, content: bytes) -> None:
+def _replace(file: Path, content: bytes, scratch: Path) -> None:
     """A process that is killed here leaves the old file or the new one, whole."""
     file.parent.mkdir(parents=True, exist_ok=True)
-    staged = file.with_name(f".{file.name}.new")
+    # In the work tree, another tab's snapshot could list the staged file and then miss it. A rename needs one disk.
+    staged = (scratch if scratch.stat().st_dev == file.parent.stat().st_dev else file.parent) / f".{file.name}.new"
     with staged.open("wb") as out:
         out.write(content)
         os.fsync(out.fileno())
@@ -139,5 +140,5 @@ def save_votes(session: Session, votes: Sequence[Vote]) -> list[MergedFile]:
             contents[file], summary = _merged(old, path, own, when)
             summaries.append(summary)
         for file, content in contents.items():
-            _replace(file, content)
+            _replace(file, content, session.home)
     return summaries
