@@ -26,7 +26,7 @@ def check_out(tree: Tree, folder: Path, needed: Collection[str]) -> None:
     for path in needed:
         if (holder := tree.holder_of(path)) in tree.submodules:
             inside[holder].add(path[len(holder) + 1 :])
-    for path in tree.submodules:
+    for path in sorted(tree.submodules):
         if path in inside or ((own := tree.external.checked_out(path)) and own.commit(tree.files[path])):
             inner = tree.submodule(path)
             check_out(inner, folder / path, inner.files if "" in inside[path] else inside[path])
@@ -70,6 +70,6 @@ def _from_dvc(tree: Tree, folder: Path, needed: Collection[str]) -> None:
         shutil.copyfile(tree.external.dvc.locate(tracked), target)
         target.chmod(0o755 if tracked.executable else 0o644)
 
-    files = {name: file for path in needed for name, file in tree.tracked_files(path).items()}
+    files = {name: file for path in sorted(needed) for name, file in tree.tracked_files(path).items()}
     with ThreadPoolExecutor(_TRANSFERS) as pool:
         list(pool.map(copy, files.values()))

@@ -83,7 +83,7 @@ def is_outside(path: str) -> bool:
 
 def _evaluates(stage: Mapping[str, Any]) -> bool:
     """Whether a stage runs evreg and makes nothing but its results."""
-    commands = [part.strip() for line in as_list(stage.get("cmd")) for part in re.split(r"&&|\|\||[;\n]", line)]
+    commands = [part.strip() for line in as_list(stage.get("cmd")) for part in re.split(r"&&|[|;\n]", line)]
     calls = [bool(_CALLS_EVREG.match(command)) for command in commands if command and not command.startswith("mkdir ")]
     if stage.get("outs"):
         return bool(calls) and all(calls)

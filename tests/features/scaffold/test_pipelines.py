@@ -200,12 +200,17 @@ def test_the_change_that_introduces_evreg_passes(team):
 @pytest.mark.slow
 def test_four_queued_changes_keep_their_approvals(team):
     names = ["a", "b", "c", "d"]
-    policies = {name: RULES | {"gates": [{"metric": "correct", "min": 0.9}]} for name in names}
-    team.propose("setup", {f"policies/{name}.yaml": policy for name, policy in policies.items()})
+
+    def floor(name, least):
+        return {
+            f"policies/{name}.yaml": RULES | {"gates": [{"metric": "correct", "min": least, "where": {"tags": name}}]}
+        }
+
+    rows = [row | {"tags": names[number % 4]} for number, row in enumerate(cases(30))]
+    team.propose("setup", {CASES: rows} | {path: rules for name in names for path, rules in floor(name, 0.9).items()})
     team.land(team.combine("setup", squash=True), "setup")
     for name in names:
-        lowered = policies[name] | {"gates": [{"metric": "correct", "min": 0.8}]}
-        team.propose(name, {f"policies/{name}.yaml": lowered, f"{name}.txt": name})
+        team.propose(name, floor(name, 0.8) | {f"{name}.txt": name})
         assert team.ci("pull_request", team.combine(name), approver="lead").outcome == APPROVED
 
     tip = team.host.bare.git("rev-parse", "main")
