@@ -133,6 +133,7 @@ class Run(Record):
     judge_cost: float | None = None
     calls: CallCounts | None = None
     spent: float | None = None  # on the calls that were made; `cost` includes those that were reused
+    calls_per_answer: float | None = None  # the system's model calls, where those are seen
     stored_replies: int = 0  # in its evidence, for later runs to reuse
     fresh_models: dict[str, tuple[str, ...]] = {}  # the models that served its real calls, by `RecordedCall.asked`
     reused_from: tuple[str, ...] = ()  # the runs whose outputs, replies or verdicts its evidence copies

@@ -64,7 +64,7 @@ class Spending:
     def __init__(self) -> None:
         # The fields of a `Bill`, for model calls and for calls of the whole system.
         self._models, self._whole = Counter[str](), Counter[str]()
-        self._sees_models = False
+        self.model_calls_of_system = 0
         self.stored_replies = 0
         self.sources: set[str] = set()
         self.reused_since: str | None = None
@@ -81,7 +81,7 @@ class Spending:
         calls = calls_of(row)
         own = [call for call in calls if call["role"] == "system"]
         is_whole = not own or own[0]["asked"] == WHOLE_SYSTEM
-        self._sees_models |= not is_whole
+        self.model_calls_of_system += 0 if is_whole else sign * len(own)
         if origin := row.get("replays"):
             self.sources.add(origin[0])
         if sign > 0 and (origin or any("source" in call for call in calls)):
@@ -104,4 +104,4 @@ class Spending:
 
     def bill(self, *, system_is_free: bool) -> Bill:
         """Where the system's model calls are seen, a case that needed none counts for nothing."""
-        return Bill(**self._models if self._sees_models or system_is_free else self._models + self._whole)
+        return Bill(**self._models if self.model_calls_of_system or system_is_free else self._models + self._whole)

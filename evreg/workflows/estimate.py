@@ -1,7 +1,7 @@
 """What plans would call and cost, without calling anything."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -121,14 +121,23 @@ class _Counter:
                 tally.add(times * (turns if check.check.turn == "all" else 1), size)
 
 
-def _last_cost_per_answer(target: RunTarget) -> float | None:
+def _recent_runs(target: RunTarget) -> list[Run]:
+    """Of the same suite, system and model, newest first."""
     ledger, spec = target.session.ledger, target.system.spec
     wanted = target.project.root, target.loaded.suite.label, target.system.name, spec.model.id
-    for stored in ledger.load(Run, list(islice(ledger.newest_first("run"), _RECENT_RUNS))):
-        run = stored.record
-        if (run.root, run.label, run.system, run.model.id) == wanted and run.cost is not None:
-            return run.metrics["cost_per_task"].value
-    return None
+    runs = (stored.record for stored in ledger.load(Run, list(islice(ledger.newest_first("run"), _RECENT_RUNS))))
+    return [run for run in runs if (run.root, run.label, run.system, run.model.id) == wanted]
+
+
+def _as_last_time(system: Calls, answers: int, recent: Sequence[Run]) -> Calls:
+    """An app may make several model calls for one answer, which only its earlier runs can tell."""
+    update: dict[str, Any] = {}
+    if calls := next((run.calls_per_answer for run in recent if run.calls_per_answer), None):
+        update["calls"] = max(system.calls, round(calls * answers))
+    costs = (run.metrics["cost_per_task"].value for run in recent if run.cost is not None)
+    if (cost := next(costs, None)) is not None:
+        update |= {"cost": cost * answers, "basis": "its last run"}
+    return system.model_copy(update=update)
 
 
 def _items(plan: RunPlan, label: str) -> Iterator[Calls]:
@@ -142,9 +151,7 @@ def _items(plan: RunPlan, label: str) -> Iterator[Calls]:
             counter.add(Task(case, 0), counter.repeats_of(case))
     counter.replies.close()
     system = counter.system.priced(suite=label, role="system", name=target.system.name)
-    if system.calls and (each := _last_cost_per_answer(target)) is not None:
-        system = system.model_copy(update={"cost": each * counter.answers, "basis": "its last run"})
-    yield system
+    yield _as_last_time(system, counter.answers, _recent_runs(target)) if system.calls else system
     yield from (tally.priced(suite=label, role="judge", name=check) for check, tally in sorted(counter.judges.items()))
 
 

@@ -202,6 +202,7 @@ class _Attempt:
             spent=bill.spent,
             reused_from=sorted(spending.sources.union(source.id for source in plan.built_on)),
             reused_since=spending.reused_since,
+            calls_per_answer=spending.model_calls_of_system / max(1, sum(map(len, results.values()))) or None,
             stored_replies=spending.stored_replies,
             fresh_models={asked: sorted(models) for asked, models in spending.fresh_models.items()},
             parent=self.parent,

@@ -79,6 +79,11 @@ def test_a_case_with_calls_from_two_commits_is_replayed_from_the_one_that_has_th
     assert (model.take(), {row["replays"][0] for row in rows(repo, second)}) == (3, {first["id"]})
 
 
+def test_a_dry_run_counts_as_many_model_calls_for_an_answer_as_the_last_run_made(repo, main):
+    main(f'{ASKS} and ask("more")')
+    assert repo.evreg("run", "--dry-run", "--json").json["system_calls"] == 6
+
+
 def test_a_plain_run_and_no_cache_call_afresh(repo, model, main):
     main()
     repo.record(app(ASKS, "one"))

@@ -84,6 +84,7 @@ def assert_every_way_is_replayed(repo, model, ways, **system):
     assert_replayed_after_a_refactor(repo, model, "app.py", PREAMBLE + ways, len(names))
 
 
+@pytest.mark.slow
 def test_openai_anthropic_and_plain_http_libraries_are_replayed(repo, model):
     assert_every_way_is_replayed(repo, model, OWN_DEPENDENCIES)
 
