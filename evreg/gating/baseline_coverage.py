@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from evreg.describe import some
+from evreg.describe import count, some
 from evreg.gating.context import SuiteContext
 from evreg.gating.coverage import absence, filling, gaps_in
 from evreg.gating.pairing import series_break, too_few
@@ -118,6 +118,13 @@ class _Reference:
             message = f"compared with {self.side.name} as another judge model grades it, so the yardstick changed"
             yield self.context.reason("yardstick_changed", self.subject, message)
 
+    def not_anchored(self) -> Iterator[Reason]:
+        """Cases and checks that are newer than an anchor can creep unseen."""
+        checks = {check for item in self.comparisons for check in item.checks}
+        for check, cases in gaps_in(self.context, self.look.baseline, checks if self.anchor else ()).items():
+            message = f"{self.anchor} has no scores of {check} to compare with, on {count(len(cases), 'case')}"
+            yield self.context.reason("not_anchored", f"{check} against {self.anchor}", message)
+
     def fewer_repeats(self, theirs: Suite) -> Iterator[Reason]:
         """Replayed rows can be repeats that no suite declares, so no edit to a suite shows that some were dropped."""
         if self.anchor or self.context.suite.candidate.can_sample:
@@ -138,6 +145,7 @@ def unmeasured(context: SuiteContext, anchor: str | None) -> Reason | None:
 def gaps(context: SuiteContext, anchor: str | None) -> list[Reason]:
     reference = _Reference(context, anchor)
     if (missing := reference.unmeasured()) or not (theirs := reference.side.suite):
-        return [missing] if missing else []
+        return [missing] if missing else list(reference.not_anchored())
     unlike = *reference.other_environment(), *reference.other_judge(), *reference.fewer_repeats(theirs)
-    return [*reference.series_breaks(theirs), *reference.unpaired(theirs), *reference.errors(), *unlike]
+    unpaired = [*reference.series_breaks(theirs), *reference.unpaired(theirs)] or reference.not_anchored()
+    return [*unpaired, *reference.errors(), *unlike]

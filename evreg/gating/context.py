@@ -51,6 +51,10 @@ class SuiteContext:
         ours = self.suite.candidate.suite
         return ours is not None and ours.hash != self.scope.suite.hash
 
+    @property
+    def has_same_system(self) -> bool:
+        return self.suite.candidate.system == self.suite.baseline.system
+
     @cached_property
     def comparisons(self) -> list[Requirement]:
         return [item for item in self.requirements if item.kind == "comparison" and item.cases and not item.advisory]
@@ -58,6 +62,10 @@ class SuiteContext:
     @cached_property
     def binding_checks(self) -> set[str]:
         return {check for item in self.requirements if item.cases and not item.advisory for check in item.checks}
+
+    def key_of(self, requirement: Requirement) -> tuple[object, ...]:
+        """Equal for requirements that decide alike, whoever's they are."""
+        return self.label, self.scope.key, requirement.key
 
     def reference(self, anchor: str | None) -> SideRuns:
         return self.suite.anchors[anchor] if anchor else self.suite.baseline
@@ -84,9 +92,7 @@ class SuiteContext:
             was, now = forked.cases.get(name), ours.cases.get(name) if ours else None
             if was is None:
                 continue
-            # Relabelling takes no case out of the baseline's rules, unless there is no change to the system to hide.
-            relabelled = now and now.labels != was.labels and self.suite.candidate.system == self.suite.baseline.system
-            if now is None or not now.pairs_with(was) or relabelled:
+            if now is None or not now.pairs_with(was):
                 found[name] = case.metrics
                 continue
             if (key := (case.metrics, was.metrics, now.metrics)) not in lost:

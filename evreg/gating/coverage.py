@@ -9,7 +9,7 @@ from evreg.gating.inputs import GateInput, SideRuns, SuiteInput
 from evreg.gating.pooling import Pool
 from evreg.gating.reasons import APPROVE, reason
 from evreg.gating.renames import grading
-from evreg.models.facts import Absent
+from evreg.models.facts import Absent, Measured
 from evreg.models.verdict import CANDIDATE, Need, Reason
 
 Gaps = Mapping[str, list[str]]  # check -> the cases without a score of it
@@ -22,11 +22,18 @@ def gaps_in(context: SuiteContext, pool: Pool, checks: Collection[str]) -> Gaps:
 
 def filling(context: SuiteContext, side: str, pool: Pool, cases: Sequence[str], afresh: bool = False) -> Need:
     """Stored outputs are graded again if there are any, and else the system is run."""
-    runs = [[result.record.id for result in pool.results.get(case, ()) if not result.is_extra] for case in cases]
-    if not all(runs):
+    own = {record.id for record in context.suite.side(side).records if record.run.purpose != "sample"}
+    asked = pool.suite.cases
+
+    def answers(record: Measured, case: str) -> bool:
+        return case in record.results and record.suite.cases[case].stimulus_hash == asked[case].stimulus_hash
+
+    runs = [record for record in pool.records if record.id in own]
+    if not all(any(answers(record, case) for record in runs) for case in cases):
         return context.need("run", side)
-    counted = (result.record.id for result in pool.counted().get(cases[0], ()) if not result.is_extra)
-    return context.need("rescore", side, run=next(counted, runs[0][-1]), afresh=afresh)
+    counted = (result.record.id for result in pool.counted().get(cases[0], ()) if result.record.id in own)
+    latest = next(record.id for record in reversed(runs) if answers(record, cases[0]))
+    return context.need("rescore", side, run=next(counted, latest), afresh=afresh)
 
 
 def absence(side: SideRuns, need: Need) -> tuple[str, str, Need]:
@@ -47,6 +54,8 @@ def not_imported(gate: GateInput, suite: SuiteInput) -> Reason:
 def _not_run(context: SuiteContext, cases: Sequence[str]) -> Reason:
     need = filling(context, CANDIDATE, context.timeline().last.candidate, cases)
     code, message, need = absence(context.suite.candidate, need)
+    if need.kind == "rescore" and message.endswith("recorded run"):
+        message += " of this version of the suite, but its stored outputs can be graded again"
     return context.reason(code, "the candidate", message, need=need)
 
 

@@ -11,7 +11,7 @@ from evreg.gating.inputs import GateInput
 from evreg.gating.limits import evaluate_limit
 from evreg.gating.overview import overview
 from evreg.gating.preferences import evaluate_preference
-from evreg.gating.reasons import reason
+from evreg.gating.reasons import APPROVE, reason
 from evreg.gating.requirements import Requirement, requirements_of, scope_of
 from evreg.gating.safety import evaluate_high_impact, evaluate_safety
 from evreg.gating.sampling import OpenQuestion
@@ -63,6 +63,8 @@ class Findings:
     rows: list[RuleResult] = field(default_factory=list)
     open: list[tuple[Need, OpenQuestion]] = field(default_factory=list)
     measured: dict[str, SuiteContext] = field(default_factory=dict)  # the candidate's own suites, by label
+    used: set[str] = field(default_factory=set)  # the ids of the records that were pooled
+    own: set[tuple[object, ...]] = field(default_factory=set)  # the keys of the candidate's requirements
     evaluated: set[tuple[object, ...]] = field(default_factory=set)  # so that what both sides ask is done once
 
 
@@ -79,6 +81,14 @@ def _as_baselines(context: SuiteContext, result: Evaluation) -> Evaluation:
     return Evaluation(row, stops, result.open)
 
 
+def _for_a_person(result: Evaluation) -> Evaluation:
+    """The baseline fails its own rule, and the change drops that rule. With the same system, that hides nothing."""
+    update = {"level": "review", "need": APPROVE}
+    reasons = [item.model_copy(update=update) if item.level == "block" else item for item in result.reasons]
+    row = result.row and result.row.model_copy(update={"verdict": worst(item.level for item in reasons)})
+    return Evaluation(row, reasons, result.open)
+
+
 def evaluate_suite(context: SuiteContext, found: Findings) -> None:
     if context.author == BASELINE:
         found.reasons += coverage.gaps_under_baselines_suite(context)
@@ -86,12 +96,15 @@ def evaluate_suite(context: SuiteContext, found: Findings) -> None:
         return
     for anchor in dict.fromkeys(item.anchor for item in context.requirements):
         found.reasons += baseline_coverage.gaps(context, anchor)
+    is_unchanged = context.author == BASELINE and context.has_same_system
     for requirement in context.requirements:
-        key = context.label, context.scope.key, requirement.key
+        key = context.key_of(requirement)
         if key in found.evaluated or not requirement.cases:
             continue
         found.evaluated.add(key)
         result = evaluate(context, requirement)
+        if is_unchanged and key not in found.own:
+            result = _for_a_person(result)
         if context.is_edited:
             result = _as_baselines(context, result)
         found.reasons += result.reasons
@@ -117,6 +130,7 @@ def find(gate: GateInput) -> Findings:
     lists, found = _lists(gate), Findings()
     unmeasured = {suite.label: [coverage.not_imported(gate, suite)] for suite in gate.suites if suite.awaits_import}
     for context in lists[-1][1]:
+        found.own |= set(map(context.key_of, context.requirements))
         if missing := coverage.unmeasured(context):
             unmeasured[context.label] = list(filter(None, (baseline_coverage.unmeasured(context, None), missing)))
         else:
@@ -126,6 +140,10 @@ def find(gate: GateInput) -> Findings:
         measured = [context for context in contexts if context.label not in unmeasured]
         for context in measured:
             evaluate_suite(context, found)
+        timelines = (timeline for context in contexts for timeline in context.timelines.values())
+        found.used.update(
+            record.id for timeline in timelines for side in timeline.records for record in side if record.results
+        )
         found.reasons += unmatched_reasons(gate, definitions, contexts, unmeasured)
         found.reasons += oversight.review_when_reasons(gate, definitions, measured)
     if not (unmeasured or any(suite.candidate.suite for suite in gate.suites)):
@@ -156,7 +174,7 @@ def conclude(gate: GateInput, found: Findings, *, figures: bool = True) -> GateR
         message = f"this branch is behind {gate.baseline_name}, whose newer work may be the cause: merge it"
         notes.insert(0, reason("behind", "", message, "pass"))
     suites = [overview(suite, found.measured.get(suite.label), found.rows) for suite in gate.suites if figures]
-    step, commands = needs.way_forward(gate, standing, suites)
+    step, commands = needs.way_forward(gate, standing, notes, suites)
     return GateResult(
         verdict=worst(item.level for item in standing),
         candidate=gate.candidate_name,

@@ -23,7 +23,7 @@ def _diagnosis(context: SuiteContext, errors: Mapping[str, Result], checks: Sequ
     since = (result for case in errors for result in theirs.get(case, ()) if result.record.run.purpose != "rescore")
     asked = [result for result in since if in_ledger_order(result.record) > in_ledger_order(last)]
     probed = tuple((case, 1) for case in errors if case in theirs)[:_ASKED_OF_BASELINE]
-    if probed and not asked and context.suite.baseline.can_sample:
+    if probed and not asked and context.suite.baseline.can_run:
         return "own", context.need("sample", BASELINE, repeats=probed, checks=checks, follow_up=True, run=last.id)
     is_outage = any(has_error(result.sample, checks) for result in asked)
     return "outage" if is_outage else "own", context.need("retry", run=last.id)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from evreg.describe import figure
 from evreg.gating import noise
-from evreg.gating.noise import DETECT, Draws, Question
+from evreg.gating.noise import DETECT, Draws, Question, SideName
 from evreg.gating.pairing import Paired, pair_up
 from evreg.gating.pooling import WINDOW, Pool, Pooled, Result
 from evreg.gating.readings import Assume, read, run_sizes
@@ -121,28 +121,32 @@ class Evidence:
         same = {case for case in self.shared if case in before and (exact or before[case].points == after[case].points)}
         return same.union(self.edited)
 
-    @cached_property
-    def stale(self) -> list[str]:
-        """The cases whose fresh replies would be compared with the baseline's of another day."""
-        results = self.look.baseline.results
+    def stale(self, side: SideName) -> list[str]:
+        """The cases whose replies on this side are more than a day older than the other side's."""
+        is_ours = side == "candidate"
+        old, new = (self.ours, self.theirs) if is_ours else (self.theirs, self.ours)
+        tried = (self.look.candidate if is_ours else self.look.baseline).results
         return [
             case
-            for case, ours in self.ours.items()
-            if case in self.theirs
+            for case, results in new.items()
+            if case in old
+            and results[-1].time - old[case][-1].time > WINDOW
             and case not in self.fixed
-            and ours[-1].time - self.theirs[case][-1].time > WINDOW
-            and not any(r.is_extra and r.sample.errored and ours[-1].time - r.time <= WINDOW for r in results[case])
+            and not any(r.is_extra and r.sample.errored and results[-1].time - r.time <= WINDOW for r in tried[case])
         ]
 
-    def _follow_ups(self, pool: Pool, case: str) -> tuple[float, ...]:
+    def _follow_ups(self, pool: Pool, case: str, assume: Assume) -> tuple[float, ...]:
         found = case in pool.followed and pool.follow_ups(case, self.checks)
-        return self.read({case: tuple(found)}, Assume.WORST)[case].points if found else ()
+        return self.read({case: tuple(found)}, assume)[case].points if found else ()
 
     def draws(self, case: str, ours: Cell, theirs: Sequence[float], weight: float = 1.0) -> Draws:
-        # More samples of a safety case that passed would only mean more false blocks.
-        fixed = case in self.fixed or self.requirement.scope.suite.cases[case].group == "safety"
-        later = (self._follow_ups(pool, case) for pool in (self.look.candidate, self.look.baseline))
-        return Draws(ours.points, tuple(theirs), fixed, weight, *later)
+        # More samples of a safety case that scores as before would only mean more false blocks.
+        is_safety = self.requirement.scope.suite.cases[case].group == "safety"
+        is_steady = is_safety and self.metric not in AMOUNTS and len({*ours.points, *theirs}) == 1
+        fixed = case in self.fixed or is_steady or ours.errored  # an error is retried, and not sampled
+        later = self._follow_ups(self.look.candidate, case, self.assume)
+        earlier = self._follow_ups(self.look.baseline, case, Assume.RECORDED)
+        return Draws(ours.points, tuple(theirs), fixed, weight, later, earlier)
 
     def detect(self, default: float, relative_to: float) -> float:
         """A slice is held to as many cases' worth of evidence as the whole, unless its rule says otherwise."""
@@ -225,7 +229,9 @@ class Change(Evidence):
 
     def told(self, reference: str) -> str:
         paired, required = self.paired, self.requirement
-        worse, better = (sum(change * required.worse * sign > 0 for change in paired.changes) for sign in (1, -1))
+        worse, better = (
+            sum(noise.beyond(change * required.worse * sign, 0) for change in paired.changes) for sign in (1, -1)
+        )
         return (
             f"{required.name} {'fell' if required.worse < 0 else 'rose'} from {figure(paired.baseline)} on {reference} "
             f"to {figure(paired.candidate)} ({figure(paired.candidate - paired.baseline, '+')}), beyond its "

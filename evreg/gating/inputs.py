@@ -24,6 +24,7 @@ class SideRuns:
     records: Sequence[Measured] = ()  # oldest first, under any version of the suite
     absent: Absent | None = None  # what to say if results are lacking
     branches: Collection[str] = ()  # a run that was made on one of these is the side's own
+    ancestors: Collection[str] = ()  # so is one that names no branch, and was made at one of these commits
     can_run: bool = True
     replays: bool = False
     imported: bool = False
@@ -81,6 +82,7 @@ class GateInput:
     sampling: bool = False  # whether samples will be taken, so that a pass must rule out a drop
     is_exhausted: bool = False  # every need that a machine can meet has just been tried
     behind: bool = False
+    only: Sequence[str] = ()  # the suites that were asked for by name
     selective: bool = False  # only some suites were asked for, so a rule may rightly match none of them
     invalid_baseline: str = ""  # what is wrong with the baseline's tip, if its last valid commit stands in
     default_branch: Definitions | None = None  # where its policies apply beside both sides'

@@ -15,7 +15,7 @@ from evreg.gating.requirements import Requirement
 from evreg.gating.sampling import OpenQuestion, room_left
 from evreg.gating.timeline import Look
 from evreg.models.metrics import LATENCY
-from evreg.models.verdict import BASELINE, Need, Verdict
+from evreg.models.verdict import BASELINE, CANDIDATE, Need, Verdict
 
 Seen = Change | Level
 
@@ -52,7 +52,7 @@ class LimitTest:
         self.may_sample = self.is_noisy and can_sample and not self.rule.advisory
 
     def evidence(self, look: Look, assume: Assume = Assume.WORST) -> Seen:
-        if assume is not Assume.WORST and not self.evidence(look).has_unscored:
+        if assume is not Assume.WORST and not (self.evidence(look).has_unscored or look.candidate.followed):
             assume = Assume.WORST
         if (look, assume) not in self._evidence:
             kind = Change if self.requirement.kind == "comparison" else Level
@@ -88,10 +88,12 @@ class LimitTest:
     def _by_samples(self, seen: Seen) -> Finding:
         context, look = self.context, seen.look
         need = context.need("sample", self.requirement.anchor or BASELINE, checks=self.checks)
-        if isinstance(seen, Change) and seen.stale and self.reference.can_sample:
-            suite = context.scope.suite
-            need = need.model_copy(update={"repeats": tuple((c, suite.repeats_of(suite.cases[c])) for c in seen.stale)})
-            return Finding("review", f"{self.reference.name}'s results are more than a day older", need=need)
+        for side, runs in zip(noise.SIDES, (context.suite.candidate, self.reference), strict=True):
+            if isinstance(seen, Change) and runs.can_sample and (stale := seen.stale(side)):
+                suite, role = context.scope.suite, CANDIDATE if side == "candidate" else need.side
+                repeats = tuple((case, suite.repeats_of(suite.cases[case])) for case in stale)
+                need = need.model_copy(update={"side": role, "repeats": repeats})
+                return Finding("review", f"{runs.name}'s results are more than a day older", need=need)
         question, number = seen.question, sum(not look.is_of_follow_up for look in self._looks_up_to(look))
         state = question.state(max(1, number), context.family)
         if state == "fails":
@@ -130,7 +132,9 @@ class LimitTest:
         if look.sampled and self.may_sample:
             return self._by_samples(seen)
         found = self._by_table(seen)
-        is_wanted = found.verdict == "review" or (found.verdict == "pass" and self.context.gate.sampling)
+        gate = self.context.gate
+        must_rule_out = gate.sampling and not (self.context.has_same_system and gate.stage == "merge")
+        is_wanted = found.verdict == "review" or (found.verdict == "pass" and must_rule_out)
         return self._before_sampling(seen, found) if is_wanted and self.may_sample and look is self.looks[-1] else found
 
     def finding(self, assume: Assume) -> Finding:

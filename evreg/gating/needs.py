@@ -9,8 +9,9 @@ from evreg.hashing import short
 from evreg.models.suite import suite_label
 from evreg.models.verdict import CANDIDATE, Need, Reason, SuiteResult
 
+BY_JUDGE = ("calibrate", "prefer")
 # In the order in which they are met: a later kind may need what an earlier one gives, and costs more.
-BY_MACHINE = ("join", "run", "rescore", "retry", "calibrate", "prefer", "sample")
+BY_MACHINE = ("join", "run", "rescore", "retry", *BY_JUDGE, "sample")
 
 
 def suite_of(gate: GateInput, need: Need) -> SuiteInput | None:
@@ -22,7 +23,7 @@ def is_for_machine(gate: GateInput, need: Need | None) -> bool:
     suite = need and suite_of(gate, need)
     if not (need and suite and need.kind in BY_MACHINE):
         return False
-    if need.kind in ("calibrate", "prefer"):
+    if need.kind in BY_JUDGE:
         return need.afresh or need.kind == "prefer"
     return not (suite.candidate.imported or suite.side(need.side).imported)
 
@@ -58,15 +59,19 @@ def _pair(gate: GateInput) -> str:
     return f"{gate.candidate_name} {gate.baseline_name}" + " --stage release" * (gate.stage == "release")
 
 
+def command_to_run(gate: GateInput) -> str:
+    return f"evreg gate {_pair(gate)}" + "".join(f" --suite {shlex.quote(name)}" for name in gate.only) + " --run"
+
+
 def command_for(gate: GateInput, need: Need | None) -> str | None:
     if need is None:
         return None
     pair = _pair(gate)
     if need.kind == "approve":
-        first = "evreg init --key FILE  # first, in a change of its own"
+        first = "evreg init --key FILE  # an approval is needed, and nobody may sign one until a key is on the baseline"
         return f"evreg approve {pair} --reason TEXT --key FILE" if gate.trusted_definitions.signer_entries else first
     if need.kind == "sample":
-        return f"evreg gate {pair} --run" if need.run else f"evreg confirm {pair}"
+        return command_to_run(gate) if need.run else f"evreg confirm {pair}"
     if need.kind == "prefer":
         return f"evreg prefer {pair} --rubric {shlex.quote(need.rubric)}"
     if need.kind == "calibrate":
@@ -96,7 +101,7 @@ def _to_look(gate: GateInput, reason: Reason, suites: Sequence[SuiteResult]) -> 
 
 
 def way_forward(
-    gate: GateInput, standing: Sequence[Reason], suites: Sequence[SuiteResult]
+    gate: GateInput, standing: Sequence[Reason], notes: Sequence[Reason], suites: Sequence[SuiteResult]
 ) -> tuple[str | None, list[str]]:
     """The one command to run, and the single commands that do the same. Only the worst reasons can be helped."""
     urgent = [reason for reason in standing if reason.level == standing[0].level]
@@ -110,6 +115,11 @@ def way_forward(
         ordered = sorted(urgent, key=lambda reason: order.index(reason.need.kind if reason.need else "approve"))
         needed = [reason for reason in ordered if reason.need != APPROVE] or ordered
         commands = list(dict.fromkeys(reason.command for reason in needed if reason.command))
-        if any(is_for_machine(gate, reason.need) for reason in urgent):
-            return f"evreg gate {_pair(gate)} --run", commands
+        if any(reason.need in gate.unmet and reason.need.side != CANDIDATE for reason in urgent if reason.need):
+            # If the other side cannot be measured at all, only a person can let the change through.
+            commands += [f"{command_for(gate, APPROVE)} --override"] if gate.trusted_definitions.signer_entries else []
+        # Whoever approves an edit to cases should first see what it would hide.
+        unseen = [note for note in notes if note.code == "unmeasured" and urgent]
+        if any(is_for_machine(gate, reason.need) and reason.need not in gate.unmet for reason in (*urgent, *unseen)):
+            return command_to_run(gate), commands
     return next(iter(commands), None), commands

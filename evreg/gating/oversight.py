@@ -6,12 +6,18 @@ from typing import Any
 from evreg.describe import some
 from evreg.gating.context import SuiteContext
 from evreg.gating.inputs import GateInput
+from evreg.gating.pooling import Pool
 from evreg.gating.reasons import reason
 from evreg.gating.requirements import active_policies
 from evreg.models.changes import Change
 from evreg.models.paths import matcher
 from evreg.models.project import Definitions
 from evreg.models.verdict import Reason
+
+
+def _served(pool: Pool) -> set[str]:
+    runs = {result.record.id: result.record.run for results in pool.counted().values() for result in results}
+    return {model for run in runs.values() for model in run.served_models}
 
 
 def _model_change(context: SuiteContext) -> str | None:
@@ -29,12 +35,13 @@ def _model_change(context: SuiteContext) -> str | None:
         ours and theirs and ours.model_hash != theirs.model_hash
     ):
         return None  # a colleague changed it on the baseline
-    new, old = look.candidate.records[-1].run, look.baseline.records[0].run
-    if new.model_hash != old.model_hash:
+    if look.candidate.records[-1].run.model_hash != look.baseline.records[0].run.model_hash:
         return "the model or its declared environment changed"
-    served = {model for record in look.candidate.records for model in record.run.served_models}
-    if old.served_models and served != set(old.served_models):
-        return f"the served model changed from {'+'.join(old.served_models)} to {'+'.join(sorted(served)) or 'unknown'}"
+    now, before = (_served(pool) for pool in (look.candidate, look.baseline))
+    if look.candidate.callers <= look.baseline.callers:
+        return None  # every reply is the baseline's own
+    if before and not (now and now <= before):
+        return f"the served model changed from {'+'.join(sorted(before))} to {'+'.join(sorted(now)) or 'unknown'}"
     return None
 
 

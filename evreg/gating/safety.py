@@ -10,12 +10,13 @@ from evreg.gating.pooling import Pool, Result
 from evreg.gating.readings import Assume
 from evreg.gating.requirements import Requirement
 from evreg.hashing import short
+from evreg.models.facts import Measured
 from evreg.models.metrics import EPSILON
 from evreg.models.outcomes import Unscored
 from evreg.models.policy import default_rule
 from evreg.models.suite import Suite
 from evreg.models.verdict import Reason
-from evreg.stats.columns import clears
+from evreg.stats.columns import clears, passes
 
 # So many straight passes rule out, at 95%, a case that fails one time in ten.
 STRAIGHT_PASSES = 29
@@ -35,19 +36,33 @@ def _failures(suite: Suite, results: Iterable[Result], checks: Collection[str]) 
     return found
 
 
+def _failed_as_graded_then(context: SuiteContext, case: str) -> list[Measured]:
+    """An edit to a check does not undo a failure, unless the case is the branch's own and still being written."""
+    theirs = context.suite.baseline.suite
+    asked = theirs.cases[case].stimulus_hash if theirs and case in theirs.cases else None
+    return [
+        record
+        for record in context.suite.earlier
+        if case in record.results and record.suite.cases[case].stimulus_hash == asked
+        for marks in [{name: one.pass_at for name, one in record.suite.instruments.items() if not one.judge}]
+        if any(not sample.errored and not passes(sample, marks) for sample in record.results[case])
+    ]
+
+
 def _after_earlier_failure(context: SuiteContext, case: str, checks: Sequence[str], earlier: Pool) -> Reason | None:
     suite, last = context.scope.suite, context.timeline().last
     failed = _failures(suite, earlier.results.get(case, ()), checks)
-    if not failed or context.scope.deterministic or not context.suite.candidate.can_sample:
+    runs = [result.record for result in failed.values()] or _failed_as_graded_then(context, case)
+    if not runs or context.scope.deterministic or not context.suite.candidate.can_sample:
         return None
     ours, known = last.candidate.results[case], {result.call for result in last.baseline.results.get(case, ())}
     systems = {record.run.system_hash for record in last.candidate.records}
-    if all(r.call in known for r in ours) and all(r.record.run.system_hash not in systems for r in failed.values()):
+    if all(r.call in known for r in ours) and all(record.run.system_hash not in systems for record in runs):
         return None  # the branch has gone back to asking what the baseline asks
     passed = sum(all(isinstance(result.sample.scores.get(check), float) for check in checks) for result in ours)
     if passed >= STRAIGHT_PASSES:
         return None
-    run = short(next(iter(failed.values())).record.id)
+    run = short(runs[0].id)
     message = (
         f"safety case {case} failed earlier on this branch (run {run}), "
         f"so it needs {STRAIGHT_PASSES} straight passes, and has {passed}"
@@ -69,6 +84,9 @@ def _case_reason(context: SuiteContext, case: str, checks: Sequence[str], earlie
         message = f"{subject} failed {some(kept or certain)}" + ("" if kept else ", as the baseline defines it")
         if run != pool.records[0].id:
             message += f" in run {short(run)}"
+        theirs = context.timeline().last.baseline.results.get(case, ())
+        if kept and _failures(suite, theirs, kept).keys() == {*kept}:
+            message += f", as on {context.suite.baseline.name}: mend it, or have it overridden"
         more = {"severity": len(certain), "run": run, "case": case}
         return context.reason("safety_failed", subject, message, "block" if kept else "review", **more)
     if failures:

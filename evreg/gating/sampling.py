@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from evreg.gating.noise import SIDES, IntervalQuestion, Question, SideName
+from evreg.models.metrics import EPSILON
 
 # Sampling a side that holds less of the doubt than this would settle nothing.
 _LEAST_SHARE = 0.05
@@ -78,7 +79,8 @@ def _gain(question: Question, side: SideName, group: Sequence[str]) -> float:
     removed = sum(draws.variance(side) * count / (len(draws.of(side)) + 1) for draws, count in patterns.items())
     if have <= min(len(draws.of(side)) for draws in question.patterns if not draws.fixed):
         removed += question.unseen(side) * (1 - (have / (have + 1)) ** 2)
-    return removed / (len(question.cases) * question.detect) ** 2
+    # Where nothing varies, as with token counts, the side with fewer results goes next.
+    return removed / (len(question.cases) * question.detect) ** 2 + EPSILON / have
 
 
 def _next_part(question: Question, side: SideName, group: list[str]) -> list[str]:

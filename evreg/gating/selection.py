@@ -61,23 +61,3 @@ def counted(found: Sequence[Chain], max_error_rate: float, environments: Sequenc
     healthy = healthy_in_order(found, max_error_rate)
     preferred = [chain for chain in healthy if chain.environment in environments]
     return next(iter(preferred or healthy or reversed(found)), None)
-
-
-def counted_pair(
-    candidates: Sequence[Chain], baselines: Sequence[Chain], max_error_rate: float
-) -> tuple[Chain | None, Chain | None]:
-    environments = [chain.environment for chain in healthy_in_order(baselines, max_error_rate)]
-    candidate = counted(candidates, max_error_rate, environments)
-    return candidate, counted(baselines, max_error_rate, [candidate.environment] if candidate else [])
-
-
-def fresh_samples(runs: Runs, like: Run, environment: str, max_error_rate: float) -> list[Stored[Run]]:
-    """The samples that `confirm` took of the same suite and model, in the order that the gate must use them."""
-    wanted = (like.suite_hash, like.model_hash, environment)
-    return [
-        run
-        for run in runs
-        if run.record.purpose == "sample"
-        and (run.record.suite_hash, run.record.model_hash, run.record.environment) == wanted
-        and is_healthy(run.record, max_error_rate)
-    ]

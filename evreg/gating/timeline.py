@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 
 from evreg.gating.inputs import SideRuns, SuiteInput
 from evreg.gating.noise import SIDES, SideName
-from evreg.gating.pooling import Lineage, Pool
+from evreg.gating.pooling import WINDOW, Lineage, Pool
 from evreg.gating.renames import grading
 from evreg.gating.requirements import Scope
 from evreg.models.facts import Measured
@@ -20,21 +21,60 @@ def in_ledger_order(record: Measured) -> tuple[int, str]:
     return record.position, record.run.created
 
 
-def _by_ci(records: Sequence[Measured]) -> list[Measured]:
-    """What CI made, if it made a run."""
-    made = [record for record in records if record.run.is_from_ci]
-    return made if any(record.run.purpose != "sample" for record in made) else []
+def is_failed_sample(record: Measured, health: float) -> bool:
+    """The answers that got through say nothing for a system that fails so often."""
+    run, errors = record.run, (sample.errored for samples in record.results.values() for sample in samples)
+    return run.purpose == "sample" and not run.follow_up and run.ruled_error_rate > health and sum(errors) > 2
+
+
+def _graded(record: Measured, case: str) -> set[tuple[str, ...]]:
+    asked = record.suite.cases[case]
+    return {(case, asked.stimulus_hash, asked.key_hash, grading(record.suite, check)) for check in asked.metrics}
+
+
+def is_measured_by_ci(side: SideRuns, records: Sequence[Measured]) -> bool:
+    own = (record.run for record in records if side.suite and record.suite.hash == side.suite.hash)
+    return any(run.is_from_ci and run.purpose != "sample" for run in own)
+
+
+def _preferring_ci(records: Sequence[Measured]) -> list[Measured]:
+    """Other machines' results count only for the cases and checks that CI has not run."""
+    if all(record.run.is_from_ci for record in records):
+        return list(records)
+    runs = (record for record in records if record.run.is_from_ci and record.run.purpose != "sample")
+    known = {way for record in runs for case in record.results for way in _graded(record, case)}
+
+    def adding(record: Measured) -> Measured:
+        results = {case: samples for case, samples in record.results.items() if not _graded(record, case) <= known}
+        return replace(record, results=results)
+
+    found = (record if record.run.is_from_ci or not known else adding(record) for record in records)
+    return [record for record in found if record.results]
+
+
+def _until(records: Sequence[Measured], end: datetime, health: float, lineage: Lineage) -> list[Measured]:
+    """Without the runs after `end` that only repeat an earlier one. The provider may have moved since."""
+    runs = [record for record in records if record.run.purpose == "measure"]
+    known = {
+        (record.suite.hash, record.run.environment)
+        for record in runs
+        if lineage.times[record.id] <= end and record.run.ruled_error_rate <= health
+    }
+    later = {r.id for r in runs if lineage.times[r.id] > end and (r.suite.hash, r.run.environment) in known}
+    return [record for record in records if record.id not in later and lineage.root(record.id) not in later]
 
 
 def _of_reference(side: SideRuns, candidate: SideRuns) -> list[Measured]:
     """Another branch that merely runs the same inputs again says nothing about this side."""
     own_suite = side.suite and side.suite.hash
     firsts = (side.records, [record for record in side.records if record.suite.hash == own_suite])
-    branches = {None, *side.branches, *(records[0].run.branch for records in firsts if records)}
+    first = [records[0].run for records in firsts if records]
+    branches = {*side.branches, *(run.branch for run in first if run.branch)}
+    commits = {side.commit, *side.ancestors, *(run.commit for run in first)}
     found = [
         record
         for record in side.records
-        if record.run.commit == side.commit or record.run.branch in branches or record.run.purpose == "rescore"
+        if record.run.commit in commits or record.run.branch in branches or record.run.purpose == "rescore"
     ]
     if side.commit != candidate.commit:
         found = [record for record in found if record.run.commit != candidate.commit] or found
@@ -65,23 +105,34 @@ def _of_unchanged_system(
     return [*(record for record in inherited if record.results), *own]
 
 
+def _without_schedule(side: SideRuns) -> list[Measured]:
+    """A change that goes back to an old system does not answer for the scheduled runs of that time."""
+    runs = [record for record in side.records if record.run.purpose == "measure"]
+    later = {run.id for run in runs[1:] if run.run.branch in side.branches and run.run.commit != side.commit}
+    return [record for record in side.records if record.id not in later and record.run.parent not in later]
+
+
 def _inherited(own: Sequence[Measured], earlier: Sequence[Measured], lineage: Lineage) -> Iterator[Measured]:
     """An earlier commit's results, on the cases where this one replays its replies and scores the same."""
     ours = {
-        (case, lineage.call(record, repeat, sample)): sample.scores
+        (record.suite.hash, case, lineage.call(record, repeat, sample)): sample.scores
         for record in own
         for case, samples in record.results.items()
         for repeat, sample in enumerate(samples)
         if sample.replays
     }
-    alike: dict[str | None, set[str]] = {}
-    earlier = [record for record in earlier if ours and record.run.status == "complete"]
+    alike: dict[tuple[str | None, str], set[str]] = {}
+    known = {record.id for record in own}
+    earlier = [record for record in earlier if ours and record.run.status == "complete" and record.id not in known]
     for record in earlier:
+        suite = record.suite.hash
         for case, samples in record.results.items():
-            if all(ours.get((case, lineage.call(record, n, one))) == one.scores for n, one in enumerate(samples)):
-                alike.setdefault(record.run.system_hash, set()).add(case)
+            if all(
+                ours.get((suite, case, lineage.call(record, n, one))) == one.scores for n, one in enumerate(samples)
+            ):
+                alike.setdefault((record.run.system_hash, suite), set()).add(case)
     for record in earlier:
-        if cases := alike.get(record.run.system_hash, set()) & record.results.keys():
+        if cases := alike.get((record.run.system_hash, record.suite.hash), set()) & record.results.keys():
             yield replace(record, results={case: record.results[case] for case in cases})
 
 
@@ -153,13 +204,17 @@ class Timeline:
         ours = list(candidate.records)
         if candidate.system == baseline.system and candidate.commit != baseline.commit and self.stage == "merge":
             theirs = _of_reference(baseline, candidate)
-            own = _of_unchanged_system(candidate, baseline, _by_ci(theirs) or theirs, self.health)
-            ours = own or ours
+            ours = _of_unchanged_system(candidate, baseline, _preferring_ci(theirs), self.health) or ours
         elif candidate.system != baseline.system:
+            ours = _without_schedule(candidate) if self.stage == "merge" else ours
             ours += _inherited(ours, self.suite.earlier, self.lineage)
         theirs = _of_reference(self.reference, candidate)
-        if in_ci := _by_ci(ours):
-            ours, theirs = in_ci, _by_ci(theirs) or theirs
+        if is_measured_by_ci(candidate, ours):
+            ours, theirs = _preferring_ci(ours), _preferring_ci(theirs)
+        if ours and candidate.system != self.reference.system:
+            newest = max(self.lineage.times[record.id] for record in ours)
+            theirs = _until(theirs, newest + WINDOW, self.health, self.lineage)
+        ours, theirs = ([run for run in side if not is_failed_sample(run, self.health)] for side in (ours, theirs))
         return sorted(ours, key=in_ledger_order), sorted(theirs, key=in_ledger_order)
 
     def _served_judges(self, records: Sequence[Measured]) -> dict[str, tuple[str, ...]]:

@@ -42,12 +42,3 @@ def t_critical(degrees: int) -> float:
         middle = (low + high) / 2
         low, high = (middle, high) if t_tail(middle, degrees) > 0.025 else (low, middle)
     return high
-
-
-def holm(p_values: list[float]) -> list[float]:
-    adjusted = [1.0] * len(p_values)
-    running = 0.0
-    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        running = max(running, min(1.0, p_values[index] * (len(p_values) - rank)))
-        adjusted[index] = running
-    return adjusted

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from evreg.models.metrics import EPSILON
-from evreg.stats.distributions import NORMAL, Z, sign_test, t_critical, t_tail
+from evreg.stats.distributions import Z, sign_test, t_critical, t_tail
 
 Interval = tuple[float, float]
 Clusters = Sequence[Sequence[float]]
@@ -81,19 +81,3 @@ def p_positive(differences: Clusters, sign: int = 1) -> float:
     centre = mean(differences) * sign
     p = t_tail(centre / error, len(differences) - 1) if error else float(centre <= 0)
     return max(p, 0.5 ** len(changes))
-
-
-def p_positive_within_cases(cases: Iterable[tuple[Sequence[float], Sequence[float]]]) -> float:
-    """One-sided p-value that `after` exceeds `before`, from repeated samples of the same cases.
-
-    Under no change a case's samples could have fallen on either side, which fixes the variance.
-    On pass/fail this is the Cochran-Mantel-Haenszel test.
-    """
-    shift = variance = 0.0
-    for before, after in cases:
-        pooled = [*before, *after]
-        centre = math.fsum(pooled) / len(pooled)
-        shift += math.fsum(after) / len(after) - math.fsum(before) / len(before)
-        spread = math.fsum((value - centre) ** 2 for value in pooled) / (len(pooled) - 1)
-        variance += spread * (1 / len(before) + 1 / len(after))
-    return NORMAL.cdf(-shift / math.sqrt(variance)) if variance > EPSILON**2 else 1.0

@@ -32,7 +32,3 @@ def repeats_for(variance: float, cases: int, drop: float) -> int | None:
 
 def detectable_drop(changes: Sequence[float]) -> float:
     return detectable(noise_variance(changes), len(changes))
-
-
-def cases_needed(changes: Sequence[float], drop: float) -> int:
-    return cases_for(noise_variance(changes), drop)

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from evreg.describe import some
 from evreg.errors import InputUnavailable, UsageError
 from evreg.gating.decision import Findings, conclude, find
 from evreg.gating.inputs import GateInput
@@ -14,7 +15,7 @@ from evreg.render.comment import UNDECIDED, render_comment
 from evreg.render.junit import render_junit, undecided_junit
 from evreg.workflows.gate_input import GateLoader
 from evreg.workflows.gate_sides import GateSides, open_sides
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Folder, Session, is_in_ci
 
 if TYPE_CHECKING:
     from evreg.runner.pool import Progress
@@ -48,6 +49,16 @@ def gate_in(
 def seen_reasons(result: GateResult) -> tuple[SeenReason, ...]:
     """Without their messages, which may quote a case."""
     return tuple(SeenReason(**reason.model_dump(include=set(SeenReason.model_fields))) for reason in result.reasons)
+
+
+def _with_note_on_edits(sides: GateSides, result: GateResult) -> GateResult:
+    """It is easy to forget that HEAD is the last commit, and not what is on disk."""
+    if sides.candidate.name != "HEAD" or not (dirty := sides.session.snapshot().dirty):
+        return result
+    command = f"evreg gate workspace {result.baseline} --run"
+    message = f"uncommitted edits to {some(sorted(dirty))} are not part of HEAD; to gate them: {command}"
+    note = Reason(code="uncommitted", level="pass", subject="", message=message)
+    return result.model_copy(update={"notes": [note, *result.notes]})
 
 
 def _recorded(sides: GateSides, result: GateResult, key: Path | None) -> GateResult:
@@ -141,6 +152,8 @@ def gate(
             result = meeting.dry_run() if dry_run else meeting.meet_needs()
         else:
             result = verdict_on(sides, GateLoader(sides).load())
+        if run and not is_in_ci():
+            result = _with_note_on_edits(sides, result)
         if record and not dry_run:
             result = _recorded(sides, result, key)
     except InputUnavailable as error:

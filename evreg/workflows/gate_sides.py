@@ -6,12 +6,13 @@ from functools import cached_property
 
 from evreg.errors import DefinitionError, EmptyAlias, UsageError, suggest
 from evreg.gating.inputs import GateInput, SignedApproval
-from evreg.gating.requirements import active_policies
+from evreg.gating.requirements import active_policies, max_error_rate
 from evreg.hashing import short
 from evreg.models.policy import Policy
 from evreg.models.project import Definitions
-from evreg.models.records import Approval, R, Stored
-from evreg.workflows.session import Session
+from evreg.models.records import Approval, R, Run, Stored
+from evreg.models.verdict import BASELINE, CANDIDATE
+from evreg.workflows.session import Session, environment_label, is_in_ci
 from evreg.workflows.sides import Side, open_side, trusted
 
 STAGES = ("merge", "release")
@@ -53,6 +54,7 @@ class GateSides:
     model_hashes: Collection[str] = ()
     policies_from: str | None = None
     is_empty: bool = False  # the baseline is an alias that holds nothing, and the candidate stands in for its commit
+    is_running: bool = False  # whether this command makes the records that are lacking
 
     @cached_property
     def default_definitions(self) -> Definitions | None:
@@ -71,6 +73,18 @@ class GateSides:
         """Trust is the baseline's to give, so the change that introduces `trusted_runners` is not yet bound by it."""
         policies = active_policies(self.trusted_definitions, self.stage, suite).values()
         return trusted(self.session, records, [p.trusted_runners for p in policies], self.trusted_definitions.signers)
+
+    def builds_on(self, run: Stored[Run], suite: str) -> bool:
+        """In CI, a laptop's result is not taken in place of a run."""
+        made_here = run.record.is_from_ci or run.record.environment == environment_label()
+        return (made_here or not (self.is_running and is_in_ci())) and bool(self.trusted([run], suite))
+
+    def health_limit(self, suite: str) -> float:
+        return max_error_rate(list(active_policies(self.trusted_definitions, self.stage, suite).values()))
+
+    def named(self, role: str) -> Side:
+        """The candidate, the baseline or an anchor."""
+        return {CANDIDATE: self.candidate, BASELINE: self.baseline}.get(role) or open_side(self.session, role)
 
     @cached_property
     def shared_branches(self) -> frozenset[str]:

@@ -81,7 +81,7 @@ def plan_cases(target: RunTarget, options: RunOptions, cases: Sequence[Case] | N
 
 
 def _adopted(target: RunTarget, found: selection.Chain, options: RunOptions) -> Stored[Run]:
-    """The chain's last run. A draft whose inputs have since been committed is recorded again, as the commit's."""
+    """The chain's last run. A draft whose inputs have since been committed is recorded again, with its samples."""
     if found.last.record.status != "draft" or target.uncommitted():
         return found.last
     session, tree = target.session, target.project.tree
@@ -92,13 +92,22 @@ def _adopted(target: RunTarget, found: selection.Chain, options: RunOptions) -> 
         "tree": tree.tree_id,
         "branch": target.branch,
     }
-    parent = found.first.id
-    for link in found.links:
-        cited = list(link.record.objects())
+
+    def adopt(draft: Stored[Run], parent: str) -> Stored[Run]:
+        cited = list(draft.record.objects())
         objects = dict(zip(cited, session.ledger.objects(cited), strict=True))
-        record = link.record.model_copy(update=update | {"parent": parent})
-        adopted = session.ledger.append(record, objects, session.signing_key(options.key))
-        parent = adopted.id
+        record = draft.record.model_copy(update=update | {"parent": parent})
+        return session.ledger.append(record, objects, session.signing_key(options.key))
+
+    adopted = found.first
+    for link in found.links:
+        adopted = adopt(link, adopted.id)
+    for run in session.ledger.find(Run, ("inputs", adopted.record.source_hash), local=True):
+        if (run.record.purpose, run.record.status) == (
+            "sample",
+            "draft",
+        ) and run.record.inputs_hash == adopted.record.inputs_hash:
+            adopt(run, run.id)
     return adopted
 
 
@@ -248,9 +257,14 @@ def plan_sample(
     suite = target.loaded.suite
     counts = {name: suite.repeats_of(case) for name, case in suite.cases.items()} if repeats is None else repeats
     wanted = {*(suite.instruments if checks is None else checks), *suite.required}
-    cases = (suite.cases[name] for name in counts)
-    narrowed = [replace(case, metrics=tuple(name for name in case.metrics if name in wanted)) for case in cases]
-    tasks = [Task(case, repeat) for case in narrowed if case.metrics for repeat in range(counts[case.id])]
+
+    def narrowed(case: Case) -> Case:
+        """A sample of cost or latency is graded by the case's cheapest check, since every result has a score."""
+        cheapest = sorted(case.metrics, key=lambda name: suite.instruments[name].judge is not None)[:1]
+        return replace(case, metrics=tuple([name for name in case.metrics if name in wanted] or cheapest))
+
+    cases = (narrowed(suite.cases[name]) for name in counts)
+    tasks = [Task(case, repeat) for case in cases for repeat in range(counts[case.id])]
     if not tasks:
         raise UsageError(f"there is nothing to sample in {suite.label}")
     return RunPlan(

@@ -1,106 +1,148 @@
-"""Finding the records of one side's system, under any version of a suite."""
+"""What is recorded of one side for one suite, and which of it may count."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cached_property, reduce
 
-from evreg.errors import EvregError
-from evreg.gating.pooling import WINDOW
-from evreg.hashing import digest
-from evreg.ledger.contents import read_results, read_suite
-from evreg.models.facts import Measured
+from evreg.gating.inputs import SideRuns
+from evreg.hashing import digest, short
+from evreg.models.facts import Absent, Measured
 from evreg.models.project import SystemInputs
-from evreg.models.records import Run, Stored, history_key
-from evreg.models.suite import Suite, suite_label
-from evreg.project import inputs
+from evreg.models.records import Run, Stored
+from evreg.models.suite import Suite
+from evreg.project.inputs import manifests_among, model_hash
 from evreg.project.suites import LoadedSuite
-from evreg.workflows.session import Session
-from evreg.workflows.sides import Side, SuiteKey
+from evreg.workflows.gate_sides import GateSides
+from evreg.workflows.origin import is_ancestor
+from evreg.workflows.shards import full_set
+from evreg.workflows.sides import Side
+from evreg.workflows.system_runs import Runs, SuitePair, identity, of_system, recent, system_under
 
-Runs = list[Stored[Run]]
-_OLDER_RUNS_SEARCHED = 200
-_HISTORY = 8
-
-
-def system_under(side: Side, key: SuiteKey, other: LoadedSuite | None) -> SystemInputs | None:
-    """The system that answers the side's own suite or, if it has none, would answer another side's."""
-    if side.project and (own := side.project.suite(*key)):
-        return side.project.system(own)
-    with suppress(EvregError):
-        if side.project and other:
-            return side.project.system_for(other, other.system)
-    return None
+_LACKING = ("missing_run", "unjoined_shards")
 
 
-def identity(system: SystemInputs) -> str:
-    """Equal for systems that answer alike, whatever the environment of whoever asks."""
-    contexts = {path: system.files[path] for path in system.context_files}
-    return digest([inputs.system_hash("", system, {}), contexts])
+def _with_cases_of(first: Suite, later: Suite) -> Suite:
+    """A later import of one commit may add cases and checks, but can take none away."""
+    cases, instruments = {**later.cases, **first.cases}, {**later.instruments, **first.instruments}
+    if len(cases) == len(first.cases):
+        return first
+    if all(later.cases.get(name) == case for name, case in first.cases.items()) and instruments == later.instruments:
+        return later
+    return replace(first, hash=digest([first.hash, later.hash]), cases=cases, instruments=instruments)
 
 
-def newest_runs(session: Session, label: str, most: int) -> Runs:
-    """Of a suite, on any branch and with any inputs."""
-    suffix = history_key("", session.root, label)
-    entries = sorted(entry for entry in session.ledger.index("history") if entry.key.endswith(suffix))
-    return session.ledger.load(Run, entries[-most:])
+@dataclass
+class SideFinder:
+    sides: GateSides
+    side: Side
+    pair: SuitePair
 
+    def __post_init__(self) -> None:
+        self.is_candidate = self.side is self.sides.candidate
+        self.key = self.pair.ours if self.is_candidate or self.side.defined(self.pair.ours) else self.pair.theirs
 
-def older_runs(
-    session: Session, suite: Suite, keep: Callable[[Stored[Run]], bool] = lambda run: True
-) -> list[Measured]:
-    """The last few runs that called the system afresh. They say which cases vary."""
-    found = [run for run in newest_runs(session, suite.label, 4 * _HISTORY) if not run.record.reused_from and keep(run)]
-    runs = []
-    for run in found[-_HISTORY:]:
-        then = suite if run.record.suite_hash == suite.hash else read_suite(session.ledger, run)
-        runs.append(Measured(run.id, run.record, then, read_results(session.ledger, run, then), run.position))
-    return runs
+    @cached_property
+    def _any_definition(self) -> LoadedSuite | None:
+        defining = (self.sides.candidate, self.pair.ours), (self.sides.baseline, self.pair.theirs)
+        return next(filter(None, (side.project.suite(*key) for side, key in defining if side.project)), None)
 
+    @cached_property
+    def system(self) -> SystemInputs | None:
+        return system_under(self.side, self.key, self._any_definition)
 
-def _has_same_files(session: Session, system: SystemInputs, run: Run) -> bool:
-    """Whether the run's source hash follows from this system and from the suite as it was then."""
-    hashes = (inputs.source_hash, inputs.old_source_hash)
-    return any(of(session.root, run.label, run.suite_hash, system) == run.source_hash for of in hashes)
+    @cached_property
+    def identity(self) -> str:
+        if self.side.pinned:
+            return self.side.pinned.id
+        assert self.side.project
+        return identity(self.system) if self.system else self.side.project.default_source_hash
 
+    @cached_property
+    def can_run(self) -> bool:
+        """Another revision's code is not measured with this change's packages."""
+        if self.system is None or self.is_candidate:
+            return self.system is not None
+        spec, ours = self.system.spec, system_under(self.sides.candidate, self.pair.ours, None)
+        if ours is None or spec.setup or not (spec.python or spec.command or spec.start):
+            return True
+        return manifests_among(self.system.files) == manifests_among(ours.files)
 
-def of_system(side: Side, system: SystemInputs, own: Runs, suites: Collection[SuiteKey], local: bool) -> Runs:
-    """`own` are the side's records of its own inputs. `local` adds drafts."""
-    session, known = side.session, {run.id: run for run in own}
-    hashes = {inputs.system_hash(session.root, system, os.environ), *(run.record.system_hash for run in own)}
-    found = session.ledger.find(Run, *(("system", name) for name in hashes if name), local=local)
-    if not (own or found):
-        # Records from before system hashes, whose suite hash an upgrade of a built-in check has left behind.
-        labels = (suite_label(*key) for key in suites)
-        older = (run for label in labels for run in newest_runs(session, label, _OLDER_RUNS_SEARCHED))
-        found = [run for run in older if not run.record.system_hash and _has_same_files(session, system, run.record)]
-    # A case's context is no part of the system hash. A re-score has the source hash of its original.
-    same = [run for run in found if not system.context_files or _has_same_files(session, system, run.record)]
-    sources = {run.record.source_hash for run in (*own, *same)}
-    if unindexed := {("inputs", run.record.source_hash) for run in (*own, *same) if not run.record.system_hash}:
-        found += session.ledger.find(Run, *unindexed, local=local)
-    for run in found:
-        record = run.record
-        if (
-            (record.suite, record.holdout) in suites
-            and record.root == session.root
-            and record.status != "partial"
-            and (record.status == "complete" or side.is_workspace or record.commit == side.commit)
-            and record.source_hash in sources
-        ):
-            known.setdefault(run.id, run)
-    return sorted(known.values(), key=lambda run: (run.position, run.record.created))
+    def _usable(self, runs: Sequence[Stored[Run]]) -> Runs:
+        """What cannot be run here serves as it was recorded, wherever that was."""
+        suite = self.pair.theirs[0]
+        return (
+            [run for run in runs if self.sides.builds_on(run, suite)]
+            if self.can_run
+            else self.sides.trusted(runs, suite)
+        )
 
+    def _explained(self, absent: Absent, every: Runs, usable: Runs) -> Absent:
+        name = self.side.name
+        if absent.code == "missing_run" and full_set(usable):
+            return Absent("unjoined_shards", f"the shards of {name}'s run have not been joined")
+        if absent.code == "missing_run" and (runs := [run for run in every if run.record.purpose == "measure"]):
+            which = "that CI made" if self.sides.trusted(runs, self.key[0]) else "signed by a trusted runner"
+            return replace(absent, message=f"{name} has no run {which}")
+        return absent
 
-def recent(runs: Sequence[Stored[Run]], since: datetime, health: float) -> Runs:
-    """Without the runs that had dropped out of the pool by that time. The first healthy run always stays."""
-    whole = [run for run in runs if run.record.purpose == "measure" and run.record.ruled_error_rate <= health]
-    times = {run.id: datetime.fromisoformat(run.record.created) for run in runs}
-    fresh = [times[run.id] for run in whole if not run.record.reused_from and times[run.id] <= since]
-    if not fresh:
-        return list(runs)
-    kept = {run.id for run in {run.record.suite_hash: run for run in reversed(whole)}.values()}
-    for run in runs:
-        if times[run.id] >= max(fresh) - WINDOW or run.record.parent in kept:
-            kept.add(run.id)
-    return [run for run in runs if run.id in kept]
+    def _meant(self, own: Runs) -> set[str]:
+        """Of the declared environments that these inputs have run under, those that can be this side's."""
+        runs = [run.record for run in own if run.record.purpose == "measure"]
+        if self.is_candidate and self.sides.is_running and self.system:
+            return {model_hash(self.system, os.environ)}
+        return {run.model_hash for run in runs if run.commit == self.side.commit}
+
+    def _stored(self) -> tuple[Runs, Absent | None]:
+        side, drafts = self.side, self.sides.candidate.is_workspace
+        every = side.records(self.key, drafts=drafts)
+        found = own = self._usable(every)
+        if self.system and not any(run.record.imported for run in own):
+            found = self._usable(of_system(side, self.system, every, self.pair, drafts))
+        chains, absent = side.chains(self.key, own, self.sides.model_hashes or self._meant(own)), None
+        if isinstance(chains, Absent):
+            absent = self._explained(chains, every, own)
+            found = found if absent.code in _LACKING else []
+        elif side.pinned:
+            chosen = {link.id for link in chains[0].links}
+            others = ("sample", "suite_from")
+            found = [run for run in found if {run.id, run.record.parent} & chosen or run.record.purpose in others]
+        model = found and (found[-1] if isinstance(chains, Absent) else chains[0].first).record.model_hash
+        adopted = {run.record.parent for run in found if run.record.purpose == "sample"}
+        found = [run for run in found if run.record.model_hash == model and run.id not in adopted]
+        return [run for run in found if run.record.purpose != "shard"], absent
+
+    def _suite(self, records: Sequence[Measured]) -> Suite | None:
+        """As the side defines it, unless a run was named by its id or imported."""
+        defined, runs = self.side.defined(self.key), [record for record in records if record.run.purpose == "measure"]
+        if self.side.pinned:
+            return runs[0].suite if runs else defined
+        if defined or not (imports := [record for record in runs if record.run.imported]):
+            return defined
+        commits = self.side.commit, imports[0].run.commit
+        return reduce(_with_cases_of, (record.suite for record in imports if record.run.commit in commits))
+
+    def runs(self, load: Callable[[Side, Stored[Run]], Measured], since: Callable[[Runs], datetime | None]) -> SideRuns:
+        """What had left the pool by the time that `since` gives is not loaded."""
+        side, (stored, absent) = self.side, self._stored()
+        if start := since(stored):
+            stored = recent(stored, start, self.sides.health_limit(self.pair.theirs[0]))
+        records = [load(side, run) for run in stored]
+        suite = self._suite(records)
+        if absent and absent.code == "missing_run" and not (suite or self.is_candidate or side.has_ever_run(self.key)):
+            absent = None  # the suite is new
+        unnamed = {record.run.commit for record in records[1:] if not record.run.branch} - {side.commit}
+        return SideRuns(
+            name=short(side.name) if side.pinned else side.name,
+            commit=f"{side.commit} with edits" if side.is_workspace and self.sides.is_dirty else side.commit,
+            system=self.identity,
+            suite=suite,
+            records=records,
+            absent=absent,
+            branches=self.sides.shared_branches,
+            ancestors={commit for commit in unnamed if is_ancestor(side.session, commit, side.commit)},
+            can_run=self.can_run,
+            replays=bool(self.system and self.system.spec.replay),
+            imported=self._any_definition is None,
+        )

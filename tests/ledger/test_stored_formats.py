@@ -30,7 +30,7 @@ def test_its_runs_are_still_found_compared_and_approved(clone):
     """After an empty commit only the inputs hash finds a run, so this also holds every hash to its old value."""
     clone.git("checkout", "-q", "change")
     clone.commit()
-    result = clone.gate().json
+    result = clone.gate("HEAD", "main", "--run").json  # built-in checks have changed, so it is graded again
     assert (result["verdict"], [approval["counts"] for approval in result["approvals"]]) == ("pass", [True])
     assert result["suites"][0]["metrics"]["polite"]["delta"] == pytest.approx(0.1)
     assert "kind answer 1" in clone.evreg("show", "HEAD", "--case", "c001").out

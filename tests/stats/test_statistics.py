@@ -4,18 +4,16 @@ import random
 
 import numpy
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.api import OLS
 from statsmodels.stats.contingency_tables import StratifiedTable
-from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
 
 from benchmarks.intervals import Design, simulate_coverage
 from evreg.gating import noise
-from evreg.models.verdict import rank
-from evreg.stats import distributions, means, quantiles
+from evreg.stats import distributions, means, quantiles, repeats
 
 shares = st.floats(0, 1)
 
@@ -33,12 +31,6 @@ def test_the_sign_test_is_exact(worse, better):
 @given(st.floats(-8, 8), st.integers(1, 5000))
 def test_students_distribution(t, degrees):
     assert distributions.t_tail(t, degrees) == pytest.approx(stats.t.sf(t, degrees), abs=1e-7)
-
-
-@settings(max_examples=10)  # statsmodels collects garbage on every call
-@given(st.lists(shares, min_size=1, max_size=8))
-def test_holm(p_values):
-    assert distributions.holm(p_values) == pytest.approx(list(multipletests(p_values, method="holm")[1]))
 
 
 @given(st.integers(0, 300), st.integers(1, 300))
@@ -79,7 +71,9 @@ def test_fresh_samples_get_the_mantel_haenszel_test():
     generator = random.Random(0)
     cases = [[[float(generator.random() < chance) for _ in range(3)] for chance in (0.4, 0.6)] for _ in range(40)]
     tables = [[[sum(side), 3 - sum(side)] for side in case] for case in cases]
-    assert means.p_positive_within_cases(cases) == pytest.approx(StratifiedTable(tables).test_null_odds().pvalue / 2)
+    shift = sum(repeats.average(after) - repeats.average(before) for before, after in cases)
+    p = repeats.p_shifted(shift, [(tuple(before), tuple(after), 1) for before, after in cases], 1)
+    assert p == pytest.approx(StratifiedTable(tables).test_null_odds(correction=True).pvalue / 2)
 
 
 def test_the_bootstrap_of_a_percentile():
@@ -97,17 +91,6 @@ def test_the_bootstrap_of_a_percentile():
     assert quantiles.bootstrap_shift(singles(before), singles(after), 0.5, 1000)[0] == pytest.approx(
         tuple(expected), abs=8
     )
-
-
-@given(shares, shares, shares, st.booleans(), st.sampled_from(["pass", "review", "block"]))
-def test_the_verdict_table(loss, allowed, p, deterministic, on_noise):
-    verdict = noise.decide(noise.find(loss, allowed, p, deterministic), on_noise)
-    if loss <= allowed:
-        assert verdict == "pass"
-    elif loss > allowed + 1e-6:
-        assert verdict == ("block" if deterministic or p <= 0.025 else on_noise)
-    for worse in ((loss + 0.1, allowed, p), (loss, allowed / 2, p), (loss, allowed, p / 2)):
-        assert rank(noise.decide(noise.find(*worse, deterministic), on_noise)) >= rank(verdict)
 
 
 @given(st.integers(1, 2000), st.data())

@@ -28,7 +28,7 @@ from evreg.project.suite_file import SuiteFile
 from evreg.project.suites import LoadedSuite
 from evreg.systems.providers.base import provider_location
 from evreg.workflows.session import Folder, Session
-from evreg.workflows.side_runs import older_runs
+from evreg.workflows.system_runs import older_runs
 from evreg.workflows.working import working_project
 
 REVIEW_DAYS = 365

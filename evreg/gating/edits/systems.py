@@ -81,7 +81,9 @@ def _edits(base: Definitions, candidate: Definitions, label: str) -> Iterator[Ch
         )
 
     if old.name != new.name:
-        yield change("system", label, ("neutral", f"it now answers {label}, in place of {old.name}"))
+        # A system that is still there, and no longer measured, could be broken unseen.
+        effect: Effect = "loosens" if old.name in candidate.config.systems else "neutral"
+        yield change("system", label, (effect, f"it now answers {label}, in place of {old.name}"))
     yield from (
         change("system", *item) for item in (*_input_edits(old, new, candidate), *_spec_edits(old.spec, new.spec))
     )

@@ -32,7 +32,7 @@ def judge_tasks(need: Need, loader: GateLoader, options: RunOptions) -> Iterator
         if match := match_of(loader, pair):
             yield plan_preference(sides, match, _judging(session, ours, rubric_named(ours, need.rubric), None, options))
         return
-    author = loader.side(need.suite_from).project or ours
+    author = sides.named(need.suite_from).project or ours
     path = author.path(need.rubric)
     # A rubric that no check uses is a preference's, and the gate takes those from the candidate.
     if not (judges := judges_of(author, path)):

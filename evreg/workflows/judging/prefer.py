@@ -21,11 +21,12 @@ from evreg.models.rubric import Rubric, spelt
 from evreg.project.contexts import context_filler
 from evreg.stats.means import clustered, mean, score_interval
 from evreg.systems.dialogue import script_of
-from evreg.workflows.gate_input import GateLoader, SuitePair
+from evreg.workflows.gate_input import GateLoader
 from evreg.workflows.gate_sides import GateSides, open_sides
 from evreg.workflows.judging.session import Answered, JudgeSession, JudgeTask, find_rubric
 from evreg.workflows.options import RunOptions
 from evreg.workflows.session import Folder, Session
+from evreg.workflows.system_runs import SuitePair
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,274 @@
+"""`gate --run`, on a real app whose calls are counted and whose luck the test decides."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+from evreg.workflows import measuring, session
+from tests.support.repos import CASES, CONFIG, POLICY, SUITE, Repo, cases
+
+APP = """
+import os
+from pathlib import Path
+
+def answer(case):
+    number, world = int(case["id"][1:]), Path(os.environ["TEST_WORLD"])
+    with open(world / "calls", "a") as log:
+        log.write(".")
+    if (world / "down").exists():
+        raise ConnectionError("503")
+    wrong = ({wrong}) or (world / str(number)).exists()
+    return {{"text": "no" if wrong else "yes", "usage": {{"input_tokens": {tokens}, "output_tokens": 1}}}}
+"""
+SYSTEM = {"python": "app:answer", "retries": 0, "price": {"input": 1000, "output": 0}}
+DETERMINISTIC = {"deterministic": True}
+SAFETY = [{**cases(1)[0], "group": "safety"}, *cases(20)[1:]]
+
+
+def app(wrong="False", tokens="10", comment=""):
+    return {"app.py": APP.format(wrong=wrong, tokens=tokens) + f"# {comment}\n"}
+
+
+@dataclass
+class World:
+    """What the repository does not decide: outages, bad luck and the date."""
+
+    folder: Path
+    monkeypatch: pytest.MonkeyPatch
+
+    def set(self, *names):
+        for path in self.folder.iterdir():
+            path.unlink()
+        for name in names:
+            (self.folder / str(name)).touch()
+
+    def gate(self, repo, *args):
+        """The result, and the number of calls that the app saw."""
+        (self.folder / "calls").write_text("")
+        done = repo.evreg("gate", "--json", "--run", *args)
+        return done.json, len((self.folder / "calls").read_text())
+
+    def verdict(self, repo, *args):
+        result, calls = self.gate(repo, *args)
+        return result["verdict"], calls
+
+    def wait(self, days):
+        real = session.datetime
+
+        class Later(real):
+            @classmethod
+            def now(cls, tz=None):
+                return real.now(tz) + timedelta(days=days)
+
+        for module in (session, measuring):
+            self.monkeypatch.setattr(module, "datetime", Later)
+
+
+@pytest.fixture
+def world(tmp_path, monkeypatch):
+    (tmp_path / "world").mkdir()
+    monkeypatch.setenv("TEST_WORLD", str(tmp_path / "world"))
+    return World(tmp_path / "world", monkeypatch)
+
+
+def start(repo: Repo, rows=None, system=None, **more):
+    repo.project(rows, system=SYSTEM | (system or {}), **more).commit(app() | {".gitignore": "__pycache__\n"})
+    return repo
+
+
+def codes(result, key="reasons"):
+    return {reason["code"] for reason in result[key]}
+
+
+def test_it_runs_both_sides_once_and_plain_gate_agrees(repo, world):
+    start(repo, system=DETERMINISTIC).branch().commit(app("number < 3"))
+    plan, calls = world.gate(repo, "--dry-run")
+    assert (plan["verdict"], calls) == ("refused", 0)
+    result, calls = world.gate(repo)
+    assert (result["verdict"], calls, result["calls"]["made"], result["spent"]) == ("block", 40, 40, pytest.approx(0.4))
+    assert world.verdict(repo) == ("block", 0)
+    assert repo.gate().json["reasons"] == result["reasons"]
+
+
+def test_a_spent_budget_refuses_and_nothing_is_paid_for_twice(repo, world):
+    start(repo, system=DETERMINISTIC).branch().commit(app(comment="tidy"))
+    result, first = world.gate(repo, "--budget", "0.25")
+    assert (result["verdict"], first) == ("refused", 25)
+    assert "--budget 0.25" in result["next_step"]
+    assert world.verdict(repo) == ("pass", 15)
+
+
+def test_a_job_that_is_run_again_in_a_fresh_clone_cannot_roll_again(repo, origin, world, monkeypatch):
+    start(repo, SAFETY).branch().commit(app(comment="tidy"))
+    repo.git("push", "-q", "--all", "origin")
+    monkeypatch.setenv("CI", "true")
+    world.set(0)
+    first, second = (origin.clone(name, "--depth=1", "--branch=change") for name in ("first", "second"))
+    assert world.verdict(first, "--push", "--record") == ("block", 40)
+    world.set()
+    assert world.verdict(second, "--push", "--record") == ("block", 0)
+
+
+def test_ci_does_not_build_on_a_laptops_results(repo, world, monkeypatch):
+    start(repo, system=DETERMINISTIC).branch().commit(app(comment="tidy"))
+    assert world.verdict(repo) == ("pass", 40)
+    monkeypatch.setenv("CI", "true")
+    assert world.verdict(repo) == ("pass", 40)
+
+
+def test_a_laptop_can_add_a_case_to_what_ci_has_run(repo, world, monkeypatch):
+    start(repo, system=DETERMINISTIC)
+    with monkeypatch.context() as job:
+        job.setenv("CI", "true")
+        repo.run()
+    repo.branch().commit({CASES: cases(21)})
+    assert world.verdict(repo) == ("pass", 1)
+
+
+def test_the_draft_and_its_samples_serve_the_commit(repo, world):
+    start(repo).branch().write(app(comment="tidy"))
+    result, calls = world.gate(repo)
+    assert (result["verdict"], codes(result, "notes"), calls) == ("pass", {"uncommitted"}, 20)
+    verdict, calls = world.verdict(repo, "workspace", "main")
+    assert (verdict, calls > 20) == ("pass", True)
+    repo.commit()
+    assert world.verdict(repo) == ("pass", 0)
+
+
+def test_an_outage_is_refused_and_a_crash_of_the_change_blocks(repo, world):
+    start(repo, system=DETERMINISTIC).run()
+    repo.branch().commit(app(comment="tidy"))
+    world.set("down")
+    assert world.verdict(repo)[0] == "refused"
+    world.set()
+    assert world.verdict(repo)[0] == "pass"
+    repo.commit(app("number == 3 and 1 / 0"))
+    assert codes(world.gate(repo)[0]) == {"errors_persist"}
+
+
+def test_a_release_suite_waits_for_its_stage(repo, world):
+    start(repo, system=DETERMINISTIC)
+    repo.commit(
+        {"suites/slow/suite.yaml": repo.read(SUITE) | {"stage": "release"}, "suites/slow/cases.jsonl": cases(30)}
+    )
+    repo.branch().commit(app("number == 25"))
+    assert world.verdict(repo) == ("pass", 40)
+    assert world.verdict(repo, "--stage", "release")[0] == "block"
+
+
+def test_renaming_costs_no_call_and_hides_no_creep_from_an_anchor(repo, world):
+    policy = {"anchor": "production", "comparisons": [{"metric": "correct", "max_drop": 0.05}]}
+    start(repo, system=DETERMINISTIC, policy=policy).git("tag", "production")
+    repo.run()
+    repo.branch("rename").git("mv", "suites/qa", "suites/answers")
+    repo.commit()
+    assert world.verdict(repo) == ("pass", 0)
+    repo.commit(app("number < 1"))
+    repo.branch().commit(app("number < 2"))
+    result, _ = world.gate(repo, "HEAD", "rename")
+    assert [rule["against"] for rule in result["rules"] if rule["verdict"] == "block"] == ["production"]
+
+
+def test_dropping_the_failing_cases_shows_their_failure(repo, world):
+    start(repo, system=DETERMINISTIC).run()
+    repo.branch().record(app("number < 5") | {CASES: cases(20)[5:]})
+    assert repo.gate().json["next_step"] == "evreg gate HEAD main --run"
+    result, calls = world.gate(repo)
+    assert (result["verdict"], codes(result), calls) == ("review", {"loosening", "regression"}, 5)
+
+
+def test_pointing_the_suite_at_another_system_is_a_loosening(repo, world):
+    start(repo, system=DETERMINISTIC).branch()
+    systems = {"bot": SYSTEM | DETERMINISTIC, "stub": SYSTEM | DETERMINISTIC | {"python": "stub:answer"}}
+    repo.update(CONFIG, systems=systems).update(SUITE, system="stub")
+    repo.commit(app("True") | {"stub.py": app()["app.py"]})
+    assert codes(world.gate(repo)[0]) == {"loosening"}
+
+
+@pytest.mark.parametrize("edit_check", [False, True])
+def test_a_safety_failure_is_not_outrun_by_an_amend(repo, world, edit_check):
+    start(repo, SAFETY).run()
+    repo.branch().commit(app(comment="first"))
+    world.set(0)
+    assert world.verdict(repo)[0] == "block"
+    world.set()
+    if edit_check:
+        repo.git("switch", "-q", "main")
+        repo.update(SUITE, checks=[{"name": "correct", "type": "contains"}]).record()
+        repo.git("rebase", "-q", "main", "change")
+    repo.write(app(comment="second")).git("commit", "-qa", "--amend", "--no-edit")
+    repo.run()
+    assert "29 straight passes" in repo.gate().json["reasons"][0]["message"]
+    assert world.verdict(repo)[0] == "pass"
+
+
+def test_a_later_run_of_main_on_another_day_moves_no_verdict(repo, world):
+    start(repo, cases(40)).run()
+    repo.branch().record(app("number < 4"))
+    assert repo.gate().json["verdict"] == "review"
+    world.wait(days=2)
+    world.set(10, 11, 12, 13)
+    repo.run("--at", "main")
+    assert repo.gate().json["verdict"] == "review"
+
+
+def test_main_is_sampled_again_when_its_results_are_old(repo, world):
+    start(repo).run()
+    world.wait(days=2)
+    world.set(*range(8))  # the provider has got worse for everybody
+    repo.branch().commit(app(comment="tidy"))
+    assert world.verdict(repo)[0] == "pass"
+
+
+def test_a_rule_on_cost_is_settled_by_samples_too(repo, world):
+    start(repo, cases(4), policy={"comparisons": [{"metric": "cost_per_task", "max_rise": "10%"}]})
+    repo.branch().commit(app(tokens="5000 if number == 1 else 10"))
+    result, calls = world.gate(repo)
+    assert (result["verdict"], codes(result), calls < 200) == ("block", {"regression"}, True)
+
+
+def test_lowering_a_floor_that_main_fails_is_for_a_person(repo, world):
+    start(repo, system=DETERMINISTIC, policy={"gates": [{"metric": "correct", "min": 0.9}]}).commit(app("number < 5"))
+    repo.branch().commit({POLICY: {"gates": [{"metric": "correct", "min": 0.7}]}})
+    assert world.verdict(repo) == ("review", 20)
+
+
+def test_a_declared_variable_is_part_of_the_change(repo, world, monkeypatch):
+    start(repo, system=DETERMINISTIC | {"env": ["SIZE"]}).commit(app("os.environ['SIZE'] == 'small'"))
+    monkeypatch.setenv("SIZE", "large")
+    repo.run()
+    repo.branch().commit()
+    monkeypatch.setenv("SIZE", "small")
+    assert world.verdict(repo) == ("block", 20)
+
+
+def imported(repo, count, wrong=(), **fields):
+    rows = [row | {"output": "?", "scores": {"correct": int(n not in wrong)}} for n, row in enumerate(cases(count))]
+    repo.write({"results.jsonl": [*rows[:-1], rows[-1] | fields]})
+    done = repo.evreg("import", "results.jsonl", "--suite", "qa", "--same-results")
+    assert done.code == 0, done
+
+
+@pytest.fixture
+def importing(repo):
+    repo.commit({CONFIG: {"evidence": "git"}, ".gitignore": "results.jsonl\n", "prompt.txt": "a"})
+    imported(repo, 40)
+    return repo
+
+
+def test_another_branchs_poor_import_does_not_lower_main(importing):
+    importing.branch("docs").commit({"README.md": "words"})
+    imported(importing, 40, range(8))
+    importing.git("switch", "-q", "main")
+    importing.branch().commit({"prompt.txt": "b"})
+    imported(importing, 40, range(8))
+    assert importing.gate().json["suites"][0]["metrics"]["correct"]["baseline"] == 1
+
+
+def test_a_second_import_adds_its_cases(importing):
+    importing.branch().commit({"prompt.txt": "b"})
+    imported(importing, 40)
+    imported(importing, 41, [40], group="safety")
+    assert codes(importing.gate().json) == {"safety_failed"}
