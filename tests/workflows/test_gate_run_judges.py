@@ -54,16 +54,22 @@ def test_it_pays_for_no_calibration_that_would_not_be_trusted(repo, signers):
     assert gate(repo, "--key", signers["ci"].key).code == 0
 
 
-def test_it_judges_the_pairs_for_a_preference_and_then_calibrates_that_judge(repo):
+def test_it_judges_the_pairs_for_a_preference_and_a_fresh_clone_only_the_new_pairs(repo, origin):
     pairs = [("kind", "RUDE", "A"), ("RUDE", "kind", "B")] * 15
     rows = [{"id": i, "output_a": f"{a} {i}", "output_b": b, "label": label} for i, (a, b, label) in enumerate(pairs)]
     repo.project(cases(10), replies(10), suite={"checks": [ANSWERS]})
     repo.update(CONFIG, judges={"default": {"python": "judge:prefer"}})
     repo.write({RUBRIC: POLITE | {"kind": "pairwise"}, LABELS: rows, "judge.py": PREFERS})
     repo.commit({POLICY: {"preferences": [{"rubric": "polite", "min": 0.4}]}})
+    repo.git("push", "-q", "origin", "main")
     repo.branch().commit({OUTPUTS: replies(10, RUDE=range(4))})
     result = gate(repo)
     assert (result.codes, result.json["calls"]["made"]) == ({"gate_failed"}, 2 * 4 + 2 * 30)
+    repo.publish()
+    clone = origin.clone("job")
+    clone.git("checkout", "-q", "change")
+    clone.commit({OUTPUTS: replies(10, RUDE=range(5))})
+    assert gate(clone).json["calls"]["made"] == 2
 
 
 @pytest.mark.parametrize(

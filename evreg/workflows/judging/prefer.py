@@ -16,7 +16,7 @@ from evreg.models.facts import Absent, Measured
 from evreg.models.judging import Calibration, PairVerdict, Preference, PreferenceList, PreferenceReport
 from evreg.models.outcomes import Evidence, one_line
 from evreg.models.policy import Policy
-from evreg.models.records import Stored
+from evreg.models.records import Run, Stored
 from evreg.models.rubric import Rubric, spelt
 from evreg.project.contexts import context_filler
 from evreg.stats.means import clustered, mean, score_interval
@@ -27,6 +27,8 @@ from evreg.workflows.judging.session import Answered, JudgeSession, JudgeTask, f
 from evreg.workflows.options import RunOptions
 from evreg.workflows.session import Folder, Session
 from evreg.workflows.system_runs import SuitePair
+
+_EARLIER_RUNS = 10
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,15 @@ def _verdict(said: Answered, judging: JudgeSession, hidden: bool) -> PairVerdict
     return PairVerdict(id=said.id, outcome=outcome, verdicts=list(map(spelt, said.answers)), reason=reason)
 
 
+def _earlier(sides: GateSides, candidate: Measured) -> list[Stored[Preference]]:
+    """The latest preferences about this run, and about earlier runs of its branch."""
+    ledger, run = sides.session.ledger, candidate.run
+    keys = [key for key in run.index_keys() if key[0] == "branch"]
+    ids = {candidate.id, *(other.id for other in ledger.find(Run, *keys, local=True, newest=_EARLIER_RUNS))}
+    found = ledger.find(Preference, *(("about", name) for name in ids), local=True, newest=_EARLIER_RUNS)
+    return sides.trusted(found, run.suite)
+
+
 def plan_preference(sides: GateSides, match: Match, judging: JudgeSession) -> JudgeTask[PreferenceReport]:
     judging.grader.require_kind(pairwise=True)
     cases, items = [], []
@@ -128,7 +139,7 @@ def plan_preference(sides: GateSides, match: Match, judging: JudgeSession) -> Ju
             cases.append(PairVerdict(id=name, outcome="tie", reason="the outputs are the same"))
         else:
             items.append((name, data))
-    return JudgeTask(judging, items, partial(_record, match, judging, cases))
+    return JudgeTask(judging, items, partial(_record, match, judging, cases), _earlier(sides, match.candidate))
 
 
 def _record(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any, Generic, TypeVar
@@ -12,10 +12,11 @@ from evreg.checks.judge.grader import Grader
 from evreg.checks.judge.model import Heard
 from evreg.checks.judge.pairs import swapped, unswapped
 from evreg.checks.judge.replies import Reading
-from evreg.errors import RunStopped, UsageError, suggest
+from evreg.errors import EvregError, RunStopped, UsageError, suggest
 from evreg.hashing import canonical
 from evreg.ledger.contents import Objects
 from evreg.models.judging import Calibration, Preference
+from evreg.models.outcomes import RecordedCall
 from evreg.models.policy import Policy
 from evreg.models.records import CallCounts, Stored
 from evreg.models.rubric import ERROR, RUBRICS, Answer
@@ -60,6 +61,7 @@ class Answered:
 
     id: str
     heard: Sequence[Heard[Reading]]
+    calls: Sequence[Sequence[RecordedCall]]  # for each order
 
     @property
     def answers(self) -> tuple[Answer, ...]:
@@ -106,11 +108,12 @@ class JudgeSession:
 
         async def ask(number: int) -> None:
             name, data = items[number]
-            heard = []
+            heard, calls = [], []
             for order in self.orders:
-                with verdicts.tape(name):
+                with verdicts.tape(name) as tape:
                     heard.append(await grader.ask(run_context, order(data), name))
-            answered[number] = Answered(name, heard)
+                calls.append(tape.calls)
+            answered[number] = Answered(name, heard, calls)
 
         async with pool.context(checkout, self.redactor) as run_context:
             with located_at(self.project.config_position("judges", grader.judge.name)):
@@ -119,13 +122,17 @@ class JudgeSession:
             await pool.each(numbers, ask, width=grader.judge.spec.concurrency, label=grader.name, total=len(items))
         return [answered[number] for number in numbers]
 
-    def ask(self, items: Sequence[Item]) -> list[Answered]:
+    def ask(self, items: Sequence[Item], earlier: Sequence[Stored[Preference]] = ()) -> list[Answered]:
         """All or nothing: a result on some of the items could flatter. An interrupted attempt is resumed."""
         if key := self.session.signing_key(self.options.key):
             signing.sign(b"", key)  # a bad key must not cost every call
         is_fresh = self.options.no_cache
         path = self.session.home / ("journals" if is_fresh else "cache") / f"verdicts-{self.grader.judged.hash}"
         verdicts = VerdictFile(path, self.redactor, shares_verdicts=not is_fresh)
+        for stored in () if is_fresh else earlier:
+            with suppress(EvregError):  # evidence that is gone means asking again
+                for row in self.session.evidence.rows(stored):
+                    verdicts.offer(row["id"], row.get("calls", ()))
         with checkout_of(self.project, self.session.top) as checkout, closing(verdicts.recorder.store):
             try:
                 answered = self.options.pool.run(self._ask(checkout, items, verdicts))
@@ -145,7 +152,7 @@ class JudgeSession:
         for item in answered:
             for order, said in enumerate(item.heard):
                 row = {"id": item.id, "swapped": bool(order), "error": said.error or None, **said.details}
-                yield canonical(self.redactor.value(row)) + b"\n"
+                yield canonical(self.redactor.value(row) | {"calls": item.calls[order]}) + b"\n"
 
     def record(
         self, kind: type[R], answered: Sequence[Answered], rows: Iterable[Mapping[str, Any]], **fields: Any
@@ -181,9 +188,10 @@ class JudgeTask(Generic[T]):
     judging: JudgeSession
     items: Sequence[Item]
     record: Callable[[Sequence[Answered]], T]
+    earlier: Sequence[Stored[Preference]] = ()  # whose verdicts may be reused
 
     def carry_out(self) -> tuple[T, CallCounts]:
-        answered = self.judging.ask(self.items)
+        answered = self.judging.ask(self.items, self.earlier)
         details = [said.details for item in answered for said in item.heard if said.details]
         reused = sum("cached" in said for said in details)
         return self.record(answered), CallCounts(made=len(details) - reused, reused=reused)
