@@ -222,6 +222,7 @@ class _Attempt:
         # The journal of a filtered run is kept, so that `--resume` can extend it to the whole suite.
         if changed or not (stopped or (plan.why_partial and plan.purpose != "shard")):
             self.journals.clear()
+        plan.options.recorded.append(run)
         paid_now = bill.minus(self.paid_before)
         return RunReport(run, True, paid_now.calls, paid_now.spent, stopped)
 

@@ -1,7 +1,7 @@
 """How a command's runs are carried out."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from evreg.models.records import Run, Stored
@@ -28,7 +28,8 @@ class RunOptions:
     baselines: Sequence[Project] = ()
     # More runs to build on, whatever their purpose and whoever made them.
     also_from: Sequence[Stored[Run]] = ()
-    # A field, so that copies made by `dataclasses.replace` share one budget.
+    # Copies that `dataclasses.replace` makes share these two: the command's new runs, and its pool with the budget.
+    recorded: list[Stored[Run]] = field(default_factory=list)
     pool: Pool = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:

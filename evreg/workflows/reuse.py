@@ -258,16 +258,23 @@ class EarlierRuns:
         )
         return self._sources(*map(with_replies, groups), *([run] for run in with_replies(self.options.also_from)))
 
+    def _add_replies(self, store: ReplyStore, source: Stored[Run], roles: Collection[str]) -> None:
+        with suppress(EvregError):
+            for row in self.target.session.evidence.rows(source):
+                calls = (call for call in row.get("calls", ()) if "made" in call and call["role"] in roles)
+                usable = _reused((call for call in calls if not (row["error"] or has_expired(call["made"]))), source)
+                original = row.get("replays") or (source.id,)
+                store.add(usable, sample_name(row["id"], row["repeat"]), original[0])
+
     def replies(self, built_on: Iterable[Stored[Run]] = ()) -> ReplyStore:
         """The replies and verdicts that this run may reuse. Those of the runs that it is `built_on` come first."""
         store = ReplyStore()
-        for source in self._reply_sources(built_on):
-            with suppress(EvregError):
-                for row in self.target.session.evidence.rows(source):
-                    calls = (call for call in row.get("calls", ()) if "made" in call and not row["error"])
-                    usable = _reused((call for call in calls if not has_expired(call["made"])), source)
-                    original = row.get("replays") or (source.id,)
-                    store.add(usable, sample_name(row["id"], row["repeat"]), original[0])
+        for source in (sources := self._reply_sources(built_on)):
+            self._add_replies(store, source, ("system", "judge"))
+        # The command's other runs give only verdicts, so that a change can never supply its baseline's replies.
+        others = (run for run in reversed(self.options.recorded) if run.record.stored_replies and run not in sources)
+        for source in self._sources(others):
+            self._add_replies(store, source, ("judge",))
         return store
 
     def outputs(self, cases: Sequence[Case]) -> "StoredOutputs":

@@ -43,6 +43,13 @@ def test_a_calibration_during_an_outage_is_not_held_against_the_judge(repo, monk
     assert (result["verdict"], result["calls"]["made"]) == ("pass", 15)
 
 
+def test_a_new_judge_grades_an_output_that_both_sides_have_only_once(repo):
+    policy = {"comparisons": [{"metric": "polite", "max_drop": 0.1, "advisory": True}]}
+    judged_project(repo, policy=policy).record()
+    repo.branch().commit({RUBRIC: POLITE | {"question": "Is it kind?"}, OUTPUTS: replies(10, RUDE=[1])})
+    assert gate(repo).json["calls"]["made"] == 11 + 1  # and the old judge grades the changed output
+
+
 def test_it_pays_for_no_calibration_that_would_not_be_trusted(repo, signers):
     policy = FLOOR | {"trusted_runners": [signers["ci"].email]}
     judged_project(repo, policy=policy).commit({".evreg/allowed_signers": signers["ci"].entry})
