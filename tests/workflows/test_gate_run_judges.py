@@ -44,9 +44,9 @@ def test_a_calibration_during_an_outage_is_not_held_against_the_judge(repo, monk
 
 
 def test_a_new_judge_grades_an_output_that_both_sides_have_only_once(repo):
-    policy = {"comparisons": [{"metric": "polite", "max_drop": 0.1, "advisory": True}]}
-    judged_project(repo, policy=policy).record()
-    repo.branch().commit({RUBRIC: POLITE | {"question": "Is it kind?"}, OUTPUTS: replies(10, RUDE=[1])})
+    unlabelled = {name: text for name, text in POLITE.items() if name != "labels"}
+    judged_project(repo, rubric=unlabelled, policy=FLOOR).record()
+    repo.branch().commit({RUBRIC: unlabelled | {"question": "Is it kind?"}, OUTPUTS: replies(10, FINE=[1])})
     assert gate(repo).json["calls"]["made"] == 11 + 1  # and the old judge grades the changed output
 
 
