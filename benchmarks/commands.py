@@ -1,4 +1,4 @@
-"""Time every command on projects of several sizes, and print a Markdown table: python -m benchmarks.commands"""
+"""Time the commands on projects of several sizes, and print a Markdown table: python -m benchmarks.commands"""
 
 import argparse
 import json
@@ -21,6 +21,8 @@ SIZES = {
 # In an order in which each can run, with the exit codes that mean it did its work.
 COMMANDS = {
     "gate HEAD main": {1},
+    "gate HEAD main --run": {1},
+    "confirm HEAD main": {0},
     "diff HEAD main": {0},
     "log": {0},
     "log --metric pass_rate": {0},
@@ -38,6 +40,14 @@ COMMANDS = {
     "verify": {0},
     "run --dry-run": {0},
     "run --if-needed": {0},
+    "rescore main --if-needed": {0},
+    "promote main --to production": {0},
+    "status": {0},
+    "exp run -S model.id=a,b --limit 100": {0},
+    "exp show main HEAD": {0},
+    "purge --older-than 1y --reason Test --dry-run": {0},
+    "python: evreg.gate('HEAD', 'main')": {0},
+    "python: evreg.read_run('HEAD')": {0},
     "push": {0},
     "pull": {0},
     "run": {0},
@@ -48,7 +58,10 @@ COMMANDS = {
 
 def _timed(evreg: Path, command: str, repository: Path) -> Usage:
     env = QUIET | {"HOME": str(repository.parent), "LANG": "C.UTF-8", "PATH": os.environ["PATH"]}
-    usage = measure([str(evreg), *shlex.split(command)], repository, env)
+    argv = [str(evreg), *shlex.split(command)]
+    if command.startswith("python: "):
+        argv = [str(evreg.with_name("python")), "-c", f"import evreg; {command.removeprefix('python: ')}"]
+    usage = measure(argv, repository, env)
     if usage.exit_code not in COMMANDS[command]:
         raise SystemExit(f"`{evreg} {command}` exited {usage.exit_code}:\n{usage.output}")
     return usage
@@ -60,6 +73,7 @@ def _copy(project: Path, folder: Path, size: Size) -> Path:
     git(repository, "status")  # a copy's index is out of date
     git(folder, "init", "-qb", "main", "--bare", "remote.git")
     git(repository, "remote", "add", "origin", (folder / "remote.git").as_uri())
+    git(repository, "push", "-q", "origin", "main")
     rows = ({"id": f"c{n}", "output": "yes", "scores": {"correct": n % 2}} for n in range(size.cases))
     (folder / "scores.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     return repository

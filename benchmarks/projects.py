@@ -19,13 +19,15 @@ from evreg.ledger import layout
 from evreg.ledger.contents import Objects, read_results, read_suite, result_rows
 from evreg.ledger.ledger import encode_record
 from evreg.models.records import Run
+from evreg.project import inputs
 from evreg.stats.summary import summarise
 from evreg.workflows.session import Session
 
 SYSTEM = """async def answer(case):
     return "We are sorry." if case["input"].endswith({wrong!r}) else "Your refund for " + case["input"][-10:]
 """
-CONFIG = {"evidence": "git", "systems": {"bot": {"python": "app.bot:answer", "deps": ["app/"], "concurrency": 64}}}
+BOT = {"python": "app.bot:answer", "deps": ["app/"], "deterministic": True, "concurrency": 64}
+CONFIG = {"evidence": "git", "systems": {"bot": BOT}}
 CHECKS = [
     {"type": "contains", "value": "refund"},
     {"type": "not_contains", "value": "sorry"},
@@ -59,6 +61,7 @@ def _copied_runs(session: Session, commits: list[str]) -> Iterator[dict[str, byt
         objects, project = Objects(), session.project_at(name)
         source = project.source_hash("bench")
         changes = {"commit": name, "tree": project.tree.tree_id, "source_hash": source, "inputs_hash": source}
+        changes["system_hash"] = inputs.system_hash("", project.system(project.suite("bench")), {})
         if len(real) <= 1000:  # a large suite's copies share the first run's results
             results = {
                 case: (replace(sample, latency_ms=round(generator.lognormvariate(7, 0.4), 3)),)
