@@ -40,9 +40,11 @@ def describe(error: BaseException) -> str:
 
 
 def _failure(error: BaseException) -> dict[str, Any]:
-    """The errors of the model SDKs and HTTP libraries carry the server's response."""
-    response = getattr(error, "response", None)
-    status = getattr(error, "status_code", None) or getattr(response, "status_code", None)
+    """The errors of the model SDKs and HTTP libraries carry the server's response. urllib's and aiohttp's are one."""
+    response = getattr(error, "response", error)
+    status = (
+        getattr(error, "status_code", None) or getattr(response, "status_code", None) or getattr(error, "status", None)
+    )
     headers = getattr(response, "headers", None) or {}
     return {
         "kind": "exception",

@@ -58,18 +58,20 @@ def test_ordinary_values_survive_in_a_trace_and_other_objects_are_no_answer(tmp_
     assert [call.error["kind"] for call in others] == ["malformed", "malformed"]
 
 
-def test_the_retry_hint_of_an_apps_own_model_call_is_honoured(tmp_path):
+@pytest.mark.parametrize("error", ["SdkError()", "urllib.error.HTTPError('', 429, 'Too many', HEADERS, None)"])
+def test_the_retry_hint_of_an_apps_own_model_call_is_honoured(tmp_path, error):
     source = """
-        import time, types
-        class Limited(Exception):
-            response = types.SimpleNamespace(status_code=429, headers={"Retry-After-Ms": "200"})
+        import time, types, urllib.error
+        HEADERS = {"Retry-After-Ms": "200"}
+        class SdkError(Exception):
+            response = types.SimpleNamespace(status_code=429, headers=HEADERS)
         times = []
         def answer(case):
             times.append(time.monotonic())
-            if len(times) == 1: raise Limited()
+            if len(times) == 1: raise FAILURE
             return {"text": str(times[1] - times[0]), "cost": 1}
     """
-    call = ask(app(tmp_path, source), tmp_path)
+    call = ask(app(tmp_path, source.replace("FAILURE", error)), tmp_path)
     assert float(call.output["text"]) >= 0.2 and call.cost == 1
 
 
