@@ -7,6 +7,7 @@ import signal
 import subprocess
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -119,3 +120,61 @@ def test_a_kill_at_any_moment_damages_nothing(project, tmp_path, command):
     clone = Repo(tmp_path / "clone")
     assert clone.evreg("verify").code == 0
     assert finished <= {run["id"] for run in clone.evreg("log", "--json").json["runs"]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("command", "runs"),
+    [
+        ("gate --run --push --record", 1),
+        ("promote HEAD --to production --run --push", 1),
+        ("exp run -S model.params.seed=1,2", 2),
+    ],
+)
+def test_a_killed_command_finishes_when_given_again_and_repays_only_calls_in_flight(
+    repo, origin, calls, monkeypatch, command, runs
+):
+    monkeypatch.setenv("PAUSE", "0.03")
+    system = {"python": "app:answer", "concurrency": CONCURRENCY, "deterministic": True, "model": {"id": "one"}}
+    repo.project(cases(SIZE), system=system).commit({"app.py": APP})
+    repo.run()
+    repo.publish()
+    repo.branch()
+    generator = random.Random(command)
+
+    for number in range(int(os.environ.get("EVREG_TEST_KILLS", 3))):
+        repo.commit({"app.py": f"{APP}    # edit {number}"})
+        before = calls().total()
+        # In turn, it dies among its calls and while it records and pushes their results.
+        enough = runs * SIZE if number % 2 else generator.randrange(1, runs * SIZE)
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen([EVREG, *command.split()], cwd=repo.path, start_new_session=True, **quiet) as victim:
+            while calls().total() - before < enough and victim.poll() is None:
+                time.sleep(0.01)
+            time.sleep(generator.uniform(0, 0.5) if number % 2 else 0)
+            if victim.poll() is None:
+                os.killpg(victim.pid, signal.SIGKILL)
+        for again in ("verify", command):
+            done = repo.evreg(*again.split())
+            assert done.code == 0, done
+        assert runs * SIZE <= calls().total() - before <= runs * SIZE + CONCURRENCY
+
+    assert repo.evreg("push").code == origin.clone("clone").evreg("verify").code == 0
+    assert (repo.git("status", "--porcelain"), len(repo.git("worktree", "list").splitlines())) == ("", 1)
+
+
+@pytest.mark.slow
+def test_pull_requests_that_are_gated_at_once_share_all_their_runs(project, origin):
+    project.publish()
+    clones = [origin.clone(f"clone-{number}").branch() for number in range(6)]
+    for number, clone in enumerate(clones):
+        clone.commit({"app.py": f"{APP}    # edit {number}"})
+
+    with ThreadPoolExecutor(len(clones)) as pool:
+        gates = list(pool.map(lambda clone: clone.process("gate", "--run", "--push", "--record", "--json"), clones))
+
+    assert [done for done in gates if done.code] == []
+    auditor = origin.clone("auditor")
+    shared = {run["id"] for run in auditor.evreg("log", "--json").json["runs"]}
+    assert {done.json["suites"][0][side] for done in gates for side in ("candidate_run", "baseline_run")} <= shared
+    assert auditor.evreg("verify").code == 0
