@@ -155,11 +155,9 @@ def system_inputs(
     is_suite_file: Callable[[str], bool],
 ) -> SystemInputs:
     """`parsed` names the suite's own files, which the suite hash already covers whatever their formatting."""
-    declared, named, manifests = (
-        deps_files(tree, root, spec.deps),
-        named_files(tree, root, spec),
-        _manifests(tree, root),
-    )
+    declared = deps_files(tree, root, spec.deps)
+    named = named_files(tree, root, spec)
+    manifests = _manifests(tree, root)
     unused = _in_excluded_folders(root, spec.deps or (), manifests, [*declared, *named])
     always = named | {path: blob for path, blob in manifests.items() if path not in unused}
     of_cases = {path: blob for context in contexts for path, blob in tree.content_ids(join(root, context)).items()}

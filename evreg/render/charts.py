@@ -16,13 +16,13 @@ class Axis:
     step: float
 
     @classmethod
-    def over(cls, values: Iterable[float], *, ceiling: float = math.inf, steps: int = 4) -> "Axis":
+    def over(cls, values: Iterable[float], *, ceiling: float = math.inf) -> "Axis":
         """From one round number to another, and never below zero."""
         listed = [max(value, 0) for value in values]
         low, high = min(listed), max(listed)
         if high - low < 1e-9:
             low, high = max(0, low * 0.9), min(ceiling, high * 1.1) or 1
-        step = round_up((high - low) / steps)
+        step = round_up((high - low) / 4)
         return cls(math.floor(low / step + 1e-9) * step, min(ceiling, math.ceil(high / step - 1e-9) * step), step)
 
     @property

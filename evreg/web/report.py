@@ -8,7 +8,7 @@ from evreg.features.history.series import MOST_COMMITS
 from evreg.models.exports import Written
 from evreg.web.pages import comparison_page, history_page, run_page, with_link_targets
 from evreg.workflows.outputs import default_path, runs_of, shown_path, writing
-from evreg.workflows.session import WORKSPACE, Folder, Session
+from evreg.workflows.session import WORKSPACE, Session
 
 
 def latest_work(session: Session, suite: str | None = None) -> tuple[str, str | None]:
@@ -38,11 +38,10 @@ def report(
     stage: str = "merge",
     model_hashes: Collection[str] = (),
     reveal: bool = False,
-    cwd: Folder = None,
     offline: bool = False,
 ) -> Written:
     """One side gives its runs, two give the gate's comparison, and `history` or `metrics` follow a branch."""
-    session = Session(cwd, fetch=not offline)
+    session = Session(fetch=not offline)
     if history or metrics:
         if baseline:
             raise UsageError("a history follows one branch", fix=f"Try: evreg report {candidate} --history")

@@ -15,7 +15,7 @@ from evreg.vcs import signing
 from evreg.workflows.gate import seen_reasons, verdict_on
 from evreg.workflows.gate_input import GateLoader
 from evreg.workflows.gate_sides import open_sides
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 
 
 class Approved(Result):
@@ -46,13 +46,12 @@ def approve(
     on_behalf_of: str | None = None,
     stage: str = "merge",
     model_hashes: Collection[str] = (),
-    cwd: Folder = None,
     offline: bool = False,
 ) -> Approved:
     """An approval that would clear nothing is refused, and not recorded."""
     if not reason.strip():
         raise UsageError("the reason is empty", fix="Say why this change may go ahead.")
-    session = Session(cwd, fetch=not offline)
+    session = Session(fetch=not offline)
     sides = open_sides(session, candidate, baseline, stage, model_hashes=model_hashes, may_be_empty=stage == "release")
     gate = GateLoader(sides).load()
     found = find(gate)

@@ -8,7 +8,7 @@ from evreg.models.verdict import GateResult
 from evreg.workflows.gate_run import GateRun
 from evreg.workflows.gate_sides import open_sides
 from evreg.workflows.options import RunOptions
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 
 
 class Confirmation(Result):
@@ -23,11 +23,10 @@ def confirm(
     stage: str = "merge",
     model_hashes: Collection[str] = (),
     options: RunOptions | None = None,
-    cwd: Folder = None,
     offline: bool = False,
 ) -> Confirmation:
     """Samples already in the ledger are used first, so a second call for the same pair costs nothing."""
-    sides = open_sides(Session(cwd, fetch=not offline), candidate, baseline, stage, model_hashes=model_hashes)
+    sides = open_sides(Session(fetch=not offline), candidate, baseline, stage, model_hashes=model_hashes)
     sampling = GateRun(sides, options or RunOptions(), kinds=["sample"])
     result = sampling.meet_needs()
     if sampling.errors:

@@ -6,18 +6,17 @@ from evreg.gating.edits.classify import classify
 from evreg.models.changes import DiffReport
 from evreg.render.changes import render_changes_markdown
 from evreg.workflows.gate_sides import open_sides
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 
 
 def diff(
     candidate: str = "HEAD",
     baseline: str | None = None,
     *,
-    cwd: Folder = None,
     offline: bool = False,
     markdown: Path | None = None,
 ) -> DiffReport:
-    session = Session(cwd, fetch=not offline)
+    session = Session(fetch=not offline)
     sides = open_sides(session, candidate, baseline)
     changes = classify(sides.merge_base, sides.candidate.definitions)
     report = DiffReport(candidate=candidate, baseline=sides.baseline_name, changes=changes)

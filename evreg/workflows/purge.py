@@ -13,7 +13,7 @@ from evreg.models.judging import Preference
 from evreg.models.records import Record, Run, Stored
 from evreg.models.sharing import Purge, Purged
 from evreg.workflows.push import carry_out, discard_here, push_with
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 
 _DAYS = {"h": 1 / 24, "hour": 1 / 24, "": 1, "d": 1, "day": 1, "w": 7, "week": 7, "month": 30, "y": 365, "year": 365}
 Records = Sequence[Stored[Record]]
@@ -89,7 +89,6 @@ def purge(
     older_than: str | None = None,
     dry_run: bool = False,
     key: Path | None = None,
-    cwd: Folder = None,
 ) -> Purged:
     """The ledger is pushed before anything shared is removed. If that is cut short, the same call finishes it."""
     if bool(names) == bool(older_than):
@@ -97,7 +96,7 @@ def purge(
     if not reason.strip():
         raise UsageError("the reason is empty", fix="Say why. Don't quote the data: the ledger keeps this for ever.")
     age = parse_age(older_than) if older_than else None
-    session = Session(cwd, fetch=True)
+    session = Session(fetch=True)
     everything = session.ledger.load_any(list(session.ledger.newest_first()))
     records = [stored for stored in everything if stored.record.evidence_hashes()]
     earlier = [stored.record for stored in everything if isinstance(stored.record, Purge)]

@@ -14,7 +14,7 @@ from evreg.ledger.written import REPORTS_FOLDER
 from evreg.models.records import R, Record, Stored
 from evreg.models.sharing import Exchange, Purge
 from evreg.workflows.outgoing_moves import OutgoingMoves
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 from evreg.workflows.storage import Storage
 
 
@@ -107,14 +107,14 @@ def push_with(session: Session, *, restore: bool = False) -> Exchange:
     return _report(session, sent, ", ".join(sorted({str(remote) for remote in remotes if remote})))
 
 
-def push(*, restore: bool = False, cwd: Folder = None) -> Exchange:
+def push(*, restore: bool = False) -> Exchange:
     """Evidence goes first, so that no shared record cites a gap. `restore` resends what the remote lost."""
-    return push_with(Session(cwd), restore=restore)
+    return push_with(Session(), restore=restore)
 
 
-def pull(*, evidence: bool = False, accept_rewrite: bool = False, cwd: Folder = None) -> Exchange:
+def pull(*, evidence: bool = False, accept_rewrite: bool = False) -> Exchange:
     """Fetch the whole ledger, so that it can be used offline. Other commands fetch just what they read."""
-    session = Session(cwd)
+    session = Session()
     session.require_writable()
     store = session.ledger.store
     sync = Sync(session.ledger, session.storage.required_remote())

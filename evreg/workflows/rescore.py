@@ -12,7 +12,7 @@ from evreg.workflows.measuring import carry_out
 from evreg.workflows.options import RunOptions
 from evreg.workflows.plans import RunPlan, plan_rescore
 from evreg.workflows.reuse import same_stimulus
-from evreg.workflows.session import Folder, Session, environment_label
+from evreg.workflows.session import Session, environment_label
 from evreg.workflows.sides import Side, open_side
 from evreg.workflows.target import RunTarget
 
@@ -66,11 +66,10 @@ def rescore(
     holdout: bool = False,
     if_needed: bool = False,
     options: RunOptions | None = None,
-    cwd: Folder = None,
     offline: bool = False,
 ) -> RunList:
     """The system is not called, and the original record is untouched. The suite is the work tree's by default."""
-    session, options = Session(cwd, fetch=not offline), options or RunOptions()
+    session, options = Session(fetch=not offline), options or RunOptions()
     side, source = open_side(session, revision), session.project(suite_from)
     source.require_initialised()
     if side.project is None or side.is_workspace:

@@ -17,7 +17,7 @@ from evreg.models.records import FORMAT, Approval, Run, Stored
 from evreg.models.sharing import Purge, RecordedVerdict
 from evreg.render.case_rows import case_rows, write_csv, write_jsonl
 from evreg.workflows.outputs import default_path, runs_of, shown_path, why_scores_only, writing
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 from evreg.workflows.trail import Trails, calibrations_of, from_ledger, runs_of_same_inputs
 
 _SUFFIXES: dict[Format, str] = {"bundle": ".zip", "csv": ".csv", "jsonl": ".jsonl", "in-toto": ".json"}
@@ -114,11 +114,10 @@ def export(
     suite: str | None = None,
     scores_only: bool = False,
     reveal: bool = False,
-    cwd: Folder = None,
     offline: bool = False,
 ) -> Written:
     """`target` is a revision, a run id, or a rendered card, which stands for the runs that it cites."""
-    session, kind = Session(cwd, fetch=not offline), _format(format, output)
+    session, kind = Session(fetch=not offline), _format(format, output)
     name = target.removesuffix(TEMPLATE_SUFFIX)
     card = read_text(session.cwd / name, name) if (session.cwd / name).is_file() else None
     runs, notes = runs_of(session, target, suite) if card is None else (_cited_runs(session, name, card), [])

@@ -22,7 +22,7 @@ from evreg.project.documents import decode, read_file
 from evreg.project.project import SIGNERS
 from evreg.vcs import signing
 from evreg.workflows.push import by_project
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 from evreg.workflows.storage import Storage
 
 _COMMIT = re.compile(r"[0-9a-f]{12,64}")
@@ -131,10 +131,9 @@ def verify(
     save_checkpoint: Path | None = None,
     evidence: bool = True,
     offline: bool = False,
-    cwd: Folder = None,
 ) -> Verification:
     """`checkpoint` is an earlier tip that must still be in the ledger's history. `evidence` downloads and hashes it."""
-    session = Session(cwd, fetch=False if offline else None)
+    session = Session(fetch=False if offline else None)
     store = session.ledger.store
     earlier = _checkpoint(session, checkpoint) if checkpoint is not None else None
     inspection = Inspection()

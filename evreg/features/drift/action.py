@@ -19,7 +19,7 @@ from evreg.models.records import Run, Stored
 from evreg.models.verdict import CANDIDATE, Reason
 from evreg.workflows.gate_input import GateLoader
 from evreg.workflows.gate_sides import GateSides, open_sides
-from evreg.workflows.session import WORKSPACE, Folder, Session
+from evreg.workflows.session import WORKSPACE, Session
 
 
 def _open(session: Session, revision: str, stage: str, suites: Collection[str], hashes: Collection[str]) -> GateSides:
@@ -92,11 +92,10 @@ def drift(
     suites: Collection[str] = (),
     stage: str = "merge",
     model_hashes: Collection[str] = (),
-    cwd: Folder = None,
     offline: bool = False,
 ) -> DriftResult:
     """Compare the newest run of a revision's inputs, or the run with this id, with the earlier ones."""
-    sides = _open(Session(cwd, fetch=not offline), revision, stage, suites, model_hashes)
+    sides = _open(Session(fetch=not offline), revision, stage, suites, model_hashes)
     gate = GateLoader(sides).load()
     examinations = [_examine_reruns(sides, gate, suite) for suite in gate.suites]
     return decide(gate, examinations, mode="rerun", paired=True, method=reruns.METHOD)
@@ -112,13 +111,12 @@ def traffic_drift(
     stage: str = "merge",
     model_hashes: Collection[str] = (),
     budget: float | None = None,
-    cwd: Folder = None,
     offline: bool = False,
 ) -> DriftResult:
     """Score a log with the checks that need no answer key. Nothing of it is recorded or cached."""
     from evreg.features.drift.traffic import TrafficScorer
 
-    sides = _open(Session(cwd, fetch=not offline), revision, stage, suites, model_hashes)
+    sides = _open(Session(fetch=not offline), revision, stage, suites, model_hashes)
     gate = GateLoader(sides).load()
     scorer = TrafficScorer(sides.candidate, log, fields or {}, checks, budget)
     chosen = [suite for suite in gate.suites if not suite.holdout]

@@ -188,10 +188,8 @@ class Reruns:
 
     def _error_reasons(self) -> Iterator[Reason]:
         context = self.context
-        series, checks = (
-            self._series("error_rate", 1, list(context.scope.cases)),
-            context.scope.checks_behind("error_rate"),
-        )
+        series = self._series("error_rate", 1, list(context.scope.cases))
+        checks = context.scope.checks_behind("error_rate")
         if new := [case for case, values in series.values.items() if values[-1] > values[0] + EPSILON]:
             splits = range(1, series.count)
             if context.scope.deterministic or min(map(series.p_worse, splits)) * len(splits) <= noise.ALPHA:
@@ -218,11 +216,9 @@ class Reruns:
         return sorted({pair.id for pair in pairs if pair.change < -EPSILON})
 
     def examine(self) -> Examination:
-        context, reasons, evaluations = (
-            self.context,
-            [*self._error_reasons(), *self._served_reasons()],
-            list[Evaluation](),
-        )
+        context = self.context
+        reasons = [*self._error_reasons(), *self._served_reasons()]
+        evaluations = list[Evaluation]()
         if len(self.pairing.cases) * 2 < len(self.first.results):
             message = f"only {len(self.pairing.cases)} of the first run's {len(self.first.results)} cases pair up"
             reasons.append(context.reason("too_few_pairs", "pairs", message))

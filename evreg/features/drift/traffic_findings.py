@@ -76,10 +76,8 @@ def _shift(run: Measured, limit: Requirement, traffic: ScoredTraffic, live: Sequ
 
 
 def _error_reasons(context: SuiteContext, traffic: ScoredTraffic) -> Iterator[Reason]:
-    limit, samples = (
-        max_error_rate(list(context.scope.policies.values())),
-        [sample for (sample,) in traffic.results.values()],
-    )
+    limit = max_error_rate(list(context.scope.policies.values()))
+    samples = [sample for (sample,) in traffic.results.values()]
     answered = {record: (sample,) for record, (sample,) in traffic.results.items() if sample.error is None}
     if samples and (rate := 1 - len(answered) / len(samples)) > limit + EPSILON:
         message = f"{rate:.1%} of the records are errors, above the max_error_rate of {limit:.1%}"

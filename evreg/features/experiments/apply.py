@@ -8,7 +8,7 @@ from evreg.features.experiments.store import Experiment, Store, with_keys
 from evreg.hashing import digest_bytes
 from evreg.models.base import Result
 from evreg.models.records import Run, Stored
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 from evreg.workflows.target import RunTarget
 
 
@@ -45,9 +45,9 @@ def _keep_as_draft(target: RunTarget | None, stored: Stored[Run]) -> bool:
     return True
 
 
-def apply(name: str, *, force: bool = False, cwd: Folder = None) -> Applied:
+def apply(name: str, *, force: bool = False) -> Applied:
     """Every file is checked before any is written. With `force`, keys are set in files that have changed since."""
-    session = Session(cwd, fetch=False)
+    session = Session(fetch=False)
     store = Store(session)
     (experiment,) = store.named([name])
     old = {path: (session.top / path).read_bytes() for path in experiment.files}

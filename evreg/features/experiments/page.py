@@ -95,7 +95,7 @@ def render_html(result: Experiments, cwd: Folder = None, *, token: str = "") -> 
     )
 
 
-def write_html(result: Experiments, path: Path, cwd: Folder = None) -> None:
-    session = Session(cwd)
+def write_html(result: Experiments, path: Path) -> None:
+    session = Session()
     with writing(session, session.cwd / path) as staged:
-        staged.write_text(render_html(result, cwd), encoding="utf-8", errors="backslashreplace")
+        staged.write_text(render_html(result), encoding="utf-8", errors="backslashreplace")

@@ -105,10 +105,8 @@ def _entries(session: Session, names: Sequence[str], suite: str | None) -> Itera
             continue
         for label, outcome in known[name].suites.items():
             if suite in (None, label):
-                about, run = (
-                    known[name].model_dump(include={"settings", "commit", "created"}),
-                    runs.get(outcome.run or ""),
-                )
+                about = known[name].model_dump(include={"settings", "commit", "created"})
+                run = runs.get(outcome.run or "")
                 yield _entry(session, run, outcome, name=name, suite=label, **about), run
 
 
@@ -139,9 +137,9 @@ def show(
     return show_with(Session(cwd, fetch=bool(names) and not offline), names, metric, suite)
 
 
-def list_experiments(cwd: Folder = None) -> Experiments:
+def list_experiments() -> Experiments:
     """Oldest first, and not ranked."""
-    return Experiments(experiments=[entry for entry, _ in _entries(Session(cwd, fetch=False), (), None)])
+    return Experiments(experiments=[entry for entry, _ in _entries(Session(fetch=False), (), None)])
 
 
 class ExperimentRow(NamedTuple):

@@ -12,7 +12,7 @@ from evreg.features.experiments.settings import Setting
 from evreg.ledger.layout import Entry
 from evreg.models.base import StoredModel
 from evreg.models.records import Run, Stored
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 
 _FILE = "experiment.json"
 
@@ -89,11 +89,11 @@ class Store:
         return {run.id: run for run in self.session.ledger.load(Run, [Entry(0, "run", name) for name in ids])}
 
 
-def remove(names: Sequence[str] = (), *, everything: bool = False, cwd: Folder = None) -> list[str]:
+def remove(names: Sequence[str] = (), *, everything: bool = False) -> list[str]:
     """Forget experiments. Their runs stay in the local ledger, whose outputs `purge` deletes."""
     if bool(names) == everything:
         raise UsageError("name experiments or give --all, but not both", fix="`evreg exp list` shows their names.")
-    store = Store(Session(cwd, fetch=False))
+    store = Store(Session(fetch=False))
     chosen = [experiment.name for experiment in (store.all().values() if everything else store.named(names))]
     for name in chosen:
         shutil.rmtree(store.folder / name)

@@ -16,7 +16,7 @@ from evreg.workflows.measuring import RunReport, carry_out_all, journals_of
 from evreg.workflows.plans import RunPlan, plan_cases
 from evreg.workflows.recording import total
 from evreg.workflows.run import RunRequest, default_branch, targets_of
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 from evreg.workflows.target import RunTarget
 
 _MOST_SOURCES = 12
@@ -44,10 +44,9 @@ class Sweep:
         files: Sequence[str],
         metric: str,
         request: RunRequest,
-        cwd: Folder = None,
     ) -> None:
         choices = combinations(keys, files)
-        self.session = session = Session(cwd, fetch=not request.offline)
+        self.session = session = Session(fetch=not request.offline)
         self.store, self.metric, workspace = Store(session), metric, session.workspace
         self.bases = [RunTarget(session, workspace, workspace, t.loaded) for t in targets_of(session, suites, request)]
         for absent in filter(None, (base.absent_input() for base in self.bases)):

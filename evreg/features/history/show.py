@@ -16,7 +16,7 @@ from evreg.stats.classes import confusion_matrix
 from evreg.stats.columns import clears, column
 from evreg.stats.summary import reported_slices, summarise_column
 from evreg.workflows.overrides import Overrides
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 from evreg.workflows.sides import find_run, open_side, run_named
 from evreg.workflows.trail import approval_trail
 
@@ -79,11 +79,10 @@ def show(
     case: str | None = None,
     holdout: bool = False,
     reveal: bool = False,
-    cwd: Folder = None,
     offline: bool = False,
 ) -> RunDetail | ApprovalTrail:
     """`name` is a revision, or the id of a run or of an approval."""
-    session = Session(cwd, fetch=not offline)
+    session = Session(fetch=not offline)
     if re.fullmatch("[0-9a-f]{6,64}", name) and not session.history.local(name) and not find_run(session, name):
         if approval := session.ledger.by_prefix(Approval, name):
             return approval_trail(session, approval)

@@ -22,7 +22,7 @@ from evreg.models.summaries import RunList, RunSummary
 from evreg.project.project import CONFIG, Project
 from evreg.systems.secrets import Redactor
 from evreg.workflows.recording import record_run
-from evreg.workflows.session import Folder, Session, environment_label
+from evreg.workflows.session import Session, environment_label
 
 _SUITE_NAME = re.compile(r"\w[\w.-]*")
 _AGREEMENT = 1e-6
@@ -173,7 +173,7 @@ def _record(session: Session, converted: Converted, target: _Target, key: Path |
 
 
 def import_results(
-    files: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    paths: Sequence[Path],
     suite: str,
     *,
     provider: str | None = None,
@@ -187,16 +187,14 @@ def import_results(
     same_results: bool = False,
     environment: str | None = None,
     key: Path | None = None,
-    cwd: Folder = None,
     offline: bool = False,
 ) -> RunList:
     """Record results as runs of HEAD, or with `rescores` as that revision's under the work tree's graders."""
-    session = Session(cwd, fetch=not offline)
+    session = Session(fetch=not offline)
     workspace = session.workspace
     _ = workspace.config, workspace.policies  # a mistake in them stops us before anything is recorded
     if not _SUITE_NAME.fullmatch(suite):
         raise UsageError(f"'{suite}' cannot name a suite", fix="Use letters, digits, '.', '_' and '-'.")
-    paths = [Path(cwd or "", file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
     wanted = {name: value for name, value in (("task", task), ("provider", provider), ("prompt", prompt)) if value}
     exports = read_exports(paths, GraderFiles(workspace.tree), wanted)
     names = suite_names(exports, suite, each)

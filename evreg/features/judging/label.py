@@ -14,7 +14,7 @@ from evreg.models.base import Result, as_text
 from evreg.models.rubric import Answer
 from evreg.project.case_files import open_cases
 from evreg.project.documents import read_file
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 from evreg.workflows.sides import find_run
 
 _QUEUE_ID = re.compile(r"([0-9a-f]{12})-([0-9a-f]{12})")  # a run, and one of its judged outputs
@@ -65,11 +65,9 @@ def _votes(session: Session, rows: Sequence[Row], reviewer: str, reveal: bool) -
         yield Vote(item, grader, name, answer)
 
 
-def label(
-    file: Path, *, reviewer: str | None = None, reveal: bool = False, cwd: Folder = None, offline: bool = False
-) -> Merge:
+def label(file: Path, *, reviewer: str | None = None, reveal: bool = False, offline: bool = False) -> Merge:
     """Nothing is written unless every row is sound. Rows whose label is blank are passed over."""
-    session = Session(cwd, fetch=not offline)
+    session = Session(fetch=not offline)
     rows = _rows(session, file)
     filled = [(row, where) for row, where in rows if not is_blank(row.get("label"))]
     if not filled:

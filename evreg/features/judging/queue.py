@@ -16,7 +16,7 @@ from evreg.render.case_rows import write_jsonl
 from evreg.render.escape import spreadsheet_cell
 from evreg.systems.templates import as_prose
 from evreg.workflows.outputs import default_path, shown_path, writing
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 from evreg.workflows.sides import run_named
 
 _SAMPLED = ("passes", "other failures")
@@ -101,13 +101,12 @@ def queue(
     seed: int = 0,
     output: Path | None = None,
     reveal: bool = False,
-    cwd: Folder = None,
     offline: bool = False,
 ) -> Queue:
     """Every uncertain verdict and high-impact failure of a run, and a sample of its passes and other failures."""
     if output and output.suffix.lower() not in FORMATS:
         raise UsageError("a queue cannot be written as this kind of file", where=str(output), fix="Use .csv or .jsonl.")
-    session = Session(cwd, fetch=not offline)
+    session = Session(fetch=not offline)
     stored = run_named(session, name, suite)
     checks = checks_to_label(session, stored.record, check, reveal)
     graders = {judge.grader.path: judge.grader for judge in checks.values()}

@@ -13,7 +13,7 @@ from evreg.models.suite import ALWAYS_SLICED, UNLABELLED, Case
 from evreg.project.columns import ALIASES
 from evreg.project.documents import read_file
 from evreg.project.tables import squashed
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 from evreg.workflows.working import working_project
 
 DEFAULT_LABELS = ("category", "group")
@@ -101,12 +101,11 @@ def coverage(
     suites: Collection[str] = (),
     risks: Path | None = None,
     holdout: bool = False,
-    cwd: Folder = None,
 ) -> Coverage:
     """Held-out cases always count towards risks. They are on the map with `holdout`, or with that label as an axis."""
     if len(labels) > 2 or len(set(labels)) < len(labels):
         raise UsageError("a map needs two different labels", fix="For example: evreg coverage category language")
-    session = Session(cwd)
+    session = Session()
     project = working_project(session)
     names = list(dict.fromkeys(suites or project.suite_paths))
     cases = all_cases(split.suite for name in names for split in project.splits(name).values())

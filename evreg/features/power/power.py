@@ -9,7 +9,7 @@ from evreg.gating.rehearsal import expected_samples, scores_by_check, tolerances
 from evreg.gating.requirements import requirements_of, scope_of
 from evreg.models.base import Result
 from evreg.stats.power import cases_for, detectable, repeats_for
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 from evreg.workflows.sides import Side, SuiteKey, open_side
 
 _USUAL_TOLERANCES = (0.02, 0.05)
@@ -95,10 +95,9 @@ def power(
     *,
     suites: Sequence[str] = (),
     tolerances: Sequence[float] = (),
-    cwd: Folder = None,
     offline: bool = False,
 ) -> PowerReport:
-    side = open_side(Session(cwd, fetch=not offline), revision)
+    side = open_side(Session(fetch=not offline), revision)
     keys = side.suite_keys()
     if any(not 0 < tolerance <= 1 for tolerance in tolerances):
         raise UsageError("a tolerance lies above 0 and up to 1", fix="For two points, write 0.02.")

@@ -19,7 +19,7 @@ from evreg.workflows.aliases import Aliases
 from evreg.workflows.gate import gate
 from evreg.workflows.outgoing_moves import push_tags
 from evreg.workflows.push import push_with
-from evreg.workflows.session import WORKSPACE, Folder, Session
+from evreg.workflows.session import WORKSPACE, Session
 from evreg.workflows.signers import lists_anyone
 from evreg.workflows.trail import move_trail
 
@@ -137,11 +137,10 @@ def promote(
     key: Path | None = None,
     markdown: Path | None = None,
     progress: Callable[[str, int, int], None] | None = None,
-    cwd: Folder = None,
     offline: bool = False,
 ) -> Promotion:
     """Gate a commit at stage `release` against what the alias holds, and move the alias if it passes."""
-    session, name = Session(cwd, fetch=not offline), _alias_name(to)
+    session, name = Session(fetch=not offline), _alias_name(to)
     if revision == WORKSPACE:
         raise UsageError("uncommitted work cannot be promoted", fix="Commit it first.")
     commit, alias = session.history.resolve(revision), session.aliases().get(name)
@@ -161,7 +160,6 @@ def promote(
         model_hashes=model_hashes,
         key=key,
         markdown=markdown,
-        cwd=cwd,
         offline=offline,
     )
     if result.verdict != "pass":
@@ -169,7 +167,7 @@ def promote(
     if result.candidate_commit != commit:
         raise UsageError(f"{revision} moved while it was gated", fix="Promote it again.")
     # The gate may have taken long, so the ledger is fetched again.
-    session = Session(cwd, fetch=not offline)
+    session = Session(fetch=not offline)
     _require_unmoved(session.aliases(), alias)
     runs = tuple(suite.candidate_run for suite in result.suites if suite.candidate_run)
     held = alias.promotion and alias.promotion.record
@@ -191,13 +189,11 @@ def promote(
     return Promotion(**dict(result), alias=name, moved=_tag_and_push(session, name, new=new, push=push))
 
 
-def rollback(
-    alias: str, *, reason: str, push: bool = False, key: Path | None = None, cwd: Folder = None, offline: bool = False
-) -> Moved:
+def rollback(alias: str, *, reason: str, push: bool = False, key: Path | None = None, offline: bool = False) -> Moved:
     """Undo an alias's newest promotion. What it goes back to has passed its own gate, so none is needed."""
     if not reason.strip():
         raise UsageError("the reason is empty", fix="Say what went wrong.")
-    session, name = Session(cwd, fetch=not offline), _alias_name(alias)
+    session, name = Session(fetch=not offline), _alias_name(alias)
     aliases = session.aliases()
     undone, seen = aliases.promotion(name).record, aliases.get(name)
     if len(seen.stack) < 2:

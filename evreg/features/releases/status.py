@@ -13,7 +13,7 @@ from evreg.models.policy import CalibrationBar
 from evreg.models.records import Approval, Metric, R, Run, Stored
 from evreg.models.trail import ApprovalTrail, MoveTrail
 from evreg.workflows.overrides import Overrides
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 from evreg.workflows.trail import approval_trail, calibrations_of, move_trail, purge_note, runs_of_same_inputs
 
 
@@ -113,9 +113,9 @@ def _release(session: Session, alias: Alias, needs_push: bool) -> Release:
     )
 
 
-def status(*, at: str | None = None, cwd: Folder = None, offline: bool = False) -> Status:
+def status(*, at: str | None = None, offline: bool = False) -> Status:
     """With `at`, what each alias held then. Expiry is always as of today."""
-    session, moment = Session(cwd, fetch=not offline), _moment(at) if at is not None else None
+    session, moment = Session(fetch=not offline), _moment(at) if at is not None else None
     aliases, releases, notes = session.aliases(), {}, []
     if not aliases.names:
         session.refuse_if_never_fetched("any alias")

@@ -13,7 +13,7 @@ from evreg.models.base import Result
 from evreg.project.documents import parse_yaml
 from evreg.project.project import CONFIG, SIGNERS
 from evreg.vcs import signing
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 
 TEMPLATES = Path(__file__).parent / "templates"
 _CARD = "reports/model-card.md.j2"
@@ -104,12 +104,11 @@ def init(
     diff_driver: bool = False,
     ci: str | None = None,
     install_from: str | None = None,
-    cwd: Folder = None,
 ) -> Initialised:
     """In a folder of an existing project, that project is added to. Anywhere else, the folder becomes the root."""
     if ci and ci not in HOSTS:
         raise UsageError(f"unknown CI host '{ci}'", fix=suggest(ci, HOSTS))
-    session = Session(cwd, fetch=False)
+    session = Session(fetch=False)
     existing = session.top / session.root
     fresh = not (existing / CONFIG).exists()
     scaffold = Scaffold(session.cwd if fresh else existing)

@@ -8,7 +8,7 @@ from evreg.features.scaffold.init import TEMPLATES, Scaffold
 from evreg.models.base import Result
 from evreg.models.rubric import RUBRICS, Rubric
 from evreg.project.documents import parse_yaml, validate
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 
 PROMPT = "suites/prompts/judge.j2"
 
@@ -46,9 +46,9 @@ def _use(starter: Starter) -> str:
     return f"add to a suite's checks: {{name: {name}, type: {kind}, rubric: ../rubrics/{starter.name}.yaml}}"
 
 
-def copy_starters(names: Sequence[str], *, cwd: Folder = None) -> Starters:
+def copy_starters(names: Sequence[str]) -> Starters:
     """A file that is already there is left alone."""
-    texts, session = _texts(), Session(cwd)
+    texts, session = _texts(), Session()
     for name in names:
         if name not in texts:
             raise UsageError(f"there is no starter rubric '{name}'", fix=suggest(name, texts))

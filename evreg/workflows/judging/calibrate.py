@@ -20,7 +20,7 @@ from evreg.project.project import Project
 from evreg.project.suites import LoadedSuite
 from evreg.workflows.judging.session import Answered, JudgeSession, JudgeTask, find_rubric
 from evreg.workflows.options import RunOptions
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 
 
 def _uses(project: Project, path: str) -> list[tuple[LoadedSuite, str]]:
@@ -137,10 +137,9 @@ def calibrate(
     judge: str | None = None,
     labels: Path | None = None,
     options: RunOptions | None = None,
-    cwd: Folder = None,
 ) -> CalibrationReport:
     """The judge is the one that the suites use with this rubric."""
-    session = Session(cwd)
+    session = Session()
     path = find_rubric(session, rubric)
     names = judges_of(session.workspace, path)
     if not judge and len(names) > 1:

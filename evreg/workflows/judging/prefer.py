@@ -25,7 +25,7 @@ from evreg.workflows.gate_input import GateLoader
 from evreg.workflows.gate_sides import GateSides, open_sides
 from evreg.workflows.judging.session import Answered, JudgeSession, JudgeTask, find_rubric
 from evreg.workflows.options import RunOptions
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 from evreg.workflows.system_runs import SuitePair
 
 _EARLIER_RUNS = 10
@@ -193,11 +193,10 @@ def prefer(
     stage: str = "merge",
     model_hashes: Collection[str] = (),
     options: RunOptions | None = None,
-    cwd: Folder = None,
     offline: bool = False,
 ) -> PreferenceList:
     """No system is called. Each case's first repeat is judged in both orders."""
-    session, options = Session(cwd, fetch=not offline), options or RunOptions()
+    session, options = Session(fetch=not offline), options or RunOptions()
     sides = open_sides(session, candidate, baseline, stage, suites, model_hashes)
     loader = GateLoader(sides)
     keys = {pair.ours: pair for pair in loader.pairs if not pair.ours[1] or sides.candidate.pinned}

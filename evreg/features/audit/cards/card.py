@@ -19,7 +19,7 @@ from evreg.features.audit.cards.trace import Tracer
 from evreg.features.audit.cards.wording import override_note
 from evreg.models.records import Approval
 from evreg.workflows.overrides import approver
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 
 _NUMBER_OR_CITATION = re.compile(r"evreg:[^\s()`]+|\d+(?:[.,]\d+)*%?")
 
@@ -125,11 +125,10 @@ def card(
     check: bool = False,
     at: str | None = None,
     output: Path | None = None,
-    cwd: Folder = None,
     offline: bool = False,
 ) -> Cards:
     """Without templates, every one in `reports/`. Each is rendered beside itself unless `output` says otherwise."""
-    session = Session(cwd, fetch=not offline)
+    session = Session(fetch=not offline)
     found = _templates(session, templates)
     if output and (len(found) > 1 or output.suffix == TEMPLATE_SUFFIX):
         raise UsageError("--output takes one template, and names the card to write", fix="Try: --output README.md")

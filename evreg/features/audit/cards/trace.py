@@ -24,7 +24,7 @@ from evreg.models.records import Run, Stored
 from evreg.models.suite import describe_where
 from evreg.stats.summary import value_of
 from evreg.workflows.origin import commit_note, has_inputs
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 from evreg.workflows.trail import Trails, calibrations_of, from_ledger, purge_note, runs_of_same_inputs
 
 _WORST_CASES = 20
@@ -211,9 +211,9 @@ def _with_runs(tracer: Tracer, traced: Trace) -> Trace:
     return traced.model_copy(update={"runs": runs, "claims": claims, "verified": verified})
 
 
-def trace(target: str, *, every_case: bool = False, cwd: Folder = None, offline: bool = False) -> Trace:
+def trace(target: str, *, every_case: bool = False, offline: bool = False) -> Trace:
     """`target` is a card, its template, a citation, or a line pasted from a card."""
-    session, name = Session(cwd, fetch=not offline), target.removesuffix(TEMPLATE_SUFFIX)
+    session, name = Session(fetch=not offline), target.removesuffix(TEMPLATE_SUFFIX)
     if "evreg:" not in target and (path := session.cwd / name).is_file():
         tracer = Tracer(session, None if every_case else _WORST_CASES)
         return _with_runs(tracer, tracer.card(name, read_text(path, name)))
