@@ -10,6 +10,7 @@ from typing import Any
 from evreg.errors import DamagedRecord
 from evreg.hashing import canonical, digest, digest_bytes, short
 from evreg.ledger.ledger import Ledger
+from evreg.models.facts import Measured
 from evreg.models.outcomes import Results, Sample, Score, Unscored
 from evreg.models.records import FORMAT, Run, Stored
 from evreg.models.suite import ALWAYS_SLICED, Case, Suite
@@ -95,19 +96,19 @@ def _sample(row: dict[str, Any]) -> Sample:
     return Sample(scores, row.get("error"), *amounts, replays, classes=classes)
 
 
-def _damaged(filed: Stored[Run], what: object) -> DamagedRecord:
-    return DamagedRecord(f"run {short(filed.id)} is damaged: {what}", fix="Inspect the ledger with: evreg verify")
+def _damaged(stored: Stored[Run], what: object) -> DamagedRecord:
+    return DamagedRecord(f"run {short(stored.id)} is damaged: {what}", fix="Inspect the ledger with: evreg verify")
 
 
-def decode_suite(filed: Stored[Run], manifest: Iterable[bytes]) -> Suite:
-    run = filed.record
+def decode_suite(stored: Stored[Run], manifest: Iterable[bytes]) -> Suite:
+    run = stored.record
     try:
         cases = [
             Case(row["id"], row["stimulus"], row["key"], row["labels"], tuple(row["metrics"]))
             for row in _small_rows(manifest)
         ]
     except (ValueError, KeyError, TypeError) as error:
-        raise _damaged(filed, error) from error
+        raise _damaged(stored, error) from error
     return Suite(
         name=run.suite,
         hash=run.suite_hash,
@@ -121,29 +122,35 @@ def decode_suite(filed: Stored[Run], manifest: Iterable[bytes]) -> Suite:
     )
 
 
-def decode_results(filed: Stored[Run], suite: Suite, chunks: Iterable[bytes]) -> Results:
+def decode_results(stored: Stored[Run], suite: Suite, chunks: Iterable[bytes]) -> Results:
     try:
         results = {row["id"]: tuple(map(_sample, row["samples"])) for row in _small_rows(chunks)}
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise _damaged(filed, error) from error
-    purpose = filed.record.purpose
-    whole = filed.record.status == "partial" or purpose in ("rescore", "sample") or len(results) == len(suite.cases)
+        raise _damaged(stored, error) from error
+    purpose = stored.record.purpose
+    whole = stored.record.status == "partial" or purpose in ("rescore", "sample") or len(results) == len(suite.cases)
     # A noise sample may be graded by only some of a case's checks.
     fits = operator.le if purpose == "sample" else operator.eq
     whole = whole and all(results.values()) and results.keys() <= suite.cases.keys()
     # A suite has only a few combinations of checks, so each is compared once.
     shapes = ((tuple(sample.scores), suite.cases[case].metrics) for case in results for sample in results[case])
     if not (whole and all(metrics and fits(set(scored), set(metrics)) for scored, metrics in set(shapes))):
-        raise _damaged(filed, "its results do not match its cases")
+        raise _damaged(stored, "its results do not match its cases")
     return results
 
 
-def read_suite(ledger: Ledger, filed: Stored[Run]) -> Suite:
-    return decode_suite(filed, ledger.objects(filed.record.manifest))
+def read_suite(ledger: Ledger, stored: Stored[Run]) -> Suite:
+    return decode_suite(stored, ledger.objects(stored.record.manifest))
 
 
-def read_results(ledger: Ledger, filed: Stored[Run], suite: Suite) -> Results:
-    return decode_results(filed, suite, ledger.objects(filed.record.results))
+def read_results(ledger: Ledger, stored: Stored[Run], suite: Suite) -> Results:
+    return decode_results(stored, suite, ledger.objects(stored.record.results))
+
+
+def read_measured(ledger: Ledger, stored: Stored[Run], known: Suite | None = None) -> Measured:
+    """A run with its results. Its cases are those of its own manifest, unless `known` is the very same suite."""
+    suite = known if known and known.hash == stored.record.suite_hash else read_suite(ledger, stored)
+    return Measured(stored.id, stored.record, suite, read_results(ledger, stored, suite), stored.position)
 
 
 def read_definitions(ledger: Ledger, run: Run) -> dict[str, str]:

@@ -16,7 +16,7 @@ from evreg.hashing import canonical, digest_bytes, short
 from evreg.ledger.evidence_remotes import EvidenceRemote, fanned_out
 from evreg.ledger.ledger import Ledger
 from evreg.ledger.privacy import FLAG, WITHHELD, is_flagged, stand_in
-from evreg.models.records import R, Record, Stored
+from evreg.models.records import Record, Stored
 from evreg.models.sharing import Purge
 
 CHUNK_BYTES = 16 * 2**20
@@ -91,7 +91,7 @@ class EvidenceStore:
                 self._withheld_path(name).unlink(missing_ok=True)
             path.unlink()
 
-    def require(self, stored: Stored[R]) -> None:
+    def require(self, stored: Stored[Record]) -> None:
         """Make sure that a record's evidence is at hand, fetching it if need be."""
         if not stored.record.evidence_hashes():
             return
@@ -99,7 +99,7 @@ class EvidenceStore:
         if purge := self.purge_of(stored.id):
             raise EvidenceMissing(f"{subject} was purged by {purge.author} on {purge.created[:10]}: {purge.reason}")
         try:
-            asked = self.fetch([Stored(stored.id, stored.position, stored.record)])
+            asked = self.fetch([stored])
         except RemoteError as error:
             raise EvidenceMissing(f"{subject} is out of reach: {error.what}", fix=error.fix) from error
         if not self.holds(stored.record):
@@ -132,7 +132,7 @@ class EvidenceStore:
             )
         return data
 
-    def rows(self, stored: Stored[R], *, as_shared: bool = False, containing: bytes = b"") -> Iterator[Any]:
+    def rows(self, stored: Stored[Record], *, as_shared: bool = False, containing: bytes = b"") -> Iterator[Any]:
         """A record's evidence, one chunk in memory at a time. A run's rows are `Evidence`.
 
         Flagged rows come in full on the machine that made them. Whatever passes rows on asks for them `as_shared`.

@@ -14,7 +14,7 @@ from evreg.hashing import canonical, digest_bytes, short
 from evreg.ledger import layout
 from evreg.ledger.layout import LOCAL, SHARED, Entry
 from evreg.ledger.store import Store
-from evreg.models.records import FORMAT, KEY_LENGTH, IndexKey, R, Record, Stored
+from evreg.models.records import FORMAT, KEY_LENGTH, IndexKey, R, Record, Run, Stored, history_key
 from evreg.vcs import signing
 
 _INSPECT = "Inspect the ledger with: evreg verify"
@@ -111,6 +111,15 @@ class Ledger:
         folders = self.store.names(SHARED, f"index/{name}/")
         return [entry for folder in folders for entry in self._entries(SHARED, f"{folder}/")]
 
+    def history(self, root: str, label: str) -> list[Entry]:
+        """A suite's complete runs at any commit, oldest first. Each key starts with the `tree_key` of its run."""
+        suffix = history_key("", root, label)
+        return sorted(entry for entry in self.index("history") if entry.key.endswith(suffix))
+
+    def newest_runs(self, most: int) -> list[Stored[Run]]:
+        """Of every project and status, newest first."""
+        return self.load(Run, list(islice(self.newest_first("run"), most)))
+
     def find(self, model: type[R], *keys: IndexKey, local: bool = False, newest: int = 0) -> list[Stored[R]]:
         """The records under any of the keys, oldest first. `local` adds drafts and partial runs.
 
@@ -159,7 +168,7 @@ class Ledger:
         siblings = self.find(model, *islice(unplaced.record.index_keys(), 1), local=True)
         return next((stored for stored in siblings if stored.id == ids[0]), unplaced)
 
-    def raw(self, stored: Stored[R]) -> bytes:
+    def raw(self, stored: Stored[Record]) -> bytes:
         return self._verified([layout.record_path(stored.record.kind, stored.id)], [stored.id])[0]
 
     def objects(self, digests: Sequence[str]) -> list[bytes]:
@@ -173,10 +182,10 @@ class Ledger:
         except (ValueError, KeyError, TypeError) as error:
             raise DamagedRecord("this is not a signature", where=f"{layout.BRANCH}:{path}", fix=_INSPECT) from error
 
-    def signers(self, stored: Stored[R], allowed_signers: str) -> tuple[str, ...]:
+    def signers(self, stored: Stored[Record], allowed_signers: str) -> tuple[str, ...]:
         return signing.signers_of(self.raw(stored), self.signature(stored.id), allowed_signers)
 
-    def signers_then(self, stored: Stored[R], allowed_signers: str) -> tuple[str, ...]:
+    def signers_then(self, stored: Stored[Record], allowed_signers: str) -> tuple[str, ...]:
         """As `signers`, but a key that has expired since the record was made still counts."""
         made = datetime.fromisoformat(stored.record.created)
         return signing.signers_of(self.raw(stored), self.signature(stored.id), allowed_signers, made)

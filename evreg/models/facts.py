@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from evreg.models.outcomes import Results
-from evreg.models.records import Run
+from evreg.models.records import Run, Stored
 from evreg.models.suite import Suite
 
 
@@ -16,6 +16,10 @@ class Measured:
     suite: Suite
     results: Results
     position: int = 0  # in the ledger
+
+    @property
+    def stored(self) -> Stored[Run]:
+        return Stored(self.id, self.position, self.run)
 
 
 @dataclass(frozen=True)

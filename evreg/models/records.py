@@ -40,15 +40,16 @@ class Record(StoredModel):
 
 
 R = TypeVar("R", bound=Record)
+R_co = TypeVar("R_co", bound=Record, covariant=True)
 
 
 @dataclass(frozen=True)
-class Stored(Generic[R]):
+class Stored(Generic[R_co]):
     """A record with its identity and its place in the ledger."""
 
     id: str
     position: int
-    record: R
+    record: R_co
 
 
 class Metric(StoredModel):
@@ -81,9 +82,13 @@ class CallCounts(StoredModel):
         return CallCounts(made=self.made + other.made, reused=self.reused + other.reused)
 
 
+def tree_key(tree: str) -> str:
+    return tree[: KEY_LENGTH // 2]
+
+
 def history_key(tree: str, root: str, label: str) -> str:
     """Half names the tree and half the suite, so that one listing tells where a suite has ever run."""
-    return tree[: KEY_LENGTH // 2] + digest([root, label])[: KEY_LENGTH // 2]
+    return tree_key(tree) + digest([root, label])[: KEY_LENGTH // 2]
 
 
 class Run(Record):

@@ -26,7 +26,7 @@ from evreg.workflows.gate import gate_in
 from evreg.workflows.outputs import runs_of
 from evreg.workflows.session import Session
 from evreg.workflows.sides import Side, find_run, open_side
-from evreg.workflows.trail import calibrations_for, trail_of
+from evreg.workflows.trail import Trails, calibrations_for
 
 _RECENT_RUNS = 200
 _MOST_PEERS = 7
@@ -92,7 +92,7 @@ def _section(side: Side, view: SuiteView, verdict: GateResult | None = None) -> 
         "trade_offs": list(trade_offs),
         "matrices": [*matrices.flips(view), *cases.answers.matrices(), *matrices.of_checks(view)],
         "cases": cases,
-        "trails": [trail_of(side.session, shown.stored, side.commit) for shown in view.sides],
+        "trails": [Trails(side.session).of(shown.stored, side.commit) for shown in view.sides],
     }
 
 

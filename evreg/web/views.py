@@ -6,6 +6,7 @@ from functools import cached_property
 
 from evreg.gating.pairing import Pairing
 from evreg.gating.renames import with_renames
+from evreg.ledger.contents import read_measured
 from evreg.models.facts import Measured
 from evreg.models.judging import Calibration
 from evreg.models.metrics import EPSILON
@@ -15,7 +16,6 @@ from evreg.models.verdict import Movement, SuiteResult
 from evreg.stats.summary import reported_slices
 from evreg.workflows.outputs import why_scores_only
 from evreg.workflows.session import Session
-from evreg.workflows.trail import from_ledger
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,9 @@ class RunView:
     @classmethod
     def read(cls, session: Session, stored: Stored[Run], reveal: bool) -> "RunView":
         withheld = why_scores_only(session, stored, reveal)
-        return cls(stored, from_ledger(session, stored), () if withheld else session.evidence.rows(stored), withheld)
+        return cls(
+            stored, read_measured(session.ledger, stored), () if withheld else session.evidence.rows(stored), withheld
+        )
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 from evreg.checks.base import Case as CheckedCase
@@ -125,7 +124,7 @@ def _recent_runs(target: RunTarget) -> list[Run]:
     """Of the same suite, system and model, newest first."""
     ledger, spec = target.session.ledger, target.system.spec
     wanted = target.project.root, target.loaded.suite.label, target.system.name, spec.model.id
-    runs = (stored.record for stored in ledger.load(Run, list(islice(ledger.newest_first("run"), _RECENT_RUNS))))
+    runs = (stored.record for stored in ledger.newest_runs(_RECENT_RUNS))
     return [run for run in runs if (run.root, run.label, run.system, run.model.id) == wanted]
 
 

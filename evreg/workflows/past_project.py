@@ -7,7 +7,7 @@ from evreg.errors import InputUnavailable
 from evreg.ledger.contents import read_suite
 from evreg.ledger.ledger import Ledger
 from evreg.models.project import SystemInputs
-from evreg.models.records import KEY_LENGTH, Run, Stored, history_key
+from evreg.models.records import Run, Stored, tree_key
 from evreg.models.suite import suite_label
 from evreg.project import inputs
 from evreg.project.project import CONFIG, SUITE_FILES, Project, by_name
@@ -27,14 +27,12 @@ class PastProject(Project):
 
     def _nearest_run(self, label: str) -> tuple[Stored[Run], Project] | None:
         """The first run at the newest commit, up to this one, that has any; and the project that it measured."""
-        suffix = history_key("", self.root, label)
-        entries = sorted((entry for entry in self._ledger.index("history") if entry.key.endswith(suffix)), reverse=True)
-        by_tree = {entry.key.removesuffix(suffix): entry for entry in entries}
+        by_tree = {tree_key(entry.key): entry for entry in reversed(self._ledger.history(self.root, label))}
         trees = [self.tree.tree_id]
-        if by_tree and trees[0][: KEY_LENGTH // 2] not in by_tree:
+        if by_tree and tree_key(trees[0]) not in by_tree:
             trees = self._history.trees(self.tree.commit)
         for tree in trees:
-            if entry := by_tree.get(tree[: KEY_LENGTH // 2]):
+            if entry := by_tree.get(tree_key(tree)):
                 (run,) = self._ledger.load(Run, [entry])
                 if run.record.tree == tree and not run.record.imported:
                     return run, Project(RevisionTree(self.tree.git, tree, "", self.tree.external), self.root)

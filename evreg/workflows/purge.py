@@ -12,7 +12,7 @@ from evreg.ledger.evidence_remotes import shards_of
 from evreg.models.judging import Preference
 from evreg.models.records import Record, Run, Stored
 from evreg.models.sharing import Purge, Purged
-from evreg.workflows.push import carry_out, discard_here, push_with
+from evreg.workflows.push import discard_here, push_with, remove_from_remotes
 from evreg.workflows.session import Session
 
 _DAYS = {"h": 1 / 24, "hour": 1 / 24, "": 1, "d": 1, "day": 1, "w": 7, "week": 7, "month": 30, "y": 365, "year": 365}
@@ -138,7 +138,9 @@ def purge(
             push_with(session)
             for done in earlier:
                 if done.shared and ids.intersection(done.records):
-                    carry_out(session, done.model_copy(update={"removed": tuple(set(done.removed) - _cited(kept))}))
+                    remove_from_remotes(
+                        session, done.model_copy(update={"removed": tuple(set(done.removed) - _cited(kept))})
+                    )
         except EvregError as error:
             error.fix = f"The shared copy may still be there: run this purge again.\n{error.fix}"
             raise

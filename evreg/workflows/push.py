@@ -11,21 +11,19 @@ from evreg.ledger.layout import FETCHED, SHARED, Entry
 from evreg.ledger.privacy import may_leak
 from evreg.ledger.sync import Sync
 from evreg.ledger.written import REPORTS_FOLDER
-from evreg.models.records import R, Record, Stored
+from evreg.models.records import Record, Stored
 from evreg.models.sharing import Exchange, Purge
 from evreg.workflows.outgoing_moves import OutgoingMoves
 from evreg.workflows.session import Session
 from evreg.workflows.storage import Storage
 
 
-def by_project(session: Session, records: Sequence[Stored[R]]) -> Iterator[tuple[Storage, list[Stored[Record]]]]:
+def by_project(session: Session, records: Sequence[Stored[Record]]) -> Iterator[tuple[Storage, list[Stored[Record]]]]:
     """The records that have evidence, under the storage settings that apply to them."""
     groups: dict[Storage, list[Stored[Record]]] = {}
     for stored in records:
         if stored.record.evidence_hashes():
-            groups.setdefault(session.storage.of(stored.record), []).append(
-                Stored(stored.id, stored.position, stored.record)
-            )
+            groups.setdefault(session.storage.of(stored.record), []).append(stored)
     yield from groups.items()
 
 
@@ -40,7 +38,7 @@ def discard_here(session: Session, digests: Collection[str]) -> None:
     session.written.delete_under(session.top / session.root / REPORTS_FOLDER)
 
 
-def carry_out(session: Session, purge: Purge) -> None:
+def remove_from_remotes(session: Session, purge: Purge) -> None:
     """Remove a purge's evidence from every shared place. Doing so twice is harmless."""
     named = set(purge.records)
     records = session.ledger.load_any([entry for entry in session.ledger.newest_first() if entry.id in named])
@@ -99,7 +97,7 @@ def push_with(session: Session, *, restore: bool = False) -> Exchange:
         shared = (entry for entry in session.ledger.newest_first() if not entry.serial and entry not in just_sent)
         _upload(session, list(shared), restoring=True)
     for purge in session.ledger.load(Purge, [entry for entry in sent if entry.kind == "purge"]):
-        carry_out(session, purge.record)
+        remove_from_remotes(session, purge.record)
     moves.finish(sent)
     remotes = (
         storage.evidence_remote for storage, _ in by_project(session, session.ledger.load_any(sent)) if storage.kind

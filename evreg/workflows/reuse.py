@@ -155,7 +155,7 @@ class EarlierRuns:
         """The project's latest runs, newest first."""
         ledger = self.target.session.ledger
         with suppress(EvregError):
-            found = ledger.load(Run, list(islice(ledger.newest_first("run"), _RECENT_RUNS)))
+            found = ledger.newest_runs(_RECENT_RUNS)
             return [run for run in found if run.record.root == self.target.project.root]
         return []
 

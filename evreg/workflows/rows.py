@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from evreg.errors import UsageError
 from evreg.gating.pairing import Pairing
+from evreg.ledger.contents import read_measured
 from evreg.models.facts import Measured
 from evreg.models.outcomes import Evidence, Unscored
 from evreg.models.records import Run, Stored
@@ -13,7 +14,6 @@ from evreg.models.rows import Rows
 from evreg.stats.columns import clears
 from evreg.workflows.outputs import runs_of, why_scores_only
 from evreg.workflows.session import Folder, Session
-from evreg.workflows.trail import from_ledger
 
 
 class ScoreRow(NamedTuple):
@@ -66,7 +66,7 @@ def _texts(row: Evidence) -> tuple[tuple[str | None, ...], dict[str, str | None]
 
 
 def score_rows(session: Session, stored: Stored[Run], *, text: bool = True, reveal: bool = False) -> Iterator[ScoreRow]:
-    run = from_ledger(session, stored)
+    run = read_measured(session.ledger, stored)
     suite, marks = run.suite, run.suite.pass_marks
     rows = session.evidence.rows(stored) if text and not why_scores_only(session, stored, reveal) else ()
     texts = {(row["id"], row["repeat"]): _texts(row) for row in rows}
@@ -120,7 +120,7 @@ def read_comparison(
     session = Session(cwd, fetch=not offline)
     baseline = baseline or session.history.default_branch()
     new, old = (
-        {stored.record.label: from_ledger(session, stored) for stored in runs_of(session, name, suite)[0]}
+        {stored.record.label: read_measured(session.ledger, stored) for stored in runs_of(session, name, suite)[0]}
         for name in (candidate, baseline)
     )
     if not (rows := Rows(row for label in new if label in old for row in _change_rows(new[label], old[label]))):

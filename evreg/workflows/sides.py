@@ -9,10 +9,10 @@ from evreg.errors import UnknownRevision, UsageError, suggest
 from evreg.gating import selection
 from evreg.gating.requirements import active_policies, max_error_rate
 from evreg.hashing import short
-from evreg.ledger.contents import read_definitions, read_results, read_suite
+from evreg.ledger.contents import read_definitions, read_measured
 from evreg.models.facts import Absent, Measured
 from evreg.models.project import Definitions
-from evreg.models.records import KEY_LENGTH, IndexKey, R, Run, Stored, history_key
+from evreg.models.records import IndexKey, R, Run, Stored, tree_key
 from evreg.models.suite import Suite, suite_label
 from evreg.project.project import POLICIES, Project, by_name, parse_policy
 from evreg.workflows.origin import old_runs_of
@@ -102,33 +102,19 @@ class Side:
 
     def has_ever_run(self, key: SuiteKey) -> bool:
         """Whether the suite has a run anywhere in this side's history."""
-        suffix = history_key("", self.session.root, suite_label(*key))
-        trees = {
-            entry.key.removesuffix(suffix)
-            for entry in self.session.ledger.index("history")
-            if entry.key.endswith(suffix)
-        }
-        return bool(trees and self.project) and any(
-            tree[: KEY_LENGTH // 2] in trees for tree in self.session.history.trees(self.commit)
-        )
+        trees = {tree_key(entry.key) for entry in self.session.ledger.history(self.session.root, suite_label(*key))}
+        if not (trees and self.project):
+            return False
+        return any(tree_key(tree) in trees for tree in self.session.history.trees(self.commit))
 
     def measured(self, stored: Stored[Run]) -> Measured:
-        run = stored.record
-        suite = self.defined((run.suite, run.holdout))
-        if suite is None or suite.hash != run.suite_hash:
-            suite = read_suite(self.session.ledger, stored)
-        return Measured(stored.id, run, suite, read_results(self.session.ledger, stored, suite), stored.position)
+        return read_measured(self.session.ledger, stored, self.defined((stored.record.suite, stored.record.holdout)))
 
     def run_command(self, key: SuiteKey, *, imported: bool = False) -> str:
+        is_here = self.name in ("HEAD", WORKSPACE)
         if imported:
-            return f"evreg import FILE --suite {key[0]}" + (
-                "" if self.name in ("HEAD", WORKSPACE) else f"  # at {self.name}"
-            )
-        return (
-            "evreg run"
-            + ("" if self.name in ("HEAD", WORKSPACE) else f" --at {self.name}")
-            + (" --holdout" if key[1] else "")
-        )
+            return f"evreg import FILE --suite {key[0]}" + ("" if is_here else f"  # at {self.name}")
+        return "evreg run" + ("" if is_here else f" --at {self.name}") + (" --holdout" if key[1] else "")
 
     def chains(
         self, key: SuiteKey, records: Sequence[Stored[Run]], model_hashes: Collection[str] = ()

@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 from evreg.errors import DamagedRecord
 from evreg.gating.requirements import active_policies
 from evreg.hashing import short
-from evreg.ledger.contents import read_definitions, read_results, read_suite
-from evreg.models.facts import Measured
+from evreg.ledger.contents import read_definitions
 from evreg.models.judging import Calibration
 from evreg.models.moves import Alias, SignedMove
 from evreg.models.records import Approval, R, Run, Stored
@@ -22,12 +21,6 @@ from evreg.workflows.session import Session
 from evreg.workflows.sides import Side, trusted
 
 T = TypeVar("T", bound=Signature)
-
-
-def from_ledger(session: Session, stored: Stored[Run]) -> Measured:
-    """A run with its own manifest, whatever the repository defines today."""
-    suite = read_suite(session.ledger, stored)
-    return Measured(stored.id, stored.record, suite, read_results(session.ledger, stored, suite))
 
 
 def runs_of_same_inputs(session: Session, run: Run) -> list[Stored[Run]]:
@@ -148,7 +141,3 @@ class Trails:
             approvals=[approval_trail(session, item) for item in approvals],
             promotions=list(starmap(move_trail, moves)),
         )
-
-
-def trail_of(session: Session, stored: Stored[Run], commit: str | None = None) -> RunTrail:
-    return Trails(session).of(stored, commit)

@@ -105,7 +105,7 @@ def _check(inspection: Inspection, archive: Archive) -> None:
     with inspection.checking("statements", STATEMENT):
         if not runs or runs.keys() != set(contents.runs):
             raise DamagedRecord("the bundle lacks a sound copy of a run that it is about")
-        if json.loads(archive.read(STATEMENT)) != statement([Stored(run, 0, runs[run].run) for run in contents.runs]):
+        if json.loads(archive.read(STATEMENT)) != statement([runs[run].stored for run in contents.runs]):
             raise DamagedRecord("it does not follow from the runs")
     if CARD in contents.files:
         _check_card(inspection, archive.read(CARD).decode(), runs)

@@ -12,13 +12,14 @@ from evreg.features.audit.cards.card_text import TEMPLATE_SUFFIX, read_text
 from evreg.features.audit.cards.trace import Tracer
 from evreg.hashing import canonical, short
 from evreg.ledger import layout
+from evreg.ledger.contents import read_measured
 from evreg.models.exports import Format, Written
-from evreg.models.records import FORMAT, Approval, Run, Stored
+from evreg.models.records import FORMAT, Approval, Record, Run, Stored
 from evreg.models.sharing import Purge, RecordedVerdict
 from evreg.render.case_rows import case_rows, write_csv, write_jsonl
 from evreg.workflows.outputs import default_path, runs_of, shown_path, why_scores_only, writing
 from evreg.workflows.session import Session
-from evreg.workflows.trail import Trails, calibrations_of, from_ledger, runs_of_same_inputs
+from evreg.workflows.trail import Trails, calibrations_of, runs_of_same_inputs
 
 _SUFFIXES: dict[Format, str] = {"bundle": ".zip", "csv": ".csv", "jsonl": ".jsonl", "in-toto": ".json"}
 _SPELLINGS: dict[str, Format] = {"zip": "bundle", "intoto": "in-toto", "statement": "in-toto", "ndjson": "jsonl"}
@@ -41,7 +42,7 @@ def _cited_runs(session: Session, name: str, text: str) -> list[Stored[Run]]:
     return [checked.stored for checked in tracer.runs.values()]
 
 
-def _related(trails: Trails, stored: Stored[Run]) -> list[Stored[Any]]:
+def _related(trails: Trails, stored: Stored[Run]) -> list[Stored[Record]]:
     """What an auditor would ask for next: its reruns, its judges' calibrations, and the decisions about them."""
     session = trails.session
     runs = {item.id: item for item in (stored, *runs_of_same_inputs(session, stored.record))}
@@ -60,7 +61,7 @@ def _signers_then(trails: Trails, stored: Stored[Any]) -> str:
     return signers.at(getattr(record, "signers_from", None))
 
 
-def _record_files(session: Session, stored: Stored[Any]) -> Iterator[tuple[str, bytes]]:
+def _record_files(session: Session, stored: Stored[Record]) -> Iterator[tuple[str, bytes]]:
     ledger, digests = session.ledger, list(stored.record.objects())
     yield layout.record_path(stored.record.kind, stored.id), ledger.raw(stored)
     yield from zip(map(layout.object_path, digests), ledger.objects(digests), strict=True)
@@ -93,7 +94,7 @@ def _bundle_files(
 def _write_rows(
     session: Session, path: Path, kind: Format, runs: Sequence[Stored[Run]], withheld: Mapping[str, str]
 ) -> None:
-    measured = [from_ledger(session, stored) for stored in runs]
+    measured = [read_measured(session.ledger, stored) for stored in runs]
     rows = (
         row
         for stored, run in zip(runs, measured, strict=True)

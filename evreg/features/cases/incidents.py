@@ -11,7 +11,6 @@ from evreg.hashing import short
 from evreg.ledger.privacy import WITHHELD
 from evreg.models.base import as_list
 from evreg.models.facts import Measured
-from evreg.models.records import Stored
 from evreg.project.columns import ANSWER_KEY, STIMULUS
 from evreg.project.logs import LogRecord
 from evreg.project.scrubbing import found_values, personal_values
@@ -85,7 +84,7 @@ def from_run(session: Session, name: str, wanted: str | None) -> Incident:
     run, case = chosen[0][0], chosen[0][0].suite.cases[chosen[0][1]]
     asked = {**case.stimulus, **case.key}
     if not case.stimulus:
-        rows = session.evidence.rows(Stored(run.id, 0, run.run))
+        rows = session.evidence.rows(run.stored)
         asked = next((row["case"] for row in rows if row["id"] == case.id and WITHHELD not in row), {})
     labels = {key: value for key, value in case.labels.items() if key not in _NOT_INHERITED}
     if labels.get("group") != "safety":

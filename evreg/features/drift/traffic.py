@@ -16,7 +16,6 @@ from evreg.features.drift.keyless import judge_needs, judge_sees_key, reads_key
 from evreg.features.drift.traffic_findings import ScoredTraffic
 from evreg.models.facts import Measured
 from evreg.models.outcomes import CheckEvidence, Sample, Score, Unscored
-from evreg.models.records import Stored
 from evreg.models.suite import Case, Suite
 from evreg.project.columns import RULING_LABELS, STIMULUS
 from evreg.project.instruments import LoadedCheck
@@ -131,7 +130,7 @@ class TrafficScorer:
     async def _depends_on_key(self, loaded: LoadedCheck, baseline: Measured, run_context: RunContext) -> bool:
         """Code may read any field, so grade stored outputs with their own key, another's and none."""
         keyed = {name: case for name, case in baseline.suite.cases.items() if case.key and loaded.name in case.metrics}
-        stored = self.side.session.evidence.rows(Stored(baseline.id, 0, baseline.run)) if keyed else iter(())
+        stored = self.side.session.evidence.rows(baseline.stored) if keyed else iter(())
         rows = list(islice((row for row in stored if row["id"] in keyed and row["output"]), _PROBES))
         for place, row in enumerate(rows):
             case, output = keyed[row["id"]], row["output"] | {"latency_ms": row["latency_ms"]}

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from evreg.errors import UnknownRevision, UsageError, suggest
 from evreg.features.experiments.ranking import rank
 from evreg.features.experiments.store import Outcome, Store
+from evreg.ledger.contents import read_measured
 from evreg.models.base import Result
 from evreg.models.metrics import BUILT_IN
 from evreg.models.records import CallCounts, Metric, Run, Stored
@@ -14,7 +15,6 @@ from evreg.models.suite import Suite
 from evreg.workflows.outputs import runs_of, why_scores_only
 from evreg.workflows.rows import as_cell
 from evreg.workflows.session import Folder, Session
-from evreg.workflows.trail import from_ledger
 
 
 class Entry(Result):
@@ -116,7 +116,9 @@ def show_with(session: Session, names: Sequence[str], metric: str, suite: str | 
     if finished:
         require_metric(metric, (stored.record for _, stored in finished))
     ranked = []
-    for number, ranking in enumerate(rank([from_ledger(session, stored) for _, stored in finished], metric), 1):
+    for number, ranking in enumerate(
+        rank([read_measured(session.ledger, stored) for _, stored in finished], metric), 1
+    ):
         for row in ranking:
             standing = {"best": row is ranking[0], "tied_with_best": row.tied, "p_worse": row.p_worse}
             ranked.append(finished[row.index][0].model_copy(update=standing | {"ranking": number, "score": row.score}))

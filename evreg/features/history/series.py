@@ -10,12 +10,12 @@ from evreg.features.history.placement import Placed, Placement
 from evreg.features.history.series_result import MetricHistory, Point, Series, Step
 from evreg.features.history.thresholds import threshold_changes
 from evreg.gating.pairing import Pairing
+from evreg.ledger.contents import read_measured
 from evreg.models.facts import Measured
 from evreg.models.metrics import AMOUNTS, BUILT_IN, LATENCY, OVER_ALL_CHECKS, OVER_REPEATS
 from evreg.models.records import Run, Stored
 from evreg.workflows.overrides import Overrides
 from evreg.workflows.session import Folder, Session
-from evreg.workflows.trail import from_ledger
 
 MOST_COMMITS = 100
 _MOST_LOADED = 12
@@ -92,7 +92,7 @@ class Walk:
     def _measured(self, stored: Stored[Run]) -> Measured:
         """The last few are kept, since every metric's history needs the same ones."""
         if stored.id not in self._loaded:
-            self._loaded[stored.id] = from_ledger(self.session, stored)
+            self._loaded[stored.id] = read_measured(self.session.ledger, stored)
             if len(self._loaded) > _MOST_LOADED:
                 del self._loaded[next(iter(self._loaded))]
         return self._loaded[stored.id]

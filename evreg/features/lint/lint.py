@@ -4,7 +4,6 @@ import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import islice
 
 from evreg.describe import some
 from evreg.errors import DefinitionError, EvregError, UsageError, suggest
@@ -19,7 +18,6 @@ from evreg.ledger.contents import read_suite
 from evreg.models.base import as_list
 from evreg.models.policy import Policy
 from evreg.models.project import Definitions
-from evreg.models.records import Run
 from evreg.models.suite import Suite
 from evreg.project.documents import parse_yaml, validate
 from evreg.project.instruments import load_check
@@ -86,7 +84,7 @@ class _Lint:
     def _imported(self) -> Iterator[Suite]:
         """Suites without a definition, as their newest runs on this machine describe them."""
         ledger, seen = self.session.ledger, set(self.project.suite_paths)
-        for stored in ledger.load(Run, list(islice(ledger.newest_first("run"), _RECENT_RUNS))):
+        for stored in ledger.newest_runs(_RECENT_RUNS):
             if stored.record.imported and stored.record.root == self.project.root and stored.record.suite not in seen:
                 seen.add(stored.record.suite)
                 yield read_suite(ledger, stored)

@@ -92,7 +92,7 @@ def _rubrics(sides: GateSides, suite: str, given: str | None) -> list[str]:
 
 
 def _first_repeats(session: Session, measured: Measured) -> Iterator[Evidence]:
-    rows = session.evidence.rows(Stored(measured.id, 0, measured.run), as_shared=True)
+    rows = session.evidence.rows(measured.stored, as_shared=True)
     return (row for row in rows if row["repeat"] == 0)
 
 

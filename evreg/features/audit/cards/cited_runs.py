@@ -7,13 +7,14 @@ from evreg.features.audit.cards.citations import Source, Sources
 from evreg.features.audit.cards.figures import Figures, why_not_citable
 from evreg.features.audit.consistency import metric_mismatches
 from evreg.hashing import short
+from evreg.ledger.contents import read_measured
 from evreg.models.judging import Calibration
 from evreg.models.records import Run, Stored
 from evreg.models.suite import suite_label
 from evreg.workflows.overrides import Overrides
 from evreg.workflows.session import Session
 from evreg.workflows.sides import Side, open_side
-from evreg.workflows.trail import calibrations_for, from_ledger
+from evreg.workflows.trail import calibrations_for
 
 
 def run_by_id(session: Session, prefix: str) -> Stored[Run]:
@@ -62,7 +63,7 @@ class CitedRuns:
     def figures(self, suite: str, at: str | None, holdout: bool) -> Figures:
         if (key := (str(suite), str(at or self.pinned.at), holdout)) not in self._asked:
             source = self._source(*key)
-            measured = from_ledger(self.session, run_by_id(self.session, source.run))
+            measured = read_measured(self.session.ledger, run_by_id(self.session, source.run))
             if mismatch := next(metric_mismatches(measured), None):
                 raise DamagedRecord(f"run {source.run} is damaged: {mismatch}", fix="Inspect it: evreg verify")
             found = (self.session.ledger.by_prefix(Calibration, prefix) for prefix in source.calibrations.values())

@@ -17,6 +17,7 @@ from evreg.features.audit.consistency import evidence_mismatch, metric_mismatche
 from evreg.gating import selection
 from evreg.gating.judges import agreement
 from evreg.hashing import short
+from evreg.ledger.contents import read_measured
 from evreg.models.facts import Measured
 from evreg.models.judging import Calibration
 from evreg.models.metrics import AMOUNTS, EPSILON, higher_is_better
@@ -25,7 +26,7 @@ from evreg.models.suite import describe_where
 from evreg.stats.summary import value_of
 from evreg.workflows.origin import commit_note, has_inputs
 from evreg.workflows.session import Session
-from evreg.workflows.trail import Trails, calibrations_of, from_ledger, purge_note, runs_of_same_inputs
+from evreg.workflows.trail import Trails, calibrations_of, purge_note, runs_of_same_inputs
 
 _WORST_CASES = 20
 _RERUNS_SLICED = 10  # a slice's value in another run takes reading that run's results
@@ -42,7 +43,7 @@ class CheckedRun:
     def __init__(self, trails: Trails, stored: Stored[Run]) -> None:
         session = trails.session
         run, self.session, self.stored = stored.record, session, stored
-        self.figures = Figures(from_ledger(session, stored), calibrations_of(session, run))
+        self.figures = Figures(read_measured(session.ledger, stored), calibrations_of(session, run))
         self.trail = trails.of(stored)
         self.problems = [*filter(None, [why_not_citable(run)]), *metric_mismatches(self.figures.measured)]
         same_inputs = runs_of_same_inputs(session, run)
@@ -58,7 +59,7 @@ class CheckedRun:
         if not citation.where:
             return metric.value if (metric := rerun.record.metrics.get(citation.metric)) else None
         if rerun.id not in self._rerun_figures:
-            self._rerun_figures[rerun.id] = Figures(from_ledger(self.session, rerun))
+            self._rerun_figures[rerun.id] = Figures(read_measured(self.session.ledger, rerun))
         with suppress(UsageError):
             cells = self._rerun_figures[rerun.id].cells(citation.metric, citation.where)
             return value_of(citation.metric, cells.values())
