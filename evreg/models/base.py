@@ -37,6 +37,10 @@ def as_text(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, (int, float)) else value
 
 
+def text_or_json(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def as_list(value: Any) -> Any:
     if value is None:
         return []

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from evreg.project.documents import decode
+from evreg.project.documents import decode_with_lf
 from evreg.project.project import Project
 
 
@@ -16,7 +16,7 @@ def context_filler(project: Project) -> Callable[[Mapping[str, Any]], dict[str, 
         tree, path = project.tree, project.path(reference)
         data = tree.read(path) if tree.is_file(path) else None
         # Folders and binary files are left for the system to open.
-        return None if data is None or b"\0" in data else decode(data, path).replace("\r\n", "\n")
+        return None if data is None or b"\0" in data else decode_with_lf(data, path)
 
     def fill(fields: Mapping[str, Any]) -> dict[str, Any]:
         refers = "context" not in fields and "context_ref" in fields

@@ -85,6 +85,11 @@ def decode(data: bytes, name: str, first_line: int = 1) -> str:
         raise DefinitionError("this is not UTF-8 text", where=f"{name}:{line}", fix="Save it as UTF-8.") from error
 
 
+def decode_with_lf(data: bytes, name: str) -> str:
+    """The same text, and so the same hash, in a Windows checkout."""
+    return decode(data, name).replace("\r\n", "\n")
+
+
 def refuse_deep(value: Any, where: str) -> None:
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(MAX_DEPTH):

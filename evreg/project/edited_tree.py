@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from evreg.project.dvc_pointers import Tracked
+from evreg.project.project import Project
 from evreg.project.tree import Tree
 from evreg.project.work_tree import WorkTree
 
@@ -75,3 +76,9 @@ class EditedTree(Tree):
         """An edit must not reach the work tree through a link, and generated code must import from the copy."""
         is_python = source.suffix == ".py" or (source / "__init__.py").exists()
         return is_python or any(edited.startswith(f"{path}/") for edited in self.edits)
+
+
+def edited(project: Project, contents: Mapping[str, bytes]) -> Project:
+    """The work tree's project, as it would be if these files had these contents."""
+    assert isinstance(project.tree, WorkTree)
+    return Project(EditedTree(project.tree, contents), project.root)

@@ -29,8 +29,8 @@ class LoadedCheck:
         return isinstance(self.check, SlowCheck)
 
     @cached_property
-    def rung(self) -> tuple[bool, bool, bool]:
-        """Its place in the order of scoring: cheap before dear, and required ones first."""
+    def scoring_order(self) -> tuple[bool, bool, bool]:
+        """Cheap before dear, and required ones first."""
         return self.is_slow, self.check.costly, not self.check.required
 
 

@@ -1,5 +1,6 @@
 """A project's definitions in one tree, loaded on demand."""
 
+import os
 import posixpath
 import re
 from collections.abc import Callable, Iterable
@@ -18,12 +19,13 @@ from evreg.models.rubric import RUBRICS, Rubric
 from evreg.models.suite import Judged
 from evreg.project import inputs
 from evreg.project.case_files import without_sheet
-from evreg.project.documents import decode, parse_yaml, position, validate
+from evreg.project.documents import decode_with_lf, parse_yaml, position, validate
 from evreg.project.dvc_stages import require_fresh_stages
 from evreg.project.resources import TreeResources, located_at
 from evreg.project.suite_file import SuiteFile
 from evreg.project.suites import LoadedSuite, load_suite
 from evreg.project.tree import Tree
+from evreg.systems.secrets import Redactor
 
 if TYPE_CHECKING:
     from evreg.checks.judge.grader import Grader
@@ -61,7 +63,7 @@ class Project:
         return join(self.root, relative)
 
     def text(self, path: str) -> str:
-        return decode(self.tree.read(path), self.tree.name(path)).replace("\r\n", "\n")
+        return decode_with_lf(self.tree.read(path), self.tree.name(path))
 
     @cached_property
     def initialised(self) -> bool:
@@ -79,6 +81,11 @@ class Project:
     @cached_property
     def config(self) -> Config:
         return validate(Config, self._config_document, self.tree.name(self.path(CONFIG)))
+
+    @cached_property
+    def redactor(self) -> Redactor:
+        """Masks the secrets of every system and judge."""
+        return Redactor([*self.config.systems.values(), *self.config.judges.values()], os.environ)
 
     def config_position(self, *keys: str) -> str:
         return position(self.tree.name(self.path(CONFIG)), self._config_document, keys)
@@ -128,11 +135,19 @@ class Project:
     def _load_suite(self, name: str, file: str, resources: TreeResources) -> dict[bool, LoadedSuite]:
         return load_suite(name, file, resources)
 
-    def splits(self, name: str) -> dict[bool, LoadedSuite]:
+    def _suite_path(self, name: str) -> str:
         if name not in self.suite_paths:
             raise UsageError(f"there is no suite '{name}'", fix=suggest(name, self.suite_paths))
+        return self.suite_paths[name]
+
+    def written_suite(self, name: str) -> SuiteFile:
+        folder, file = posixpath.split(self._suite_path(name))
+        resources = self.resources(folder)
+        return validate(SuiteFile, resources.document(file), resources.name(file))
+
+    def splits(self, name: str) -> dict[bool, LoadedSuite]:
         if name not in self._suites:
-            folder, _, file = self.suite_paths[name].rpartition("/")
+            folder, _, file = self._suite_path(name).rpartition("/")
             self._suites[name] = self._load_suite(name, file, self.resources(self.tree.resolve(folder)))
         return self._suites[name]
 

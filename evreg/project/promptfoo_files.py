@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from evreg.errors import DefinitionError
 from evreg.models.base import as_list
-from evreg.project.documents import MAX_DEPTH, decode, parse_document
+from evreg.project.documents import MAX_DEPTH, decode, decode_with_lf, parse_document
 from evreg.project.tables import TableRow
 
 _CODE = (".js", ".cjs", ".mjs", ".ts", ".py", ".rb")
@@ -70,7 +70,7 @@ def _variable(value: Any, find: FindFiles) -> Any:
     file = _one_file(value, find)
     if _extension(value) in _MEDIA:
         return base64.b64encode(file.data).decode()
-    return decode(file.data, file.path).replace("\r\n", "\n").strip()
+    return decode_with_lf(file.data, file.path).strip()
 
 
 def _assertions(written: Any, find: FindFiles, depth: int = 0) -> list[Any]:

@@ -11,7 +11,7 @@ from evreg.models.config import Config, SystemSpec
 from evreg.models.paths import join
 from evreg.models.resources import S
 from evreg.project.case_files import Row, read_rows, without_sheet
-from evreg.project.documents import decode, parse_document, validate
+from evreg.project.documents import decode, decode_with_lf, parse_document, validate
 from evreg.project.inputs import deps_files, named_files
 from evreg.project.python_sources import module_sources, script_sources
 from evreg.project.tree import Tree
@@ -57,7 +57,7 @@ class TreeResources:
     def text(self, path: str) -> str:
         located = self.locate(path)
         if located not in self.quoted:
-            self.quoted[located] = decode(self.read(path), self.name(path)).replace("\r\n", "\n")
+            self.quoted[located] = decode_with_lf(self.read(path), self.name(path))
         return self.quoted[located]
 
     def document(self, path: str) -> Any:

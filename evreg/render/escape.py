@@ -1,8 +1,9 @@
 """Users' and models' text, made safe for a terminal, a Markdown page or a spreadsheet. Jinja2 escapes HTML."""
 
-import json
 import re
 from typing import Any
+
+from evreg.models.base import text_or_json
 
 # Control characters, lone surrogates, and marks that reorder or break lines.
 _UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -45,6 +46,6 @@ def spreadsheet_cell(value: Any) -> str | float:
     """Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
     if isinstance(value, int | float) and not isinstance(value, bool):
         return value
-    text = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = "" if value is None else text_or_json(value)
     text = _UNSAFE_IN_CELL.sub(_spelt_out, text)
     return f"'{text}" if _FORMULA.match(text) else text

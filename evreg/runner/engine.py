@@ -11,7 +11,7 @@ from evreg.errors import EvregError, Interrupted, RunStopped
 from evreg.models.outcomes import Evidence
 from evreg.models.project import SystemInputs
 from evreg.models.suite import Case
-from evreg.project.documents import decode
+from evreg.project.contexts import context_filler
 from evreg.project.project import Project
 from evreg.project.resources import located_at
 from evreg.project.suites import LoadedSuite
@@ -66,20 +66,8 @@ class _Execution:
     def __init__(self, job: Job, run_context: RunContext) -> None:
         self.job, self.journal, self.run_context = job, job.journal, run_context
         self.caller: Caller | None = None
-        self.context = lru_cache(maxsize=64)(self._read_context)
+        self.with_context = context_filler(job.project)
         self.context_id = lru_cache(maxsize=64)(job.project.context_id)
-
-    def _read_context(self, reference: str) -> str | None:
-        tree, path = self.job.project.tree, self.job.project.path(reference)
-        data = tree.read(path) if tree.is_file(path) else None
-        # Folders and binary files are left for the system to open.
-        return None if data is None or b"\0" in data else decode(data, path).replace("\r\n", "\n")
-
-    def _stimulus(self, case: Case) -> dict[str, Any]:
-        stimulus = dict(case.stimulus)
-        if "context" not in stimulus and "context_ref" in stimulus:
-            stimulus["context"] = self.context(stimulus["context_ref"])
-        return stimulus
 
     async def _start(self, concurrency: int | None) -> None:
         job = self.job
@@ -146,7 +134,7 @@ class _Execution:
                 self.job.after_sample()
 
     async def _answer_and_score(self, task: Task, tape: Tape) -> None:
-        stimulus = self._stimulus(task.case)
+        stimulus = self.with_context(task.case.stimulus)
         checks = self.job.suite.checks_of(task.case)
         row = await self._answered(task, stimulus, tape)
         if row["output"] is None:

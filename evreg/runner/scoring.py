@@ -98,7 +98,7 @@ async def score(
         return unanswered(checks, case)
     case, output = Case(case), Output(output)
     done, seen = dict(kept), whole_conversation(case, output)
-    for loaded in sorted(checks, key=attrgetter("rung")):
+    for loaded in sorted(checks, key=attrgetter("scoring_order")):
         if loaded.name in done:
             continue
         check = loaded.check

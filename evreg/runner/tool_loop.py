@@ -1,9 +1,9 @@
 """A chat model calling fake tools until it answers."""
 
-import json
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
+from evreg.models.base import text_or_json
 from evreg.models.outcomes import Failure
 from evreg.systems.calls import Call, combined
 from evreg.systems.dialogue import Message
@@ -12,19 +12,15 @@ from evreg.systems.fake_tools import Backend
 MAX_STEPS = 20
 
 
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
 def _step(reply: Mapping[str, Any], backend: Backend, step: int) -> list[Message]:
     """The model's message with its calls, then their results."""
     requests, results = [], []
     for call in reply["tool_calls"]:
         entry = backend.answer(call["name"], call["arguments"])
         entry["step"] = step
-        function = {"name": call["name"], "arguments": _as_text(call["arguments"])}
+        function = {"name": call["name"], "arguments": text_or_json(call["arguments"])}
         requests.append({"id": call["id"], "type": "function", "function": function})
-        results.append({"role": "tool", "tool_call_id": call["id"], "content": _as_text(entry["result"])})
+        results.append({"role": "tool", "tool_call_id": call["id"], "content": text_or_json(entry["result"])})
     return [{"role": "assistant", "content": reply["text"] or None, "tool_calls": requests}, *results]
 
 

@@ -5,7 +5,7 @@ import random
 import re
 import time
 from collections.abc import Callable, Hashable, Mapping
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 from evreg.errors import RunStopped
@@ -36,8 +36,7 @@ CostLog = Callable[[float | None], None]
 
 
 def create_system(spec: SystemSpec, checkout: Checkout) -> System:
-    module, _, name = KINDS[spec.kind].partition(":")
-    system: System = getattr(import_module(module), name)(spec, checkout)
+    system: System = resolve_name(KINDS[spec.kind])(spec, checkout)
     return system
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from subprocess import CompletedProcess
 
 from evreg.errors import RemoteError, UsageError
-from evreg.vcs.git import Git, configured
+from evreg.vcs.git import Git, as_lines, configured
 
 NAME = "evreg"
 # Given only to commands that must know that blobs may be absent. Any other would fetch them one at a time.
@@ -68,7 +68,7 @@ class Remote:
 
     def fetch(self, git: Git, wanted: Sequence[str], *options: str, more: Settings = ()) -> bool:
         """False if the remote answered that it lacks something wanted."""
-        stdin = "".join(f"{name}\n" for name in wanted).encode()
+        stdin = as_lines(wanted)
         done = self._attempt(git, *_FETCH, "--recurse-submodules=no", *options, "--stdin", NAME, stdin=stdin, more=more)
         if done.returncode and not re.search(rb"couldn't find remote ref|not our ref|unadvertised object", done.stderr):
             raise self.failure("fetch from", done)

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from evreg.errors import UsageError
 from evreg.features.history.series import MOST_COMMITS
-from evreg.models.exports import Written
 from evreg.web.pages import comparison_page, history_page, run_page, with_link_targets
-from evreg.workflows.outputs import default_path, runs_of, shown_path, writing
+from evreg.workflows.outputs import Written, default_path, runs_of, shown_path, writing
 from evreg.workflows.session import WORKSPACE, Session
 
 

@@ -26,7 +26,6 @@ from evreg.systems.base import Checkout, System
 from evreg.systems.recording.recorder import Recorder, ServedModels
 from evreg.systems.recording.store import ReplyStore
 from evreg.systems.secrets import is_masked
-from evreg.vcs import signing
 from evreg.workflows.plans import RunPlan
 from evreg.workflows.recording import record_run, system_cost, total
 from evreg.workflows.session import environment_label
@@ -73,9 +72,7 @@ class _Attempt:
     def __init__(self, plan: RunPlan, stack: ExitStack) -> None:
         self.plan, self.target, self.session = plan, plan.target, plan.target.session
         options = plan.options
-        if key := self.session.signing_key(options.key):
-            signing.sign(b"", key)  # a bad key must not cost a whole run
-        self.key = key
+        self.key = self.session.tested_signing_key(options.key)
         self.parent = plan.parent().id if plan.parent else None
         self.fields = self.target.fields() | {"environment": environment_label(options.environment)} | plan.fields
         self.uncommitted, self.file_times = self.target.uncommitted(), self.target.modification_times()

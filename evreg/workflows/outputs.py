@@ -4,13 +4,24 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 from evreg.errors import EvidenceMissing, RemoteError, UsageError, suggest
 from evreg.ledger.written import REPORTS_FOLDER
+from evreg.models.base import Result
 from evreg.models.records import Run, Stored
 from evreg.workflows.session import Session
 from evreg.workflows.sides import find_run, open_side
 from evreg.workflows.trail import purge_note
+
+Format = Literal["bundle", "csv", "jsonl", "in-toto"]
+
+
+class Written(Result):
+    path: str
+    format: Format | Literal["html"]
+    runs: list[str]
+    notes: list[str] = []
 
 
 def runs_of(session: Session, name: str, suite: str | None) -> tuple[list[Stored[Run]], list[str]]:

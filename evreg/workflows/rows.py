@@ -1,12 +1,12 @@
 """Recorded results as rows, for Python."""
 
-import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from evreg.errors import UsageError
 from evreg.gating.pairing import Pairing
 from evreg.ledger.contents import read_measured
+from evreg.models.base import text_or_json
 from evreg.models.facts import Measured
 from evreg.models.outcomes import Evidence, Unscored
 from evreg.models.records import Run, Stored
@@ -54,7 +54,7 @@ class ChangeRow(NamedTuple):
 
 def as_cell(value: Any) -> str | None:
     """One type for a whole column: whatever is not text is written as JSON."""
-    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return None if value is None else text_or_json(value)
 
 
 def _texts(row: Evidence) -> tuple[tuple[str | None, ...], dict[str, str | None]]:

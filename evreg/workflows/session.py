@@ -20,6 +20,7 @@ from evreg.project.external import ExternalFiles
 from evreg.project.project import Project
 from evreg.project.tree import RevisionTree
 from evreg.project.work_tree import WorkTree
+from evreg.vcs import signing
 from evreg.vcs.fetched import FetchedCode, submodule_repository
 from evreg.vcs.git import Git, complaint
 from evreg.vcs.remotes import Remotes
@@ -166,6 +167,23 @@ class Session:
         configured = os.path.expandvars(self.workspace.config.signing_key or "")
         # A variable that only CI sets leaves other machines' runs unsigned.
         return self.top / self.root / Path(configured).expanduser() if configured and "$" not in configured else None
+
+    def tested_signing_key(self, given: Path | None) -> Path | None:
+        """It signs once, so that a bad key is found before any call is paid for."""
+        if key := self.signing_key(given):
+            signing.sign(b"", key)
+        return key
+
+
+def working_project(session: Session) -> Project:
+    """The project as it stands in the work tree, even before the repository's first commit."""
+    if session.git.commit("HEAD"):
+        project = session.workspace
+    else:
+        empty = session.git.text("hash-object", "-t", "tree", "--stdin")
+        project = Project(session.snapshot(empty), session.root)
+    project.require_initialised()
+    return project
 
 
 def is_in_ci() -> bool:

@@ -13,11 +13,10 @@ from evreg.features.audit.cards.trace import Tracer
 from evreg.hashing import canonical, short
 from evreg.ledger import layout
 from evreg.ledger.contents import read_measured
-from evreg.models.exports import Format, Written
 from evreg.models.records import FORMAT, Approval, Record, Run, Stored
 from evreg.models.sharing import Purge, RecordedVerdict
 from evreg.render.case_rows import case_rows, write_csv, write_jsonl
-from evreg.workflows.outputs import default_path, runs_of, shown_path, why_scores_only, writing
+from evreg.workflows.outputs import Format, Written, default_path, runs_of, shown_path, why_scores_only, writing
 from evreg.workflows.session import Session
 from evreg.workflows.trail import Trails, calibrations_of, runs_of_same_inputs
 

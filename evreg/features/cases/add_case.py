@@ -17,17 +17,15 @@ from evreg.models.suite import LINT_IGNORE, Case, describe_where
 from evreg.project.appending import ELSEWHERE, addition, can_append
 from evreg.project.cases import CaseReader, part_hash
 from evreg.project.columns import ALIASES, STIMULUS
+from evreg.project.edited_tree import edited
 from evreg.project.logs import read_log
 from evreg.project.project import Project
 from evreg.project.scrubbing import Scrubber, personal_values, placeholders
 from evreg.project.suite_file import SuiteFile
-from evreg.project.suite_sources import edited, written_suite
 from evreg.project.words import likeness
-from evreg.systems.secrets import Redactor
 from evreg.vcs.git import file_lock
 from evreg.vcs.lfs import pointer_in
-from evreg.workflows.session import Folder, Session
-from evreg.workflows.working import working_project
+from evreg.workflows.session import Folder, Session, working_project
 
 _LAST = ("source", "reason", "reviewed")
 
@@ -120,7 +118,7 @@ def _require_loadable(before: Project, after: Project, suite: str, path: str, ne
             what = f"nothing was added, because {name} would not load: {error.what}"
             raise DefinitionError(what, where=error.where, fix=fix) from error
     if not any(case.id == new for case in _cases(after, suite)):
-        where = describe_where(written_suite(after, suite).where)
+        where = describe_where(after.written_suite(suite).where)
         raise UsageError(
             f"{suite} selects cases with {where}, and would leave this one out", fix="Add --set NAME=VALUE."
         )
@@ -130,7 +128,7 @@ def _append(
     session: Session, project: Project, suite: str, name: str, row: dict[str, Any], dry_run: bool
 ) -> dict[str, Any]:
     """Returns the row as the file gets it."""
-    suite_file, path = written_suite(project, suite), project.tree.resolve(name)
+    suite_file, path = project.written_suite(suite), project.tree.resolve(name)
     file = session.top / path
     if pointer_in(file) or (not file.exists() and (project.tree.is_file(path) or project.tree.is_file(f"{path}.dvc"))):
         raise UsageError("this file is not in the work tree", where=path, fix="Check it out or pull it first.")
@@ -175,7 +173,7 @@ def add_case(
     session, given = Session(cwd, fetch=not offline), dict(fields or {})
     project = working_project(session)
     suite = _suite_name(project, suite)
-    suite_file = written_suite(project, suite)
+    suite_file = project.written_suite(suite)
     if bool(log) == bool(run) and (log or "input" not in given):
         raise UsageError("a case comes from one place", fix="Name a log FILE, or --run RUN, or give --input TEXT.")
     incident = from_run(session, run, case) if run else Incident()
@@ -191,8 +189,7 @@ def add_case(
         raise UsageError("that case is held out", fix="Keep it so with --holdout, or give it up with --reveal.")
     row = _row(incident, given, session)
     scrubber = Scrubber([*(("redacted", text) for text in redact), *incident.personal, *personal_values(row)], keep)
-    secrets = Redactor([*project.config.systems.values(), *project.config.judges.values()], os.environ)
-    row = scrubber.scrub(secrets.value(row))
+    row = scrubber.scrub(project.redactor.value(row))
     _refuse_case_that_cannot_fail(row, suite_file)
     if any(map(find_pii, keep)):
         row[LINT_IGNORE] = [*as_list(row.get(LINT_IGNORE)), "personal_data"]

@@ -1,8 +1,7 @@
 """A case that was added."""
 
-import json
-
 from evreg.features.cases.add_case import AddedCase
+from evreg.models.base import text_or_json
 from evreg.models.outcomes import one_line
 from evreg.render.escape import printable
 
@@ -12,9 +11,7 @@ def render_added(result: AddedCase) -> str:
     if result.case is None:
         lines.append("  It is held out; --reveal shows its text.")
     lines += (
-        f"  {name}: {one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))}"
-        for name, value in (result.case or {}).items()
-        if name != "id"
+        f"  {name}: {one_line(text_or_json(value))}" for name, value in (result.case or {}).items() if name != "id"
     )
     replaced = ", ".join(f"{kind.replace('_', ' ')} ({count})" for kind, count in result.replaced.items())
     lines += ["", f"Replaced: {replaced}." if replaced else "No personal data or credential was recognised."]

@@ -18,9 +18,9 @@ from evreg.models.facts import Measured
 from evreg.models.outcomes import CheckEvidence, Sample, Score, Unscored
 from evreg.models.suite import Case, Suite
 from evreg.project.columns import RULING_LABELS, STIMULUS
+from evreg.project.documents import read_file
 from evreg.project.instruments import LoadedCheck
 from evreg.project.logs import LogRecord, read_log
-from evreg.project.suite_sources import written_suite
 from evreg.project.suites import LoadedSuite, seen_by_checks
 from evreg.runner.checkouts import checkout_of
 from evreg.runner.pool import Pool
@@ -105,7 +105,7 @@ class TrafficScorer:
         if self.side.project is None:
             raise UsageError("the commit of this run no longer exists", fix="Name a revision, such as main.")
         self.project, self._pool = self.side.project, Pool(self.budget)
-        self.data = (self.side.session.cwd / self.log).read_bytes()
+        self.data = read_file(self.side.session.cwd / self.log, self.log)
 
     def require_one_system(self, names: Sequence[str]) -> None:
         suites = [loaded for name in names if (loaded := self.project.suite(name))]
@@ -178,7 +178,7 @@ class TrafficScorer:
         return usable, unfit
 
     async def _score(self, suite: LoadedSuite, baseline: Measured, run_context: RunContext) -> ScoredTraffic:
-        written = written_suite(self.project, suite.suite.name)
+        written = self.project.written_suite(suite.suite.name)
         records = read_log(self.data, str(self.log), written.fields, self.fields)
         outputs = {str(record.line): _output(record) for record in records}
         self.records = len(records)

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from evreg.describe import some
 from evreg.errors import EvregError, UsageError
-from evreg.features.experiments.store import Experiment, Store, with_keys
+from evreg.features.experiments.store import Experiment, ExperimentStore, with_keys
 from evreg.hashing import digest_bytes
 from evreg.models.base import Result
 from evreg.models.records import Run, Stored
@@ -19,7 +19,7 @@ class Applied(Result):
     results_kept: bool  # whether its results will serve the commit
 
 
-def _is_unedited(experiment: Experiment, path: str, content: bytes, store: Store) -> bool:
+def _is_unedited(experiment: Experiment, path: str, content: bytes, store: ExperimentStore) -> bool:
     """As the experiment found it, or as one that started from the same file has left it."""
     before, head = experiment.files[path].before, store.session.history.head()
     edits = (other.files.get(path) for other in store.all().values() if other.commit == head or other == experiment)
@@ -48,7 +48,7 @@ def _keep_as_draft(target: RunTarget | None, stored: Stored[Run]) -> bool:
 def apply(name: str, *, force: bool = False) -> Applied:
     """Every file is checked before any is written. With `force`, keys are set in files that have changed since."""
     session = Session(fetch=False)
-    store = Store(session)
+    store = ExperimentStore(session)
     (experiment,) = store.named([name])
     old = {path: (session.top / path).read_bytes() for path in experiment.files}
     newer = [path for path in old if not (force or _is_unedited(experiment, path, old[path], store))]

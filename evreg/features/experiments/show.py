@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from evreg.errors import UnknownRevision, UsageError, suggest
 from evreg.features.experiments.ranking import rank
-from evreg.features.experiments.store import Outcome, Store
+from evreg.features.experiments.store import ExperimentStore, Outcome
 from evreg.ledger.contents import read_measured
 from evreg.models.base import Result
 from evreg.models.metrics import BUILT_IN
@@ -94,7 +94,7 @@ def _of_revision(session: Session, name: str, suite: str | None, known: Iterable
 
 
 def _entries(session: Session, names: Sequence[str], suite: str | None) -> Iterator[tuple[Entry, Stored[Run] | None]]:
-    store = Store(session)
+    store = ExperimentStore(session)
     known = store.all()
     runs = store.runs(known[name] for name in names or known if name in known)
     for name in dict.fromkeys(names or known):

@@ -50,7 +50,7 @@ def with_keys(data: bytes, path: str, keys: Iterable[Setting], system: str) -> b
     return data
 
 
-class Store:
+class ExperimentStore:
     def __init__(self, session: Session) -> None:
         self.session, self.folder = session, session.home / "experiments"
 
@@ -93,7 +93,7 @@ def remove(names: Sequence[str] = (), *, everything: bool = False) -> list[str]:
     """Forget experiments. Their runs stay in the local ledger, whose outputs `purge` deletes."""
     if bool(names) == everything:
         raise UsageError("name experiments or give --all, but not both", fix="`evreg exp list` shows their names.")
-    store = Store(Session(fetch=False))
+    store = ExperimentStore(Session(fetch=False))
     chosen = [experiment.name for experiment in (store.all().values() if everything else store.named(names))]
     for name in chosen:
         shutil.rmtree(store.folder / name)

@@ -7,7 +7,7 @@ from itertools import count
 from evreg.errors import BudgetSpent, EvregError, Interrupted, UsageError
 from evreg.features.experiments.settings import combinations
 from evreg.features.experiments.show import Experiments, require_metric, show_with
-from evreg.features.experiments.store import Outcome, Store
+from evreg.features.experiments.store import ExperimentStore, Outcome
 from evreg.features.experiments.variants import Variant, make_variant
 from evreg.models.estimate import Estimate
 from evreg.models.records import CallCounts, Run, Stored
@@ -47,7 +47,7 @@ class Sweep:
     ) -> None:
         choices = combinations(keys, files)
         self.session = session = Session(fetch=not request.offline)
-        self.store, self.metric, workspace = Store(session), metric, session.workspace
+        self.store, self.metric, workspace = ExperimentStore(session), metric, session.workspace
         self.bases = [RunTarget(session, workspace, workspace, t.loaded) for t in targets_of(session, suites, request)]
         for absent in filter(None, (base.absent_input() for base in self.bases)):
             raise absent

@@ -13,9 +13,8 @@ from evreg.features.experiments.settings import Setting
 from evreg.features.experiments.store import Experiment, FileEdit, Outcome, with_keys
 from evreg.hashing import digest, digest_bytes
 from evreg.project.documents import read_file
-from evreg.project.edited_tree import EditedTree
+from evreg.project.edited_tree import edited
 from evreg.project.project import CONFIG, Project
-from evreg.project.work_tree import WorkTree
 from evreg.runner.checkouts import reaches_into
 from evreg.workflows.run import RunRequest
 from evreg.workflows.session import Session
@@ -56,11 +55,11 @@ def _only_system(bases: Sequence[RunTarget]) -> str:
     return systems[0]
 
 
-def _refuse_unseen_edits(targets: Sequence[RunTarget], edited: set[str]) -> None:
+def _refuse_unseen_edits(targets: Sequence[RunTarget], paths: set[str]) -> None:
     """A variant that the system never sees would be ranked as if it had been tried."""
     for target in targets:
         spec, top = target.system.spec, target.session.top
-        if own := sorted(edited & target.system.files.keys()):
+        if own := sorted(paths & target.system.files.keys()):
             if spec.http and not spec.start:
                 what = f"a server that is already running would not see the edit to {some(own)}"
                 raise UsageError(what, fix="Give the system a `start` command.")
@@ -69,7 +68,7 @@ def _refuse_unseen_edits(targets: Sequence[RunTarget], edited: set[str]) -> None
                     what = f"'{word}' lies in the work tree, and would not see the edit to {some(own)}"
                     raise UsageError(what, fix="Name it relative to the project root.")
     read = ((t.system.files, t.loaded.resources.parsed, t.loaded.resources.hashed) for t in targets)
-    if unread := edited.difference(*(paths for kinds in read for paths in kinds)):
+    if unread := paths.difference(*(files for kinds in read for files in kinds)):
         fix = "If the system reads it, add it to `deps`, and do not have Git ignore it."
         raise UsageError(f"{some(sorted(unread))} is no input of the system or the suite", fix=fix)
 
@@ -93,7 +92,6 @@ def make_variant(bases: Sequence[RunTarget], settings: Sequence[Setting], reques
     """`bases` are the suites to run, as the work tree defines them."""
     session = bases[0].session
     tree = session.workspace.tree
-    assert isinstance(tree, WorkTree)
     system = "" if all(setting.file for setting in settings) else _only_system(bases)
     by_path: dict[str, list[Setting]] = {}
     for setting in settings:
@@ -107,7 +105,7 @@ def make_variant(bases: Sequence[RunTarget], settings: Sequence[Setting], reques
             with_keys(before, path, keys, system) if keys else read_file(session.cwd / own[0].text, own[0].text)
         )
         files[path] = FileEdit(before=digest_bytes(before), after=digest_bytes(contents[path]), keys=keys)
-    project = Project(EditedTree(tree, contents), session.root)
+    project = edited(session.workspace, contents)
     targets = [_target(base, project) for base in bases]
     _refuse_unseen_edits(targets, contents.keys() - {tree.resolve(project.path(CONFIG))})
     identity = [settings, [target.inputs_hash for target in targets], request.where, request.limit]

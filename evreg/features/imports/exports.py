@@ -1,13 +1,14 @@
 """What every importer makes of its tool's files."""
 
 import hashlib
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from evreg.models.base import text_or_json
 
 # How a model is reached, paced or billed says nothing about its answers, and may be secret.
 _NOT_BEHAVIOUR = re.compile(
@@ -106,7 +107,7 @@ def behaviour(settings: Any) -> Any:
 
 def output_of(text: Any, input_tokens: int | None, output_tokens: int | None, **known: Any) -> dict[str, Any]:
     """In the shape of a system's output. What is unknown is left out."""
-    output = {"text": text if isinstance(text, str) else "" if text is None else json.dumps(text, ensure_ascii=False)}
+    output = {"text": "" if text is None else text_or_json(text)}
     usage = {"input_tokens": input_tokens, "output_tokens": output_tokens}
     given = known | {"usage": None if None in usage.values() else usage}
     return output | {name: value for name, value in given.items() if value is not None}

@@ -1,6 +1,5 @@
 """Record another tool's results as a run."""
 
-import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -127,8 +126,7 @@ def _differences(converted: Converted, run: Run) -> Iterator[str]:
 
 def _record(session: Session, converted: Converted, target: _Target, key: Path | None, **fields: Any) -> RunSummary:
     export, project, suite = converted.export, target.project, converted.suite
-    config = session.workspace.config
-    redactor = Redactor([*config.systems.values(), *config.judges.values()], os.environ)
+    redactor = session.workspace.redactor
     results: dict[str, tuple[Sample, ...]] = {}
 
     def lines() -> Iterator[bytes]:

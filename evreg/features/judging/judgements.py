@@ -1,6 +1,5 @@
 """Outputs as a rubric's judge is shown them, from a run or from a log of live traffic."""
 
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,8 +21,6 @@ from evreg.project.contexts import context_filler
 from evreg.project.documents import read_file
 from evreg.project.logs import read_log
 from evreg.project.scrubbing import Scrubber, personal_values
-from evreg.project.suite_sources import written_suite
-from evreg.systems.secrets import Redactor
 from evreg.workflows.session import Session
 
 TRAFFIC_SAMPLE = 500
@@ -110,11 +107,10 @@ def from_traffic(
 ) -> Iterator[Judgement]:
     """A fixed random sample, not yet judged. Labels are committed, so personal data and secrets are replaced."""
     project = session.workspace
-    records = read_log(read_file(session.cwd / log, log), str(log), written_suite(project, suite).fields, fields)
-    secrets = Redactor([*project.config.systems.values(), *project.config.judges.values()], os.environ)
+    records = read_log(read_file(session.cwd / log, log), str(log), project.written_suite(suite).fields, fields)
     answered = (record for record in records if not record.fields.get("error"))
     for record in sorted(answered, key=lambda record: digest(record.line))[:TRAFFIC_SAMPLE]:
         output = {name: record.fields.get(name) for name in ("retrieved", "trace", "tool_calls")}
         data = shown_of(Case(record.fields), Output(output | {"text": record.answer()}))
-        scrubbed = Scrubber(personal_values(record.logged)).scrub(secrets.value(data))
+        scrubbed = Scrubber(personal_values(record.logged)).scrub(project.redactor.value(data))
         yield Judgement(f"log-{record.line}", grader.path, scrubbed, line=record.line)

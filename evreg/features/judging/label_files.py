@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from evreg.checks.judge.grader import Grader
 from evreg.checks.judge.labels import Label, consensus, read_labels
 from evreg.errors import UsageError
@@ -19,6 +17,7 @@ from evreg.models.rubric import Answer, Rubric
 from evreg.project.appending import JSON_LINES, addition
 from evreg.project.case_files import read_rows
 from evreg.project.documents import decode, parse_document
+from evreg.vcs.git import file_lock
 from evreg.workflows.session import Session
 
 
@@ -128,8 +127,7 @@ def save_votes(session: Session, votes: Sequence[Vote]) -> list[MergedFile]:
     for vote in votes:
         by_file.setdefault(labels_path(vote.grader), []).append(vote)
     contents, summaries = {}, []
-    session.home.mkdir(parents=True, exist_ok=True)
-    with FileLock(session.home / "labels.lock"):
+    with file_lock(session.home / "labels.lock"):
         for path, own in by_file.items():
             file, grader = session.top / tree.resolve(path), own[0].grader
             if not grader.rubric.labels:

@@ -13,8 +13,7 @@ from evreg.models.suite import ALWAYS_SLICED, UNLABELLED, Case
 from evreg.project.columns import ALIASES
 from evreg.project.documents import read_file
 from evreg.project.tables import squashed
-from evreg.workflows.session import Session
-from evreg.workflows.working import working_project
+from evreg.workflows.session import Session, working_project
 
 DEFAULT_LABELS = ("category", "group")
 MOST_CELLS = 10_000

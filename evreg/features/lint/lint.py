@@ -25,9 +25,8 @@ from evreg.project.project import CONFIG, Project, parse_policy
 from evreg.project.suite_file import SuiteFile
 from evreg.project.suites import LoadedSuite
 from evreg.systems.providers.base import provider_location
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Folder, Session, working_project
 from evreg.workflows.system_runs import older_runs
-from evreg.workflows.working import working_project
 
 REVIEW_DAYS = 365
 MOST_SEARCHED_BYTES = 32 * 2**20

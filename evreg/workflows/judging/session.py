@@ -1,6 +1,5 @@
 """What `calibrate` and `prefer` share: finding a rubric, putting it to its judge, and keeping what was said."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -26,7 +25,6 @@ from evreg.runner.checkouts import checkout_of
 from evreg.systems.base import Checkout
 from evreg.systems.recording.verdict_file import VerdictFile
 from evreg.systems.secrets import Redactor
-from evreg.vcs import signing
 from evreg.workflows.options import RunOptions
 from evreg.workflows.recording import total
 from evreg.workflows.session import Session
@@ -89,13 +87,12 @@ class JudgeSession:
         cls, session: Session, path: str, judge: str | None, options: RunOptions, project: Project | None = None
     ) -> "JudgeSession":
         project = project or session.workspace
-        config, resources = project.config, project.resources("")
+        resources = project.resources("")
         grader = project.grader(resources, path, judge)
         if options.concurrency:
             spec = grader.judge.spec.model_copy(update={"concurrency": options.concurrency})
             grader = replace(grader, judge=replace(grader.judge, spec=spec))
-        redactor = Redactor([*config.systems.values(), *config.judges.values()], os.environ)
-        return cls(session, project, grader, resources.quoted, options, redactor)
+        return cls(session, project, grader, resources.quoted, options, project.redactor)
 
     @property
     def orders(self) -> Sequence[Callable[[Mapping[str, Any]], Mapping[str, Any]]]:
@@ -124,8 +121,7 @@ class JudgeSession:
 
     def ask(self, items: Sequence[Item], earlier: Sequence[Stored[Preference]] = ()) -> list[Answered]:
         """All or nothing: a result on some of the items could flatter. An interrupted attempt is resumed."""
-        if key := self.session.signing_key(self.options.key):
-            signing.sign(b"", key)  # a bad key must not cost every call
+        self.session.tested_signing_key(self.options.key)
         is_fresh = self.options.no_cache
         path = self.session.home / ("journals" if is_fresh else "cache") / f"verdicts-{self.grader.judged.hash}"
         verdicts = VerdictFile(path, self.redactor, shares_verdicts=not is_fresh)

@@ -13,7 +13,7 @@ from evreg.errors import UsageError
 from evreg.features.audit.cards.citations import Sources, Stated
 from evreg.features.audit.cards.results import Uncited
 from evreg.models.outcomes import one_line
-from evreg.project.documents import decode
+from evreg.project.documents import decode_with_lf
 
 ROW_PARTS = ("metric", "score", "interval", "cases", "model and suite")
 TEMPLATE_SUFFIX = ".j2"
@@ -49,7 +49,7 @@ def read_text(path: Path, shown: str) -> str:
     """A card or a template."""
     if path.stat().st_size > MAX_CARD_BYTES:
         raise UsageError(f"this is larger than {MAX_CARD_BYTES // 2**20} MiB", where=shown, fix="Name a model card.")
-    return decode(path.read_bytes(), shown).replace("\r\n", "\n")
+    return decode_with_lf(path.read_bytes(), shown)
 
 
 def with_sources(card: str, sources: Sources) -> str:
