@@ -1,5 +1,6 @@
 """Findings about cases: duplicates, leaks, personal data and housekeeping."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, timedelta
 from typing import Any
@@ -13,6 +14,7 @@ from evreg.models.base import as_text
 from evreg.models.suite import LINT_IGNORE, Case, Suite
 from evreg.project.case_files import without_sheet
 from evreg.project.scrubbing import STAFF
+from evreg.project.tables import squashed
 from evreg.project.words import ASKED, likeness, questions, texts
 
 
@@ -42,9 +44,20 @@ def _reviewed(case: Case) -> date | None:
         return None
 
 
+def _misspelt_labels(cases: Sequence[Case], label: str) -> Iterator[Finding]:
+    """`Returns` beside `returns` is another slice, which a `where` silently leaves out."""
+    commonest_last = reversed(Counter(value for case in cases for value in case.values(label)).most_common())
+    usual = {squashed(value): value for value, _ in commonest_last}
+    odd = (case for case in cases if any(usual[squashed(value)] != value for value in case.values(label)))
+    fix = "Spell it as the others do: `where` and `by` take each spelling for another value."
+    yield from _about("label_spelling", odd, f"with a `{label}` value that other cases spell differently", fix)
+
+
 def housekeeping(cases: Sequence[Case], today: date, review_days: int) -> Iterator[Finding]:
     unsourced = (case for case in cases if not any(map(str.strip, case.values("source"))))
     yield from _about("no_source", unsourced, "with no source", "Say in `source` where each came from.")
+    for label in ("category", "tags"):
+        yield from _misspelt_labels(cases, label)
     dated = [(case, _reviewed(case)) for case in cases if "reviewed" in case.labels]
     yield from _about(
         "review_overdue",

@@ -24,7 +24,7 @@ LEVELS: dict[str, Level] = {
         (
             *("no_owner", "owner_cannot_sign", "duplicate_case", "near_duplicate", "no_source", "review_overdue"),
             *("stale_labels", "no_labels", "known_failure_expired", "holdout_unused", "risk_uncovered"),
-            "unchecked",
+            *("label_spelling", "unchecked"),
         ),
         "warning",
     ),

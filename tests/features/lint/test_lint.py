@@ -102,12 +102,13 @@ def test_housekeeping_warns(repo):
         case("c005", "How do I reset my password?", source=None, reviewed=recent),
         case("c006", "how do I  reset my password?", reviewed=old),
         case("c007", "How do I reset my password, please?", known_failure={"until": old, "reason": "bug"}),
-        case("c008", "How do I reset my router?"),
+        case("c008", "How do I reset my router?", category="A"),
         case("c009", "How do I reset my password?", context="Another product"),
     )
     found = {item["code"]: item["cases"] for item in repo.evreg("lint", "--json").json["findings"]}
     assert found == {
         "no_source": ["c005"],
+        "label_spelling": ["c008"],
         "duplicate_case": ["c005", "c006"],
         "near_duplicate": ["c005", "c007"],
         "review_overdue": ["c006"],
