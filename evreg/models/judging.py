@@ -11,7 +11,7 @@ Interval = tuple[float, float]
 PairOutcome = Literal["win", "loss", "tie", "inconsistent", "uncertain", "error"]
 
 
-class Lean(StoredModel):
+class Bias(StoredModel):
     """A tendency from -1 to 1, where 0 is none."""
 
     value: float
@@ -53,8 +53,8 @@ class Findings(Agreement):
     reviewers: tuple[ReviewerPair, ...] = ()
     order_agreement: float | None = None
     orders: dict[str, Agreement] = {}  # for pairs: as labelled, and swapped
-    position_bias: Lean | None = None
-    length_bias: Lean | None = None
+    position_bias: Bias | None = None
+    length_bias: Bias | None = None
 
 
 class _JudgesWork(Record):

@@ -15,7 +15,7 @@ from evreg.errors import EvregError, RemoteError, UsageError
 from evreg.features.experiments.page import render_html
 from evreg.features.experiments.show import show_with
 from evreg.features.history.log import newest_runs
-from evreg.features.history.series import Walk, walk
+from evreg.features.history.series import RunsAlongBranch, walk
 from evreg.features.judging.labelling import LabelQueue, answers_to
 from evreg.hashing import canonical, short
 from evreg.ledger.contents import decode_results, decode_suite
@@ -66,7 +66,7 @@ class Viewer:
         return []
 
 
-def _main_line(session: Session, limit: int = RECENT_COMMITS) -> Walk:
+def _main_line(session: Session, limit: int = RECENT_COMMITS) -> RunsAlongBranch:
     """The default branch's runs, or HEAD's while that has none."""
     with suppress(UsageError):
         if (found := walk(session, session.history.default_branch(), None, limit)).runs:
@@ -164,7 +164,7 @@ def _case_view(session: Session, stored: Stored[Run], case: str, reveal: bool) -
     return RunView(stored, _one_case(session, stored, case), evidence, withheld)
 
 
-def _case_history(session: Session, found: Walk, label: str, case: str) -> Iterator[dict[str, Any]]:
+def _case_history(session: Session, found: RunsAlongBranch, label: str, case: str) -> Iterator[dict[str, Any]]:
     """Oldest first, for each run that has the case."""
     earlier = None
     for commit, stored in found.placed.get(label, ()):

@@ -69,7 +69,7 @@ class _Tally:
         )
 
 
-class _Counter:
+class _CallCounter:
     def __init__(self, target: RunTarget, replies: ReplyStore) -> None:
         self.target, self.replies = target, replies
         project, spec = target.project, target.system.spec
@@ -141,7 +141,9 @@ def _as_last_time(system: Calls, answers: int, recent: Sequence[Run]) -> Calls:
 
 def _items(plan: RunPlan, label: str) -> Iterator[Calls]:
     target = plan.target
-    counter = _Counter(target, plan.earlier.replies(plan.built_on) if plan.earlier and plan.built_on else ReplyStore())
+    counter = _CallCounter(
+        target, plan.earlier.replies(plan.built_on) if plan.earlier and plan.built_on else ReplyStore()
+    )
     for task in plan.tasks():
         with located_at(task.case.where):
             counter.add(task)

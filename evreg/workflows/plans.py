@@ -103,10 +103,8 @@ def _adopted(target: RunTarget, found: selection.Chain, options: RunOptions) -> 
     for link in found.links:
         adopted = adopt(link, adopted.id)
     for run in session.ledger.find(Run, ("inputs", adopted.record.source_hash), local=True):
-        if (run.record.purpose, run.record.status) == (
-            "sample",
-            "draft",
-        ) and run.record.inputs_hash == adopted.record.inputs_hash:
+        is_draft_sample = run.record.purpose == "sample" and run.record.status == "draft"
+        if is_draft_sample and run.record.inputs_hash == adopted.record.inputs_hash:
             adopt(run, run.id)
     return adopted
 

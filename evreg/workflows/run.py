@@ -64,6 +64,11 @@ class RunRequest(RunOptions):
         return cases[: self.limit]
 
 
+def why_partial(target: RunTarget, chosen: Sequence[Case]) -> str:
+    size = len(target.loaded.suite.cases)
+    return f"filters left {len(chosen)} of {size} cases" if len(chosen) < size else ""
+
+
 def targets_of(session: Session, suites: Sequence[str], request: RunRequest) -> list[RunTarget]:
     """Loads every definition first, so that a mistake costs no calls."""
     project = session.project(request.at)
@@ -96,10 +101,10 @@ def default_branch(session: Session) -> list[Project]:
 
 
 def _new_run(target: RunTarget, request: RunRequest) -> RunPlan:
-    cases, size = request.chosen(target), len(target.loaded.suite.cases)
+    cases = request.chosen(target)
     plan = plan_cases(target, request, cases) if request.if_needed else RunPlan(target, request, target.purpose, cases)
     if not request.shard:
-        return replace(plan, why_partial=f"filters left {len(cases)} of {size} cases" if len(cases) < size else "")
+        return replace(plan, why_partial=why_partial(target, cases))
     if problem := target.uncommitted() or (target.purpose != "measure" and "the suite is another revision's"):
         raise UsageError(f"only a commit's own inputs can be sharded: {problem}", fix="Commit, or leave out --shard.")
     why = "it is shard {} of {}".format(*request.shard)

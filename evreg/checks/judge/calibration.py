@@ -9,7 +9,7 @@ from statistics import fmean, median
 from typing import Any
 
 from evreg.checks.judge.labels import Label
-from evreg.models.judging import Agreement, Findings, Lean, ReviewerPair
+from evreg.models.judging import Agreement, Bias, Findings, ReviewerPair
 from evreg.models.rubric import ERROR, UNCERTAIN, Answer, Rubric, spelt
 from evreg.stats.agreement import cohen_kappa
 from evreg.stats.means import change_interval, proportion_interval, score_interval
@@ -25,7 +25,7 @@ _FAMILIES = {
 
 
 @dataclass(frozen=True)
-class Marked:
+class JudgedLabel:
     """One labelled row. A pair has an answer for each order, both in the terms of its label."""
 
     label: Label
@@ -51,7 +51,7 @@ def _kappa(pairs: Sequence[tuple[Answer, Answer]], rubric: Rubric) -> float | No
     return cohen_kappa(pairs, squared) if rubric.scale else cohen_kappa(pairs)
 
 
-def _error_rate(name: str, rows: Sequence[Marked], rubric: Rubric, *, good: bool) -> dict[str, Any]:
+def _error_rate(name: str, rows: Sequence[JudgedLabel], rubric: Rubric, *, good: bool) -> dict[str, Any]:
     """A judge that gave no verdict is taken to have given the wrong one. An uncertain one goes to a person."""
     answers = [row.answers[0] for row in rows if rubric.accepts(row.truth) == good]
     if not answers or rubric.kind == "pairwise":
@@ -60,7 +60,7 @@ def _error_rate(name: str, rows: Sequence[Marked], rubric: Rubric, *, good: bool
     return {name: wrong / len(answers), f"{name}_interval": proportion_interval(wrong, len(answers))}
 
 
-def _agreement(rows: Sequence[Marked], rubric: Rubric) -> Agreement:
+def _agreement(rows: Sequence[JudgedLabel], rubric: Rubric) -> Agreement:
     # The two orders of a pair are not two independent tests, so the interval takes their mean.
     hits = [fmean(answer == row.truth for answer in row.answers) for row in rows]
     return Agreement(
@@ -73,7 +73,7 @@ def _agreement(rows: Sequence[Marked], rubric: Rubric) -> Agreement:
     )
 
 
-def _confusion(rows: Sequence[Marked], rubric: Rubric) -> dict[str, dict[str, int]]:
+def _confusion(rows: Sequence[JudgedLabel], rubric: Rubric) -> dict[str, dict[str, int]]:
     counts = Counter((row.truth, answer) for row in rows for answer in row.answers)
     seen = {answer for pair in counts for answer in pair}
     decided: Sequence[Answer] = rubric.verdicts
@@ -83,7 +83,7 @@ def _confusion(rows: Sequence[Marked], rubric: Rubric) -> dict[str, dict[str, in
     return {spelt(truth): {spelt(answer): counts[truth, answer] for answer in columns} for truth in decided}
 
 
-def _label_counts(rows: Sequence[Marked], rubric: Rubric) -> dict[str, int]:
+def _label_counts(rows: Sequence[JudgedLabel], rubric: Rubric) -> dict[str, int]:
     if rubric.kind == "pairwise":
         return {name: sum(row.truth == name for row in rows) for name in "AB"}
     good = sum(rubric.accepts(row.truth) for row in rows)
@@ -101,14 +101,14 @@ def _reviewer_pairs(labels: Iterable[Label], rubric: Rubric) -> Iterator[Reviewe
         yield ReviewerPair(reviewers=names, n=len(pairs), agreement=same, kappa=_kappa(pairs, rubric))
 
 
-def _lean(values: Iterable[float]) -> Lean | None:
+def _lean(values: Iterable[float]) -> Bias | None:
     listed = list(values)
     if not listed:
         return None
-    return Lean(value=fmean(listed), interval=change_interval([[value] for value in listed]), n=len(listed))
+    return Bias(value=fmean(listed), interval=change_interval([[value] for value in listed]), n=len(listed))
 
 
-def _length_bias(rows: Sequence[Marked], rubric: Rubric) -> Lean | None:
+def _length_bias(rows: Sequence[JudgedLabel], rubric: Rubric) -> Bias | None:
     """What the judge scores above people, counted for the longer output and against the shorter."""
     decided = [row for row in rows if not any(answer in _UNDECIDED for answer in row.answers)]
     sizes = [[len(str(row.label.data[name])) for name in rubric.judged] for row in decided]
@@ -125,7 +125,7 @@ def _length_bias(rows: Sequence[Marked], rubric: Rubric) -> Lean | None:
     return _lean(extra if by > 0 else -extra for extra, by in zip(excess, longer, strict=True) if by)
 
 
-def _order_effects(rows: Sequence[Marked], rubric: Rubric) -> dict[str, Any]:
+def _order_effects(rows: Sequence[JudgedLabel], rubric: Rubric) -> dict[str, Any]:
     if rubric.kind != "pairwise":
         return {}
     decided = [row.answers for row in rows if not any(answer in _UNDECIDED for answer in row.answers)]
@@ -140,7 +140,7 @@ def _order_effects(rows: Sequence[Marked], rubric: Rubric) -> dict[str, Any]:
     }
 
 
-def findings(rows: Sequence[Marked], labels: Iterable[Label], rubric: Rubric) -> Findings:
+def findings(rows: Sequence[JudgedLabel], labels: Iterable[Label], rubric: Rubric) -> Findings:
     """`labels` includes the rows that people split on, which say the most about how far they agree."""
     categories = defaultdict(list)
     for row in rows:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from evreg.checks.base import Case, Output
 from evreg.checks.judge import wording
 from evreg.checks.judge.labels import BACKGROUND, Label, labels_hash, read_labels
-from evreg.checks.judge.model import Heard, JudgeModel, Question
+from evreg.checks.judge.model import JudgeModel, JudgeReply, Question
 from evreg.checks.judge.prompts import Prompt, Unrenderable
 from evreg.checks.judge.replies import Reading, read_verdict
 from evreg.checks.thinking import split_thinking
@@ -140,12 +140,12 @@ class Grader:
     async def start(self, run_context: "RunContext") -> None:
         await self.judge.start(run_context)
 
-    async def ask(self, run_context: "RunContext", data: Mapping[str, Any], name: str = "") -> Heard[Reading]:
+    async def ask(self, run_context: "RunContext", data: Mapping[str, Any], name: str = "") -> JudgeReply[Reading]:
         """Put the rubric to the judge about `data`, as `shown_of` gives it. `name` is the id of the case."""
         try:
             question = self.question(data, name)
         except Unrenderable as error:
-            return Heard(None, str(error), {})
+            return JudgeReply(None, str(error), {})
         heard = await self.judge.consult(run_context, question, lambda reply: read_verdict(reply, self.rubric, data))
         if reading := heard.value:
             heard.details.update(verdict=reading.answer, reason=reading.reason, evidence=list(reading.quotes))
@@ -153,7 +153,7 @@ class Grader:
                 heard.details["quotes_not_found"] = list(reading.unfound)
         return heard
 
-    def outcome(self, heard: Heard[Reading]) -> Outcome:
+    def outcome(self, heard: JudgeReply[Reading]) -> Outcome:
         if (reading := heard.value) is None:
             return Outcome(Unscored.ERROR, heard.error, heard.details)
         flag = f'[quote not found in the text: "{one_line(reading.unfound[0], 60)}"] ' if reading.unfound else ""

@@ -43,7 +43,7 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Heard(Generic[T]):
+class JudgeReply(Generic[T]):
     """Either a value or an error. `details` are for the evidence: prompt, raw reply, served model and cost."""
 
     value: T | None
@@ -154,7 +154,7 @@ class JudgeModel:
             return {"error": call.error["message"], **billed, **attempts}
         return {"cost": None, **(call.output or {}), **attempts}
 
-    async def consult(self, run_context: "RunContext", question: Question, read: Callable[[Reply], T]) -> Heard[T]:
+    async def consult(self, run_context: "RunContext", question: Question, read: Callable[[Reply], T]) -> JudgeReply[T]:
         """`read` raises `Unreadable`. Only a reply that it accepts is kept, so an error is always tried again."""
         request, shared, tape = self.request(question), await self._shared(run_context), TAPE.get()
         if tape is None:
@@ -174,14 +174,14 @@ def verdict_key(fingerprint: str, request: Mapping[str, Any]) -> RequestKey:
     return RequestKey.of(fingerprint, digest(request))
 
 
-def _heard(details: dict[str, Any], question: Question, read: Callable[[Reply], T]) -> Heard[T]:
+def _heard(details: dict[str, Any], question: Question, read: Callable[[Reply], T]) -> JudgeReply[T]:
     error, problem = details.pop("error", ""), details.pop("problem", "")
     details["prompt"] = question.prompt
     if error:
-        return Heard(None, f"the judge failed: {error}", details)
+        return JudgeReply(None, f"the judge failed: {error}", details)
     try:
         if problem:
             raise Unreadable(f"the reply {problem}")
-        return Heard(read(details["reply"]), "", details)
+        return JudgeReply(read(details["reply"]), "", details)
     except Unreadable as unreadable:
-        return Heard(None, f"the judge gave no usable verdict: {unreadable}", details)
+        return JudgeReply(None, f"the judge gave no usable verdict: {unreadable}", details)

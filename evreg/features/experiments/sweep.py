@@ -15,7 +15,7 @@ from evreg.workflows.estimate import estimate_plans
 from evreg.workflows.measuring import RunReport, carry_out_all, journals_of
 from evreg.workflows.plans import RunPlan, plan_cases
 from evreg.workflows.recording import total
-from evreg.workflows.run import RunRequest, default_branch, targets_of
+from evreg.workflows.run import RunRequest, default_branch, targets_of, why_partial
 from evreg.workflows.session import Session
 from evreg.workflows.target import RunTarget
 
@@ -81,10 +81,9 @@ class Sweep:
             if not (run := self.runs[outcome.run or ""]).record.metrics["error_rate"].errors:
                 return RunPlan(target, self.request, "experiment", calls_system=False, parent=lambda: run)
         request = replace(self.request, also_from=self._similar_runs(work))
-        cases, size = request.chosen(target), len(target.loaded.suite.cases)
-        why_partial = f"filters left {len(cases)} of {size} cases" if len(cases) < size else ""
+        cases = request.chosen(target)
         plan = plan_cases(target, request, cases)
-        return replace(plan, purpose="experiment", variant=work.name, why_partial=why_partial)
+        return replace(plan, purpose="experiment", variant=work.name, why_partial=why_partial(target, cases))
 
     def estimate(self) -> Estimate:
         plans = map(self._plan, self.work)

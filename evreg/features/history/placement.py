@@ -15,7 +15,7 @@ from evreg.features.history.commits import Commit, changed_files
 from evreg.gating import selection
 from evreg.ledger.layout import Entry
 from evreg.models.paths import matcher
-from evreg.models.records import KEY_LENGTH, Run, Stored
+from evreg.models.records import KEY_LENGTH, Run, Stored, tree_key
 from evreg.models.suite import suite_label
 from evreg.project.project import Project
 from evreg.workflows.session import Session
@@ -33,8 +33,8 @@ class _RecordedRuns:
 
     def __init__(self, session: Session, commits: Sequence[Commit]) -> None:
         self._session, self._history = session, session.ledger.index("history")
-        trees = {commit.tree[:_HALF_KEY] for commit in commits}
-        made = self._load(entry for entry in self._history if entry.key[:_HALF_KEY] in trees)
+        trees = {tree_key(commit.tree) for commit in commits}
+        made = self._load(entry for entry in self._history if tree_key(entry.key) in trees)
         sources, known = {run.record.source_hash[:KEY_LENGTH] for run in made}, {run.id for run in made}
         related = (entry for entry in session.ledger.index("inputs") if entry.key in sources and entry.id not in known)
         self._by_source: dict[tuple[str, str], list[Stored[Run]]] = defaultdict(list)

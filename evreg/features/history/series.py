@@ -74,7 +74,7 @@ def step_between(metric: str, old: Stored[Run], new: Stored[Run], load: Callable
 
 
 @dataclass
-class Walk:
+class RunsAlongBranch:
     """The runs along a branch, from which any metric's history follows."""
 
     session: Session
@@ -141,7 +141,7 @@ class Walk:
         )
 
 
-def walk(session: Session, revision: str, suite: str | None, limit: int | None) -> Walk:
+def walk(session: Session, revision: str, suite: str | None, limit: int | None) -> RunsAlongBranch:
     """Over the newest `limit` commits."""
     tip = session.history.resolve(revision)
     found = Placement(session, suite, [])
@@ -156,7 +156,7 @@ def walk(session: Session, revision: str, suite: str | None, limit: int | None) 
     found.visit(commits)
     if suite and not found.placed and suite not in (names := session.project_at(tip).suite_paths):
         raise UsageError(f"there is no suite '{suite}'", fix=suggest(suite, names))
-    return Walk(session, revision, tip, suite, found.placed, found.notes)
+    return RunsAlongBranch(session, revision, tip, suite, found.placed, found.notes)
 
 
 def metric_history(

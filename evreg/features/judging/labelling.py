@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from evreg.checks.judge.calibration import Marked, findings
+from evreg.checks.judge.calibration import JudgedLabel, findings
 from evreg.checks.judge.grader import Grader
 from evreg.checks.judge.labels import Label
 from evreg.features.judging.judgements import Judgement, text_hash
@@ -54,7 +54,7 @@ class LabelQueue:
     def agreement(self) -> Findings | None:
         """On the labelled outputs that the judge gave a verdict on."""
         rows = [
-            Marked(label, label.answer, (verdict,))
+            JudgedLabel(label, label.answer, (verdict,))
             for key, label in self.labels.items()
             if label.answer is not None and (verdict := self.items[key].verdict) != ERROR
         ]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from evreg.describe import count
 from evreg.hashing import short
-from evreg.models.judging import Agreement, CalibrationReport, Interval, Lean, PreferenceList, PreferenceReport
+from evreg.models.judging import Agreement, Bias, CalibrationReport, Interval, PreferenceList, PreferenceReport
 from evreg.models.outcomes import one_line
 from evreg.render.escape import printable
 from evreg.render.text import at_most, styled, table
@@ -26,9 +26,9 @@ def _kappa(value: float | None) -> str:
     return "undefined" if value is None else f"{value:.3f}"
 
 
-def _lean(name: str, lean: Lean | None, meaning: str) -> list[str]:
-    bounds = f"[{lean.interval[0]:+.3f}, {lean.interval[1]:+.3f}]" if lean else ""
-    return [name, f"{lean.value:+.3f}" if lean else "", bounds, meaning]
+def _bias(name: str, bias: Bias | None, meaning: str) -> list[str]:
+    bounds = f"[{bias.interval[0]:+.3f}, {bias.interval[1]:+.3f}]" if bias else ""
+    return [name, f"{bias.value:+.3f}" if bias else "", bounds, meaning]
 
 
 def _measures(report: CalibrationReport) -> list[list[str]]:
@@ -39,8 +39,8 @@ def _measures(report: CalibrationReport) -> list[list[str]]:
         ["false pass", _rate(report.false_pass), _range(report.false_pass_interval), f"of {bad} bad outputs"],
         ["false fail", _rate(report.false_fail), _range(report.false_fail_interval), f"of {good} good outputs"],
         ["orders agree", _rate(report.order_agreement), "", ""],
-        _lean("position bias", report.position_bias, "above 0 favours the first shown"),
-        _lean("length bias", report.length_bias, "above 0 favours the longer"),
+        _bias("position bias", report.position_bias, "above 0 favours the first shown"),
+        _bias("length bias", report.length_bias, "above 0 favours the longer"),
     ]
     return [["measure", "value", "95% interval", ""], *(row for row in rows if row[1])]
 

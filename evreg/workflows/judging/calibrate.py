@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from evreg.checks.judge.calibration import Marked, findings
+from evreg.checks.judge.calibration import JudgedLabel, findings
 from evreg.checks.judge.grader import Grader
 from evreg.checks.judge.labels import Label, labels_hash, read_labels
 from evreg.describe import count
@@ -56,7 +56,7 @@ def _labels(session: Session, grader: Grader, file: Path | None) -> list[Label]:
     return labels
 
 
-def _disagreement(row: Marked, said: Answered, judging: JudgeSession) -> Disagreement:
+def _disagreement(row: JudgedLabel, said: Answered, judging: JudgeSession) -> Disagreement:
     wrong = next(order for order, answer in enumerate(row.answers) if answer != row.truth)
     return Disagreement(
         id=row.label.id,
@@ -72,10 +72,10 @@ def _warnings(record: Calibration, grader: Grader) -> Iterator[str]:
         yield "these are not the labels that the rubric names, so they cannot qualify the judge at the gate"
     if len(record.served_models) > 1:
         yield f"several models answered: {', '.join(record.served_models)}"
-    if (lean := record.position_bias) and lean.is_clear:
-        yield f"the judge favours whichever output is shown {'first' if lean.value > 0 else 'second'}"
-    if (lean := record.length_bias) and lean.is_clear:
-        yield f"the judge favours {'longer' if lean.value > 0 else 'shorter'} outputs more than people do"
+    if (bias := record.position_bias) and bias.is_clear:
+        yield f"the judge favours whichever output is shown {'first' if bias.value > 0 else 'second'}"
+    if (bias := record.length_bias) and bias.is_clear:
+        yield f"the judge favours {'longer' if bias.value > 0 else 'shorter'} outputs more than people do"
     if record.quotes_not_found:
         yield f"{count(record.quotes_not_found, 'verdict')} quoted evidence that is not in the text"
 
@@ -93,7 +93,7 @@ def _record(judging: JudgeSession, every: Sequence[Label], answered: Sequence[An
     grader, path = judging.grader, judging.grader.path
     suites = [loaded for loaded, name in _uses(judging.project, path) if name == grader.judge.name]
     decided = [(label, label.answer) for label in every if label.answer is not None]
-    rows = [Marked(label, truth, said.answers) for (label, truth), said in zip(decided, answered, strict=True)]
+    rows = [JudgedLabel(label, truth, said.answers) for (label, truth), said in zip(decided, answered, strict=True)]
     stored = judging.record(
         Calibration,
         answered,

@@ -32,7 +32,7 @@ _EARLIER_RUNS = 10
 
 
 @dataclass(frozen=True)
-class Match:
+class RunPair:
     """Two runs of one suite, and the cases that both were asked."""
 
     candidate: Measured
@@ -41,7 +41,7 @@ class Match:
     left_out: int
 
 
-def match_of(loader: GateLoader, pair: SuitePair) -> Match | None:
+def match_of(loader: GateLoader, pair: SuitePair) -> RunPair | None:
     """Of the runs that the gate would show. None for a suite that only one side has."""
     sides, suite, key = loader.sides, loader.suite_input(pair), pair.ours
     if suite.candidate.suite is None or (suite.baseline.suite is None and not suite.baseline.absent):
@@ -67,7 +67,7 @@ def match_of(loader: GateLoader, pair: SuitePair) -> Match | None:
             f"{key[0]}: {sides.baseline.name} has no output for any of these cases",
             fix=f"Run: evreg run {key[0]} --at {sides.baseline.name} --suite-from {sides.candidate.name}",
         )
-    return Match(ours, theirs, answered, len(shared) - len(answered))
+    return RunPair(ours, theirs, answered, len(shared) - len(answered))
 
 
 def _rubrics(sides: GateSides, suite: str, given: str | None) -> list[str]:
@@ -96,7 +96,7 @@ def _first_repeats(session: Session, measured: Measured) -> Iterator[Evidence]:
     return (row for row in rows if row["repeat"] == 0)
 
 
-def _pairs(sides: GateSides, match: Match) -> Iterator[tuple[str, dict[str, Any] | None]]:
+def _pairs(sides: GateSides, match: RunPair) -> Iterator[tuple[str, dict[str, Any] | None]]:
     """What the judge is shown for each case; None where the candidate has no output."""
     session, wanted = sides.session, set(match.cases)
     with_context = context_filler(sides.candidate.project or session.workspace)
@@ -129,7 +129,7 @@ def _earlier(sides: GateSides, candidate: Measured) -> list[Stored[Preference]]:
     return sides.trusted(found, run.suite)
 
 
-def plan_preference(sides: GateSides, match: Match, judging: JudgeSession) -> JudgeTask[PreferenceReport]:
+def plan_preference(sides: GateSides, match: RunPair, judging: JudgeSession) -> JudgeTask[PreferenceReport]:
     judging.grader.require_kind(pairwise=True)
     cases, items = [], []
     for name, data in _pairs(sides, match):
@@ -143,7 +143,7 @@ def plan_preference(sides: GateSides, match: Match, judging: JudgeSession) -> Ju
 
 
 def _record(
-    match: Match, judging: JudgeSession, unasked: Sequence[PairVerdict], answered: Sequence[Answered]
+    match: RunPair, judging: JudgeSession, unasked: Sequence[PairVerdict], answered: Sequence[Answered]
 ) -> PreferenceReport:
     ours, theirs, judged = match.candidate, match.baseline, judging.grader.judged
     cases = [*unasked, *(_verdict(said, judging, ours.suite.holdout) for said in answered)]

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from evreg.checks.judge.calibration import family
 from evreg.checks.judge.grader import Grader
-from evreg.checks.judge.model import Heard
+from evreg.checks.judge.model import JudgeReply
 from evreg.checks.judge.pairs import swapped, unswapped
 from evreg.checks.judge.replies import Reading
 from evreg.errors import EvregError, RunStopped, UsageError, suggest
@@ -58,7 +58,7 @@ class Answered:
     """What the judge said about one item: once, or for a pair once in each order."""
 
     id: str
-    heard: Sequence[Heard[Reading]]
+    heard: Sequence[JudgeReply[Reading]]
     calls: Sequence[Sequence[RecordedCall]]  # for each order
 
     @property

@@ -63,7 +63,7 @@ def _yaml(document: Mapping[str, Any]) -> str:
 
 
 @dataclass(frozen=True)
-class Helpers:
+class TemplateFunctions:
     """The functions that a template may call."""
 
     runs: CitedRuns
@@ -141,7 +141,7 @@ def _line_of(error: Exception, name: str, templates: set[str]) -> str:
 def render_card(name: str, read: Callable[[str], tuple[str, str]], runs: CitedRuns) -> str:
     """`read` gives the text of a template or of a file that it includes, and how errors should name that."""
     files: set[str] = set()
-    helpers = Helpers(runs)
+    helpers = TemplateFunctions(runs)
 
     def load(wanted: str) -> tuple[str, str, None]:
         text, shown = read(wanted)
@@ -166,6 +166,6 @@ def render_card(name: str, read: Callable[[str], tuple[str, str]], runs: CitedRu
         error.where = error.where or _line_of(error, name, files)
         raise
     except Exception as error:
-        what = str(error).replace("Helpers.", "")
+        what = str(error).replace("TemplateFunctions.", "")
         fix = "A card may use claim, table, slice_fields, front_matter, model_index and suites."
         raise DefinitionError(what, where=_line_of(error, name, files), fix=fix) from error
