@@ -17,7 +17,7 @@ from tests.support.auditing import (
     render,
     squash,
 )
-from tests.support.repos import OUTPUTS, POLICY, outputs
+from tests.support.repos import OUTPUTS, POLICY, cases, outputs
 
 
 def failures(done):
@@ -135,6 +135,16 @@ def test_one_citation_shows_its_cases_and_the_other_runs_of_its_inputs(repo):
     assert list(claim["cases"].items())[:4] == [("c000", 0), ("c001", 0), ("c002", 0), ("c003", 1)]
     assert [(other["id"], other["value"]) for other in claim["other_runs"]] == [(first["id"], pytest.approx(0.7))]
     assert "not the first run of these inputs" in claim["notes"][0]
+
+
+def test_another_run_that_met_an_outage_is_shown_as_errored(repo, monkeypatch):
+    app = "import os\ndef answer(case): return os.environ['REPLY']"
+    repo.project(cases(2), system={"python": "app:answer"}).record({"app.py": app})
+    monkeypatch.setenv("REPLY", "yes")
+
+    done = repo.evreg("trace", f"evreg:{repo.run()['id'][:8]}/correct")
+
+    assert (done.code, "0.0% (100% errored)" in done.out) == (0, True), done
 
 
 def test_numbers_that_cite_nothing_are_listed(repo):

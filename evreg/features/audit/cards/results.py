@@ -29,6 +29,7 @@ class OtherRun(Result):
     purpose: str
     environment: str
     created: str
+    error_rate: float
     value: float | None
 
 

@@ -68,9 +68,7 @@ class CheckedRun:
     def other_runs(self, citation: Citation) -> Iterator[OtherRun]:
         for rerun in self.reruns[: _RERUNS_SLICED if citation.where else None]:
             run, value = rerun.record, self._value_in(rerun, citation)
-            yield OtherRun(
-                id=rerun.id, purpose=run.purpose, environment=run.environment, created=run.created, value=value
-            )
+            yield OtherRun.model_validate(dict(run, id=rerun.id, error_rate=run.ruled_error_rate, value=value))
 
 
 def _judges(figure: Figure, calibrations: Sequence[Stored[Calibration]]) -> Iterator[JudgeTrail]:

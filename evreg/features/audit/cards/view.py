@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from evreg.describe import count, some
-from evreg.features.audit.cards.results import Card, Cards, Trace, TracedClaim, TracedRun
+from evreg.features.audit.cards.results import Card, Cards, OtherRun, Trace, TracedClaim, TracedRun
 from evreg.features.audit.cards.wording import reading, span
 from evreg.hashing import short
 from evreg.models.suite import suite_label
@@ -92,6 +92,11 @@ def _facts(trail: TracedRun, claims: Sequence[TracedClaim]) -> Iterator[tuple[st
     yield "other runs", some(listed) or "none of the same inputs"
 
 
+def _other_reading(metric: str, other: OtherRun) -> str:
+    """Errors count as 0, so an outage would otherwise read as a run that contradicts the card."""
+    return reading(metric, other.value) + (f" ({other.error_rate:.0%} errored)" if other.error_rate else "")
+
+
 def _claim_rows(claims: Sequence[TracedClaim]) -> list[list[str]]:
     lines: dict[tuple[str, bool], list[TracedClaim]] = {}
     for claim in claims:
@@ -106,7 +111,7 @@ def _claim_rows(claims: Sequence[TracedClaim]) -> list[list[str]]:
                 reading(metric, first.value) if known else "",
                 span(metric, first.interval) if known else "",
                 str(first.n or ""),
-                some([reading(metric, other.value) for other in first.other_runs]),
+                some([_other_reading(metric, other) for other in first.other_runs]),
                 ", ".join(str(claim.line) for claim in (first, *rest) if claim.line),
             ]
         )
