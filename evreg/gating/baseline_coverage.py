@@ -92,7 +92,7 @@ class _Reference:
         errors = sum(sum(has_error(one.sample, checks) for one in theirs[case]) / len(theirs[case]) for case in failed)
         marks = {check: self.suite.pass_marks[check] for check in checks}
         hidden = [case for case in failed if not all(passes(result.sample, marks) for result in ours.get(case, ()))]
-        if (rate := errors / len(theirs.keys() & scope.cases.keys())) > context.timeline().health + EPSILON:
+        if (rate := errors / len(self.look.baseline.results.keys() & scope.cases.keys())) > context.timeline().health + EPSILON:
             message = f"{name} has no healthy run: {rate:.1%} of its cases errored"
             yield context.reason("unhealthy_baseline", self.subject, message, need=need)
         elif hidden and record.run.purpose != "retry":

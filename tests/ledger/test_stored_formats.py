@@ -27,13 +27,13 @@ def test_it_verifies_whole(clone):
 
 
 def test_its_runs_are_still_found_compared_and_approved(clone):
-    """After an empty commit only the inputs hash finds a run, so this also holds every hash to its old value."""
+    """After an empty commit only the hashes of its files find a run, so this also holds them to their old values."""
     clone.git("checkout", "-q", "change")
     clone.commit()
     result = clone.gate("HEAD", "main", "--run").json  # built-in checks have changed, so it is graded again
     assert (result["verdict"], [approval["counts"] for approval in result["approvals"]]) == ("pass", [True])
     assert result["suites"][0]["metrics"]["polite"]["delta"] == pytest.approx(0.1)
-    assert "kind answer 1" in clone.evreg("show", "HEAD", "--case", "c001").out
+    assert "kind answer 1" in clone.evreg("show", "HEAD~1", "--case", "c001").out
 
 
 def test_its_card_still_traces(clone):

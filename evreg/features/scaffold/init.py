@@ -131,5 +131,5 @@ def init(
         _add_diff_driver(session, scaffold)
     steps = ["git add -A && git commit -m 'Set up evreg'"] if scaffold.written else []
     return Initialised(
-        written=scaffold.written, next_steps=[*steps, *advice, *(["evreg run", "evreg gate"] if fresh else [])]
+        written=scaffold.written, next_steps=[*steps, *advice, *(["evreg gate --run"] if fresh else [])]
     )

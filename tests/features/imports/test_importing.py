@@ -319,5 +319,5 @@ def test_the_guides_commands_gate_a_change(repo, origin, tool, kind):
     assert done.returncode == 0, done.stdout
     repo.branch().write({"prompt.txt": "second"}).git("commit", "-qam", "Edit the prompt")
     done = shell(record("candidate") + gating, repo.path, {})
-    assert done.returncode in (1, 3) and "regressed:" in done.stdout, done.stdout
+    assert done.returncode in (1, 3) and "Worst cases:" in done.stdout, done.stdout
     assert "Regressed cases" in (repo.path / "gate.md").read_text()
