@@ -33,7 +33,10 @@ class _Reference:
         if side.suite and not (side.imported or self.anchor):
             need = need.model_copy(update={"suite_from": BASELINE})
         code, message, need = absence(side, need)
-        return self.context.reason(code, self.subject, message, need=need)
+        # The change that mends or removes a mistyped anchor is for a person.
+        kept = {policy.anchor for policy in self.context.gate.candidate.policies.values()}
+        is_mended = code == "missing_anchor" and self.anchor not in kept and self.context.author == BASELINE
+        return self.context.reason(code, self.subject, message, "review" if is_mended else None, need=need)
 
     def _expected(self, theirs: Suite, check: str, cases: Sequence[str]) -> list[str]:
         """Those of these cases on which it must have a score. New cases and checks have no past."""
@@ -92,7 +95,9 @@ class _Reference:
         errors = sum(sum(has_error(one.sample, checks) for one in theirs[case]) / len(theirs[case]) for case in failed)
         marks = {check: self.suite.pass_marks[check] for check in checks}
         hidden = [case for case in failed if not all(passes(result.sample, marks) for result in ours.get(case, ()))]
-        if (rate := errors / len(self.look.baseline.results.keys() & scope.cases.keys())) > context.timeline().health + EPSILON:
+        if (
+            rate := errors / len(self.look.baseline.results.keys() & scope.cases.keys())
+        ) > context.timeline().health + EPSILON:
             message = f"{name} has no healthy run: {rate:.1%} of its cases errored"
             yield context.reason("unhealthy_baseline", self.subject, message, need=need)
         elif hidden and record.run.purpose != "retry":

@@ -25,6 +25,7 @@ class SideRuns:
     absent: Absent | None = None  # what to say if results are lacking
     branches: Collection[str] = ()  # a run that was made on one of these is the side's own
     ancestors: Collection[str] = ()  # so is one that names no branch, and was made at one of these commits
+    merged: Collection[str] = ()  # the commits, among its runs', that are in the baseline's history
     can_run: bool = True
     replays: bool = False
     imported: bool = False

@@ -105,7 +105,12 @@ class LimitTest:
         sides = noise.SIDES if self.reference.can_sample else noise.SIDES[:1]
         room = room_left(context.scope.most_sample_calls, look.sample_calls, sides)
         if (still := OpenQuestion(question, room, self.checks, seen.repeats, look.given_up)).can_sample:
-            return Finding("review", f"a change of {figure(question.detect)} is not ruled out yet", "", need, still)
+            why = (
+                "it could be noise"
+                if seen.is_breached
+                else f"a change of {figure(question.detect)} is not ruled out yet"
+            )
+            return Finding("review", why, "", need, still)
         why = f"sampling ended, and a change of {figure(question.at_most)} could not be ruled out"
         return Finding(self.rule.noise if seen.is_breached else "pass", why, "unsettled")
 

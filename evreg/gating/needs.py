@@ -28,7 +28,7 @@ def is_for_machine(gate: GateInput, need: Need | None) -> bool:
     return not (suite.candidate.imported or suite.side(need.side).imported)
 
 
-def _command_to_measure(gate: GateInput, suite: SuiteInput, need: Need) -> str:
+def _command_to_measure(suite: SuiteInput, need: Need) -> str:
     side, source = suite.side(need.side), suite.side(need.suite_from)
     name, here = shlex.quote(source.suite.name if source.suite else need.suite), side.name in ("HEAD", "workspace")
     if suite.candidate.imported or side.imported:
@@ -79,7 +79,7 @@ def command_for(gate: GateInput, need: Need | None) -> str | None:
     if need.kind == "merge":
         return f"git merge {gate.baseline_name}"
     suite = suite_of(gate, need)
-    return _command_to_measure(gate, suite, need) if suite else "evreg run"
+    return _command_to_measure(suite, need) if suite else "evreg run"
 
 
 def with_way_forward(gate: GateInput, reason: Reason) -> Reason:
@@ -100,26 +100,39 @@ def _to_look(gate: GateInput, reason: Reason, suites: Sequence[SuiteResult]) -> 
     return [*show, *[f"git merge {gate.baseline_name}"] * gate.behind]
 
 
+def _after_trying(gate: GateInput, urgent: Sequence[Reason]) -> list[str]:
+    """For a refusal that `gate --run` could not mend."""
+    again = f"{command_to_run(gate)}  # once that is mended"
+    if any(reason.code == "ambiguous_run" for reason in urgent):
+        return [f"evreg gate {_pair(gate)} --model-hash PREFIX"]
+    if any(reason.code == "errors" for reason in urgent):
+        return [again, *_to_look(gate, next(reason for reason in urgent if reason.code == "errors"), ())]
+    needs = [reason.need for reason in urgent if reason.need and reason.need in gate.unmet]
+    if any(need.side != CANDIDATE for need in needs) and gate.trusted_definitions.signer_entries:
+        # If the other side cannot be measured at all, only a person can let the change through.
+        return [again, f"{command_for(gate, APPROVE)} --override"]
+    return [again] if needs else []
+
+
 def way_forward(
     gate: GateInput, standing: Sequence[Reason], notes: Sequence[Reason], suites: Sequence[SuiteResult]
 ) -> tuple[str | None, list[str]]:
     """The one command to run, and the single commands that do the same. Only the worst reasons can be helped."""
-    urgent = [reason for reason in standing if reason.level == standing[0].level]
-    commands: list[str]
-    if urgent and urgent[0].level == "block" and (gate.is_exhausted or not all(reason.need for reason in urgent)):
+    if not standing:
+        return None, []
+    level = standing[0].level
+    urgent = [reason for reason in standing if reason.level == level]
+    if level == "block" and (gate.is_exhausted or not all(reason.need for reason in urgent)):
         commands = _to_look(gate, urgent[0], suites)
-    elif urgent and urgent[0].level == "review" and gate.is_exhausted:
+    elif level == "review" and gate.is_exhausted:
         commands = list(filter(None, [command_for(gate, APPROVE)]))
-    else:
+    elif not (gate.is_exhausted and (commands := _after_trying(gate, urgent))):
         order = (*BY_MACHINE, "merge", "approve")
         ordered = sorted(urgent, key=lambda reason: order.index(reason.need.kind if reason.need else "approve"))
         needed = [reason for reason in ordered if reason.need != APPROVE] or ordered
         commands = list(dict.fromkeys(reason.command for reason in needed if reason.command))
-        if any(reason.need in gate.unmet and reason.need.side != CANDIDATE for reason in urgent if reason.need):
-            # If the other side cannot be measured at all, only a person can let the change through.
-            commands += [f"{command_for(gate, APPROVE)} --override"] if gate.trusted_definitions.signer_entries else []
         # Whoever approves an edit to cases should first see what it would hide.
-        unseen = [note for note in notes if note.code == "unmeasured" and urgent]
+        unseen = [note for note in notes if note.code == "unmeasured"]
         if any(is_for_machine(gate, reason.need) and reason.need not in gate.unmet for reason in (*urgent, *unseen)):
             return command_to_run(gate), commands
     return next(iter(commands), None), commands

@@ -1,6 +1,6 @@
 """What `gate --run` does next: the most urgent needs that a machine can meet, if any can change the verdict."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from evreg.gating.decision import Findings
@@ -23,11 +23,25 @@ class Step:
 
 
 def _key(gate: GateInput, need: Need) -> object:
-    """A retry is of the run, whichever of its records the need names."""
+    """A retry or a re-score is of the run, whichever of its records the need names."""
     suite = suite_of(gate, need)
-    if need.kind == "retry" and need.run and suite:
-        return "retry", Lineage(suite.side(need.side).records).root(need.run)
+    if need.kind in ("retry", "rescore") and need.run and suite:
+        root = Lineage(suite.side(need.side).records).root(need.run)
+        return (need.kind, root) if need.kind == "retry" else (need.kind, root, need.suite_from, need.afresh)
     return need.kind, need.rubric if need.kind == "calibrate" else need
+
+
+def _steps(gate: GateInput, needs: Sequence[Need], tried: Collection[object]) -> list[Step]:
+    """Where grading a run again was not enough, the side is run."""
+    alike: dict[object, list[Need]] = {}
+    for need in needs:
+        alike.setdefault(_key(gate, need), []).append(need)
+    steps = []
+    for key, same in alike.items():
+        run = same[0].model_copy(update={"kind": "run", "run": None})
+        is_spent = same[0].kind == "rescore" and key in tried
+        steps.append(Step(run, tuple(same), _key(gate, run)) if is_spent else Step(same[0], tuple(same), key))
+    return steps
 
 
 def _merged(needs: Collection[Need]) -> Need:
@@ -92,10 +106,7 @@ def next_steps(
             stuck = any(reason.level != "review" for reason in standing)
             steps = list(_samples([need for need in own if need.run or not stuck], found, history))
         else:
-            keys = {_key(gate, need): need for need in reversed(own)}
-            steps = [
-                Step(need, tuple(n for n in own if _key(gate, n) == key), key) for key, need in reversed(keys.items())
-            ]
+            steps = _steps(gate, own, tried)
         if steps := [step for step in steps if step.key is None or step.key not in tried]:
             # The baseline goes first, so that the candidate can reuse its replies.
             theirs = [step for step in steps if step.work.side != CANDIDATE and kind == "run"]

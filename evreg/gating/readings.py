@@ -1,9 +1,11 @@
 """A metric for each case of a pool, with unknown results taken at their worst or their best."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
+from itertools import count
 
-from evreg.gating.pooling import Pooled
+from evreg.gating.pooling import Pooled, Result
 from evreg.models.metrics import OVER_REPEATS, higher_is_better
 from evreg.models.outcomes import Unscored
 from evreg.stats.columns import OVER_PASSES, Cell, Column, Marks, column
@@ -27,6 +29,12 @@ def _over_repeats(metric: str, passes: Cell, size: int) -> Cell:
     return passes._replace(value=sum(points) / len(points), points=points)
 
 
+def _first_tries(results: Sequence[Result], size: int) -> tuple[Result, ...]:
+    """Every sample, and the first `size` results of each run."""
+    tries = defaultdict[str, Iterator[int]](count)
+    return tuple(result for result in results if result.is_extra or next(tries[result.slot[0]]) < size)
+
+
 def read(
     metric: str, pooled: Pooled, marks: Marks, assume: Assume, worse: int = 0, repeats: Mapping[str, int] = {}
 ) -> Column:
@@ -35,8 +43,7 @@ def read(
     if assume is not Assume.RECORDED and worse > 0 and higher_is_better(metric):
         as_one = tuple(kind for kind in Unscored if kind not in gone_well)
     if metric in OVER_REPEATS:  # a run's further tries would lift `pass_any`, and lower `pass_all`
-        first = ((case, found, repeats.get(case, 1)) for case, found in pooled.items())
-        pooled = {case: tuple(r for r in found if r.is_extra or r.slot[1] < size) for case, found, size in first}
+        pooled = {case: _first_tries(found, repeats.get(case, 1)) for case, found in pooled.items()}
     results = {case: tuple([result.sample for result in found]) for case, found in pooled.items()}
     if metric in OVER_REPEATS:
         passes = column("pass_rate", results, marks, as_one)

@@ -105,11 +105,16 @@ def _of_unchanged_system(
     return [*(record for record in inherited if record.results), *own]
 
 
-def _without_schedule(side: SideRuns) -> list[Measured]:
+def _without_schedule(side: SideRuns, health: float) -> list[Measured]:
     """A change that goes back to an old system does not answer for the scheduled runs of that time."""
-    runs = [record for record in side.records if record.run.purpose == "measure"]
-    later = {run.id for run in runs[1:] if run.run.branch in side.branches and run.run.commit != side.commit}
-    return [record for record in side.records if record.id not in later and record.run.parent not in later]
+    seen, later = set(), set()
+    for record in side.records:
+        run, kind = record.run, (record.suite.hash, record.run.environment)
+        if (run.purpose == "measure" and kind in seen and run.commit in side.merged) or run.parent in later:
+            later.add(record.id)
+        elif run.purpose == "measure" and run.ruled_error_rate <= health:
+            seen.add(kind)
+    return [record for record in side.records if record.id not in later]
 
 
 def _inherited(own: Sequence[Measured], earlier: Sequence[Measured], lineage: Lineage) -> Iterator[Measured]:
@@ -206,7 +211,7 @@ class Timeline:
             theirs = _of_reference(baseline, candidate)
             ours = _of_unchanged_system(candidate, baseline, _preferring_ci(theirs), self.health) or ours
         elif candidate.system != baseline.system:
-            ours = _without_schedule(candidate) if self.stage == "merge" else ours
+            ours = _without_schedule(candidate, self.health) if self.stage == "merge" else ours
             ours += _inherited(ours, self.suite.earlier, self.lineage)
         theirs = _of_reference(self.reference, candidate)
         if is_measured_by_ci(candidate, ours):

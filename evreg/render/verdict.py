@@ -32,7 +32,7 @@ def rule_counts(rule: RuleResult) -> str:
     extra = ((rule.errors, "errored"), (rule.uncertain, "uncertain"), (rule.left_out, "left out"))
     counts += [f"{cases} {word}" for cases, word in extra if cases]
     if rule.ruled_out is not None and rule.verdict == "pass" and rule.kind == "comparison":
-        counts.append(f"over {figure(max(0.0, rule.ruled_out))} ruled out")
+        counts.append(f"samples rule out worse than {max(0.0, rule.ruled_out):.2g}")
     if rule.kind == "gate" and rule.note:
         counts.append(rule.note.replace("_", " ") if rule.candidate is None else rule.note)
     elif rule.note == "series_break":

@@ -174,7 +174,9 @@ class GateRun:
         shown = {suite.candidate_run for suite in result.suites} - {report.run.id for report in new}
         found = (record.run for suite in self.gate.suites for record in suite.candidate.records if record.id in shown)
         reused = CallCounts(reused=sum(run.call_total for run in found))
-        calls = sum((report.calls for report in new), self._judge_calls + reused)
+        # A retry copies the rest of its run, which is no saving.
+        made = (CallCounts(made=r.calls.made) if r.run.record.purpose == "retry" else r.calls for r in new)
+        calls = sum(made, self._judge_calls + reused)
         spent = total([0.0, *(report.spent for report in self.reports), *self._judge_costs])
         return result.model_copy(update={"calls": calls, "spent": spent})
 
@@ -182,8 +184,10 @@ class GateRun:
         """Up to the first samples, whose results decide what follows."""
         result, _ = self._next()
         steps = self._own_runs()
-        while more := next_steps(self.gate, self.found, result, {step.key for step in steps}, self._varied_cases):
-            steps += more
+        tried = {step.key for step in steps}
+        while more := next_steps(self.gate, self.found, result, tried, self._varied_cases):
+            steps += (step for step in more if step.work.kind == step.meets[0].kind)
+            tried.update(step.key for step in more)
             if more[0].work.kind == "sample":
                 break
         return steps
@@ -214,5 +218,7 @@ class GateRun:
             scores = scores_by_check(older_runs(self.session, scope.suite), scope.suite)
             likely = expected_samples(scores, tolerances_of(context.requirements, scores), scope.most_sample_calls)
             guess = f"older runs suggest about {likely:,}" if scores else "there are no older runs to guess from"
-            message = f"if the change makes fresh calls, samples may add up to {scope.most_sample_calls:,}; {guess}"
+            message = (
+                f"if the change makes fresh calls, samples may add up to {scope.most_sample_calls:,} more; {guess}"
+            )
             yield context.reason("samples", "samples", message)

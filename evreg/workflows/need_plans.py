@@ -115,7 +115,14 @@ class NeedPlanner:
 
     def run_plan(self) -> RunPlan:
         run = self.sides.session.ledger.by_prefix(Run, self.need.run) if self.need.run else None
-        plan = self._cheapest(self._target(run.record.suite_hash if run and self.need.kind == "retry" else None), run)
+        suites = {side.suite.hash for side in (self.side, self.suite.candidate, self.suite.baseline) if side.suite}
+        if run and self.need.kind == "retry" and run.record.suite_hash not in suites:
+            # Its version of the suite is gone. A new run keeps its answers, and asks the rest again.
+            plan = plan_run(self._target(None), self.options)
+        else:
+            plan = self._cheapest(
+                self._target(run.record.suite_hash if run and self.need.kind == "retry" else None), run
+            )
         if not plan.is_done:
             self._refuse_if_it_would_not_count(plan)
         return plan

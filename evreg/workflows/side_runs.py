@@ -133,6 +133,8 @@ class SideFinder:
         if absent and absent.code == "missing_run" and not (suite or self.is_candidate or side.has_ever_run(self.key)):
             absent = None  # the suite is new
         unnamed = {record.run.commit for record in records[1:] if not record.run.branch} - {side.commit}
+        shared = self.sides.shared_branches
+        repeated = {r.run.commit for r in records[1:] if self.is_candidate and r.run.branch in shared} - {side.commit}
         return SideRuns(
             name=short(side.name) if side.pinned else side.name,
             commit=f"{side.commit} with edits" if side.is_workspace and self.sides.is_dirty else side.commit,
@@ -140,8 +142,9 @@ class SideFinder:
             suite=suite,
             records=records,
             absent=absent,
-            branches=self.sides.shared_branches,
+            branches=shared,
             ancestors={commit for commit in unnamed if is_ancestor(side.session, commit, side.commit)},
+            merged={commit for commit in repeated if is_ancestor(side.session, commit, self.sides.baseline.commit)},
             can_run=self.can_run,
             replays=bool(self.system and self.system.spec.replay),
             imported=self._any_definition is None,

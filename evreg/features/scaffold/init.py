@@ -130,6 +130,4 @@ def init(
     if diff_driver:
         _add_diff_driver(session, scaffold)
     steps = ["git add -A && git commit -m 'Set up evreg'"] if scaffold.written else []
-    return Initialised(
-        written=scaffold.written, next_steps=[*steps, *advice, *(["evreg gate --run"] if fresh else [])]
-    )
+    return Initialised(written=scaffold.written, next_steps=[*steps, *advice, *(["evreg gate --run"] if fresh else [])])
