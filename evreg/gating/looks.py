@@ -100,7 +100,7 @@ class LimitTest:
             broken = question.has_broken_cases
             return Finding("block", "cases that always passed now always fail" if broken else f"p = {question.p:.2g}")
         if state == "holds":
-            told = f"samples rule out a change of more than {figure(question.at_most)}"
+            told = f"noise explains that: samples rule out a change of more than {figure(question.at_most)}"
             return Finding("pass", told, "settled") if seen.is_breached else _HOLDS
         sides = noise.SIDES if self.reference.can_sample else noise.SIDES[:1]
         room = room_left(context.scope.most_sample_calls, look.sample_calls, sides)

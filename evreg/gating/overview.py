@@ -28,7 +28,7 @@ def shown_run(records: Sequence[Measured], suites: Sequence[Suite | None], healt
     runs = next(filter(None, of_each), runs)
     measures: list[Measured] = []
     for run in runs:  # a card cites a run of the commit's own, and never a re-score
-        if run.run.purpose == "measure" or (run.run.purpose == "retry" and run.run.parent in (m.id for m in measures)):
+        if run.run.purpose == "measure" or (run.run.purpose == "retry" and run.run.parent in {m.id for m in measures}):
             measures.append(run)
     runs = measures or runs
     shown = next((run for run in (*runs, *runs[-1:]) if run.run.ruled_error_rate <= health or run is runs[-1]), None)

@@ -180,15 +180,19 @@ class Pool:
             return ()
         newest = max(reversed(results), key=attrgetter("time"))
         served = newest.record.run.served_models
+        recent = [
+            result
+            for result in results
+            if newest.time - result.time <= WINDOW and same_model(served, result.record.run.served_models)
+        ]
         counted: list[Result] = []
         answered_by = None
-        for result in reversed(results):
+        for result in reversed(recent):
             if not has_error(result.sample, checks):
                 answered_by = answered_by or (not result.is_extra and result.slot[0])
             elif answered_by and answered_by != result.slot[0]:
                 continue
-            if newest.time - result.time <= WINDOW and same_model(served, result.record.run.served_models):
-                counted.append(result)
+            counted.append(result)
         return tuple(reversed(counted))
 
     @cached_property

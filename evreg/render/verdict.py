@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from evreg.describe import count, figure, some
+from evreg.describe import count, some
 from evreg.hashing import short
 from evreg.models.suite import suite_label
 from evreg.models.verdict import GateResult, Reason, RuleResult, SuiteResult

@@ -244,6 +244,26 @@ def test_a_declared_variable_is_part_of_the_change(repo, world, monkeypatch):
     assert world.verdict(repo) == ("block", 20)
 
 
+def test_a_branch_behind_main_finds_the_runs_that_main_made_of_its_system(repo, world):
+    start(repo, system=DETERMINISTIC).run()
+    repo.record({CASES: cases(21)})
+    repo.branch().commit({"README.md": "words"})
+    repo.git("switch", "-q", "main")
+    repo.record(app(comment="tidy"))
+    assert world.verdict(repo, "change", "main") == ("pass", 0)
+
+
+def test_errors_that_persist_within_the_tolerance_do_not_block(repo, world):
+    start(repo, cases(40), policy={"comparisons": [{"metric": "correct", "max_drop": 0.06}]})
+    repo.branch().commit(app("number < 2 and 1 / 0"))
+    assert world.verdict(repo)[0] == "pass"
+
+
+def test_removing_a_mistyped_anchor_is_for_a_person(repo, world):
+    start(repo, system=DETERMINISTIC, policy={"anchor": "prodcution"}).branch().commit({POLICY: {}})
+    assert world.verdict(repo)[0] == "review"
+
+
 def imported(repo, count, wrong=(), **fields):
     rows = [row | {"output": "?", "scores": {"correct": int(n not in wrong)}} for n, row in enumerate(cases(count))]
     repo.write({"results.jsonl": [*rows[:-1], rows[-1] | fields]})
