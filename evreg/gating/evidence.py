@@ -10,7 +10,7 @@ from evreg.gating import noise
 from evreg.gating.noise import DETECT, Draws, Question, SideName
 from evreg.gating.pairing import Paired, pair_up
 from evreg.gating.pooling import WINDOW, Pool, Pooled, Result
-from evreg.gating.readings import Assume, read, run_sizes
+from evreg.gating.readings import Assume, run_sizes
 from evreg.gating.requirements import Requirement
 from evreg.gating.timeline import Look
 from evreg.models.metrics import AMOUNTS, LATENCY, OVER_REPEATS, check_of
@@ -63,18 +63,22 @@ class Evidence:
         """As when every call failed, so that there is no cost or latency to speak of."""
         return self.has_unscored and all(cell.value is None and cell.errored for cell in self.after.values())
 
-    def _counted(self, pool: Pool) -> Pooled:
-        timed = self.metric in LATENCY and self.look.candidate.records
-        return pool.counted(self.checks, self.look.candidate.records[0].run.environment if timed else None)
+    def _counted(self, pool: Pool, without: Collection[str] = ()) -> Pooled:
+        timed, cases = self.metric in LATENCY and self.look.candidate.records, self.requirement.cases
+        counted = pool.counted(self.checks, self.look.candidate.records[0].run.environment if timed else None)
+        if len(cases) == len(pool.suite.cases) and not without:
+            return counted
+        return {case: counted[case] for case in cases if case in counted and case not in without}
 
     @cached_property
     def ours(self) -> Pooled:
-        counted = self._counted(self.look.candidate)
-        return {case: counted[case] for case in self.requirement.cases if case in counted and case not in self.edited}
+        return self._counted(self.look.candidate, self.edited)
 
     @cached_property
     def shared(self) -> Pooled:
         """The baseline's results that the candidate's replay, for the cases where it has no others."""
+        if self.look.candidate.callers.isdisjoint(self.look.baseline.callers):
+            return {}
         theirs, found = self.look.baseline.results, {}
         for case, results in self.ours.items():
             if results[0].call[0] in self.look.baseline.callers:
@@ -88,8 +92,9 @@ class Evidence:
     @cached_property
     def theirs(self) -> Pooled:
         counted = self._counted(self.look.baseline)
-        found = ((case, counted[case]) for case in self.requirement.cases if case in counted)
-        return {case: all_ if len(all_) == 1 else _scored(all_, self.checks) or all_ for case, all_ in found}
+        if not self.look.baseline.has_doubtful_repeats:
+            return counted
+        return {case: _scored(results, self.checks) or results for case, results in counted.items()}
 
     @cached_property
     def repeats(self) -> dict[str, int]:
@@ -102,7 +107,7 @@ class Evidence:
     def read(self, pooled: Pooled, assume: Assume, worse: int = 0) -> Column:
         marks = self.requirement.scope.suite.pass_marks
         marks = {check: marks[check] for check in self.checks}
-        return read(self.metric, pooled, marks, assume, worse or self.requirement.worse, self.repeats)
+        return self.look.reader.read(self.metric, pooled, marks, assume, worse or self.requirement.worse, self.repeats)
 
     @cached_property
     def after(self) -> Column:

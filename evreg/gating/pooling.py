@@ -249,6 +249,12 @@ class Pool:
     def _errored(self) -> set[str]:
         return {case for case, results in self.results.items() for result in results if result.sample.errored}
 
+    @cached_property
+    def has_doubtful_repeats(self) -> bool:
+        """Whether a case has several results, of which one is an error or uncertain."""
+        repeated = (result.sample for results in self.results.values() if len(results) > 1 for result in results)
+        return any(sample.errored or Unscored.UNCERTAIN in sample.scores.values() for sample in repeated)
+
     def lacking(self, cases: Iterable[str], checks: Sequence[str]) -> list[str]:
         counted = self.counted(checks)
-        return [case for case in cases if case not in counted]
+        return [] if len(counted) == len(self.suite.cases) else [case for case in cases if case not in counted]

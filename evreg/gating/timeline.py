@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 
 from evreg.gating.inputs import SideRuns, SuiteInput
 from evreg.gating.noise import SIDES, SideName
 from evreg.gating.pooling import WINDOW, Lineage, Pool
+from evreg.gating.readings import Reader
 from evreg.gating.renames import grading
 from evreg.gating.requirements import Scope
 from evreg.models.facts import Measured
@@ -149,6 +150,7 @@ class Look:
     baseline: Pool
     record: Measured | None = None
     sampled: bool = False  # whether the candidate's noise has been, or is being, sampled
+    reader: Reader = field(default_factory=Reader)
 
     @property
     def day(self) -> str:

@@ -50,6 +50,20 @@ def test_a_worse_model_is_blocked_and_a_better_one_passes(repo, data):
     assert repo.gate().code == 0
 
 
+def test_one_command_gates_them_in_a_fresh_shallow_clone(repo, origin, data):
+    gsm8k_project(repo, data).commit({OUTPUTS: solutions(data, "6b_verification")})
+    for model in ("175b_finetuning", "175b_verification"):
+        repo.git("switch", "-qc", model, "main")
+        repo.commit({OUTPUTS: solutions(data, model)})
+    repo.git("push", "-q", "--all", "origin")
+
+    for model, verdict in (("175b_finetuning", "block"), ("175b_verification", "pass")):
+        jobs = (origin.clone(f"{model}-{job}", "--depth=1", f"--branch={model}") for job in (1, 2))
+        first, again = (job.process("gate", "--run", "--push", "--record", "--json").json for job in jobs)
+        assert (first["verdict"], again["verdict"], again["calls"]["made"]) == (verdict, verdict, 0)
+        assert again["suites"] == first["suites"]
+
+
 def test_repeats_of_one_agent_never_block_each_other(tmp_path, data):
     trials = read_jsonl(data / "tau-airline-gpt4o/trials.jsonl")
     repo = Repo.create(tmp_path / "agent")

@@ -2,11 +2,11 @@
 
 import pytest
 
-from evreg.gating import coverage, decision, evidence, looks, pooling, requirements
-from evreg.gating.readings import Assume, read
+from evreg.gating import coverage, decision, looks, pooling, requirements
+from evreg.gating.readings import Assume, Reader
 from tests.gating import laws
 
-contexts_of, uncovered = decision.contexts_of, requirements.Scope.uncovered
+contexts_of, uncovered, read = decision.contexts_of, requirements.Scope.uncovered, Reader.read
 # What to replace, and with what, to undo each law.
 UNDONE = {
     laws.no_edit_lifts_a_stop: (
@@ -20,9 +20,9 @@ UNDONE = {
         lambda scope, check: () if scope.rules_on(check) else uncovered(scope, check),
     ),
     laws.worse_never_helps: (
-        evidence,
+        Reader,
         "read",
-        lambda metric, pooled, marks, assume, *rest: read(metric, pooled, marks, Assume.BEST, *rest),
+        lambda reader, metric, pooled, marks, assume, *rest: read(reader, metric, pooled, marks, Assume.BEST, *rest),
     ),
     laws.names_mean_nothing: (pooling, "grading", lambda suite, check: suite.instruments[check].hash + check),
     laws.luck_decides_nothing: (looks.LimitTest, "looks", property(lambda test: [test.context.timeline().last])),
