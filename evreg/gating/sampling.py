@@ -125,10 +125,22 @@ def _best_group(questions: Sequence[OpenQuestion], history: Varied) -> Round | N
     return max(options.values(), key=lambda option: option[0])[1] if options else None
 
 
+def _with_other_slices(best: Round, questions: Sequence[OpenQuestion], history: Varied) -> Round:
+    """Slices that share no case need their own samples anyway, so they share a round."""
+    repeats, room = dict(best.repeats), questions[0].room[best.side]
+    for item in questions:
+        own = _best_group([item], history) if repeats.keys().isdisjoint(item.question.cases) else None
+        if own and own.side == best.side and sum((repeats | own.repeats).values()) <= room:
+            repeats |= own.repeats
+    return Round(best.side, repeats)
+
+
 def next_round(questions: Sequence[OpenQuestion], history: Varied) -> Round | None:
     """Suspects that noise does not explain are followed up at once. Others may be cleared on the way."""
-    urgent = [item for item in questions if not item.looks_like_noise(history)]
-    return _follow_ups(urgent) or _best_group(questions, history) or _follow_ups(questions)
+    if urgent := _follow_ups([item for item in questions if not item.looks_like_noise(history)]):
+        return urgent
+    best = _best_group(questions, history)
+    return _with_other_slices(best, questions, history) if best else _follow_ups(questions)
 
 
 def room_left(most: int, spent: Mapping[SideName, int], callable_sides: Collection[SideName]) -> dict[SideName, int]:

@@ -264,6 +264,22 @@ def test_removing_a_mistyped_anchor_is_for_a_person(repo, world):
     assert world.verdict(repo)[0] == "review"
 
 
+def test_a_small_slice_that_collapses_is_not_passed(repo, world):
+    rows = [row | {"category": "rare" if number < 2 else "common"} for number, row in enumerate(cases(40))]
+    start(repo, rows, policy={"comparisons": [{"metric": "correct", "max_drop": 0.1, "by": "category"}]}).run()
+    repo.branch().record(app("number < 2"))
+    assert repo.gate().json["verdict"] == "review"
+    assert world.verdict(repo)[0] == "block"
+
+
+def test_lint_lists_the_cases_that_flip(repo, world):
+    start(repo).run()
+    world.set(7)
+    repo.run()
+    (flaky,) = (item for item in repo.evreg("lint", "--json").json["findings"] if item["code"] == "flaky")
+    assert flaky["cases"] == ["c007"]
+
+
 def imported(repo, count, wrong=(), **fields):
     rows = [row | {"output": "?", "scores": {"correct": int(n not in wrong)}} for n, row in enumerate(cases(count))]
     repo.write({"results.jsonl": [*rows[:-1], rows[-1] | fields]})
