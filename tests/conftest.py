@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 from pathlib import Path
@@ -24,15 +25,25 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    """As the command does. By default the collector would keep scanning all that the tests have imported."""
+    gc.freeze()
+    gc.set_threshold(50_000, 50, 100)
+
+
+@pytest.fixture(scope="session")
+def git_config(tmp_path_factory):
+    return tmp_path_factory.mktemp("home") / "gitconfig"
+
+
 @pytest.fixture(autouse=True)
-def isolated(tmp_path_factory, monkeypatch):
+def isolated(git_config, monkeypatch):
     """No test sees the developer's Git configuration or the CI host's variables."""
     for name in list(os.environ):
         if name == "CI" or (name.startswith(("GIT_", "GITHUB_", "GITLAB_", "CI_", "EVREG_")) and "TEST" not in name):
             monkeypatch.delenv(name)
-    config = tmp_path_factory.mktemp("home") / "gitconfig"
-    config.write_text(_GIT_CONFIG)
-    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(config))
+    git_config.write_text(_GIT_CONFIG)
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(git_config))
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     monkeypatch.setenv("DVC_NO_ANALYTICS", "1")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")

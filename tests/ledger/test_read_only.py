@@ -20,6 +20,7 @@ def as_reader(repo, *args):
 @pytest.mark.parametrize(
     "pulled", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["never fetched", "pulled, with the remote gone"]
 )
+@pytest.mark.slow
 def test_a_read_only_clone_can_be_audited_and_refuses_to_record(repo, origin, tmp_path, monkeypatch, pulled):
     repo.project(cases(2)).record()
     repo.publish()

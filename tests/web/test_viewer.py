@@ -7,6 +7,8 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from html import unescape
 
+import pytest
+
 from tests.support.auditing import SECRET, carded, clone, publish, with_held_out_cases
 from tests.support.browser import served
 from tests.support.judged import CHECK, LABELS, POLITE, RUBRIC, calibrate, judged_project, labels, replies
@@ -74,6 +76,7 @@ def test_held_out_cases_show_their_text_only_with_reveal(repo):
         assert all(SECRET in viewer.get(page).text for page in pages)
 
 
+@pytest.mark.slow
 def test_labels_from_many_tabs_at_once_survive_a_killed_server_and_change_no_record(repo):
     run = judged_project(repo, count=12, outputs=replies(12, RUDE=[0, 1])).record()["id"]
     records = repo.evreg("log", "--json").json

@@ -25,6 +25,7 @@ def failures(done):
     return {claim["citation"]: claim["problems"] for claim in done.json["claims"] if not claim["verified"]}
 
 
+@pytest.mark.slow
 def test_gsm8k_claims_verify_in_a_fresh_clone_after_a_squash_merge(repo, data):
     old = gsm8k_project(repo, data).record({OUTPUTS: solutions(data, "6b_verification")})
     repo.git("tag", "v1")

@@ -89,6 +89,7 @@ def app_project(project, **system):
     project.project(cases(6), system={"python": "app:answer", "concurrency": 1, **system}).commit(files)
 
 
+@pytest.mark.slow
 def test_a_sweep_pays_only_for_the_requests_that_differ_and_the_gate_reuses_none_of_them(project):
     app_project(project)
     project.run()

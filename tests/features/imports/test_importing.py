@@ -303,6 +303,7 @@ def test_a_project_that_only_imports_gets_the_default_card(project):
 
 
 @pytest.mark.parametrize(("tool", "kind"), [("promptfoo", "json"), ("inspect", "eval")])
+@pytest.mark.slow
 def test_the_guides_commands_gate_a_change(repo, origin, tool, kind):
     """The tool's own command is replaced by a copy of what it once wrote."""
     guide = (ROOT / "docs/guides/importing.md").read_text()

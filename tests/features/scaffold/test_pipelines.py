@@ -297,6 +297,7 @@ def test_github_refuses_a_job_without_secrets_and_names_the_setting(team):
     assert "MODEL_KEY" in run.log and "Secrets and variables > Dependabot" in run.log
 
 
+@pytest.mark.slow
 def test_gitlab_measures_the_merge_of_a_branch_that_is_behind_and_only_once(team):
     behind_main(team)
     crowd(team.api)
