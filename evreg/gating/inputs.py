@@ -47,6 +47,7 @@ class SuiteInput:
     forked: Suite | None = None  # the suite at the merge base
     anchors: Mapping[str, SideRuns] = field(default_factory=dict)
     earlier: Sequence[Measured] = ()  # the branch's drafts, and the runs of its earlier commits
+    earlier_on_baseline: Sequence[Measured] = ()  # the runs of its last few commits that were sampled
     called: Mapping[str, str] = field(default_factory=dict)  # when each run whose replies were reused was made
     preferences: Sequence[Preference] = ()
 

@@ -34,7 +34,7 @@ def renamed_checks(old: Suite, new: Suite) -> dict[str, str]:
 
 
 def renamed_suites(old: Mapping[str, Suite], new: Mapping[str, Suite]) -> dict[str, str]:
-    """Old name -> new name, for a suite that is gone while a new one asks most of its questions."""
+    """Old name -> new name, for a suite that is gone while a new one has most of its questions in common with it."""
 
     def questions(suites: Mapping[str, Suite], others: Mapping[str, Suite]) -> dict[str, set[tuple[str, str]]]:
         kept, found = {suite.name for suite in others.values()}, dict[str, set[tuple[str, str]]]()
@@ -46,7 +46,7 @@ def renamed_suites(old: Mapping[str, Suite], new: Mapping[str, Suite]) -> dict[s
     gone, added, names = questions(old, new), questions(new, old), dict[str, str]()
     shared = [(len(asked & others), was, now) for was, asked in gone.items() for now, others in added.items()]
     for size, was, now in sorted(shared, reverse=True):
-        if size * 2 >= len(gone[was]) and was not in names and now not in names.values():
+        if size * 2 >= min(len(gone[was]), len(added[now])) > 0 and was not in names and now not in names.values():
             names[was] = now
     return names
 

@@ -202,7 +202,8 @@ class Timeline:
     @cached_property
     def lineage(self) -> Lineage:
         suite = self.suite
-        return Lineage((*suite.candidate.records, *self.reference.records, *suite.earlier), suite.called)
+        earlier = *suite.earlier, *suite.earlier_on_baseline
+        return Lineage((*suite.candidate.records, *self.reference.records, *earlier), suite.called)
 
     @cached_property
     def records(self) -> tuple[list[Measured], list[Measured]]:
@@ -216,6 +217,8 @@ class Timeline:
             ours = _without_schedule(candidate, self.health) if self.stage == "merge" else ours
             ours += _inherited(ours, self.suite.earlier, self.lineage)
         theirs = _of_reference(self.reference, candidate)
+        if self.reference is baseline:
+            theirs += _inherited(theirs, self.suite.earlier_on_baseline, self.lineage)
         if is_measured_by_ci(candidate, ours):
             ours, theirs = _preferring_ci(ours), _preferring_ci(theirs)
         if ours and candidate.system != self.reference.system:

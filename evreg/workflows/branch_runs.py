@@ -4,11 +4,13 @@ from datetime import datetime, timedelta
 from itertools import islice
 
 from evreg.gating.inputs import SideRuns
+from evreg.gating.pooling import WINDOW
 from evreg.hashing import digest
 from evreg.models.records import IndexKey, Run
+from evreg.models.suite import suite_label
 from evreg.workflows.gate_sides import GateSides
 from evreg.workflows.origin import is_ancestor
-from evreg.workflows.system_runs import Runs, SuitePair
+from evreg.workflows.system_runs import Runs, SuitePair, newest_runs
 
 _MEMORY = timedelta(days=30)
 _MOST_COMMITS = 50
@@ -50,3 +52,21 @@ def branch_runs(sides: GateSides, pair: SuitePair, ours: SideRuns, is_unchanged:
     merged = {commit for commit in committed if is_ancestor(session, commit, sides.baseline.commit)}
     own = (run for run in found if run.record.status != "complete" or run.record.commit not in merged)
     return sides.trusted(sorted(own, key=lambda run: (run.position, run.record.created)), pair.theirs[0])
+
+
+def sampled_baseline_runs(sides: GateSides, pair: SuitePair, origins: set[str], since: datetime) -> Runs:
+    """Of the baseline's earlier systems with replies from `origins`, those that were sampled since the day before."""
+    session, newest = sides.session, newest_runs(sides.session, suite_label(*pair.theirs), _MOST_COMMITS)
+    alike = {run.record.system_hash for run in newest if origins & {run.id, *run.record.reused_from}}
+    found = session.ledger.find(Run, *(("system", system) for system in alike if system))
+    found = [run for run in found if pair.has(run.record) and sides.builds_on(run, pair.theirs[0])]
+    samples = [
+        run
+        for run in found
+        if run.record.purpose == "sample" and since - datetime.fromisoformat(run.record.created) <= WINDOW
+    ]
+    commits = {run.record.commit for run in samples}
+    merged = {commit for commit in commits if is_ancestor(session, commit, sides.baseline.commit)}
+    samples = [run for run in samples if run.record.commit in merged]
+    sampled = {run.record.system_hash for run in samples}
+    return [*(run for run in found if run.record.purpose == "measure" and run.record.system_hash in sampled), *samples]

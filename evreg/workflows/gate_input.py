@@ -16,7 +16,7 @@ from evreg.models.judging import Calibration, Preference
 from evreg.models.project import Definitions
 from evreg.models.records import Run, Stored
 from evreg.models.suite import Suite, suite_label
-from evreg.workflows.branch_runs import branch_runs
+from evreg.workflows.branch_runs import branch_runs, sampled_baseline_runs
 from evreg.workflows.gate_sides import GateSides
 from evreg.workflows.side_runs import SideFinder
 from evreg.workflows.sides import Side, SuiteKey, open_side
@@ -89,6 +89,18 @@ class GateLoader:
         runs = branch_runs(self.sides, pair, ours, ours.system == theirs.system)
         return [self.measured(self.sides.candidate, run) for run in runs]
 
+    def _earlier_on_baseline(
+        self, pair: SuitePair, ours: SideRuns, theirs: SideRuns, since: datetime
+    ) -> list[Measured]:
+        """They matter only where it replays their replies, and the change has another system."""
+        origins = {origin for record in theirs.records for origin in record.run.reused_from}
+        if ours.system == theirs.system or not origins:
+            return []
+        own = {record.run.system_hash for record in (*ours.records, *theirs.records)}
+        found = sampled_baseline_runs(self.sides, pair, origins, since)
+        runs = (run for run in found if run.record.system_hash not in own)
+        return [self.measured(self.sides.baseline, run) for run in runs]
+
     def _preferences(self, pair: SuitePair, ours: SideRuns, theirs: SideRuns) -> list[Preference]:
         if not (ours.records and any(policy.preferences for policy in self.sides.policies(pair.ours[0]))):
             return []
@@ -133,6 +145,7 @@ class GateLoader:
             forked=forked or (None if sides.baseline.defined(pair.theirs) else theirs.suite),
             anchors={name: self._anchor(name, pair, since) for name in anchors if name},
             earlier=self._earlier(pair, ours, theirs),
+            earlier_on_baseline=self._earlier_on_baseline(pair, ours, theirs, since),
             called=self._called([*ours.records, *theirs.records]),
             preferences=self._preferences(pair, ours, theirs),
         )

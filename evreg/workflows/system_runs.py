@@ -12,7 +12,7 @@ from evreg.hashing import digest
 from evreg.ledger.contents import read_results, read_suite
 from evreg.models.facts import Measured
 from evreg.models.project import SystemInputs
-from evreg.models.records import Run, Stored, history_key
+from evreg.models.records import Run, Stored
 from evreg.models.suite import Suite, suite_label
 from evreg.project import inputs
 from evreg.project.suites import LoadedSuite
@@ -55,9 +55,7 @@ def identity(system: SystemInputs) -> str:
 
 def newest_runs(session: Session, label: str, most: int) -> Runs:
     """Of a suite, on any branch and with any inputs."""
-    suffix = history_key("", session.root, label)
-    entries = sorted(entry for entry in session.ledger.index("history") if entry.key.endswith(suffix))
-    return session.ledger.load(Run, entries[-most:])
+    return session.ledger.load(Run, session.ledger.history(session.root, label)[-most:])
 
 
 def older_runs(

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from evreg.workflows import measuring, session
+from tests.support.chat_server import server  # noqa: F401
 from tests.support.repos import CASES, CONFIG, POLICY, SUITE, Repo, cases
 
 APP = """
@@ -278,6 +279,28 @@ def test_lint_lists_the_cases_that_flip(repo, world):
     repo.run()
     (flaky,) = (item for item in repo.evreg("lint", "--json").json["findings"] if item["code"] == "flaky")
     assert flaky["cases"] == ["c007"]
+
+
+@pytest.mark.slow
+def test_mains_samples_outlive_a_commit_that_replays_its_replies(repo, world, server):  # noqa: F811
+    calling = f"""
+        import httpx2
+        def answer(case):
+            request = {{"model": "m", "messages": [{{"role": "user", "content": open("prompt").read() + case["id"]}}]}}
+            return httpx2.post("{server.url}/chat/completions", json=request).json()["choices"][0]["message"]["content"]
+    """
+    start(repo, cases(10)).commit({"app.py": calling, "prompt": "a"})
+    server.answer = lambda request: "yes"
+    world.gate(repo)
+    repo.branch().commit({"prompt": "b"})
+    server.answer = lambda request: "no" if request.prompt.endswith("c002") else "yes"  # for main too, for a while
+    assert world.verdict(repo)[0] == "pass"
+    server.answer = lambda request: "yes"
+    repo.git("switch", "-q", "main")
+    repo.commit({"unrelated.py": ""})
+    repo.git("rebase", "-q", "main", "change")
+    result, _ = world.gate(repo)
+    assert (result["verdict"], result["calls"]["made"]) == ("pass", 0)
 
 
 def imported(repo, count, wrong=(), **fields):
