@@ -80,6 +80,12 @@ class SuiteContext:
             self.timelines[anchor] = Timeline(self.suite, self.reference(anchor), self.scope, health, self.gate.stage)
         return self.timelines[anchor]
 
+    @property
+    def used_records(self) -> list[str]:
+        """The ids of those that gave results to any comparison so far."""
+        sides = (side for timeline in self.timelines.values() for side in timeline.records)
+        return [record.id for side in sides for record in side if record.results]
+
     @cached_property
     def edited(self) -> Mapping[str, Collection[str]]:
         """The baseline's cases that the change edits or removes, each with the checks that this concerns."""

@@ -85,18 +85,14 @@ def _why_lacking(context: SuiteContext, name: str, check: str) -> str:
 
 def gaps_under_baselines_suite(context: SuiteContext) -> Iterator[Reason]:
     """The candidate may have run another version of the suite. Whose edit that was decides what follows."""
-    pool, baseline, can_run = (
-        context.timeline().last.candidate,
-        context.gate.baseline_name,
-        context.suite.candidate.can_run,
-    )
+    pool, baseline = context.timeline().last.candidate, context.gate.baseline_name
     lacking = defaultdict(set)
     for check, names in gaps_in(context, pool, context.binding_checks).items():
         for name in names:
             lacking[_why_lacking(context, name, check)].add(name)
     for why, found in lacking.items():
         cases, many = sorted(found), count(len(found), "case")
-        need = filling(context, CANDIDATE, pool, cases) if can_run else None
+        need = filling(context, CANDIDATE, pool, cases) if context.suite.candidate.can_run else None
         if why == "gained":
             message = f"{baseline} has gained or changed {many} that this branch has not run: {some(cases)}"
             yield context.reason("behind", "new cases", message, need=need or context.need("merge"))

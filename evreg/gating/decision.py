@@ -140,10 +140,7 @@ def find(gate: GateInput) -> Findings:
         measured = [context for context in contexts if context.label not in unmeasured]
         for context in measured:
             evaluate_suite(context, found)
-        timelines = (timeline for context in contexts for timeline in context.timelines.values())
-        found.used.update(
-            record.id for timeline in timelines for side in timeline.records for record in side if record.results
-        )
+        found.used.update(name for context in contexts for name in context.used_records)
         found.reasons += unmatched_reasons(gate, definitions, contexts, unmeasured)
         found.reasons += oversight.review_when_reasons(gate, definitions, measured)
     if not (unmeasured or any(suite.candidate.suite for suite in gate.suites)):

@@ -13,7 +13,7 @@ from evreg.gating.pooling import WINDOW, Pool, Pooled, Result
 from evreg.gating.readings import Assume, run_sizes
 from evreg.gating.requirements import Requirement
 from evreg.gating.timeline import Look
-from evreg.models.metrics import AMOUNTS, LATENCY, OVER_REPEATS, check_of
+from evreg.models.metrics import AMOUNTS, EPSILON, LATENCY, OVER_REPEATS, check_of
 from evreg.models.outcomes import Unscored
 from evreg.models.policy import Comparison
 from evreg.models.verdict import Movement
@@ -234,9 +234,8 @@ class Change(Evidence):
 
     def told(self, reference: str) -> str:
         paired, required = self.paired, self.requirement
-        worse, better = (
-            sum(noise.beyond(change * required.worse * sign, 0) for change in paired.changes) for sign in (1, -1)
-        )
+        losses = [change * required.worse for change in paired.changes]
+        worse, better = sum(loss > EPSILON for loss in losses), sum(loss < -EPSILON for loss in losses)
         return (
             f"{required.name} {'fell' if required.worse < 0 else 'rose'} from {figure(paired.baseline)} on {reference} "
             f"to {figure(paired.candidate)} ({figure(paired.candidate - paired.baseline, '+')}), beyond its "

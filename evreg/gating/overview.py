@@ -26,14 +26,16 @@ def shown_run(records: Sequence[Measured], suites: Sequence[Suite | None], healt
     runs = [record for record in records if record.run.purpose != "sample"]
     of_each = ([run for run in runs if run.suite.hash == suite.hash] for suite in suites if suite)
     runs = next(filter(None, of_each), runs)
-    measures: list[Measured] = []
-    for run in runs:  # a card cites a run of the commit's own, and never a re-score
-        if run.run.purpose == "measure" or (run.run.purpose == "retry" and run.run.parent in {m.id for m in measures}):
-            measures.append(run)
-    runs = measures or runs
-    shown = next((run for run in (*runs, *runs[-1:]) if run.run.ruled_error_rate <= health or run is runs[-1]), None)
+    measures: dict[str | None, Measured] = {}
     for record in runs:
-        if shown and record.run.purpose == "retry" and record.run.parent == shown.id:
+        if record.run.purpose == "measure" or (record.run.purpose == "retry" and record.run.parent in measures):
+            measures[record.id] = record
+    runs = list(measures.values()) or runs  # a card cites a commit's own run, and never a re-score
+    if not runs:
+        return None
+    shown = next((record for record in runs if record.run.ruled_error_rate <= health), runs[-1])
+    for record in runs:
+        if record.run.purpose == "retry" and record.run.parent == shown.id:
             shown = record
     return shown
 
@@ -45,10 +47,8 @@ class _Overview:
 
     def seen(self, metric: str) -> Change:
         if metric not in self._seen:
-            behind, rule = (
-                self.scope.checks_behind(metric),
-                default_rule("pass_rate").model_copy(update={"metric": metric}),
-            )
+            behind = self.scope.checks_behind(metric)
+            rule = default_rule("pass_rate").model_copy(update={"metric": metric})
             every = Requirement("comparison", self.scope, self.ids, self.context.comparable(behind) or behind, rule)
             self._seen[metric] = Change(every, self.look, Assume.RECORDED, every.checks)
         return self._seen[metric]

@@ -1,6 +1,6 @@
 """Gathers what the gate decides from. It reads records, writes nothing and calls no model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
@@ -78,7 +78,7 @@ class GateLoader:
         new_names = renamed_suites(side.definitions.suites, self.sides.candidate.definitions.suites)
         if then := next((was for was, now in new_names.items() if now == pair.ours[0]), None):
             pair = replace(pair, theirs=(then, pair.ours[1]))
-        return SideFinder(self.sides, side, pair).runs(self.measured, lambda _: since)
+        return SideFinder(self.sides, side, pair).runs(self.measured, since)
 
     def _earlier(self, pair: SuitePair, ours: SideRuns, theirs: SideRuns) -> list[Measured]:
         """They matter only for safety cases, and where replies were reused."""
@@ -116,25 +116,19 @@ class GateLoader:
         found = (self.sides.session.ledger.by_prefix(Run, origin) for origin in unknown)
         return {run.id: run.record.created for run in found if run}
 
+    def _start(self, runs: Iterable[Run], is_unchanged: bool) -> datetime:
+        """When the change was first measured. An unchanged system's runs are the baseline's, but for its commit's."""
+        ours, theirs = self.sides.candidate.commit, self.sides.baseline.commit
+        own = (run for run in runs if not is_unchanged or run.commit == ours != theirs)
+        return min((datetime.fromisoformat(run.created) for run in own), default=self.sides.session.now)
+
     def suite_input(self, pair: SuitePair) -> SuiteInput:
-        sides, now = self.sides, self.sides.session.now
+        sides = self.sides
         finder, other = (SideFinder(sides, side, pair) for side in (sides.candidate, sides.baseline))
-
-        # An unchanged system has all of the baseline's runs, and then only the recent ones matter.
         is_unchanged = sides.stage == "merge" and finder.identity == other.identity
-
-        def start(runs: Sequence[Stored[Run] | Run]) -> datetime:
-            found = (run.record if isinstance(run, Stored) else run for run in runs)
-            own = (
-                run
-                for run in found
-                if not is_unchanged or run.commit == sides.candidate.commit != sides.baseline.commit
-            )
-            return min((datetime.fromisoformat(run.created) for run in own), default=now)
-
-        ours = finder.runs(self.measured, lambda runs: start(runs) if is_unchanged else None)
-        since = start([record.run for record in ours.records])
-        theirs = SideRuns(sides.baseline_name) if sides.is_empty else other.runs(self.measured, lambda _: since)
+        since = self._start((run.record for run in finder.stored[0]), is_unchanged)
+        ours = finder.runs(self.measured, since if is_unchanged else None)
+        theirs = SideRuns(sides.baseline_name) if sides.is_empty else other.runs(self.measured, since)
         base = (sides.baseline.definitions if sides.policies_from else sides.merge_base).suites
         forked = base.get(suite_label(*pair.theirs)) or base.get(suite_label(*pair.ours))
         anchors = {policy.anchor for key in (pair.ours, pair.theirs) for policy in sides.policies(key[0])}

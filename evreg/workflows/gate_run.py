@@ -94,13 +94,11 @@ class GateRun:
 
     def _refuse_if_samples_went_unused(self, need: Need) -> None:
         """Otherwise the same samples would be asked for, and paid for, without end."""
-        for report in self.reports if need.kind == "sample" else ():
-            run = report.run
-            if (run.record.purpose, run.record.label) == (
-                "sample",
-                suite_label(need.suite, need.holdout),
-            ) and run.id not in self.found.used:
-                raise UsageError(f"the sample {short(run.id)} does not count for this change", fix="Run the job in CI.")
+        label = suite_label(need.suite, need.holdout)
+        taken = (report.run for report in self.reports if report.run.record.purpose == need.kind == "sample")
+        if unused := [run.id for run in taken if run.record.label == label and run.id not in self.found.used]:
+            what = f"the sample {short(unused[0])} does not count for this change"
+            raise UsageError(what, fix="Commit, push, and let CI take the samples.")
 
     def _take(self, step: Step) -> None:
         self._tried.add(step.key)

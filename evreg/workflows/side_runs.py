@@ -94,7 +94,9 @@ class SideFinder:
             return {model_hash(self.system, os.environ)}
         return {run.model_hash for run in runs if run.commit == self.side.commit}
 
-    def _stored(self) -> tuple[Runs, Absent | None]:
+    @cached_property
+    def stored(self) -> tuple[Runs, Absent | None]:
+        """Its records, and why it has no run of its own suite, if it has none."""
         side, drafts = self.side, self.sides.candidate.is_workspace
         every = side.records(self.key, drafts=drafts)
         found = own = self._usable(every)
@@ -123,11 +125,11 @@ class SideFinder:
         commits = self.side.commit, imports[0].run.commit
         return reduce(_with_cases_of, (record.suite for record in imports if record.run.commit in commits))
 
-    def runs(self, load: Callable[[Side, Stored[Run]], Measured], since: Callable[[Runs], datetime | None]) -> SideRuns:
-        """What had left the pool by the time that `since` gives is not loaded."""
-        side, (stored, absent) = self.side, self._stored()
-        if start := since(stored):
-            stored = recent(stored, start, self.sides.health_limit(self.pair.theirs[0]))
+    def runs(self, load: Callable[[Side, Stored[Run]], Measured], since: datetime | None) -> SideRuns:
+        """What had left the pool by `since` is not loaded."""
+        side, (stored, absent) = self.side, self.stored
+        if since:
+            stored = recent(stored, since, self.sides.health_limit(self.pair.theirs[0]))
         records = [load(side, run) for run in stored]
         suite = self._suite(records)
         if absent and absent.code == "missing_run" and not (suite or self.is_candidate or side.has_ever_run(self.key)):
