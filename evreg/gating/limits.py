@@ -40,11 +40,11 @@ def _undecided(test: LimitTest, found: Finding) -> Evaluation:
     context, last = test.context, test.looks[-1]
     failed = last.candidate.errors(test.evidence(last).ours, test.checks)
     told, without_errors = _told(test, last), test.finding(Assume.NO_ERRORS).verdict
-    is_by_errors = failed and test.evidence(last).is_breached and rank(without_errors) < rank(found.verdict)
-    if is_by_errors or not test.evidence(last).size:
+    is_breached = test.evidence(last).is_breached  # within its limit, it only waits for samples
+    if (failed and is_breached and rank(without_errors) < rank(found.verdict)) or not test.evidence(last).size:
         reason = through_errors(context, failed, test.checks, test.requirement.subject, told, **_about(test))
         return Evaluation(reasons=[reason])
-    if rank(test.finding(Assume.BEST).verdict) < rank(without_errors) or found.verdict == "block":
+    if (is_breached and rank(test.finding(Assume.BEST).verdict) < rank(without_errors)) or found.verdict == "block":
         return Evaluation(reasons=[_reason(test, "uncertain", f"{told}, unless uncertain verdicts pass")])
     # Asking the failed cases again is cheaper than any sample.
     unretried = [result.record.id for result in failed.values() if result.record.run.purpose != "retry"]
