@@ -9,7 +9,7 @@ from evreg.gating import judges
 from evreg.gating.inputs import GateInput, SideRuns, SuiteInput
 from evreg.gating.reasons import reason
 from evreg.gating.renames import grading
-from evreg.gating.requirements import Requirement, Scope, active_policies, max_error_rate
+from evreg.gating.requirements import Requirement, Scope, health_limit
 from evreg.gating.sampling import OpenQuestion
 from evreg.gating.timeline import Timeline
 from evreg.models.suite import Case, Suite
@@ -74,9 +74,7 @@ class SuiteContext:
         if anchor not in self.timelines:
             # The trusted limit, so that a change cannot disqualify a run that it dislikes.
             name = (self.suite.baseline.suite or self.scope.suite).name
-            health = max_error_rate(
-                list(active_policies(self.gate.trusted_definitions, self.gate.stage, name).values())
-            )
+            health = health_limit(self.gate.trusted_definitions, self.gate.stage, name)
             self.timelines[anchor] = Timeline(self.suite, self.reference(anchor), self.scope, health, self.gate.stage)
         return self.timelines[anchor]
 

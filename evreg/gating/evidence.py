@@ -1,6 +1,7 @@
 """What one look at both sides says about one limit, under one assumption about unknown results."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,7 +29,7 @@ def _scored(results: Sequence[Result], checks: Sequence[str]) -> tuple[Result, .
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Evidence(ABC):
     """`edited` cases are taken as unchanged, since the change edits or removes them."""
 
     requirement: Requirement
@@ -46,9 +47,9 @@ class Evidence:
         return noise.beyond(self.loss, self.allowed)
 
     @property
+    @abstractmethod
     def loss(self) -> float:
         """How far the metric lies in the direction that its rule dislikes."""
-        raise NotImplementedError
 
     @property
     def allowed(self) -> float:

@@ -28,6 +28,10 @@ def max_error_rate(policies: Sequence[Policy]) -> float:
     return min((policy.max_error_rate for policy in policies), default=Policy().max_error_rate)
 
 
+def health_limit(definitions: Definitions, stage: str, suite: str) -> float:
+    return max_error_rate(list(active_policies(definitions, stage, suite).values()))
+
+
 def is_demanded(suite: Suite, stage: str, policies: Sequence[Policy]) -> bool:
     return suite.stage in ("merge", stage) and (not suite.holdout or any(policy.holdout for policy in policies))
 

@@ -26,11 +26,14 @@ def verdict_on(sides: GateSides, gate: GateInput, found: Findings | None = None,
     # Only a stop needs the change's diff and authors, which may be slow to get.
     stopped = any(reason.level != "pass" for reason in found.reasons)
     result = conclude(sides.with_approvals(gate) if stopped else gate, found, figures=figures)
-    shown = {suite.candidate_run for suite in result.suites}
-    reused = sum(
-        record.run.call_total for suite in gate.suites for record in suite.candidate.records if record.id in shown
-    )
-    return result.model_copy(update={"calls": CallCounts(reused=reused)})
+    return result.model_copy(update={"calls": reused_calls(gate, result)})
+
+
+def reused_calls(gate: GateInput, result: GateResult, new: Collection[str] = ()) -> CallCounts:
+    """The calls behind the candidate's runs, but for the `new` ones that this command made."""
+    shown = {suite.candidate_run for suite in result.suites}.difference(new)
+    runs = (record.run for suite in gate.suites for record in suite.candidate.records if record.id in shown)
+    return CallCounts(reused=sum(run.call_total for run in runs))
 
 
 def gate_in(

@@ -23,7 +23,7 @@ from evreg.models.suite import suite_label
 from evreg.models.verdict import CANDIDATE, GateResult, Need, Reason
 from evreg.project import inputs
 from evreg.workflows.estimate import estimate_plans
-from evreg.workflows.gate import verdict_on
+from evreg.workflows.gate import reused_calls, verdict_on
 from evreg.workflows.gate_input import GateLoader
 from evreg.workflows.gate_sides import GateSides
 from evreg.workflows.judging.session import JudgeTask
@@ -169,9 +169,7 @@ class GateRun:
                 self._take(step)
         self.gate = replace(self.gate, is_exhausted=self.is_whole)
         result, new = self._result(), [report for report in self.reports if report.is_new]
-        shown = {suite.candidate_run for suite in result.suites} - {report.run.id for report in new}
-        found = (record.run for suite in self.gate.suites for record in suite.candidate.records if record.id in shown)
-        reused = CallCounts(reused=sum(run.call_total for run in found))
+        reused = reused_calls(self.gate, result, [report.run.id for report in new])
         # A retry copies the rest of its run, which is no saving.
         made = (CallCounts(made=r.calls.made) if r.run.record.purpose == "retry" else r.calls for r in new)
         calls = sum(made, self._judge_calls + reused)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from evreg.errors import DefinitionError, EmptyAlias, UsageError, suggest
 from evreg.gating.inputs import GateInput, SignedApproval
-from evreg.gating.requirements import active_policies, max_error_rate
+from evreg.gating.requirements import active_policies, health_limit
 from evreg.hashing import short
 from evreg.models.policy import Policy
 from evreg.models.project import Definitions
@@ -80,7 +80,7 @@ class GateSides:
         return (made_here or not (self.is_running and is_in_ci())) and bool(self.trusted([run], suite))
 
     def health_limit(self, suite: str) -> float:
-        return max_error_rate(list(active_policies(self.trusted_definitions, self.stage, suite).values()))
+        return health_limit(self.trusted_definitions, self.stage, suite)
 
     def named(self, role: str) -> Side:
         """The candidate, the baseline or an anchor."""

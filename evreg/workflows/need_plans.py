@@ -22,6 +22,7 @@ from evreg.workflows.judging.session import JudgeTask
 from evreg.workflows.options import RunOptions
 from evreg.workflows.plans import RunPlan, plan_cases, plan_rescore, plan_retry, plan_run, plan_sample
 from evreg.workflows.session import environment_label, is_in_ci
+from evreg.workflows.sides import includes_runners
 from evreg.workflows.target import RunTarget
 
 
@@ -81,10 +82,10 @@ class NeedPlanner:
     def _refuse_if_unsigned(self) -> None:
         trusted = self.sides.trusted_definitions
         policies = active_policies(trusted, self.gate.stage, self.trusted_name).values()
-        if demands := [{*map(str.casefold, policy.trusted_runners)} for policy in policies if policy.trusted_runners]:
+        if any(runners := [policy.trusted_runners for policy in policies]):
             key = self.sides.session.signing_key(self.given.key)
             names = signing.signers_of(b"", signing.sign(b"", key), trusted.signers) if key else ()
-            if not all(demand.intersection(map(str.casefold, names)) for demand in demands):
+            if not includes_runners(names, runners):
                 raise UsageError("a result counts only if a trusted runner signs it", fix="Pass that runner's --key.")
 
     def _refuse_if_it_would_not_count(self, plan: RunPlan) -> None:

@@ -24,7 +24,7 @@ _LACKING = ("missing_run", "unjoined_shards")
 
 
 def _with_cases_of(first: Suite, later: Suite) -> Suite:
-    """A later import of one commit may add cases and checks, but can take none away."""
+    """A later import of one commit may add cases, with their checks, but can take none away."""
     cases, instruments = {**later.cases, **first.cases}, {**later.instruments, **first.instruments}
     if len(cases) == len(first.cases):
         return first

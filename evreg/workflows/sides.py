@@ -7,7 +7,7 @@ from functools import cached_property
 
 from evreg.errors import UnknownRevision, UsageError, suggest
 from evreg.gating import selection
-from evreg.gating.requirements import active_policies, max_error_rate
+from evreg.gating.requirements import active_policies, health_limit
 from evreg.hashing import short
 from evreg.ledger.contents import read_definitions, read_measured
 from evreg.models.facts import Absent, Measured
@@ -162,7 +162,7 @@ class Side:
         return Absent("unusable_run", f"run {short(self.pinned.id)} is {kind}, so it is not a commit's result")
 
     def health_limit(self, suite: str) -> float:
-        return max_error_rate(list(active_policies(self.definitions, "merge", suite).values()))
+        return health_limit(self.definitions, "merge", suite)
 
     def trusted_records(self, key: SuiteKey) -> list[Stored[Run]]:
         """Under this side's own policies."""
@@ -186,11 +186,15 @@ def trusted(
     session: Session, records: Sequence[Stored[R]], runners: Sequence[Collection[str]], signers: str
 ) -> list[Stored[R]]:
     """The records signed by a trusted runner of every policy that lists any."""
-    demands = [{name.casefold() for name in names} for names in runners if names]
-    if not demands:
+    if not any(runners):
         return list(records)
-    signed = ((record, {name.casefold() for name in session.ledger.signers(record, signers)}) for record in records)
-    return [record for record, names in signed if all(names & demand for demand in demands)]
+    return [record for record in records if includes_runners(session.ledger.signers(record, signers), runners)]
+
+
+def includes_runners(signers: Collection[str], runners: Sequence[Collection[str]]) -> bool:
+    """Whether each list that names any runner names one of these signers."""
+    names = set(map(str.casefold, signers))
+    return all(not names.isdisjoint(map(str.casefold, listed)) for listed in runners if listed)
 
 
 def find_run(session: Session, name: str) -> Stored[Run] | None:
