@@ -125,6 +125,7 @@ class Evidence(TypedDict):
     context_id: NotRequired[str]  # a hash of the files that the case's `context_ref` names
     replays: NotRequired[tuple[str, int]]  # as in `Sample`
     answered: NotRequired[str]  # when a reused output was really produced
+    ungraded: NotRequired[bool]  # finished, though no check graded it
 
 
 def _cost(evidence: Evidence) -> float | None:

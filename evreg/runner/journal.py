@@ -58,7 +58,7 @@ class Journal:
         self._spans[key] = offset, length
         self._samples.pop(key, None)
         self._unpriced.pop(key, None)
-        if row["checks"]:
+        if row["checks"] or row.get("ungraded"):
             self._samples[key] = sample = sample_of(row)
             if sample.error and sample.cost is None:
                 self._unpriced[key] = sum("cost" in attempt for attempt in row["attempts"])
@@ -87,6 +87,9 @@ class Journal:
         self._note(row, len(line))
 
     def add(self, row: Evidence) -> None:
+        """A finished sample. One that was taken only for its cost or latency has no checks."""
+        if not row["checks"]:
+            row["ungraded"] = True
         line = canonical(row)
         if self.redactor.found_in(line):
             row = self.redactor.value(row) | {"id": row["id"]}

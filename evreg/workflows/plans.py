@@ -255,14 +255,9 @@ def plan_sample(
     suite = target.loaded.suite
     counts = {name: suite.repeats_of(case) for name, case in suite.cases.items()} if repeats is None else repeats
     wanted = {*(suite.instruments if checks is None else checks), *suite.required}
-
-    def narrowed(case: Case) -> Case:
-        """A sample of cost or latency is graded by the case's cheapest check, since every result has a score."""
-        cheapest = sorted(case.metrics, key=lambda name: suite.instruments[name].judge is not None)[:1]
-        return replace(case, metrics=tuple([name for name in case.metrics if name in wanted] or cheapest))
-
-    cases = (narrowed(suite.cases[name]) for name in counts)
-    tasks = [Task(case, repeat) for case in cases for repeat in range(counts[case.id])]
+    cases = (suite.cases[name] for name in counts)
+    narrowed = (replace(case, metrics=tuple(name for name in case.metrics if name in wanted)) for case in cases)
+    tasks = [Task(case, repeat) for case in narrowed for repeat in range(counts[case.id])]
     if not tasks:
         raise UsageError(f"there is nothing to sample in {suite.label}")
     return RunPlan(

@@ -228,6 +228,11 @@ def test_a_rule_on_cost_is_settled_by_samples_too(repo, world):
     repo.branch().commit(app(tokens="5000 if number == 1 else 10"))
     result, calls = world.gate(repo)
     assert (result["verdict"], codes(result), calls < 200) == ("block", {"regression"}, True)
+    samples = (
+        run.record for run in session.Session(repo.path).ledger.newest_runs(100) if run.record.purpose == "sample"
+    )
+    assert any("correct" not in run.metrics or not run.metrics["correct"].n for run in samples)
+    assert repo.evreg("verify").code == 0
 
 
 def test_lowering_a_floor_that_main_fails_is_for_a_person(repo, world):
