@@ -6,19 +6,19 @@ import re
 import sys
 import traceback
 from importlib import import_module
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from evreg import __version__
-from evreg.console.commands import PANELS
+from evreg.console.commands import PANELS, Command
 from evreg.console.output import complain
 from evreg.errors import EvregError, Interrupted
 
 BAD_INPUT = 2
 INTERRUPTED = 130
 
-# Each module and its commands. `add-case` is its function `add_case_command`, and `exp run` is `exp_run_command`.
+# Each module and its commands. `add-case` is its function `add_case_command` or `add_case`, and `exp run` is `exp_run`.
 COMMANDS = {
     "cli.demo": ["demo"],
     "cli.gate": ["gate"],
@@ -33,15 +33,17 @@ COMMANDS = {
     "features.imports.commands": ["import"],
     "features.judging.commands": ["calibrate", "label", "prefer", "queue"],
     "features.lint.commands": ["coverage", "lint"],
-    "features.power.commands": ["power"],
+    "features.power.power": ["power"],
     "features.releases.commands": ["promote", "rollback", "status"],
     "features.scaffold.commands": ["init", "rubric", "schemas"],
     "web.commands": ["report", "view"],
 }
 
 
-def _function(module: str, name: str) -> Any:
-    return getattr(import_module(f"evreg.{module}"), f"{re.sub('[- ]', '_', name)}_command")
+def _command(module: str, name: str) -> Command:
+    defined, function = vars(import_module(f"evreg.{module}")), re.sub("[- ]", "_", name)
+    found: Command = (defined.get(f"{function}_command") or defined[function]).command
+    return found
 
 
 def _show_version(wanted: bool) -> None:
@@ -62,7 +64,7 @@ def build_app(only: str | None = None) -> typer.Typer:
     """With `only`, just that command is imported, which keeps start-up short."""
     homes = {name: module for module, names in COMMANDS.items() for name in names}
     chosen = [name for name in homes if name.split()[0] == only]
-    functions = {name: _function(homes[name], name) for name in chosen or homes}
+    commands = {name: _command(homes[name], name) for name in chosen or homes}
     app = typer.Typer(
         name="evreg",
         add_completion=False,
@@ -74,12 +76,12 @@ def build_app(only: str | None = None) -> typer.Typer:
     )
     app.callback()(_root)
     groups = {"": app}
-    for name, function in sorted(functions.items(), key=lambda item: (PANELS.index(item[1].panel), item[0])):
+    for name, command in sorted(commands.items(), key=lambda item: (PANELS.index(item[1].panel), item[0])):
         group, _, word = name.rpartition(" ")
         if group not in groups:
-            groups[group] = typer.Typer(no_args_is_help=True, help=sys.modules[function.__module__].__doc__)
-            app.add_typer(groups[group], name=group, rich_help_panel=function.panel)
-        groups[group].command(word, rich_help_panel=function.panel, hidden=function.hidden)(function)
+            groups[group] = typer.Typer(no_args_is_help=True, help=sys.modules[command.function.__module__].__doc__)
+            app.add_typer(groups[group], name=group, rich_help_panel=command.panel)
+        groups[group].command(word, rich_help_panel=command.panel, hidden=command.hidden)(command.callback())
     return app
 
 

@@ -43,7 +43,7 @@ def confirm_command(
     candidate: o.Candidate = "HEAD",
     baseline: o.Baseline = None,
     stage: o.Stage = "merge",
-    model_hashes: o.ModelHashes = None,
+    model_hashes: o.ModelHash = (),
     resume: o.Resume = False,
     budget: o.Budget = None,
     concurrency: o.Concurrency = None,
@@ -57,9 +57,7 @@ def confirm_command(
     """
     with progress_bar() as progress:
         options = RunOptions(concurrency=concurrency, budget=budget, resume=resume, key=key, progress=progress)
-        result = confirm(
-            candidate, baseline, stage=stage, model_hashes=model_hashes or (), options=options, offline=offline
-        )
+        result = confirm(candidate, baseline, stage=stage, model_hashes=model_hashes, options=options, offline=offline)
     emit(result, as_json, _render_confirm)
 
 
@@ -77,7 +75,7 @@ def approve_command(
     override: Annotated[bool, Option("--override", help="Also clear a block or a refusal.")] = False,
     on_behalf_of: Annotated[str | None, Option(metavar="NAME", help="With a CI key: who approved on the host.")] = None,
     stage: o.Stage = "merge",
-    model_hashes: o.ModelHashes = None,
+    model_hashes: o.ModelHash = (),
     offline: o.Offline = False,
     as_json: o.Json = False,
 ) -> None:
@@ -93,7 +91,7 @@ def approve_command(
         override=override,
         on_behalf_of=on_behalf_of,
         stage=stage,
-        model_hashes=model_hashes or (),
+        model_hashes=model_hashes,
         offline=offline,
     )
     emit(result, as_json, _render_approve)

@@ -89,7 +89,7 @@ def run_command(
 @command(REVIEW)
 def rescore_command(
     revision: Annotated[str, Argument(help="The revision or run whose stored outputs to grade.")],
-    suites: o.Suites = None,
+    suites: o.Suites = (),
     suite_from: o.SuiteFrom = None,
     holdout: o.Holdout = False,
     if_needed: Annotated[
@@ -115,7 +115,7 @@ def rescore_command(
         )
         result = rescore(
             revision,
-            suites=suites or (),
+            suites=suites,
             suite_from=suite_from,
             holdout=holdout,
             if_needed=if_needed,

@@ -1,54 +1,54 @@
-"""Arguments and options that mean the same in every command."""
+"""How arguments and options are declared, and those that mean the same in every command."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, get_args
 
 from typer import Argument, Option
 
 from evreg.errors import UsageError
 
-Candidate = Annotated[str, Argument(help="A revision, a run id, or 'workspace' for uncommitted work.")]
-Baseline = Annotated[str | None, Argument(help="A revision or a run id.", show_default="the default branch")]
-Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
-Offline = Annotated[bool, Option("--offline", help="Fetch nothing from remotes.")]
-Everything = Annotated[bool, Option("--all", help="Show every row, not just a screenful.")]
-Suite = Annotated[str | None, Option("--suite", metavar="NAME", help="Only this suite.")]
-Suites = Annotated[list[str] | None, Option("--suite", metavar="NAME", help="Only this suite; may be repeated.")]
-Stage = Annotated[str, Option("--stage", metavar="merge|release", help="'release' adds the policies of that stage.")]
-ModelHashes = Annotated[
-    list[str] | None,
-    Option(
-        "--model-hash", metavar="PREFIX", help="Choose among a commit's runs under different declared environments."
-    ),
+
+def argument(help: str, *, unset: str = "", metavar: str | None = None) -> Any:
+    """`unset` says what happens without it."""
+    return Argument(help=help, show_default=unset or True, metavar=metavar)
+
+
+def option(metavar: str, help: str, *names: str, unset: str = "", **limits: Any) -> Any:
+    """It is named after its parameter, unless `names` are given. A `Sequence` may be repeated."""
+    return Option(*names, metavar=metavar, help=help, show_default=unset or True, **limits)
+
+
+def flag(help: str, *names: str, hidden: bool = False) -> Any:
+    return Option(*names, help=help, hidden=hidden)
+
+
+Candidate = Annotated[str, argument("A revision, a run id, or 'workspace' for uncommitted work.")]
+Baseline = Annotated[str | None, argument("A revision or a run id.", unset="the default branch")]
+Json = Annotated[bool, flag("Print one JSON document.", "--json")]
+Offline = Annotated[bool, flag("Fetch nothing from remotes.", "--offline")]
+Everything = Annotated[bool, flag("Show every row, not just a screenful.", "--all")]
+Suite = Annotated[str | None, option("NAME", "Only this suite.", "--suite")]
+Suites = Annotated[Sequence[str], option("NAME", "Only this suite; may be repeated.", "--suite")]
+Stage = Annotated[str, option("merge|release", "'release' adds the policies of that stage.")]
+ModelHash = Annotated[
+    Sequence[str],
+    option("PREFIX", "Choose among a commit's runs under different declared environments.", "--model-hash"),
 ]
-Key = Annotated[
-    Path | None,
-    Option(
-        "--key", metavar="FILE", help="Sign the record with this SSH private key.", show_default="$EVREG_SIGNING_KEY"
-    ),
-]
-Markdown = Annotated[Path | None, Option("--markdown", metavar="FILE", help="Also write it as Markdown.")]
-Holdout = Annotated[bool, Option("--holdout", help="Use the held-out cases instead of the ordinary ones.")]
-Reveal = Annotated[bool, Option("--reveal", help="Show the text of held-out cases.")]
-SuiteFrom = Annotated[
-    str | None, Option("--suite-from", metavar="REV", help="Take cases and checks from this revision.")
-]
-Where = Annotated[list[str] | None, Option(metavar="FIELD=VALUE", help="Only matching cases; a partial run.")]
-Concurrency = Annotated[
-    int | None, Option("--concurrency", min=1, metavar="N", help="Calls at a time.", show_default="the config's")
-]
-Budget = Annotated[
-    float | None, Option("--budget", min=0, metavar="USD", help="Start no call once this much is spent.")
-]
-NoCache = Annotated[bool, Option("--no-cache", help="Reuse no stored output, reply or verdict.")]
-Resume = Annotated[bool, Option("--resume", help="Carry on from where an unfinished run stopped.")]
-Environment = Annotated[
-    str | None, Option("--environment", metavar="LABEL", help="Where this runs.", show_default="ci or local")
-]
+ModelHashes = Annotated[list[str] | None, get_args(ModelHash)[1]]
+Key = Annotated[Path | None, option("FILE", "Sign the record with this SSH private key.", unset="$EVREG_SIGNING_KEY")]
+Markdown = Annotated[Path | None, option("FILE", "Also write it as Markdown.")]
+Holdout = Annotated[bool, flag("Use the held-out cases instead of the ordinary ones.")]
+Reveal = Annotated[bool, flag("Show the text of held-out cases.")]
+SuiteFrom = Annotated[str | None, option("REV", "Take cases and checks from this revision.")]
+Where = Annotated[list[str] | None, option("FIELD=VALUE", "Only matching cases; a partial run.")]
+Concurrency = Annotated[int | None, option("N", "Calls at a time.", min=1, unset="the config's")]
+Budget = Annotated[float | None, option("USD", "Start no call once this much is spent.", min=0)]
+NoCache = Annotated[bool, flag("Reuse no stored output, reply or verdict.")]
+Resume = Annotated[bool, flag("Carry on from where an unfinished run stopped.")]
+Environment = Annotated[str | None, option("LABEL", "Where this runs.", unset="ci or local")]
 LogFields = Annotated[
-    list[str] | None,
-    Option("--field", metavar="NAME=PATH", help="Where the log keeps a field, such as input=body.question."),
+    Sequence[str], option("NAME=PATH", "Where the log keeps a field, such as input=body.question.", "--field")
 ]
 
 

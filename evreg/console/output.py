@@ -4,20 +4,26 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import TYPE_CHECKING
 
 import typer
 
 from evreg.models.base import Result
 from evreg.models.summaries import RunList
-from evreg.render.escape import printable_lines
+from evreg.render.escape import printable, printable_lines
 from evreg.render.runs import render_recorded
+from evreg.render.text import coloured
 from evreg.systems.secrets import Redactor
 from evreg.vcs.git import without_credentials
 
-R = TypeVar("R", bound=Result)
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+# A view yields lines, which are escaped here. One that returns a whole text has escaped it itself.
+View = Callable[..., Iterable[str]]
 
 STOP_CODES = {"budget": 0, "outage": 2, "interrupted": 130}
 _LOG_SECONDS = 10
@@ -25,7 +31,7 @@ _LOG_SECONDS = 10
 
 def say(text: str, *, err: bool = False) -> None:
     try:
-        typer.echo(text, err=err, color=False if os.environ.get("NO_COLOR") else None)
+        typer.echo(coloured(text), err=err, color=False if os.environ.get("NO_COLOR") else None)
     except BrokenPipeError:
         # `| head` must not change the exit code.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2 if err else 1)
@@ -35,8 +41,9 @@ def complain(text: str) -> None:
     say("\n".join(printable_lines(without_credentials(Redactor((), os.environ).text(text)), "")), err=True)
 
 
-def emit(result: R, as_json: bool, render: Callable[[R], str]) -> None:
-    say(json.dumps(result.model_dump(), indent=1, default=str) if as_json else render(result))
+def emit(result: Result, as_json: bool, view: View) -> None:
+    shown = json.dumps(result.model_dump(), indent=1, default=str) if as_json else view(result)
+    say(shown if isinstance(shown, str) else "\n".join(map(printable, shown)))
 
 
 def emit_runs(result: RunList, as_json: bool) -> None:
@@ -47,7 +54,7 @@ def emit_runs(result: RunList, as_json: bool) -> None:
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
-    """A bar on a terminal, and an occasional line in a log."""
+    """A bar on a terminal, and an occasional line in a log. Neither shows until there is progress to report."""
     if not sys.stderr.isatty():
         due = time.monotonic() + _LOG_SECONDS
 
@@ -60,10 +67,16 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         yield log
         return
 
+    with ExitStack() as stack:
+        bar = cache(lambda: stack.enter_context(_new_bar()))
+        yield lambda label, done, total: bar().update(bar().task_ids[0], description=label, completed=done, total=total)
+
+
+def _new_bar() -> "Progress":
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("starting", total=None)
-        yield lambda label, done, total: bar.update(task, description=label, completed=done, total=total)
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    bar.add_task("starting", total=None)
+    return bar

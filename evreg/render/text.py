@@ -1,18 +1,25 @@
 """Numbers, colours and tables for a terminal."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 
 from evreg.models.metrics import AMOUNTS, LATENCY
 from evreg.render.escape import printable
 
-_STYLE = re.compile("\x1b\\[\\d+m")
+# A colour stays a mark until its line has been escaped. The mark is random, so no user's text can hold it.
+_MARK = f"<{os.urandom(8).hex()}>"
+_STYLE = re.compile(f"{_MARK}\\d+m")
 _COLOURS = {"bold": 1, "dim": 2, "block": 31, "pass": 32, "review": 33, "refused": 35}
 
 
 def styled(text: str, style: str) -> str:
-    """The command line drops the colours when its output is not a terminal."""
-    return f"\x1b[{_COLOURS[style]}m{text}\x1b[0m"
+    return f"{_MARK}{_COLOURS[style]}m{text}{_MARK}0m"
+
+
+def coloured(text: str) -> str:
+    """The command line drops these codes when its output is not a terminal."""
+    return text.replace(_MARK, "\x1b[")
 
 
 def unstyled(text: str) -> str:
@@ -52,9 +59,10 @@ def _width(cell: str) -> int:
     return cell_len(text)
 
 
-def table(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
-    """Aligned columns under a header row. A column that is empty below its header is left out."""
-    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+def table(rows: Iterable[Sequence[object]], indent: str = "  ") -> list[str]:
+    """Escaped and aligned columns under a header row. A column that is empty below its header is left out."""
+    columns = [[printable(cell) for cell in column] for column in zip(*rows, strict=True)]
+    columns = [column for column in columns if any(column[1:])]
     widths = [max(map(_width, column)) for column in columns]
     lines = [
         indent + "  ".join(cell + " " * (size - _width(cell)) for cell, size in zip(row, widths, strict=True)).rstrip()

@@ -39,7 +39,7 @@ def report_command(
     ] = None,
     suite: o.Suite = None,
     stage: o.Stage = "merge",
-    model_hashes: o.ModelHashes = None,
+    model_hashes: o.ModelHash = (),
     reveal: o.Reveal = False,
     offline: o.Offline = False,
     as_json: o.Json = False,
@@ -57,7 +57,7 @@ def report_command(
         output=output,
         suite=suite,
         stage=stage,
-        model_hashes=model_hashes or (),
+        model_hashes=model_hashes,
         reveal=reveal,
         offline=offline,
     )
@@ -75,7 +75,7 @@ def view_command(
     traffic: Annotated[
         Path | None, Option(metavar="LOG", exists=True, dir_okay=False, help="Offer a sample of this log to label.")
     ] = None,
-    fields: o.LogFields = None,
+    fields: o.LogFields = (),
     reveal: o.Reveal = False,
     offline: o.Offline = False,
 ) -> None:

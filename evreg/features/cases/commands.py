@@ -44,7 +44,7 @@ def add_case_command(
     holdout: Annotated[bool, Option("--holdout", help="Add it to the held-out split.")] = False,
     until: Annotated[str | None, Option(metavar="DATE", help="Make it a known failure until YYYY-MM-DD.")] = None,
     others: Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any other field.")] = None,
-    fields: o.LogFields = None,
+    fields: o.LogFields = (),
     redact: Annotated[list[str] | None, Option(metavar="TEXT", help="Also replace this, such as a name.")] = None,
     keep: Annotated[list[str] | None, Option(metavar="TEXT", help="Leave this, such as a public number.")] = None,
     to: Annotated[Path | None, Option(metavar="FILE", help="Which of the suite's case files.")] = None,

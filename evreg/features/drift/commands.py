@@ -21,14 +21,14 @@ def drift_command(
         Path | None,
         Option(metavar="FILE", help="Score this JSONL sample of live traffic instead."),
     ] = None,
-    suites: o.Suites = None,
+    suites: o.Suites = (),
     checks: Annotated[
         list[str] | None, Option("--check", metavar="NAME", help="Put traffic only to this check; may be repeated.")
     ] = None,
-    fields: o.LogFields = None,
+    fields: o.LogFields = (),
     budget: o.Budget = None,
     stage: o.Stage = "merge",
-    model_hashes: o.ModelHashes = None,
+    model_hashes: o.ModelHash = (),
     everything: o.Everything = False,
     offline: o.Offline = False,
     as_json: o.Json = False,
@@ -45,17 +45,17 @@ def drift_command(
         result = traffic_drift(
             traffic,
             revision,
-            suites=suites or (),
+            suites=suites,
             checks=checks or (),
             fields=o.pairs("--field", fields),
             stage=stage,
-            model_hashes=model_hashes or (),
+            model_hashes=model_hashes,
             budget=budget,
             offline=offline,
         )
     elif checks or fields or budget is not None:
         raise UsageError("--check, --field and --budget are for live traffic", fix="Add: --traffic FILE")
     else:
-        result = drift(revision, suites=suites or (), stage=stage, model_hashes=model_hashes or (), offline=offline)
+        result = drift(revision, suites=suites, stage=stage, model_hashes=model_hashes, offline=offline)
     emit(result, as_json, partial(render_drift, everything=everything))
     raise Exit(result.exit_code)

@@ -82,9 +82,9 @@ def prefer_command(
     judge: Annotated[
         str | None, Option(metavar="NAME", help="A judge from the config.", show_default="the rubric's")
     ] = None,
-    suites: o.Suites = None,
+    suites: o.Suites = (),
     stage: o.Stage = "merge",
-    model_hashes: o.ModelHashes = None,
+    model_hashes: o.ModelHash = (),
     budget: o.Budget = None,
     concurrency: o.Concurrency = None,
     no_cache: o.NoCache = False,
@@ -103,9 +103,9 @@ def prefer_command(
             baseline,
             rubric=rubric,
             judge=judge,
-            suites=suites or (),
+            suites=suites,
             stage=stage,
-            model_hashes=model_hashes or (),
+            model_hashes=model_hashes,
             options=RunOptions(concurrency=concurrency, budget=budget, no_cache=no_cache, key=key, progress=progress),
             offline=offline,
         )

@@ -20,7 +20,7 @@ def coverage_command(
     labels: Annotated[
         list[str] | None, Argument(help="The labels of the rows and the columns.", show_default="category group")
     ] = None,
-    suites: o.Suites = None,
+    suites: o.Suites = (),
     risks: Annotated[
         Path | None, Option(metavar="FILE", help="The risk register.", show_default="suites/risks.yaml")
     ] = None,
@@ -34,7 +34,7 @@ def coverage_command(
     Example: evreg coverage category language
     """
     named = [label.strip() for written in labels or () for label in written.split(",")]
-    result = coverage(named, suites=suites or (), risks=risks, holdout=holdout)
+    result = coverage(named, suites=suites, risks=risks, holdout=holdout)
     emit(result, as_json, partial(render_coverage, everything=everything))
     raise Exit(1 if strict and result.uncovered_risks else 0)
 

@@ -2,18 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from statistics import fmean, variance
+from typing import Annotated
 
+from evreg.console import options as o
+from evreg.console.commands import REVIEW, command
 from evreg.errors import UsageError, suggest
 from evreg.gating.noise import default_detect
 from evreg.gating.rehearsal import expected_samples, scores_by_check, tolerances_of
 from evreg.gating.requirements import requirements_of, scope_of
 from evreg.models.base import Result
+from evreg.render.text import table
 from evreg.stats.power import cases_for, detectable, repeats_for
 from evreg.workflows.session import Session
 from evreg.workflows.sides import Side, SuiteKey, open_side
 
 _USUAL_TOLERANCES = (0.02, 0.05)
 _MOST_RUNS = 20
+_HEADER = "suite", "metric", "cases", "samples", "cases that flip", "samples rule out", "one run shows", "one run needs"
 
 
 class ToleranceNeeds(Result):
@@ -90,13 +95,39 @@ def _powers(side: Side, key: SuiteKey, wanted: Sequence[float]) -> Iterator[Metr
         )
 
 
+def _needs(needs: ToleranceNeeds) -> str:
+    more = f"{needs.cases:,} cases" + (f" or {needs.repeats} repeats" if needs.repeats else "")
+    return f"{needs.tolerance:g}: {'enough' if needs.enough else more}"
+
+
+def _row(item: MetricPower) -> list[object]:
+    flips = "unknown" if item.flipping is None else f"{item.flipping} ({item.flip_rate:.1%})"
+    sampled = f"{item.detect:g}, for about {item.extra_calls:,} calls" if item.extra_calls else ""
+    needs = "; ".join(map(_needs, item.needs))
+    return [item.suite, item.metric, item.cases, item.samples, flips, sampled, f"{item.detectable_drop:.3f}", needs]
+
+
+def _view(report: PowerReport) -> Iterator[str]:
+    yield from table([_HEADER, *map(_row, report.metrics)], indent="")
+    yield ""
+    yield "`gate --run` samples until a drop is ruled out. One run a side shows its drop four times in five."
+    if any(item.flipping is None for item in report.metrics):
+        yield "With one sample, noise is unknown and these are best cases. To measure it, run again: evreg run"
+
+
+@command(REVIEW, _view)
 def power(
-    revision: str = "HEAD",
-    *,
-    suites: Sequence[str] = (),
-    tolerances: Sequence[float] = (),
-    offline: bool = False,
+    revision: Annotated[str, o.argument("The revision or run whose recorded runs to study.")] = "HEAD",
+    suites: o.Suites = (),
+    tolerances: Annotated[
+        Sequence[float], o.option("DROP", "A drop to plan for, such as 0.02.", "--tolerance", unset="the policies'")
+    ] = (),
+    offline: o.Offline = False,
 ) -> PowerReport:
+    """How often cases flip, the smallest drop that a suite can detect, and what a tolerance needs.
+
+    Example: evreg power main --tolerance 0.02
+    """
     side = open_side(Session(fetch=not offline), revision)
     keys = side.suite_keys()
     if any(not 0 < tolerance <= 1 for tolerance in tolerances):
