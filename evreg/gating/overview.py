@@ -74,7 +74,7 @@ class _Overview:
         for check, instrument in self.suite.instruments.items():
             before = self.seen(check).before
             for name, new in self.seen(check).after.items():
-                if (old := before.get(name)) is new or name not in self.scope.cases:
+                if (old := before.get(name)) == new or name not in self.scope.cases:
                     continue
                 is_new = old is None and not (theirs and name in theirs.cases and theirs.cases[name].is_ruled(today))
                 value, was = new.value or 0.0, old.value if old and not (old.errored or old.uncertain) else None

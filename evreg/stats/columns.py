@@ -1,7 +1,8 @@
 """From samples to one value per case: the single definition of every metric."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -11,7 +12,6 @@ from evreg.stats.classes import EVERY_OTHER
 
 Marks = Mapping[str, float]  # check -> the score at which it passes
 Forgiven = tuple[Unscored, ...]
-Scores = tuple[Score | None, ...]  # None where a check does not apply
 
 
 class Cell(NamedTuple):
@@ -35,8 +35,6 @@ OVER_PASSES: dict[str, Callable[[list[bool]], float]] = {
     "flip_rate": lambda passes: float(any(passes) and not all(passes)),
 }
 _UNKNOWN = Cell(None)
-# Most cases of a large suite have one of a few patterns of scores, so their cells are shared.
-_shared = lru_cache(maxsize=4096)
 
 
 def metric_names(checks: Iterable[str], results: Results) -> list[str]:
@@ -50,39 +48,8 @@ def clears(score: Score, mark: float, forgiven: Forgiven = ()) -> bool:
     return score in forgiven if isinstance(score, Unscored) else score >= mark - EPSILON
 
 
-def passes(sample: Sample, marks: Marks) -> bool:
-    return all(clears(score, marks[check]) for check, score in sample.scores.items() if check in marks)
-
-
-def _flags(scores: Scores) -> tuple[bool, bool, bool]:
-    return Unscored.ERROR in scores, Unscored.UNCERTAIN in scores, Unscored.SKIPPED in scores
-
-
-@_shared
-def _check_cell(repeats: Scores, forgiven: Forgiven) -> Cell | None:
-    scores = [score for score in repeats if score is not None]
-    points = tuple(float(score in forgiven) if isinstance(score, Unscored) else score for score in scores)
-    return Cell(sum(points) / len(points), points, *_flags(repeats)) if points else None
-
-
-@_shared
-def _passing_cell(
-    metric: str, repeats: tuple[Scores, ...], marks: tuple[float, ...], forgiven: Forgiven
-) -> Cell | None:
-    scores = tuple(score for repeat in repeats for score in repeat if score is not None)
-    passed = [
-        all(score is None or clears(score, mark, forgiven) for score, mark in zip(repeat, marks, strict=True))
-        for repeat in repeats
-    ]
-    value = OVER_PASSES[metric](passed)
-    points = tuple(map(float, passed)) if metric == "pass_rate" else (value,)
-    return Cell(value, points, *_flags(scores)) if scores else None
-
-
-@_shared
-def _error_cell(errored: tuple[bool, ...], forgiven: Forgiven) -> Cell:
-    points = tuple(float(failed and Unscored.ERROR not in forgiven) for failed in errored)
-    return Cell(sum(points) / len(points), points, any(errored))
+def passes(sample: Sample, marks: Marks, forgiven: Forgiven = ()) -> bool:
+    return all(clears(score, marks[check], forgiven) for check, score in sample.scores.items() if check in marks)
 
 
 def has_error(sample: Sample, checks: Iterable[str]) -> bool:
@@ -90,6 +57,36 @@ def has_error(sample: Sample, checks: Iterable[str]) -> bool:
     return sample.errored and (
         sample.error is not None or any(sample.scores.get(check) is Unscored.ERROR for check in checks)
     )
+
+
+def _class_pair(sample: Sample, check: str, forgiven: Forgiven, errors_cost_most: bool) -> ClassPair:
+    expected, given = sample.classes[check]
+    if (score := sample.scores[check]) in forgiven:
+        return expected, expected
+    return expected, EVERY_OTHER if errors_cost_most and isinstance(score, Unscored) else given
+
+
+def _score_cell(
+    samples: Sequence[Sample], metric: str, marks: Marks, forgiven: Forgiven, errors_cost_most: bool
+) -> Cell | None:
+    if metric == "error_rate":
+        errored = [has_error(sample, marks) for sample in samples]
+        points = tuple(float(failed and Unscored.ERROR not in forgiven) for failed in errored)
+        return Cell(sum(points) / len(points), points, any(errored))
+    check = metric if metric in marks else check_of(metric)
+    checks = marks if metric in OVER_ALL_CHECKS else [check]
+    scores = [sample.scores[name] for sample in samples for name in checks if name in sample.scores]
+    labelled = [sample for sample in samples if check != metric and check in sample.classes]
+    if not scores or (check != metric and not labelled):
+        return None
+    if metric in OVER_ALL_CHECKS:
+        passed = [passes(sample, marks, forgiven) for sample in samples]
+        points = tuple(map(float, passed)) if metric == "pass_rate" else (OVER_PASSES[metric](passed),)
+    else:
+        points = tuple(float(score in forgiven) if isinstance(score, Unscored) else score for score in scores)
+    flags = Unscored.ERROR in scores, Unscored.UNCERTAIN in scores, Unscored.SKIPPED in scores
+    classes = tuple(_class_pair(sample, check, forgiven, errors_cost_most) for sample in labelled)
+    return Cell(sum(points) / len(points), points, *flags, classes)
 
 
 def _amount_cell(read: Callable[[Sample], float | None], samples: Sequence[Sample], error_as: float | None) -> Cell:
@@ -105,57 +102,49 @@ def _amount_cell(read: Callable[[Sample], float | None], samples: Sequence[Sampl
     return Cell(sum(points) / len(points) if points else None, tuple(points), errored)
 
 
-def _amounts(metric: str, results: Results, errors_cost_most: bool) -> Column:
-    read = attrgetter(_AMOUNT_FIELDS[metric])
-    if all(read(sample) is None and not sample.error for samples in results.values() for sample in samples):
-        return dict.fromkeys(results, _UNKNOWN)
-    highest = None
-    if errors_cost_most:
-        amounts = (read(sample) for samples in results.values() for sample in samples)
-        highest = max((amount for amount in amounts if amount is not None), default=None)
-    return {case: _amount_cell(read, samples, highest) for case, samples in results.items()}
+class Columns:
+    """The metrics of some results. Most cases have one of a few patterns of scores, and each is worked out once."""
 
+    def __init__(self, results: Results) -> None:
+        self.results = results
+        self._amounts: dict[tuple[str, bool], Column] = {}
 
-def _class_pair(sample: Sample, check: str, forgiven: Forgiven, errors_cost_most: bool) -> ClassPair:
-    expected, given = sample.classes[check]
-    if (score := sample.scores[check]) in forgiven:
-        return expected, expected
-    return expected, EVERY_OTHER if errors_cost_most and isinstance(score, Unscored) else given
+    @cached_property
+    def patterns(self) -> tuple[list[Sequence[Sample]], list[int]]:
+        """The samples of one case of each pattern, and each case's place in that list."""
+        places: dict[object, int] = {}
+        of_case = []
+        for samples in self.results.values():
+            key = tuple([(*one.scores, *one.scores.values(), one.error, *one.classes.items()) for one in samples])
+            of_case.append(places.setdefault(key, len(places)))
+        return list(dict(zip(of_case, self.results.values(), strict=True)).values()), of_case
 
+    def _amount(self, field: str, errors_cost_most: bool) -> Column:
+        read, repeats = attrgetter(field), self.results.values()
+        known = set(map(read, chain.from_iterable(repeats))) - {None}
+        if not known and not any(map(attrgetter("error"), chain.from_iterable(repeats))):
+            return dict.fromkeys(self.results, _UNKNOWN)
+        highest = max(known, default=None) if errors_cost_most else None
+        return {case: _amount_cell(read, samples, highest) for case, samples in self.results.items()}
 
-def _classified(check: str, results: Results, forgiven: Forgiven, errors_cost_most: bool) -> Column:
-    return {
-        case: cell._replace(classes=pairs)
-        for case, cell in column(check, results, {}, forgiven).items()
-        if (
-            pairs := tuple(
-                _class_pair(s, check, forgiven, errors_cost_most) for s in results[case] if check in s.classes
-            )
-        )
-    }
+    def of(self, metric: str, marks: Marks, forgiven: Forgiven = (), errors_cost_most: bool = False) -> Column:
+        """A metric for every case that it applies to.
+
+        Unscored outcomes count as 0, or as 1 if `forgiven`. With `errors_cost_most`, a failed call is
+        given the run's highest latency or cost, so that failing fast never looks good. For macro-F1 it
+        then counts against every class, so that an error never scores above a wrong answer.
+        """
+        if metric in AMOUNTS:
+            if (key := (_AMOUNT_FIELDS[metric], errors_cost_most)) not in self._amounts:
+                self._amounts[key] = self._amount(*key)
+            return self._amounts[key]
+        examples, of_case = self.patterns
+        cells = [_score_cell(samples, metric, marks, forgiven, errors_cost_most) for samples in examples]
+        found = zip(self.results, map(cells.__getitem__, of_case), strict=True)
+        return {case: cell for case, cell in found if cell}
 
 
 def column(
     metric: str, results: Results, marks: Marks, forgiven: Forgiven = (), *, errors_cost_most: bool = False
 ) -> Column:
-    """A metric for every case that it applies to.
-
-    Unscored outcomes count as 0, or as 1 if `forgiven`. With `errors_cost_most`, a failed call is
-    given the run's highest latency or cost, so that failing fast never looks good. For macro-F1 it
-    then counts against every class, so that an error never scores above a wrong answer.
-    """
-    if metric in AMOUNTS:
-        return _amounts(metric, results, errors_cost_most)
-    if metric.endswith(MACRO_F1) and metric not in marks:
-        return _classified(check_of(metric), results, forgiven, errors_cost_most)
-    repeats = results.values()
-    cells: list[Cell | None]
-    if metric == "error_rate":
-        cells = [_error_cell(tuple([has_error(one, marks) for one in samples]), forgiven) for samples in repeats]
-    elif metric in OVER_ALL_CHECKS:
-        patterns = (tuple([tuple(map(sample.scores.get, marks)) for sample in samples]) for samples in repeats)
-        pass_marks = tuple(marks.values())
-        cells = [_passing_cell(metric, pattern, pass_marks, forgiven) for pattern in patterns]
-    else:
-        cells = [_check_cell(tuple([sample.scores.get(metric) for sample in samples]), forgiven) for samples in repeats]
-    return {case: cell for case, cell in zip(results, cells, strict=True) if cell is not None}
+    return Columns(results).of(metric, marks, forgiven, errors_cost_most)
