@@ -1,10 +1,11 @@
 """The objects that a run cites: its case manifest, its results and its definitions."""
 
 import json
-import operator
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import islice
+from functools import lru_cache
+from itertools import chain, islice
 from typing import Any
 
 from evreg.errors import DamagedRecord
@@ -17,6 +18,8 @@ from evreg.models.suite import ALWAYS_SLICED, Case, Suite
 
 CHUNK_ROWS = 10_000
 _OPTIONAL = ("error", "latency_ms", "cost", "tokens", "replays")
+_NOTHING: Mapping[str, Any] = {}
+_MISMATCH = "its results do not match its cases"
 
 
 @dataclass
@@ -77,43 +80,31 @@ def parse_rows(chunks: Iterable[bytes]) -> Iterator[Any]:
 
 def _small_rows(chunks: Iterable[bytes]) -> Iterator[Any]:
     """One call parses a whole chunk three times as fast as one for each row."""
-    return (row for chunk in chunks for row in json.loads(b"[%b]" % b",".join(chunk.splitlines())))
+    return chain.from_iterable(json.loads(b"[%b]" % b",".join(chunk.splitlines())) for chunk in chunks)
 
 
-def _score(stored: Any) -> Score:
-    if isinstance(stored, str):
-        return Unscored(stored)
-    if not 0 <= stored <= 1:
-        raise ValueError(f"the score {stored} is out of range")
-    return float(stored)
-
-
-def _sample(row: dict[str, Any]) -> Sample:
-    scores = {name: _score(score) for name, score in row["scores"].items()}
-    replays = (str(origin[0]), int(origin[1])) if (origin := row.get("replays")) else None
-    classes = {name: (pair[0], pair[1]) for name, pair in row["classes"].items()} if "classes" in row else {}
-    amounts = row.get("latency_ms"), row.get("cost"), row.get("tokens")
-    return Sample(scores, row.get("error"), *amounts, replays, classes=classes)
-
-
-def _damaged(stored: Stored[Run], what: object) -> DamagedRecord:
-    return DamagedRecord(f"run {short(stored.id)} is damaged: {what}", fix="Inspect the ledger with: evreg verify")
+@contextmanager
+def _decoding(stored: Stored[Run]) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        what = f"run {short(stored.id)} is damaged: {error}"
+        raise DamagedRecord(what, fix="Inspect the ledger with: evreg verify") from error
 
 
 def decode_suite(stored: Stored[Run], manifest: Iterable[bytes]) -> Suite:
-    run = stored.record
-    try:
-        cases = [
-            Case(row["id"], row["stimulus"], row["key"], row["labels"], tuple(row["metrics"]))
-            for row in _small_rows(manifest)
-        ]
-    except (ValueError, KeyError, TypeError) as error:
-        raise _damaged(stored, error) from error
+    """Cases with equal labels and metrics share them, which saves most of a large suite's memory."""
+    run, cases, shared = stored.record, {}, dict[str, Any]()
+    with _decoding(stored):
+        for row in _small_rows(manifest):
+            own = row["labels"], tuple(row["metrics"])
+            labels, metrics = shared.setdefault(repr(own), own)
+            cases[row["id"]] = Case(row["id"], row["stimulus"], row["key"], labels, metrics, _NOTHING, _NOTHING)
     return Suite(
         name=run.suite,
         hash=run.suite_hash,
         instruments=run.instruments,
-        cases={case.id: case for case in cases},
+        cases=cases,
         version=run.suite_version,
         repeats=run.repeats,
         cluster=run.cluster,
@@ -122,20 +113,37 @@ def decode_suite(stored: Stored[Run], manifest: Iterable[bytes]) -> Suite:
     )
 
 
+@lru_cache(maxsize=4096)
+def _scores(metrics: tuple[str, ...], may_lack_some: bool, *stored: tuple[str, Any]) -> dict[str, Score]:
+    """Most samples have one of a few patterns of scores. Each is checked once, and shared: nobody may change it."""
+    scores = {name: Unscored(score) if isinstance(score, str) else float(score) for name, score in stored}
+    for score in scores.values():
+        if isinstance(score, float) and not 0 <= score <= 1:
+            raise ValueError(f"the score {score} is out of range")
+    if not metrics or not (scores.keys() <= set(metrics) if may_lack_some else scores.keys() == set(metrics)):
+        raise ValueError(_MISMATCH)
+    return scores
+
+
+def _sample(row: dict[str, Any], scores: dict[str, Score]) -> Sample:
+    replays = (str(origin[0]), int(origin[1])) if (origin := row.get("replays")) else None
+    classes = {name: (pair[0], pair[1]) for name, pair in row["classes"].items()} if "classes" in row else _NOTHING
+    return Sample(scores, row.get("error"), row.get("latency_ms"), row.get("cost"), row.get("tokens"), replays, classes)
+
+
 def decode_results(stored: Stored[Run], suite: Suite, chunks: Iterable[bytes]) -> Results:
-    try:
-        results = {row["id"]: tuple(map(_sample, row["samples"])) for row in _small_rows(chunks)}
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise _damaged(stored, error) from error
-    purpose = stored.record.purpose
-    whole = stored.record.status == "partial" or purpose in ("rescore", "sample") or len(results) == len(suite.cases)
-    # A noise sample may be graded by only some of a case's checks.
-    fits = operator.le if purpose == "sample" else operator.eq
-    whole = whole and all(results.values()) and results.keys() <= suite.cases.keys()
-    # A suite has only a few combinations of checks, so each is compared once.
-    shapes = ((tuple(sample.scores), suite.cases[case].metrics) for case in results for sample in results[case])
-    if not (whole and all(metrics and fits(set(scored), set(metrics)) for scored, metrics in set(shapes))):
-        raise _damaged(stored, "its results do not match its cases")
+    run, results = stored.record, {}
+    is_sample = run.purpose == "sample"  # which may be graded by only some of a case's checks
+    with _decoding(stored):
+        for row in _small_rows(chunks):
+            if not (case := suite.cases.get(row["id"])) or not row["samples"]:
+                raise ValueError(_MISMATCH)
+            samples = []
+            for sample in row["samples"]:
+                samples.append(_sample(sample, _scores(case.metrics, is_sample, *sample["scores"].items())))
+            results[case.id] = tuple(samples)
+        if len(results) < len(suite.cases) and run.status != "partial" and run.purpose not in ("rescore", "sample"):
+            raise ValueError(_MISMATCH)
     return results
 
 

@@ -40,9 +40,9 @@ class Outcome:
         return cls(Unscored.ERROR, message)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # a frozen one takes four times as long to make
 class Sample:
-    """One repeat of one case, as the ledger holds it."""
+    """One repeat of one case, as the ledger holds it. Samples may share their `scores`, so never change one."""
 
     scores: dict[str, Score]
     error: str | None = None
@@ -51,7 +51,7 @@ class Sample:
     tokens: int | None = None
     # The run id and repeat of the original sample, where this one reuses its output or all of its model replies.
     replays: tuple[str, int] | None = None
-    classes: Mapping[str, ClassPair] = field(default_factory=dict, kw_only=True)  # by `label` check
+    classes: Mapping[str, ClassPair] = field(default_factory=dict)  # by `label` check
 
     @property
     def errored(self) -> bool:

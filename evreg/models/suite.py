@@ -15,7 +15,7 @@ LINT_IGNORE = "lint_ignore"  # the label that lists the findings which do not ap
 UNLABELLED = "(none)"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # a frozen one takes four times as long to make
 class Case:
     """One case. A case read from a manifest has no stimulus or key, only their hashes."""
 

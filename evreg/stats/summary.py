@@ -1,8 +1,10 @@
 """A run's metrics, from its case results."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import date
-from operator import attrgetter
+from functools import lru_cache, partial
+from itertools import chain
 
 from evreg.models.metrics import AMOUNTS, LATENCY
 from evreg.models.outcomes import Results
@@ -10,7 +12,7 @@ from evreg.models.records import Metric
 from evreg.models.suite import ALWAYS_SLICED, Case, Suite
 from evreg.stats.classes import macro_f1, macro_f1_by_case
 from evreg.stats.columns import Cell, Column, column, metric_names
-from evreg.stats.means import Clusters, Interval, amount_interval, clustered, mean, score_interval
+from evreg.stats.means import Clusters, amount_interval, clustered, mean, score_interval
 from evreg.stats.quantiles import quantile, quantile_interval
 
 
@@ -25,46 +27,76 @@ def value_of(metric: str, cells: Collection[Cell]) -> float | None:
     return mean([values])
 
 
+def _apart(values: Iterable[float]) -> Clusters:
+    return list(zip(values, strict=True))
+
+
 def by_cluster(suite: Suite, cases: Iterable[str], values: Iterable[float]) -> Clusters:
     if suite.cluster is None:
-        return list(zip(values, strict=True))
+        return _apart(values)
     return clustered((suite.cluster_of(suite.cases[case]), value) for case, value in zip(cases, values, strict=True))
 
 
-def _macro_f1_interval(cells: Column, suite: Suite) -> Interval | None:
-    by_case = macro_f1_by_case([cell.classes for cell in cells.values()])
-    interval = amount_interval(by_cluster(suite, cells, by_case))
-    return interval and (max(interval[0], 0.0), min(interval[1], 1.0))
-
-
-def summarise_column(metric: str, cells: Column, suite: Suite) -> Metric:
-    known = {case: cell.value for case, cell in cells.items() if cell.value is not None}
-    clusters = by_cluster(suite, known, known.values())
+def _summary(metric: str, cells: Collection[Cell], cluster: Callable[[list[float]], Clusters]) -> Metric:
+    """`cluster` groups a value for each cell that is known."""
+    values, points, errored, uncertain, skipped, classes = zip(*cells, strict=True) if cells else [()] * 6
+    known = [value for value in values if value is not None]
     if not known:
         interval = None
     elif metric in LATENCY:
-        points = [point for cell in cells.values() for point in cell.points]
-        interval = quantile_interval(points, LATENCY[metric], len(clusters))
-    elif any(cell.classes for cell in cells.values()) and len(set(known.values())) > 1:
-        interval = _macro_f1_interval(cells, suite)
+        interval = quantile_interval(list(chain.from_iterable(points)), LATENCY[metric], len(cluster(known)))
+    elif any(classes) and len(set(known)) > 1:
+        unbounded = amount_interval(cluster(macro_f1_by_case(classes)))
+        interval = unbounded and (max(unbounded[0], 0.0), min(unbounded[1], 1.0))
     else:
-        interval = amount_interval(clusters) if metric in AMOUNTS else score_interval(clusters)
-    errors, uncertain, skipped = (
-        sum(map(attrgetter(flag), cells.values())) for flag in ("errored", "uncertain", "skipped")
-    )
-    value = value_of(metric, cells.values())
-    return Metric(value=value, n=len(known), errors=errors, uncertain=uncertain, skipped=skipped, interval=interval)
+        interval = amount_interval(cluster(known)) if metric in AMOUNTS else score_interval(cluster(known))
+    unscored = {"errors": sum(errored), "uncertain": sum(uncertain), "skipped": sum(skipped)}
+    return Metric(value=value_of(metric, cells), n=len(known), interval=interval, **unscored)
+
+
+def summarise_column(metric: str, cells: Column, suite: Suite) -> Metric:
+    known = (case for case, cell in cells.items() if cell.value is not None)
+    return _summary(metric, cells.values(), partial(by_cluster, suite, known))
+
+
+@lru_cache(maxsize=1024)
+def _summary_of_tally(metric: str, tally: tuple[tuple[Cell, int], ...]) -> Metric:
+    """A long history has the same few tallies over and over."""
+    return _summary(metric, [cell for cell, count in tally for _ in range(count)], _apart)
+
+
+def _alike(results: Results) -> dict[str, int]:
+    """The first case of each pattern of outcomes, and how many cases have that pattern."""
+    firsts: dict[object, str] = {}
+    standing_for = []
+    for case, samples in results.items():
+        pattern: tuple[object, ...] = ()
+        for sample in samples:
+            pattern += (sample.error, *sample.scores.items(), *sample.classes.items())
+        standing_for.append(firsts.setdefault(pattern, case))
+    return Counter(standing_for)
 
 
 def summarise(suite: Suite, results: Results) -> dict[str, Metric]:
-    marks = suite.pass_marks
+    """Where cases are independent, those with the same outcomes are scored once, and counted."""
+    marks, counts, metrics = suite.pass_marks, _alike(results), {}
+    firsts = {case: results[case] for case in counts}
     latencies = column(min(LATENCY), results, marks)  # every percentile has the same cells
-    names = metric_names(suite.instruments, results)
-    columns = ((name, latencies if name in LATENCY else column(name, results, marks)) for name in names)
-    return {name: summarise_column(name, cells, suite) for name, cells in columns if cells}
+    for name in metric_names(suite.instruments, firsts):
+        if name in AMOUNTS or suite.cluster:
+            if cells := latencies if name in LATENCY else column(name, results, marks):
+                metrics[name] = summarise_column(name, cells, suite)
+        elif cells := column(name, firsts, marks):
+            tally: Counter[Cell] = Counter()
+            for case, cell in cells.items():
+                tally[cell] += counts[case]
+            metrics[name] = _summary_of_tally(name, tuple(tally.items()))
+    return metrics
 
 
 def ruled_error_rate(suite: Suite, results: Results, today: date) -> float:
+    if not any(sample.errored for samples in results.values() for sample in samples):
+        return 0.0
     ruled = {case: samples for case, samples in results.items() if suite.cases[case].is_ruled(today)}
     return value_of("error_rate", column("error_rate", ruled, suite.pass_marks).values()) or 0.0
 
