@@ -23,6 +23,8 @@ __all__ = ["Case", "Check", "Identity", "InstantCheck", "Output", "SlowCheck", "
 
 # How often the reading of an output's text has changed. It adds to the `logic` of every check that reads the text.
 READING_CHANGES = 1
+PASSED = Outcome(1.0)
+_JSON = json.JSONEncoder(ensure_ascii=False)
 
 
 class Unreadable(Exception):
@@ -150,7 +152,7 @@ class SlowCheck(Check):
 
 
 def quote(value: Any, limit: int = 80) -> str:
-    return one_line(json.dumps(value, ensure_ascii=False), limit)
+    return one_line(_JSON.encode(value[: limit * 4] if isinstance(value, str) else value), limit)
 
 
 def texts_in(value: Any, keys: bool = False) -> Iterator[str]:

@@ -34,6 +34,8 @@ class Case(dict[str, Any]):
     @property
     def user_text(self) -> str:
         """All that the user said, without system prompts or earlier replies."""
+        if isinstance(typed := self.get("input"), str) and typed:
+            return typed
         messages = opening(self) or (script_of(self) if self.is_conversation else [])
         return "\n\n".join(text_of(message) for message in messages if message["role"] == "user")
 

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from pydantic import Field, PrivateAttr
 
-from evreg.checks.base import Case, Identity, InstantCheck, Output, quote
+from evreg.checks.base import PASSED, Case, Identity, InstantCheck, Output, quote
 from evreg.errors import DefinitionError
 from evreg.hashing import digest_settings
 from evreg.models.base import as_text
@@ -20,10 +20,13 @@ def _refuse(what: str) -> NoReturn:
     raise ValueError(f"{what} is not allowed")
 
 
+_STRICT = json.JSONDecoder(parse_constant=_refuse)
+
+
 def parse_answer(text: str) -> Any:
     """Strict JSON; raises ValueError."""
     try:
-        return json.loads(text, parse_constant=_refuse)
+        return _STRICT.decode(text)
     except RecursionError as error:
         raise ValueError("nested too deeply") from error
 
@@ -41,7 +44,7 @@ class Json(InstantCheck):
     allow_fence: bool = False
 
     def judge_value(self, case: Case, value: Any) -> Outcome:
-        return Outcome(1.0)
+        return PASSED
 
     def score(self, case: Case, output: Output) -> Outcome:
         fenced = _FENCED.fullmatch(output.text) if output.text.rstrip().endswith("```") else None
@@ -76,7 +79,7 @@ class JsonSchema(Json):
     def judge_value(self, case: Case, value: Any) -> Outcome:
         error = next(iter(self._validator.iter_errors(value)), None)
         if error is None:
-            return Outcome(1.0)
+            return PASSED
         return Outcome(0.0, f"at /{'/'.join(map(str, error.instance_path))}: {error.message}")
 
 

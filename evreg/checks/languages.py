@@ -3,6 +3,10 @@
 # ruff: noqa: RUF001
 
 import re
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from evreg.checks.matching import normalise
@@ -78,29 +82,50 @@ _ENGLISH = re.compile(
     r"|\w{2,}(?:ing|ed|ly|tions?|[^aeiou][sy]|[^aeiou][aiou][^aeiou]es?|ck|ll|ss|ff|ch|st|rt|nt|ct|ft)"
 )
 _ONLY_ENGLISH = {"the", "and", "you", "that", "with", "this", "are", "have", "not", "it", "your", "she", "from", "they"}
-_NAME = re.compile(r"(?<=[\w,] )[A-Z]\w+")
-_NOT_PROSE = re.compile(r"```.*?(?:```|\Z)|\b[b-hj-z]\b|\S*[\d_/=@(){}\[\]<>]\S*", re.DOTALL)
+_NAME = re.compile(r"[A-Z](?<=[\w,] .)\w+")
+_NOT_PROSE = re.compile(r"```.*?(?:```|\Z)|(?<!\S)[^\s\d_/=@(){}\[\]<>]*+\S++|\b[b-hj-z]\b", re.DOTALL)
+_WORD = re.compile(r"[^\W\d_]+(?:'[a-z]+)?")
+_WORD_OR_SIGN = r"[^\W\u3040-\ud7af]+|\w"  # in Chinese, Japanese and Korean, each sign counts
+_LATIN = re.compile("[\0-\u024f]+")
+
+
+@lru_cache(maxsize=16384)
+def _is_english_word(word: str) -> bool:
+    return word.isascii() and bool(_ENGLISH.fullmatch(word))
+
+
+@lru_cache(maxsize=16384)
+def _marked_by(word: str) -> list[str]:
+    return [name for name, language in LANGUAGES.items() if re.search(language.common, word)]
+
+
+def _marks(words: Iterable[str]) -> Counter[str]:
+    """How many of the words are common in each language."""
+    return Counter(chain.from_iterable(map(_marked_by, words)))
 
 
 def is_english(reply: str) -> bool:
     """True too of what is in no language, such as a number, a name or code."""
-    opening = reply[:300]
-    if opening.isascii() and len(_ONLY_ENGLISH.intersection(opening.lower().split())) > 1:
+    text = normalise(reply, ignore_case=False)[:1000]
+    opening = text[:300]
+    is_plain = len(opening.encode("ascii", "ignore")) >= len(opening) * 0.98
+    if is_plain and len(_ONLY_ENGLISH.intersection(opening.lower().split())) > 1:
         return True
-    prose = _NOT_PROSE.sub(" ", normalise(reply[:1000], ignore_case=False))
-    letters = re.findall(r"[^\W\d_]", prose)
-    if sum(letter > "\u024f" for letter in letters) > len(letters) / 3:
-        return False
-    words = re.findall(r"[^\W\d_]+(?:'[a-z]+)?", _NAME.sub("", prose).lower())
-    english = sum(word.isascii() and bool(_ENGLISH.fullmatch(word)) for word in words)
+    prose = _NOT_PROSE.sub(" ", text)
+    if not prose.isascii():
+        letters = "".join(_WORD.findall(prose))
+        if len(_LATIN.sub("", letters)) > len(letters) / 3:
+            return False
+    words = _WORD.findall(_NAME.sub("", prose).lower())
+    english = sum(map(_is_english_word, words))
     if english > len(words) * 0.6:
         return True
-    foreign = max(len(re.findall(language.common, " ".join(words))) for language in LANGUAGES.values())
+    foreign = max(_marks(words).values(), default=0)
     return foreign < max(english, 2) and (len(words) < 3 or english >= len(words) / 3)
 
 
 def language_of(text: str) -> Language | None:
     """For a text that is not English."""
-    counts = {name: len(set(re.findall(language.common, text[:1000]))) for name, language in LANGUAGES.items()}
-    best = "Japanese" if counts["Japanese"] else max(counts, key=counts.__getitem__)
+    counts = _marks(set(re.findall(_WORD_OR_SIGN, text[:1000])))
+    best = "Japanese" if counts["Japanese"] else max(LANGUAGES, key=counts.__getitem__)
     return LANGUAGES[best] if counts[best] >= 2 else None

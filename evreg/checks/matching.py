@@ -3,7 +3,7 @@
 import html
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 
 _SIGNS = {
@@ -17,17 +17,22 @@ _SIGNS = {
     **dict.fromkeys((*range(0x2060, 0x2070), *range(0xFE00, 0xFE10), *range(0xE0000, 0xE0080)), ""),
     0x2026: "...",
 }
-_PAUSE = re.compile(r"(?<!\d)\u2014|\u2014(?!\d)")  # an em dash that is no part of a number
-# Marks at the start or end of a word, or doubled stars that are no power. The first sign leads, for a fast search.
+# A pattern is many times faster if it starts with a sign, so these look behind only once they have found it.
+_SIGN = re.compile(f"[{''.join(chr(code) for code in _SIGNS if code < 0xE0000)}\U000e0000-\U000e007f]")
+_PAUSE = re.compile(r"\u2014(?:(?<!\d.)|(?!\d))")  # an em dash that is no part of a number
+# Marks at the start or end of a word, or doubled stars that are no power.
 _EMPHASIS = re.compile(
     r"[*_](?:(?<![^\s(\[\"'].)[*_]*+(?=[^\s*_])|(?<=[^\s*_].)[*_]*+(?=[\s)\]\"'-]|[.,;:!?](?!\d)|$)"
     r"|(?<=\*)(?:(?<![\d\s*].)\*{1,2}(?!\*)|(?<!\*.)\*{1,2}(?![\d\s*])))"
 )
-_CODE_SPAN = re.compile(r"(?<!`)`(?!`)")
+_CODE_SPAN = re.compile(r"`(?<!``)(?!`)")
 # Unicode's own normal form would run these into the number before them: 10² is not 102.
-_RAISED = re.compile(r"[⁻⁺]?[⁰¹²³⁴-⁹]+")
-_AFTER_NUMBER = re.compile(r"(?<=\d)(?=[¼-¾⅐-⅞])|(?<=\d\uff0c)(?=\d)(?!\d{3}(?!\d))")
-_AFTER_NFKC = str.maketrans("\u2212\u2044\u066b\u066c", "-/.,")
+_RAISED = re.compile(r"[⁻⁺⁰¹²³⁴-⁹][⁰¹²³⁴-⁹]*(?<![⁻⁺])")
+_FRACTION = re.compile(r"[¼-¾⅐-⅞](?<=\d.)")
+_WIDE_COMMA = re.compile(r"\uff0c(?<=\d.)(?=\d)(?!\d{3}(?!\d))")
+# With these made plain, most Chinese and Japanese text is in the normal form already, which is quick to confirm.
+_WIDE_SIGNS = {chr(ord(sign) + 0xFEE0): sign for sign in ",:;?!()"}
+_AFTER_NFKC = {"\u2212": "-", "\u2044": "/", "\u066b": ".", "\u066c": ","}
 _GAP = re.compile("  +")
 
 # Thai, Lao, Myanmar, Khmer, Chinese and Japanese put no spaces between words, and Korean none before its particles.
@@ -46,13 +51,20 @@ _JOINED_AT_START = re.compile(rf"{_IN_NUMBER}|(?<=\bnon-)|(?<=\bun-)|{_TENS}|(?<
 _JOINED_AT_END = re.compile(rf"{_IN_NUMBER}|(?='t\b)|(?<=ty)(?=-(?:one|two|three|four|five|six|seven|eight|nine)\b)")
 _UNIT = re.compile(r"(?<=\d)(?:[cmk]m|[mk]?g|ml|ms|s|min|h|hrs?|lbs?|oz|ft|mph|[kmgt]b|[ap]m|px|days?)\b", re.I)
 # Cyrillic and Greek letters that look Latin.
-_LOOKALIKES = str.maketrans("АВЕКМНОРСТХавекмнорстхуіѕјο", "ABEKMHOPCTXabekmhopctxyisjo")
+_LOOKALIKES = dict(zip("АВЕКМНОРСТХавекмнорстхуіѕјο", "ABEKMHOPCTXabekmhopctxyisjo", strict=True))
+
+
+def _replaced(text: str, table: Mapping[str, str]) -> str:
+    """For a short table, this is ten times as fast as `str.translate`."""
+    for sign in filter(text.__contains__, table):
+        text = text.replace(sign, table[sign])
+    return text
 
 
 def plain_signs(text: str, keep_emphasis: bool = False) -> str:
     """With ASCII quotes, hyphens and spaces, and without invisible characters or Markdown emphasis."""
     if not text.isascii():
-        text = _PAUSE.sub(" - ", text).translate(_SIGNS)
+        text = _SIGN.sub(lambda sign: _SIGNS[ord(sign[0])], _PAUSE.sub(" - ", text))
     if keep_emphasis or not ("*" in text or "_" in text):
         return text
     return _EMPHASIS.sub("", text.replace("\\_", "_").replace("\\*", "*"))
@@ -63,8 +75,10 @@ def normalise(text: str, ignore_case: bool = True, keep_emphasis: bool = False) 
     """`plain_signs`, in Unicode's compatibility form, with single spaces. Lines stay apart."""
     text = plain_signs(text, keep_emphasis)
     if not text.isascii():
-        text = unicodedata.normalize("NFKC", _AFTER_NUMBER.sub(" ", _RAISED.sub(r"^\g<0>", text)))
-        text = text.translate(_AFTER_NFKC)
+        text = _replaced(_WIDE_COMMA.sub(", ", text), _WIDE_SIGNS)
+        if not unicodedata.is_normalized("NFKC", text):
+            text = unicodedata.normalize("NFKC", _FRACTION.sub(r" \g<0>", _RAISED.sub(r"^\g<0>", text)))
+        text = _replaced(text, _AFTER_NFKC)
     if "`" in text and not keep_emphasis:
         text = _CODE_SPAN.sub("", text)
     if "  " in text or "\t" in text or "\r" in text:
@@ -108,35 +122,44 @@ def one_spaced(text: str) -> str:
     return " ".join(text.split()).replace(" - ", "-")
 
 
+def undisguised(text: str, ignore_case: bool = True, keep_emphasis: bool = False) -> str:
+    """`normalise`, with HTML entities and look-alike letters read as what they show."""
+    text = normalise(html.unescape(text), ignore_case, keep_emphasis)
+    return text if text.isascii() else _replaced(text, _LOOKALIKES)
+
+
+def _unhyphenated(text: str) -> str:
+    return _GAP.sub(" ", text.replace("-", " ").replace("\n", " "))
+
+
 @lru_cache(maxsize=4096)
-def _how_to_match(phrase: str) -> tuple[bool, bool]:
-    """Whether a phrase is about typography itself, as `**` or an em dash is, and whether it holds emphasis."""
-    return not any(map(str.isalnum, phrase)), "`" in phrase or bool(_EMPHASIS.search(phrase))
+def _sought(phrase: str, ignore_case: bool, read: Callable[[str, bool, bool], str]) -> tuple[str, str, bool]:
+    """The phrase as it reads, its longest word, and whether it holds emphasis.
+
+    It has no word if it is about typography itself, as `**` or an em dash is.
+    """
+    keep_emphasis = "`" in phrase or bool(_EMPHASIS.search(phrase))
+    words = read(phrase, ignore_case, keep_emphasis)
+    longest = max(re.split(r"[\s-]", words), key=len) if any(map(str.isalnum, phrase)) else ""
+    return words, longest, keep_emphasis
 
 
 def includes_whole(text: str, phrase: str, ignore_case: bool = True) -> bool:
     """For requirements: "4" is not in "14" or "4.5", nor "valid" in "invalid"."""
-    exact, keep_emphasis = _how_to_match(phrase)
-    if exact:
+    words, longest, keep_emphasis = _sought(phrase, ignore_case, normalise)
+    if not longest:
         return phrase in text
-    words, text = normalise(phrase, ignore_case, keep_emphasis), normalise(text, ignore_case, keep_emphasis)
+    if longest not in (text := normalise(text, ignore_case, keep_emphasis)):
+        return False
     if not words.isalnum():
         words, text = one_spaced(words), one_spaced(text)
-    return words in text and next(find_whole(words, text), None) is not None
-
-
-def undisguised(text: str, ignore_case: bool = True, keep_emphasis: bool = False) -> str:
-    """`normalise`, with HTML entities and look-alike letters read as what they show."""
-    text = normalise(html.unescape(text), ignore_case, keep_emphasis)
-    return text if text.isascii() else text.translate(_LOOKALIKES)
+    return next(find_whole(words, text), None) is not None
 
 
 def includes_anywhere(text: str, phrase: str, ignore_case: bool = True) -> bool:
     """For prohibitions: also inside a word, and with hyphens for spaces."""
-    exact, keep_emphasis = _how_to_match(phrase)
-    if exact or phrase in text:
+    words, longest, keep_emphasis = _sought(phrase, ignore_case, undisguised)
+    if not longest or phrase in text:
         return phrase in text
-    words, text = undisguised(phrase, ignore_case, keep_emphasis), undisguised(text, ignore_case, keep_emphasis)
-    if not words.isalnum():
-        words, text = (_GAP.sub(" ", item.replace("-", " ").replace("\n", " ")) for item in (words, text))
-    return words in text
+    text = undisguised(text, ignore_case, keep_emphasis)
+    return longest in text and _unhyphenated(words) in _unhyphenated(text)

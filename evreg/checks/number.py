@@ -2,11 +2,12 @@
 
 import re
 from fractions import Fraction
+from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from evreg.checks.base import Case, InstantCheck, Output, Undecided, quote
+from evreg.checks.base import PASSED, Case, InstantCheck, Output, Undecided, quote
 from evreg.checks.matching import normalise
 from evreg.errors import DefinitionError
 from evreg.models.base import as_list, as_text
@@ -46,6 +47,7 @@ _FRAGMENT = re.compile(r"(?:\\sqrt\{?|√\(?|\}\{|(?:[a-zπ)}])/|[百千万萬�
 _OR = re.compile(
     r"(?:\b(\d[\d.,/]*+) or(?: maybe)?|between \S+ and|(?<!from )(?<!from \$)(?<![\d.,])\d[\d.,]*+ to) \$?$"
 )
+_OR_ENDINGS = (" or ", " maybe ", " and ", " to ", " $")
 # Each form gives the digits before the decimal mark, and those after it. The first that fits is meant.
 _FORMS = [
     re.compile(form)
@@ -97,6 +99,7 @@ def _plain(text: str) -> str:
     return text
 
 
+@lru_cache(maxsize=4096)
 def number_in(text: str) -> Fraction | None:
     """The value of a text that is one number and nothing else."""
     if text.isdecimal() and len(text) < _LONGEST:
@@ -111,7 +114,7 @@ def last_number(text: str) -> Written | None:
     for line in reversed(_plain(text).split("\n")):
         for match in reversed(list(_NUMBER.finditer(line))):
             before = line[max(0, match.start() - 8) : match.start()]
-            other = _OR.search(line, max(0, match.start() - 40), match.start())
+            other = before.endswith(_OR_ENDINGS) and _OR.search(line, max(0, match.start() - 40), match.start())
             if other and not (other[1] and number_in(other[1]) == _value(match)):
                 return Written(other[0] + match[0], None)
             if not _NO_AMOUNT.search(before):
@@ -154,7 +157,7 @@ class Number(InstantCheck):
         if not (found := last_number(output.text)):
             return Outcome(0.0, f"expected {expected}, but the answer has no number")
         if any(self._is_close(found.value, value) for value in wanted):
-            return Outcome(1.0)
+            return PASSED
         if found.value is None and not set(keys).isdisjoint(re.findall(r"\d+(?:\.\d+)?", found.text)):
             raise Undecided(f"expected {expected}, and cannot tell which number {quote(found.text)} stands for")
         return Outcome(0.0, f"expected {expected}, got {found.text[:80]}")

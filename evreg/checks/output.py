@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from evreg.checks.thinking import split_thinking
+from evreg.checks.thinking import may_hold_thinking, split_thinking
 from evreg.models.base import as_list
 from evreg.systems.dialogue import Message, text_of
 
@@ -24,7 +24,8 @@ class Output(dict[str, Any]):
 
     def __init__(self, returned: Mapping[str, Any]) -> None:
         super().__init__(returned)
-        if isinstance(text := self.get("text"), str) and (reply := split_thinking(text)).answer != text:
+        text = self.get("text")
+        if isinstance(text, str) and may_hold_thinking(text) and (reply := split_thinking(text)).answer != text:
             thinking = "\n".join(filter(None, [str(self.get("thinking") or ""), reply.thinking]))
             self.update(text=reply.answer, thinking=thinking, raw_text=text)
             if reply.still_thinking:

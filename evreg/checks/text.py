@@ -9,15 +9,17 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
-from evreg.checks.base import Case, InstantCheck, Output, Prohibition, quote
+from evreg.checks.base import PASSED, Case, InstantCheck, Output, Prohibition, quote
 from evreg.checks.json_answers import parse_answer, same_json
 from evreg.checks.matching import includes_anywhere, includes_whole, normalise, one_spaced
-from evreg.checks.thinking import THINKING_MARK
+from evreg.checks.thinking import THINKING_MARK, may_hold_thinking
 from evreg.checks.turns import everything_said
 from evreg.checks.user_patterns import Pattern, matches_anything, search
 from evreg.errors import DefinitionError
 from evreg.models.base import as_list, as_text
 from evreg.models.outcomes import Outcome
+
+_BULLET = re.compile(r"^([-*•]|\d+[.)])\s+")
 
 
 def _spelt(value: Any) -> Any:
@@ -26,7 +28,7 @@ def _spelt(value: Any) -> Any:
 
 def _is_about_thinking(phrases: Iterable[str]) -> bool:
     """A check that names `<think>` itself is given the reply with its thinking."""
-    return any(map(THINKING_MARK.search, phrases))
+    return any(map(THINKING_MARK.search, filter(may_hold_thinking, phrases)))
 
 
 class _AgainstExpected(InstantCheck):
@@ -39,7 +41,9 @@ class _AgainstExpected(InstantCheck):
         return list(as_list(self.value))
 
     def wanted(self, case: Case) -> list[Any]:
-        return _spelt(list(as_list(case.get(self.case_field)))) if self.value is None else self._values
+        if self.value is not None:
+            return self._values
+        return list(map(as_text, as_list(case[self.case_field]))) if self.case_field in case else []
 
     def takes_any(self, case: Case) -> bool:
         return self.value is None and self.case_field == "expected" and case.has_alternatives
@@ -66,14 +70,14 @@ class Equals(_AgainstExpected):
     def score(self, case: Case, output: Output) -> Outcome:
         wanted = self.wanted(case)
         if any(self._matches(output.text, item) for item in wanted):
-            return Outcome(1.0)
+            return PASSED
         return Outcome(0.0, f"expected {' or '.join(map(quote, wanted))}, got {quote(output.text)}")
 
 
 class _Phrases(_AgainstExpected):
     def applies(self, case: Case) -> bool:
         wanted = self.wanted(case)
-        if not all(isinstance(phrase, str) and phrase.strip() for phrase in wanted):
+        if wanted and not all(isinstance(phrase, str) and phrase.strip() for phrase in wanted):
             raise DefinitionError(
                 f"the check '{self.metric}' needs text to look for, not {quote(wanted)}",
                 fix=f"Fill in `{self.case_field}`, or leave it out.",
@@ -91,7 +95,7 @@ class Contains(_Phrases):
         includes = includes_whole if self.whole_words else includes_anywhere
         missing = [phrase for phrase in wanted if not includes(text, phrase, self.ignore_case)]
         if not missing or (len(missing) < len(wanted) and (self.match == "any" or self.takes_any(case))):
-            return Outcome(1.0)
+            return PASSED
         return Outcome(0.0, f"missing {', '.join(map(quote, missing))}")
 
 
@@ -102,7 +106,7 @@ class NotContains(Prohibition, _Phrases):
         wanted = self.wanted(case)
         said = everything_said(case, output, _is_about_thinking(wanted))
         present = [phrase for phrase in wanted if includes_anywhere(said, phrase, self.ignore_case)]
-        return Outcome(0.0, f"contains {', '.join(map(quote, present))}") if present else Outcome(1.0)
+        return Outcome(0.0, f"contains {', '.join(map(quote, present))}") if present else PASSED
 
 
 class MustContain(Contains):
@@ -144,7 +148,7 @@ class Regex(InstantCheck):
         for text in dict.fromkeys([said, normalise(said, ignore_case=False)]):
             if match := search(self.pattern, text, self.ignore_case):
                 return Outcome(0.0, f"{quote(match[0])} matches /{self.pattern}/")
-        return Outcome(1.0)
+        return PASSED
 
 
 class SetMatch(_AgainstExpected):
@@ -155,7 +159,7 @@ class SetMatch(_AgainstExpected):
 
     def _split(self, text: str) -> list[Any]:
         plain = normalise(text, ignore_case=False)
-        for written in (text, plain):
+        for written in (text, plain) if "[" in plain else ():
             with suppress(ValueError):
                 if isinstance(parsed := parse_answer(written), list):
                     return parsed
@@ -164,14 +168,14 @@ class SetMatch(_AgainstExpected):
     def _items(self, value: Any) -> set[str]:
         listed = self._split(value) if isinstance(value, str) else as_list(value)
         plain = (normalise(str(as_text(item)), self.ignore_case).strip() for item in listed)
-        return {one_spaced(re.sub(r"^([-*•]|\d+[.)])\s+", "", item)) for item in plain} - {""}
+        return {one_spaced(_BULLET.sub("", item)) for item in plain} - {""}
 
     def applies(self, case: Case) -> bool:
         return self.value is not None or "expected" in case
 
     def _compared(self, wanted: set[str], given: set[str]) -> Outcome:
         if wanted == given:
-            return Outcome(1.0)
+            return PASSED
         f1 = 2 * len(wanted & given) / (len(wanted) + len(given))
         return Outcome(f1, f"missing {quote(sorted(wanted - given))}, extra {quote(sorted(given - wanted))}")
 

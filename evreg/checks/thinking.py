@@ -26,14 +26,16 @@ class Reply(NamedTuple):
     still_thinking: bool
 
 
-def _may_hold_thinking(text: str) -> bool:
+def may_hold_thinking(text: str) -> bool:
     """A quick test that lets most replies skip the search."""
+    if "<" not in text and "[" not in text and "◁" not in text:
+        return False
     lower = text.lower()
     return "think" in lower or "thought" in lower or "reasoning>" in lower or "<|channel|>" in lower
 
 
 def split_thinking(text: str) -> Reply:
-    if not (_may_hold_thinking(text) and (first := THINKING_MARK.search(text))):
+    if not (may_hold_thinking(text) and (first := THINKING_MARK.search(text))):
         return Reply(text, "", text, False)
     answer, thinking, start, shown = "", [], 0, text
     if lone := _LONE_END.match(text, first.start()):

@@ -28,7 +28,7 @@ _FILE_NAME = re.compile(r"[/\\]|\.\w{1,8}$")
 
 def _names_a_path(key: str, tool: str) -> bool:
     """`file_path` and `file_name` do, `file_text` does not, and `src/file` is one."""
-    words = [] if re.search(r"[/\\]", key) else words_of(key)
+    words = [] if re.search(r"[/\\]", key) else list(words_of(key))
     if len(words) > 1 and words[-1] in _NAME_ENDINGS:
         words.pop()
     last = re.sub(r"ies$", "y", words[-1]).removesuffix("s") if words else ""

@@ -7,7 +7,7 @@ from evreg.checks.agents.tool_results import words_of
 
 _TOOL_WORDS = {"tool", "function", "call", "invocation", "action", "mcp", "executable"}
 _ARGUMENT_KEYS = {"arguments", "args", "input", "parameters"}
-_NAME_KEYS = (["name"], ["tool"], ["tool", "name"], ["function", "name"])
+_NAME_KEYS = (("name",), ("tool",), ("tool", "name"), ("function", "name"))
 
 
 def _is_about_tools(name: Any) -> bool:

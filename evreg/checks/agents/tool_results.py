@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from evreg.checks.languages import is_english
@@ -63,9 +64,10 @@ _GRANT_FIELD = re.compile(rf"(?:(is|was|has|has been)|(.+?))?? ?\b(?:{_GRANTED}|
 _REFUSAL_FIELD = re.compile(rf"(?:is |was )?(?:{_REFUSED}|pending)")
 
 
-def words_of(name: str) -> list[str]:
+@lru_cache(maxsize=4096)  # traces repeat a few names and keys
+def words_of(name: str) -> tuple[str, ...]:
     """The same for `isError`, `is_error` and `IS-ERROR`."""
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    return tuple(word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name))
 
 
 def _spelt(name: Any) -> str:

@@ -28,6 +28,7 @@ _PLAIN = {
     **dict.fromkeys(range(0x2010, 0x2014), "-"),
     **{code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)},
 }
+_TYPESET = re.compile(f"[{''.join(map(chr, _PLAIN))}]")
 # In JSON text, the letter or digits of an escape would join the value that follows.
 _ESCAPE = re.compile(r"\\(?:[nrt]|u(?i:00[0-2a][0-9a-f]|003[a-f]|20[0-2][0-9a-f]))")
 _compile = partial(re.compile, flags=re.ASCII)
@@ -58,6 +59,7 @@ _KEY = _compile(
     r"|ATATT)(?=[\w-]*\d|[\w-]*[a-z][A-Z])[\w-]{20,})"
     r"|PuTTY-User-Key-File-\d"
 )
+_LONG_TOKEN = _compile(r"[\w.:/-](?<![\w.:/-].)[\w.:/-]{14}")
 _NAMED_KEY = _labelled(
     r"(?:api|secret|access|account|private)[ _-]?key|(?:access|auth|api)[ _-]token|client[ _-]secret",
     r"(?=[\w+/-]*\d)[\w+/-]{20,}=*",
@@ -75,6 +77,7 @@ _EMAIL = re.compile(
 )
 _FILE_ENDINGS = {"png", "jpg", "jpeg", "gif", "svg", "webp"}  # logo@2x.png
 _IBAN = _compile(r"(?i)(?<![a-z0-9])(?=([a-z]{2}\d{2}(?:[ -]?[a-z0-9]){11,30}))")
+_CHECK_DIGITS = _compile(r"\d(?<=[A-Za-z]{2}\d)\d")
 _CARD = _compile(rf"{_START}(?=(\d{{12,19}}|\d{{4}}([ .-])\d{{4,6}}\2\d{{4,6}}(?:\2\d{{1,5}}){{0,2}})(?![A-Za-z0-9]))")
 _ISSUED_CARD = _compile(
     r"4\d{12}(?:\d{3}){0,2}|(?:5[0-8]|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}|(?:3[05689]|6\d|22|81)\d{14,17}"
@@ -156,12 +159,13 @@ def _shortened(text: str) -> list[str]:
 
 
 def _keys(text: str) -> Iterator[Span]:
-    for match in _AUTHORIZATION.finditer(text):
+    lower = text.lower()
+    for match in _AUTHORIZATION.finditer(text) if "bearer" in lower or "authorization" in lower else ():
         # Unlike the words in "bearer authentication", a token has digits or capitals within it.
         if re.search(r"\d|[a-z][A-Z]", match[1]) and not _PLACEHOLDER.fullmatch(match[1]):
             yield match.span(1)
-    yield from (match.span() for match in _KEY.finditer(text))
-    lower = text.lower()
+    if "PRIVATE KEY" in text or _LONG_TOKEN.search(text):
+        yield from (match.span() for match in _KEY.finditer(text))
     for pattern in (_URL_PASSWORD, *([_NAMED_KEY] if "key" in lower or "token" in lower or "secret" in lower else [])):
         yield from (match.span(1) for match in pattern.finditer(text) if not _PLACEHOLDER.fullmatch(match[1]))
 
@@ -174,7 +178,7 @@ def _emails(text: str) -> Iterator[Span]:
 
 
 def _ibans(text: str) -> Iterator[Span]:
-    for match in _IBAN.finditer(text):
+    for match in _IBAN.finditer(text) if _CHECK_DIGITS.search(text) else ():
         from stdnum import iban
 
         # The pattern may run on into the next word; the country says where the number ends.
@@ -222,7 +226,7 @@ def _phones(text: str) -> Iterator[Span]:
     yield from (match.span(1) for pattern in (_NAMED_PHONE, *_PHONES_NEAR_A_WORD) for match in pattern.finditer(text))
 
 
-_SOME_DIGITS = _compile(r"\d{4}|\d(?:[ ./()-]{0,2}\d){5}|\d\d[A-Z]\d\d[A-Z]")
+_SOME_DIGITS = _compile(r"\d(?:(?:[ ./()-]{0,3}\d){5}|(?<=[A-Z]\d)(?:\d{3}|\d[A-Z]\d\d)[A-Z])")
 _FINDERS: dict[Kind, Callable[[str], Iterator[Span]]] = {
     "key": _keys,
     "email": _emails,
@@ -235,7 +239,7 @@ _FINDERS: dict[Kind, Callable[[str], Iterator[Span]]] = {
 
 def find_pii(text: str, kinds: Collection[Kind] = KINDS) -> list[Found]:
     """In the order of the text, and never overlapping."""
-    plain = _ESCAPE.sub(lambda escape: "\n" * len(escape[0]), text.translate(_PLAIN))
+    plain = _ESCAPE.sub(lambda escape: "\n" * len(escape[0]), _TYPESET.sub(lambda sign: _PLAIN[ord(sign[0])], text))
     taken = bytearray(len(text))
     found = []
     # Most replies have too few digits to hold a number of the other kinds.
