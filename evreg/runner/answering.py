@@ -33,6 +33,9 @@ def require_playable(caller: Caller, cases: Iterable[Case]) -> None:
 
 async def answer(caller: Caller, case: Case, stimulus: dict[str, Any], repeat: int, log: CostLog | None = None) -> Call:
     """The system gets the id and the stimulus, never the answer key or labels."""
+    request = {"id": case.id, **stimulus}
+    if not (caller.spec.chat or "tools" in stimulus or "turns" in stimulus):
+        return await caller.call(request, repeat, log=log)
     script = _script(caller, case)
     # The model's turns as its provider gave them, by their position among the messages. They are never stored.
     native_turns: dict[int, Any] = {}
@@ -53,7 +56,6 @@ async def answer(caller: Caller, case: Case, stimulus: dict[str, Any], repeat: i
             return await run_tool_loop(call_model, request, backend)
         return await caller.call(request | {BACKEND: {"script": script, "earlier": earlier}}, repeat, log=log)
 
-    request = {"id": case.id, **stimulus}
     # A replayed row is a whole conversation already.
     if "turns" in stimulus and not caller.spec.replay:
         with located_at(case.where):

@@ -67,6 +67,7 @@ class _Execution:
         self.job, self.journal, self.run_context = job, job.journal, run_context
         self.caller: Caller | None = None
         self.with_context = context_filler(job.project)
+        self.has_slow_checks = any(loaded.is_slow for loaded in job.suite.all_checks())
         self.context_id = lru_cache(maxsize=64)(job.project.context_id)
 
     async def _start(self, concurrency: int | None) -> None:
@@ -87,77 +88,70 @@ class _Execution:
                 with self.run_context.tolerating(loaded.name), located_at(loaded.where):
                     await loaded.check.start(self.run_context)
 
-    def _repeats(self, case: Case) -> int:
+    async def _answer(self, case: Case, stimulus: dict[str, Any], repeat: int, tape: Tape) -> Evidence:
         assert self.caller
-        return max(self.job.suite.suite.repeats_of(case), self.caller.system.repeats(case.id))
-
-    def _tasks(self, handed_out: asyncio.Event) -> Iterator[Task]:
-        yield from self.job.tasks
-        yield from (Task(case, repeat) for case in self.job.cases for repeat in range(self._repeats(case)))
-        handed_out.set()
-
-    async def _answered(self, task: Task, stimulus: dict[str, Any], tape: Tape) -> Evidence:
-        case = {"id": task.case.id, **task.case.stimulus, **task.case.key}
-        if prior := self.journal.unscored(task.case.id, task.repeat) or task.prior:
-            prior["case"] = case
-            return prior
-        assert self.caller
-        lost = self.journal.lost_attempts(task.case.id, task.repeat)
-        log = partial(self.journal.add_cost, task.case.id, task.repeat)
-        call = await answer(self.caller, task.case, stimulus, task.repeat, log)
+        lost = self.journal.lost_attempts(case.id, repeat)
+        log = partial(self.journal.add_cost, case.id, repeat)
+        call = await answer(self.caller, case, stimulus, repeat, log)
         if tape.must_start_over:
             tape.start_over()
-            call = await answer(self.caller, task.case, stimulus, task.repeat, log)
-        call = call.after(lost)
+            call = await answer(self.caller, case, stimulus, repeat, log)
+        output, error, latency_ms, attempts = call.after(lost) if lost else call
         row: Evidence = {
-            "id": task.case.id,
-            "repeat": task.repeat,
-            "case": case,
-            "output": call.output,
-            "error": call.error,
-            "latency_ms": call.latency_ms,
-            "attempts": call.attempts,
+            "id": case.id,
+            "repeat": repeat,
+            "case": {},
+            "output": output,
+            "error": error,
+            "latency_ms": latency_ms,
+            "attempts": attempts,
             "checks": {},
         }
-        if original := tape.original:
-            row["replays"] = original, task.repeat
+        if tape.calls and (original := tape.original):
+            row["replays"] = original, repeat
         if reference := stimulus.get("context_ref"):
             row["context_id"] = self.context_id(reference)
         tape.move_calls_to(row)
         return row
 
     async def _complete(self, task: Task) -> None:
-        if not self.journal.has(task.case.id, task.repeat):
-            with self.job.recorder.tape(task.case.id, task.repeat) as tape:
-                await self._answer_and_score(task, tape)
-            if self.job.after_sample:
-                self.job.after_sample()
-
-    async def _answer_and_score(self, task: Task, tape: Tape) -> None:
-        stimulus = self.with_context(task.case.stimulus)
-        checks = self.job.suite.checks_of(task.case)
-        row = await self._answered(task, stimulus, tape)
-        if row["output"] is None:
-            # An error page is never graded as an answer.
-            row["checks"] = unanswered(checks, row["case"])
-        elif not row["checks"] or any(loaded.name not in row["checks"] for loaded in checks):
-            row["output"] = dict(Output(row["output"]))  # the evidence keeps the thinking apart from the answer
-            output = row["output"] | {"latency_ms": row["latency_ms"]}
-            if not task.prior and any(loaded.is_slow for loaded in checks):
-                self.journal.add_unscored(row)
-            row["checks"] = await score(checks, row["case"] | stimulus, output, self.run_context, row["checks"])
-        tape.move_calls_to(row)
-        self.journal.add(row)
+        case, repeat, prior = task
+        job, journal = self.job, self.journal
+        if journal.has(case.id, repeat):
+            return
+        stimulus, checks = self.with_context(case.stimulus), job.suite.checks_of(case)
+        with job.recorder.tape(case.id, repeat) as tape:
+            row = journal.unscored(case.id, repeat) or prior or await self._answer(case, stimulus, repeat, tape)
+            row["case"], kept = {"id": case.id, **case.stimulus, **case.key}, row["checks"]
+            if row["output"] is None:
+                # An error page is never graded as an answer.
+                row["checks"] = unanswered(checks, row["case"])
+            elif not kept or any(loaded.name not in kept for loaded in checks):
+                output = Output(row["output"])
+                row["output"] = dict(output)  # the evidence keeps the thinking apart from the answer
+                output["latency_ms"] = row["latency_ms"]
+                if self.has_slow_checks and not prior and any(loaded.is_slow for loaded in checks):
+                    journal.add_unscored(row)
+                row["checks"] = await score(checks, row["case"] | stimulus, output, self.run_context, kept)
+            tape.move_calls_to(row)
+        journal.add(row)
+        if job.after_sample:
+            job.after_sample()
 
     async def run(self, pool: Pool, handed_out: asyncio.Event) -> None:
         await self._start(pool.concurrency)
-        await pool.each(
-            self._tasks(handed_out),
-            self._complete,
-            width=self.caller.spec.concurrency if self.caller else DEFAULT_WIDTH,
-            label=self.job.suite.suite.label,
-            total=self.job.task_count + sum(map(self._repeats, self.job.cases)),
-        )
+        job, suite, caller = self.job, self.job.suite.suite, self.caller
+        counts = [max(suite.repeats_of(case), caller.system.repeats(case.id)) for case in job.cases] if caller else []
+
+        def tasks() -> Iterator[Task]:
+            yield from job.tasks
+            for case, count in zip(job.cases, counts, strict=True):
+                for repeat in range(count):
+                    yield Task(case, repeat)
+            handed_out.set()
+
+        width = caller.spec.concurrency if caller else DEFAULT_WIDTH
+        await pool.each(tasks(), self._complete, width=width, label=suite.label, total=job.task_count + sum(counts))
 
 
 def execute_all(jobs: Sequence[Job], pool: Pool) -> list[EvregError | None]:

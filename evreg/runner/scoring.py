@@ -5,7 +5,7 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
-from evreg.checks.base import Case, Check, InstantCheck, Output, SlowCheck, Unreadable, worst
+from evreg.checks.base import Case, Output, Unreadable, worst
 from evreg.checks.turns import chosen_turns, whole_conversation
 from evreg.errors import EvregError
 from evreg.models.metrics import EPSILON
@@ -13,6 +13,8 @@ from evreg.models.outcomes import CheckEvidence, Outcome, Unscored, one_line
 from evreg.project.instruments import LoadedCheck
 from evreg.systems.outputs import UNFINISHED
 from evreg.systems.run_context import RunContext
+
+_SCORING_ORDER = attrgetter("scoring_order")
 
 
 def _stored(outcome: Outcome, run_context: RunContext) -> CheckEvidence:
@@ -40,14 +42,11 @@ def _held_back(checks: Sequence[LoadedCheck], done: Mapping[str, CheckEvidence])
     return None
 
 
-async def _outcome(check: Check, case: Case, output: Output, run_context: RunContext) -> Outcome:
+async def _outcome(loaded: LoadedCheck, case: Case, output: Output, cut_off: bool, run_context: RunContext) -> Outcome:
+    check: Any = loaded.check
     try:
-        if cut_off := check.cut_off_outcome(case, output):
-            return cut_off
-        if isinstance(check, InstantCheck):
-            return check.score(case, output)
-        assert isinstance(check, SlowCheck)
-        return await check.grade(case, output, run_context)
+        outcome: Outcome | None = check.cut_off_outcome(case, output) if cut_off else None
+        return outcome or (await check.grade(case, output, run_context) if loaded.is_slow else check.score(case, output))
     except EvregError:
         raise
     except Unreadable as error:
@@ -56,25 +55,17 @@ async def _outcome(check: Check, case: Case, output: Output, run_context: RunCon
         return Outcome.error(f"{type(error).__name__}: {error}")
 
 
-async def _by_turn(check: Check, case: Case, output: Output, run_context: RunContext) -> Outcome:
-    assert check.turn
+async def _by_turn(loaded: LoadedCheck, case: Case, output: Output, run_context: RunContext) -> Outcome:
+    assert loaded.check.turn
     try:
-        turns = chosen_turns(case, output, check.turn)
+        turns = chosen_turns(case, output, loaded.check.turn)
     except Unreadable as error:
         return error.outcome
-    return worst({f"turn {number}": await _outcome(check, *seen, run_context) for number, seen in turns.items()})
-
-
-async def _advisory_outcome(
-    loaded: LoadedCheck, case: Case, seen: Case, output: Output, run_context: RunContext
-) -> Outcome:
-    """Once such a check cannot go on, it gives errors and the run goes on without it."""
-    if loaded.name not in run_context.given_up:
-        with run_context.tolerating(loaded.name):
-            if loaded.check.turn:
-                return await _by_turn(loaded.check, case, output, run_context)
-            return await _outcome(loaded.check, seen, output, run_context)
-    return Outcome.error(run_context.given_up[loaded.name])
+    outcomes = {
+        f"turn {number}": await _outcome(loaded, heard, reply, reply.is_cut_off, run_context)
+        for number, (heard, reply) in turns.items()
+    }
+    return worst(outcomes)
 
 
 def unanswered(checks: Sequence[LoadedCheck], case: Mapping[str, Any]) -> dict[str, CheckEvidence]:
@@ -96,23 +87,29 @@ async def score(
     """`kept` holds outcomes that stand from an earlier pass."""
     if output.get(UNFINISHED):
         return unanswered(checks, case)
-    case, output = Case(case), Output(output)
-    done, seen = dict(kept), whole_conversation(case, output)
-    for loaded in sorted(checks, key=attrgetter("scoring_order")):
-        if loaded.name in done:
+    case, output = Case(case), output if isinstance(output, Output) else Output(output)
+    done, seen, cut_off = dict(kept), whole_conversation(case, output), output.is_cut_off
+    for loaded in sorted(checks, key=_SCORING_ORDER):
+        name, check = loaded.name, loaded.check
+        if name in done:
             continue
-        check = loaded.check
-        if check.costly and (held := _held_back(checks, done)):
-            outcome = held
-        elif loaded.name in run_context.advisory:
-            outcome = await _advisory_outcome(loaded, case, seen, output, run_context)
-        elif check.turn:
-            outcome = await _by_turn(check, case, output, run_context)
-        else:
-            outcome = await _outcome(check, seen, output, run_context)
-        if outcome.score == 1 and check.reads_text and not output.text and output.is_cut_off:
+        try:
+            if check.costly and (held := _held_back(checks, done)):
+                outcome = held
+            elif name in run_context.advisory and name in run_context.given_up:
+                outcome = Outcome.error(run_context.given_up[name])
+            elif check.turn:
+                outcome = await _by_turn(loaded, case, output, run_context)
+            else:
+                outcome = await _outcome(loaded, seen, output, cut_off, run_context)
+        except EvregError:
+            # Once an advisory check cannot go on, it gives errors and the run goes on without it.
+            with run_context.tolerating(name):
+                raise
+            outcome = Outcome.error(run_context.given_up[name])
+        if cut_off and outcome.score == 1 and check.reads_text and not output.text:
             outcome = Outcome(Unscored.UNCERTAIN, "the reply was cut off before its answer began")
         if outcome.score != 1 and (details := check.unscored_details(seen)):
             outcome = replace(outcome, details={**details, **outcome.details})
-        done[loaded.name] = _stored(outcome, run_context)
+        done[name] = _stored(outcome, run_context)
     return done

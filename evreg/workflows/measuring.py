@@ -27,7 +27,7 @@ from evreg.systems.recording.recorder import Recorder, ServedModels
 from evreg.systems.recording.store import ReplyStore
 from evreg.systems.secrets import is_masked
 from evreg.workflows.plans import RunPlan
-from evreg.workflows.recording import record_run, system_cost, total
+from evreg.workflows.recording import record_run, total
 from evreg.workflows.session import environment_label
 from evreg.workflows.target import RunTarget
 
@@ -193,8 +193,8 @@ class _Attempt:
             results,
             self.target.texts,
             self.key,
+            journal.lost_calls(),
             **self.fields,
-            cost=system_cost(results, journal.lost_calls()),
             calls=bill.calls,
             spent=bill.spent,
             reused_from=sorted(spending.sources.union(source.id for source in plan.built_on)),

@@ -31,7 +31,13 @@ def system_cost(results: Results, lost_calls: int | None = None) -> float | None
 
 
 def record_run(
-    session: Session, suite: Suite, results: Results, texts: Mapping[str, str], key: Path | None, **fields: Any
+    session: Session,
+    suite: Suite,
+    results: Results,
+    texts: Mapping[str, str],
+    key: Path | None,
+    lost_calls: int | None = None,
+    **fields: Any,
 ) -> Stored[Run]:
     """Append a run. `texts` are the definitions to keep; `fields` are those that only the caller knows."""
     objects = Objects()
@@ -49,7 +55,7 @@ def record_run(
         "instruments": suite.instruments,
         "ci_url": link and without_credentials(link),
         "tokens": None if tokens is None else round(tokens),
-        "cost": system_cost(results),
+        "cost": system_cost(results, lost_calls),
         "ruled_error_rate": ruled_error_rate(suite, results, session.now.date()),
         "metrics": summarise(suite, results),
         "manifest": objects.add_rows(manifest_rows(suite)),
