@@ -1,6 +1,6 @@
 """What came of one call and its checks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal, NotRequired, Self
@@ -23,7 +23,7 @@ ClassPair = tuple[str, str]  # the class that a case expects, and the one that t
 NO_CLASS = "(none)"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, for the same reason as `Sample`
 class Outcome:
     """One check's word on one output. The message and details go to evidence, never to the ledger."""
 
@@ -128,31 +128,30 @@ class Evidence(TypedDict):
     ungraded: NotRequired[bool]  # finished, though no check graded it
 
 
-def _cost(evidence: Evidence) -> float | None:
-    if output := evidence["output"]:
-        return output.get("cost")
-    billed = [attempt["cost"] for attempt in evidence["attempts"] if "cost" in attempt]
-    return None if not billed or None in billed else sum(cost or 0.0 for cost in billed)
+def total(amounts: Iterable[float | None]) -> float | None:
+    """A sum with an unknown part is unknown."""
+    listed = list(amounts)
+    return None if not listed or None in listed else sum(amount or 0.0 for amount in listed)
 
 
 def sample_of(evidence: Evidence) -> Sample:
-    output = evidence["output"] or {}
-    usage = output.get("usage") or {}
-    counts = [usage.get("input_tokens"), usage.get("output_tokens")]
-    scores = {name: check["score"] for name, check in evidence["checks"].items()}
-    return Sample(
-        scores={name: Unscored(score) if isinstance(score, str) else score for name, score in scores.items()},
-        error=evidence["error"]["kind"] if evidence["error"] else None,
-        latency_ms=evidence["latency_ms"],
-        cost=_cost(evidence),
-        tokens=None if None in counts else sum(count or 0 for count in counts),
-        replays=(origin[0], origin[1]) if (origin := evidence.get("replays")) else None,
-        classes={
-            name: tuple(check["details"]["class_pair"])
-            for name, check in evidence["checks"].items()
-            if "class_pair" in check.get("details", ())
-        },
-    )
+    sample = Sample({}, evidence["error"]["kind"] if evidence["error"] else None, evidence["latency_ms"])
+    classes = {}
+    for name, check in evidence["checks"].items():
+        score = check["score"]
+        sample.scores[name] = Unscored(score) if isinstance(score, str) else score
+        if "details" in check and (pair := check["details"].get("class_pair")):
+            classes[name] = tuple(pair)
+    sample.classes = classes
+    if output := evidence["output"]:
+        sample.cost, usage = output.get("cost"), output.get("usage")
+        if usage and None not in (counts := [usage.get("input_tokens"), usage.get("output_tokens")]):
+            sample.tokens = sum(counts)
+    else:
+        sample.cost = total(attempt["cost"] for attempt in evidence["attempts"] if "cost" in attempt)
+    if origin := evidence.get("replays"):
+        sample.replays = origin[0], origin[1]
+    return sample
 
 
 def one_line(text: str, limit: int = MESSAGE_LIMIT) -> str:

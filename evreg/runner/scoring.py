@@ -46,7 +46,9 @@ async def _outcome(loaded: LoadedCheck, case: Case, output: Output, cut_off: boo
     check: Any = loaded.check
     try:
         outcome: Outcome | None = check.cut_off_outcome(case, output) if cut_off else None
-        return outcome or (await check.grade(case, output, run_context) if loaded.is_slow else check.score(case, output))
+        return outcome or (
+            await check.grade(case, output, run_context) if loaded.is_slow else check.score(case, output)
+        )
     except EvregError:
         raise
     except Unreadable as error:

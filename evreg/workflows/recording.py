@@ -1,23 +1,18 @@
 """Results into a run record."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from evreg.ledger.contents import Objects, manifest_rows, result_rows
 from evreg.models.outcomes import Results
+from evreg.models.outcomes import total as total
 from evreg.models.records import Run, Stored
 from evreg.models.suite import Suite
 from evreg.runner.journal import typical_cost
 from evreg.stats.summary import ruled_error_rate, summarise
 from evreg.vcs.git import without_credentials
 from evreg.workflows.session import Session, ci_url
-
-
-def total(amounts: Iterable[float | None]) -> float | None:
-    """A sum with an unknown part is unknown."""
-    listed = list(amounts)
-    return None if not listed or None in listed else sum(amount or 0 for amount in listed)
 
 
 def system_cost(results: Results, lost_calls: int | None = None) -> float | None:
