@@ -30,7 +30,7 @@ COMMANDS = {
     "features.drift.commands": ["drift"],
     "features.experiments.commands": ["exp apply", "exp list", "exp remove", "exp run", "exp show"],
     "features.history.commands": ["log", "show"],
-    "features.imports.commands": ["import"],
+    "features.imports.record": ["import"],
     "features.judging.commands": ["calibrate", "label", "prefer", "queue"],
     "features.lint.commands": ["coverage", "lint"],
     "features.power.power": ["power"],

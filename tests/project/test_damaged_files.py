@@ -145,7 +145,7 @@ def read_results(tmp_path, monkeypatch):
         for found in read_exports([tmp_path / next(iter(files))], graders, {}):
             digest_settings([found.model, found.params])
             for split in convert(found, "qa", ImportOptions(ignored=["words"])):
-                for row in split.evidence():
+                for row in split.evidence(str):
                     canonical(row), sample_of(row)
 
     return read

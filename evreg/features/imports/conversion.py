@@ -3,14 +3,14 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from evreg.errors import DefinitionError, UsageError, suggest
+from evreg.checks.base import Output
+from evreg.errors import UsageError, suggest
 from evreg.features.imports.exports import Answer, Export, ExportedCase, RawScore
-from evreg.features.imports.labels import LabelReader
+from evreg.features.imports.labels import foreign_labels, labels_of
 from evreg.hashing import digest, digest_settings, short
 from evreg.models.metrics import BUILT_IN, EPSILON
 from evreg.models.outcomes import Attempt, CheckEvidence, Evidence, Failure, Unscored
@@ -20,6 +20,7 @@ from evreg.project.columns import RULING_LABELS
 from evreg.project.suites import suite_hash
 
 Scale = tuple[float, float]
+Labelled = dict[str, tuple[ExportedCase, dict[str, Any]]]  # by id: a case and its labels
 
 _WORDS = {"yes": 1.0, "true": 1.0, "pass": 1.0, "no": 0.0, "false": 0.0, "fail": 0.0}
 _BAD_THING = re.compile(
@@ -59,10 +60,11 @@ class ImportOptions:
 
 
 def _number(value: Any) -> float | None:
-    with suppress(TypeError, ValueError, OverflowError):
+    try:
         number = float(_WORDS.get(value.strip().lower(), value) if isinstance(value, str) else value)
-        return number if math.isfinite(number) else None
-    return None
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) else None
 
 
 def _score(value: Any, scale: Scale) -> float | None:
@@ -84,76 +86,61 @@ def _ids(cases: Sequence[ExportedCase]) -> dict[str, ExportedCase]:
     return named
 
 
+def _chosen_metrics(export: Export, options: ImportOptions) -> list[str]:
+    """Where a file does not say which of its fields are scores, the user decides on those in doubt."""
+    kept = [name for name, scorer in export.scorers.items() if not (scorer.inferred and name in options.slices)]
+    kept = [name for name in kept if not options.ignores(name)]
+    for name in (name for name in kept if not options.given_scale(name)):
+        if export.scorers[name].inferred and _BAD_THING.search(name):
+            fix = f"Invert it with --scale {name}=1:0, keep it with --scale {name}=0:1, or use --ignore {name}."
+            raise export.error(f"'{name}' may be better when lower, and a score is better when higher", fix)
+        if export.scorers[name].doubtful:
+            raise export.error(
+                f"'{name}' may be a score, or only describe its case",
+                f"Leave it out with --ignore {name}, count it with --scale {name}=0:1, "
+                "or put each row's scores under `scores`.",
+            )
+    return kept
+
+
 def convert(export: Export, name: str, options: ImportOptions) -> list["Converted"]:
     """The export's ordinary cases and its held-out ones, each as a suite of its own, if it has any."""
-    reader, named = LabelReader(export, options.slices, options.ignored), _ids(export.cases)
-    labels = {case_id: reader.of(case_id, case) for case_id, case in named.items()}
-    export = replace(export, notes=[*export.notes, *reader.notes])
-    splits: dict[bool, dict[str, ExportedCase]] = {False: {}, True: {}}
-    for case_id, case in named.items():
-        splits["holdout" in labels[case_id]][case_id] = case
-    return [Converted(export, name, options, cases, labels, holdout) for holdout, cases in splits.items() if cases]
+    foreign, metrics = foreign_labels(export, options.ignored), _chosen_metrics(export, options)
+    notes, ignored = [*export.notes, *foreign.values()], {*options.ignored, *foreign}
+    if inferred := [metric for metric in metrics if export.scorers[metric].inferred]:
+        notes.append(f"these fields were read as scores: {', '.join(inferred)}; --ignore leaves one out")
+    splits: dict[bool, Labelled] = {False: {}, True: {}}
+    distinct: dict[str, dict[str, Any]] = {}  # cases with equal labels share them, which are then hashed once
+    for case_id, case in _ids(export.cases).items():
+        labels = labels_of(export, case_id, case, options.slices, ignored)
+        splits["holdout" in labels][case_id] = case, distinct.setdefault(repr(labels), labels)
+    export = replace(export, notes=notes)
+    return [Converted(export, name, options, metrics, cases) for cases in splits.values() if cases]
 
 
 class Converted:
-    def __init__(
-        self,
-        export: Export,
-        name: str,
-        options: ImportOptions,
-        exported: Mapping[str, ExportedCase],
-        labels: Mapping[str, dict[str, Any]],
-        holdout: bool,
-    ) -> None:
-        self.export, self.options, self.exported, self.labels = export, options, exported, labels
-        self.notes = list(export.notes)
+    def __init__(self, export: Export, name: str, options: ImportOptions, metrics: list[str], cases: Labelled) -> None:
+        self.export, self.options, self.notes = export, options, list(export.notes)
+        self.exported = {case_id: case for case_id, (case, _) in cases.items()}
         # The name in the export -> ours, which must not be that of a built-in metric.
-        self.metrics = {
-            metric: f"{metric}_score" if metric in BUILT_IN else metric
-            for metric in self._chosen()
-            if self._is_usable(metric)
-        }
-        cases = {case.id: case for case_id in self.exported if (case := self._case(case_id)).metrics}
-        if not cases:
+        self.metrics = {m: f"{m}_score" if m in BUILT_IN else m for m in metrics if self._is_usable(m)}
+        self.scales = {metric: options.scale(metric) for metric in self.metrics}
+        scored = {key: case for key, (_, labels) in cases.items() if (case := self._case(key, labels)).metrics}
+        if not scored:
             what = "these results have no per-case scores" + "".join(f"; {note}" for note in self.notes)
-            raise DefinitionError(
-                what, where=str(export.files[0]), fix="evreg needs a score from 0 to 1 for each case."
-            )
-        used = {metric for case in cases.values() for metric in case.metrics}
+            raise export.error(what, "evreg needs a score from 0 to 1 for each case.")
+        used = {metric for case in scored.values() for metric in case.metrics}
         suite = Suite(
             name=name,
             hash="",
             instruments={ours: self._instrument(theirs) for theirs, ours in self.metrics.items() if ours in used},
-            cases=cases,
+            cases=scored,
             version=export.version,
             repeats=max(len(case.answers) for case in self.exported.values()),
             slices=tuple(options.slices),
-            holdout=holdout,
+            holdout=any("holdout" in case.labels for case in scored.values()),
         )
         self.suite = replace(suite, hash=suite_hash(suite))
-
-    def _chosen(self) -> list[str]:
-        """Where a file does not say which of its fields are scores, the user decides on those in doubt."""
-        options, scorers = self.options, self.export.scorers
-        kept = [name for name in scorers if not options.ignores(name)]
-        kept = [name for name in kept if not (scorers[name].inferred and name in options.slices)]
-        for name in kept:
-            if scorers[name].inferred and _BAD_THING.search(name) and not options.given_scale(name):
-                raise DefinitionError(
-                    f"'{name}' may be better when lower, and a score is better when higher",
-                    where=str(self.export.files[0]),
-                    fix=f"Invert it with --scale {name}=1:0, keep it with --scale {name}=0:1, or use --ignore {name}.",
-                )
-            if scorers[name].doubtful and not options.given_scale(name):
-                raise DefinitionError(
-                    f"'{name}' may be a score, or only describe its case",
-                    where=str(self.export.files[0]),
-                    fix=f"Leave it out with --ignore {name}, count it with --scale {name}=0:1, "
-                    "or put each row's scores under `scores`.",
-                )
-        if inferred := [name for name in kept if scorers[name].inferred]:
-            self.notes.append(f"these fields were read as scores: {', '.join(inferred)}; --ignore leaves one out")
-        return kept
 
     def _is_usable(self, metric: str) -> bool:
         """A stray value is that case's error, unless it suggests that the metric is on another scale."""
@@ -173,46 +160,45 @@ class Converted:
         if (mostly := len(astray) * 2 > len(values)) or beyond:
             fix = f"Give its range with --scale {metric}=LOW:HIGH, or leave it out with --ignore {metric}."
             fix += "" if mostly else f" With --scale {metric}=0:1, such scores count as errors."
-            raise DefinitionError(what, where=str(self.export.files[0]), fix=fix)
+            raise self.export.error(what, fix)
         return True
 
     def _instrument(self, metric: str) -> Instrument:
-        scorer, scale = self.export.scorers[metric], self.options.scale(metric)
+        scorer, scale = self.export.scorers[metric], self.scales[metric]
         parts = {name: digest_settings(part) for name, part in scorer.parts.items()}
         parts |= {} if scale == (0, 1) else {"scale": digest_settings(scale)}
         kind, pass_at = self.export.tool, 0.0 if scorer.secondary else 1.0
         return Instrument(hash=digest([kind, parts, pass_at]), type=kind, parts=parts, pass_at=pass_at)
 
-    def _case(self, case_id: str) -> Case:
+    def _case(self, case_id: str, labels: dict[str, Any]) -> Case:
         case = self.exported[case_id]
-        applied = case.metrics.union(*(answer.marks for answer in case.answers))
+        applied = set(case.metrics).union(*(answer.marks for answer in case.answers))
         metrics = tuple(sorted({ours for theirs, ours in self.metrics.items() if theirs in applied}))
-        return Case(case_id, part_hash(case.stimulus), part_hash(case.key), self.labels[case_id], metrics)
+        return Case(case_id, part_hash(case.stimulus), part_hash(case.key), labels, metrics)
 
-    def _outcome(self, metric: str, answer: Answer) -> CheckEvidence:
+    def _outcome(self, metric: str, answer: Answer, tidy: Callable[[str], str]) -> CheckEvidence:
         if answer.error is not None:
             return CheckEvidence(score=Unscored.ERROR)
-        value, message = answer.marks.get(metric, RawScore(None))
-        score = _score(value, self.options.scale(metric))
-        if score is None:
+        value, message = answer.marks.get(metric) or RawScore(None)
+        if (score := _score(value, self.scales[metric])) is None:
             problem = "it has no score" if value is None else f"{value!r} is not a score in range"
-            return CheckEvidence(score=Unscored.ERROR, message=f"{problem}: {message}" if message else problem)
-        return CheckEvidence(score=score, message=message) if message and score < 1 else CheckEvidence(score=score)
+            return CheckEvidence(score=Unscored.ERROR, message=tidy(f"{problem}: {message}" if message else problem))
+        return {"score": score, "message": tidy(message)} if message and score < 1 else {"score": score}
 
-    def evidence(self) -> Iterator[Evidence]:
-        """Messages are still whole, so that secrets can be masked before they are cut short."""
+    def evidence(self, tidy: Callable[[str], str]) -> Iterator[Evidence]:
+        """`tidy` makes a message fit to be stored."""
         for case_id, case in sorted(self.suite.cases.items()):
             exported = self.exported[case_id]
             for repeat, answer in enumerate(exported.answers):
-                error = None if answer.error is None else Failure(kind="reported", message=answer.error)
+                error = None if answer.error is None else Failure(kind="reported", message=tidy(answer.error))
                 applied = ((theirs, ours) for theirs, ours in self.metrics.items() if ours in case.metrics)
                 yield Evidence(
                     id=case_id,
                     repeat=repeat,
                     case={**exported.stimulus, **exported.key, "id": case_id},
-                    output=answer.output,
+                    output=answer.output and dict(Output(answer.output)),  # with any thinking apart from the answer
                     error=error,
                     latency_ms=answer.latency_ms,
                     attempts=[Attempt(latency_ms=0, error=error)] if error else [],
-                    checks={ours: self._outcome(theirs, answer) for theirs, ours in applied},
+                    checks={ours: self._outcome(theirs, answer, tidy) for theirs, ours in applied},
                 )

@@ -6,11 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import ConfigDict
-from pydantic.alias_generators import to_camel
-
-from evreg.features.imports.exports import Answer, Export, ExportedCase, RawScore, Scorer, behaviour, output_of
-from evreg.features.imports.foreign_json import Amount, Count, ForeignModel, validated
+from evreg.features.imports.exports import Answer, Export, ExportedCase, RawScore, Scorer, named_by, output_of
+from evreg.features.imports.foreign_json import Amount, CamelCaseModel, Count, validated
 from evreg.hashing import canonical
 
 TOOL = "deepeval"
@@ -18,11 +15,7 @@ _NAMED_BY_POSITION = re.compile(r".*(test_case|golden)_?\d+\]?")
 _CRITERIA = re.compile(r"Criteria:\n(.*?)(?=\s*\n(Score|Reason): |\Z)", re.DOTALL)
 
 
-class _CamelCase(ForeignModel):
-    model_config = ConfigDict(alias_generator=to_camel)
-
-
-class _Metric(_CamelCase):
+class _Metric(CamelCaseModel):
     name: str
     success: bool | None = None
     score: float | None = None
@@ -57,7 +50,7 @@ class _Metric(_CamelCase):
         return written
 
 
-class _Case(_CamelCase):
+class _Case(CamelCaseModel):
     name: str = ""
     input: str | None = None
     turns: list[dict[str, Any]] = []
@@ -80,7 +73,7 @@ class _Case(_CamelCase):
         return [turn.get("content") for turn in self.turns if turn.get("role") == role]
 
 
-class _TestRun(_CamelCase):
+class _TestRun(CamelCaseModel):
     test_cases: list[_Case] = []
     conversational_test_cases: list[_Case] = []
     hyperparameters: dict[str, Any] = {}
@@ -88,7 +81,7 @@ class _TestRun(_CamelCase):
     evaluation_cost: Amount | None = None
 
 
-def _known(**fields: Any) -> dict[str, Any]:
+def _filled(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value not in (None, [], {})}
 
 
@@ -124,25 +117,16 @@ def from_document(document: Any, path: Path) -> Export:
     cases: dict[bytes, ExportedCase] = {}
     for row in rows:
         name = None if _NAMED_BY_POSITION.fullmatch(row.name) else row.name
-        stimulus = _known(input=row.input, turns=row.said_by("user"), scenario=row.scenario, context=row.context)
+        stimulus = _filled(input=row.input, turns=row.said_by("user"), scenario=row.scenario, context=row.context)
         own = [[metric.name, metric.settings] for metric in row.metrics_data if metric.our_name not in shared]
         expected = row.expected_output or row.expected_outcome
-        key = _known(expected=expected, expected_tools=row.expected_tools, metrics=sorted(own, key=canonical))
-        case = ExportedCase(name, stimulus, key, _known(tags=row.tags) | row.additional_metadata | row.metadata)
+        key = _filled(expected=expected, expected_tools=row.expected_tools, metrics=sorted(own, key=canonical))
+        case = ExportedCase(name, stimulus, key, _filled(tags=row.tags) | row.additional_metadata | row.metadata)
         cases.setdefault(canonical([name, stimulus, key]), case).answers.append(_answer(row, inverted))
     scorers: dict[str, Scorer] = {}
     for name, uses in metrics.items():
         scorers |= _scorers(name, uses, name in shared, name in inverted)
-    params = behaviour(run.hyperparameters)
-    return Export(
-        TOOL,
-        [path],
-        list(cases.values()),
-        scorers,
-        model=str(params.pop("model", "")),
-        commit=str(params.pop("commit", "")) or None,
-        params=params,
-        duration_s=run.run_duration,
-        judge_cost=run.evaluation_cost,
-        notes=[f"{name}_score is 1 minus DeepEval's score, so that higher is better" for name in sorted(inverted)],
-    )
+    notes = [f"{name}_score is 1 minus DeepEval's score, so that higher is better" for name in sorted(inverted)]
+    facts = named_by(run.hyperparameters)
+    facts.update(duration_s=run.run_duration, judge_cost=run.evaluation_cost)
+    return Export(TOOL, [path], list(cases.values()), scorers, notes=notes, **facts)

@@ -8,10 +8,9 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, BinaryIO
 
-import zstandard
+from zstandard import ZstdDecompressor, ZstdError
 
 from evreg.errors import DefinitionError
 from evreg.features.imports.foreign_json import json_of
@@ -21,16 +20,7 @@ MAX_EXPANDED_BYTES = 8192 * MEBIBYTE
 _ZSTD = 93
 _LOCAL_HEADER = struct.Struct("<26xHH")  # then a name and an extra field of these lengths
 # `zipfile` raises the last two for encryption and for versions that it does not know.
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zstandard.ZstdError,
-    zlib.error,
-    struct.error,
-    EOFError,
-    OSError,
-    ValueError,
-    RuntimeError,
-)
+_DAMAGE = zipfile.BadZipFile, ZstdError, zlib.error, struct.error, EOFError, OSError, ValueError, RuntimeError
 
 
 class EvalArchive:
@@ -60,9 +50,7 @@ class EvalArchive:
             raise zipfile.BadZipFile(f"compression method {member.compress_type}")
         self.file.seek(member.header_offset)
         self.file.seek(sum(_LOCAL_HEADER.unpack(self.file.read(_LOCAL_HEADER.size))), 1)
-        frames = zstandard.ZstdDecompressor().stream_reader(
-            self.file.read(member.compress_size), read_across_frames=True
-        )
+        frames = ZstdDecompressor().stream_reader(self.file.read(member.compress_size), read_across_frames=True)
         data = frames.read(member.file_size)
         if zlib.crc32(data) != member.CRC:
             raise zipfile.BadZipFile(f"{member.filename} does not match its checksum")
@@ -81,9 +69,3 @@ class EvalArchive:
     def samples(self) -> Iterator[tuple[Any, str]]:
         names = (name for name in self.members if name.startswith("samples/") and name.endswith(".json"))
         return ((self.read(name), f"{self.name}/{name}") for name in names)
-
-
-@contextmanager
-def open_eval(path: Path) -> Iterator[EvalArchive]:
-    with path.open("rb") as file:
-        yield EvalArchive(file, str(path))

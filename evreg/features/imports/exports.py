@@ -1,13 +1,13 @@
 """What every importer makes of its tool's files."""
 
-import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from evreg.errors import DefinitionError
+from evreg.features.imports.foreign_json import known
 from evreg.models.base import text_or_json
 
 # How a model is reached, paced or billed says nothing about its answers, and may be secret.
@@ -43,7 +43,7 @@ class ExportedCase:
     key: dict[str, Any]
     metadata: Mapping[str, Any]
     answers: list[Answer] = field(default_factory=list)
-    metrics: set[str] = field(default_factory=set)  # those that apply even where an answer has no mark for them
+    metrics: Collection[str] = ()  # those that apply even where an answer has no mark for them
 
 
 @dataclass(frozen=True)
@@ -80,15 +80,8 @@ class Export:
     judge_cost: float | None = None
     notes: list[str] = field(default_factory=list)
 
-    @cached_property
-    def hashes(self) -> list[str]:
-        """The SHA-256 of each of its files."""
-        return list(map(_file_hash, self.files))
-
-
-def _file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    def error(self, what: str, fix: str) -> DefinitionError:
+        return DefinitionError(what, where=str(self.files[0]), fix=fix)
 
 
 def behaviour(settings: Any) -> Any:
@@ -105,9 +98,13 @@ def behaviour(settings: Any) -> Any:
     return {name: plain for name, value in kept if (plain := behaviour(value)) not in (None, {})}
 
 
-def output_of(text: Any, input_tokens: int | None, output_tokens: int | None, **known: Any) -> dict[str, Any]:
+def named_by(settings: dict[str, Any]) -> dict[str, Any]:
+    """An export's model, commit and params, where its tool keeps them all among free-form settings."""
+    params = behaviour(settings)
+    return {"model": str(params.pop("model", "")), "commit": str(params.pop("commit", "")) or None, "params": params}
+
+
+def output_of(text: Any, tokens_in: int | None = None, tokens_out: int | None = None, **more: Any) -> dict[str, Any]:
     """In the shape of a system's output. What is unknown is left out."""
-    output = {"text": "" if text is None else text_or_json(text)}
-    usage = {"input_tokens": input_tokens, "output_tokens": output_tokens}
-    given = known | {"usage": None if None in usage.values() else usage}
-    return output | {name: value for name, value in given.items() if value is not None}
+    usage = None if None in (tokens_in, tokens_out) else {"input_tokens": tokens_in, "output_tokens": tokens_out}
+    return known(text="" if text is None else text_or_json(text), usage=usage, **more)

@@ -2,11 +2,12 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AliasPath, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic.alias_generators import to_camel
 
 from evreg.errors import DefinitionError
 from evreg.project.documents import decode, parse_json, read_file, read_json_lines, refuse_large
@@ -14,6 +15,7 @@ from evreg.project.documents import decode, parse_json, read_file, read_json_lin
 _LARGEST = 10**15
 Amount = Annotated[float, Field(ge=0, le=_LARGEST)]
 Count = Annotated[int, Field(ge=0, le=_LARGEST)]
+Entries = Iterable[tuple[Any, str]]  # values, each with its place in its file
 
 # These tools write NaN for "no score".
 _DECODER = json.JSONDecoder(
@@ -32,7 +34,32 @@ class ForeignModel(BaseModel):
         return {name: value for name, value in data.items() if value is not None} if isinstance(data, dict) else data
 
 
+class CamelCaseModel(ForeignModel):
+    model_config = ConfigDict(alias_generator=to_camel)
+
+
 F = TypeVar("F", bound=ForeignModel)
+
+
+def at(path: str, default: Any = None) -> Any:
+    """A field that the file keeps under another name, or deeper down. A deeper one must admit None."""
+    return Field(default, validation_alias=AliasPath(*path.split(".")))
+
+
+def known(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def map_texts(change: Callable[[str], Any], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: map_texts(change, item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [map_texts(change, item) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def numbered(values: Iterable[Any], place: str) -> Iterator[tuple[Any, str]]:
+    return ((value, f"{place} {number}") for number, value in enumerate(values, start=1))
 
 
 def validated(model: type[F], data: Any, where: str) -> F:

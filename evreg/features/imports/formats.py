@@ -10,7 +10,7 @@ from typing import Any
 from evreg.errors import DefinitionError, UsageError
 from evreg.features.imports import deepeval, inspect_logs, lm_eval, plain_scores, promptfoo, pydantic_evals
 from evreg.features.imports.exports import Export
-from evreg.features.imports.foreign_json import json_file, json_lines
+from evreg.features.imports.foreign_json import json_file, json_lines, numbered
 from evreg.features.imports.grader_files import GraderFiles
 
 _FORMATS = (
@@ -46,9 +46,8 @@ def _from_rows(entries: Iterator[tuple[Any, str]], path: Path, files: GraderFile
 
 def _exports(path: Path, files: GraderFiles, task: str | None) -> Iterable[Export]:
     if not path.is_file():
-        raise UsageError(
-            "this is a folder" if path.is_dir() else "there is no such file", where=str(path), fix=_FORMATS
-        )
+        what = "this is a folder" if path.is_dir() else "there is no such file"
+        raise UsageError(what, where=str(path), fix=_FORMATS)
     match path.suffix.lower():
         case ".eval":
             return [inspect_logs.from_archive(path, files)]
@@ -57,17 +56,16 @@ def _exports(path: Path, files: GraderFiles, task: str | None) -> Iterable[Expor
     document: Any = json_file(path) if path.suffix.lower() == ".json" else None
     match document:
         case [*rows]:
-            return _from_rows(((row, f"{path}, item {n}") for n, row in enumerate(rows, start=1)), path, files)
+            return _from_rows(numbered(rows, f"{path}, item"), path, files)
         case {"eval": {}}:
-            return [inspect_logs.from_document(document, path, files)]
+            samples = document["samples"] if isinstance(document.get("samples"), list) else []
+            return [inspect_logs.from_document(document, numbered(samples, f"{path}, sample"), path, files)]
         case {"results": {}, "configs": {}}:
             return lm_eval.from_document(document, path, task)
-        case {"results": {"results": [*_]}}:
-            return promptfoo.from_document(document, path, files)
-        case {"testRunData": run}:
-            return [deepeval.from_document(run, path)]
-        case {"testCases": [*_]}:
-            return [deepeval.from_document(document, path)]
+        case {"results": {"results": [*rows]}}:
+            return promptfoo.from_rows(numbered(rows, f"{path}, result"), path, files, document)
+        case {"testRunData": _} | {"testCases": [*_]}:
+            return [deepeval.from_document(document.get("testRunData", document), path)]
         case {"cases": [*_], "failures": [*_]}:
             return [pydantic_evals.from_document(document, path)]
     raise DefinitionError("this is no results file that evreg knows", where=str(path), fix=_FORMATS)
@@ -103,9 +101,7 @@ def suite_names(exports: Sequence[Export], suite: str, each: bool) -> list[str]:
         )
     names = []
     for export in exports:
-        options = [
-            option for option in export.choices if each and (option in varying or option == next(iter(export.choices)))
-        ]
+        options = [option for place, option in enumerate(export.choices) if each and (place == 0 or option in varying)]
         words = (("prompt" if option == "prompt" else "") + export.choices[option][0] for option in options)
         names.append("-".join([suite, *(re.sub(r"[^\w.]+", "-", word).strip("-") for word in words)]))
     if twice := next((name for name in names if names.count(name) > 1), None):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+from evreg.features.imports.foreign_json import map_texts
 from evreg.project.tree import Tree
 
 _NAMED_FILE = re.compile(r"(?:file://)?(?P<path>[^\n:]{1,300}\.[A-Za-z]\w{0,5})(?::[\w.]+)?")
@@ -35,14 +36,14 @@ class GraderFiles:
 
     def pinned(self, value: Any, prefix: str = "file://") -> Any:
         """Settings in which each file name that starts with `prefix` is joined by the file's content id."""
-        if isinstance(value, dict):
-            return {name: self.pinned(item, prefix) for name, item in value.items()}
-        if isinstance(value, list):
-            return [self.pinned(item, prefix) for item in value]
-        if isinstance(value, str) and value.startswith(prefix) and (match := _NAMED_FILE.fullmatch(value)):
-            if paths := self._matching(match["path"]):
-                return {"file": posixpath.basename(value), "content": [self.tree.files[path] for path in paths]}
-        return value
+
+        def pin(text: str) -> Any:
+            match = _NAMED_FILE.fullmatch(text) if text.startswith(prefix) else None
+            if match and (paths := self._matching(match["path"])):
+                return {"file": posixpath.basename(text), "content": [self.tree.files[path] for path in paths]}
+            return text
+
+        return map_texts(pin, value)
 
     def _statements(self, path: str) -> Iterator[tuple[ast.stmt, str]]:
         text = self.tree.read(path).decode("utf-8-sig", errors="replace").replace("\r\n", "\n")

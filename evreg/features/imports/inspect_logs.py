@@ -7,13 +7,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
-
 from evreg.errors import DefinitionError
 from evreg.features.imports.exports import Answer, Export, ExportedCase, RawScore, Scorer, behaviour
-from evreg.features.imports.foreign_json import ForeignModel, validated
+from evreg.features.imports.foreign_json import Entries, ForeignModel, at, validated
 from evreg.features.imports.grader_files import GraderFiles
-from evreg.features.imports.inspect_samples import Calls, Sample, Score, answer_of, case_of, grading_costs
+from evreg.features.imports.inspect_samples import Calls, Sample, Score, answer_of, case_of
 from evreg.hashing import digest, short
 from evreg.workflows.recording import total
 
@@ -29,19 +27,6 @@ class _ScorerSpec(ForeignModel):
     options: dict[str, Any] = {}
 
 
-class _Revision(ForeignModel):
-    commit: str | None = None
-    dirty: bool = False
-
-
-class _Dataset(ForeignModel):
-    samples: int = 0
-
-
-class _Config(ForeignModel):
-    epochs: int = 1
-
-
 class _Eval(ForeignModel):
     task: str
     model: str
@@ -52,13 +37,10 @@ class _Eval(ForeignModel):
     model_roles: dict[str, Any] = {}
     scorers: list[_ScorerSpec] = []
     packages: dict[str, str] = {}
-    revision: _Revision = Field(default_factory=_Revision)
-    dataset: _Dataset = Field(default_factory=_Dataset)
-    config: _Config = Field(default_factory=_Config)
-
-
-class _Figure(ForeignModel):
-    value: float | None = None
+    commit: str | None = at("revision.commit")
+    dirty: bool | None = at("revision.dirty")
+    samples: int | None = at("dataset.samples")
+    epochs: int | None = at("config.epochs")
 
 
 class _Result(ForeignModel):
@@ -66,7 +48,8 @@ class _Result(ForeignModel):
     scorer: str = ""
     reducer: str | None = None
     params: dict[str, Any] = {}
-    metrics: dict[str, _Figure] = {}
+    accuracy: float | None = at("metrics.accuracy.value")
+    mean: float | None = at("metrics.mean.value")
 
 
 class _Reduced(Score):
@@ -79,23 +62,15 @@ class _Reduction(ForeignModel):
     samples: list[_Reduced] = []
 
 
-class _Results(ForeignModel):
-    scores: list[_Result] = []
-    sample_reductions: list[_Reduction] = []  # where early releases kept them
-
-
-class _Plan(ForeignModel):
-    steps: list[Any] = []
-    config: dict[str, Any] = {}
-
-
 class _Header(ForeignModel):
     version: int = NEWEST_FORMAT
     status: str = "started"
     eval: _Eval
-    plan: _Plan = Field(default_factory=_Plan)
-    results: _Results = Field(default_factory=_Results)
+    steps: list[Any] | None = at("plan.steps")
+    plan_config: dict[str, Any] | None = at("plan.config")
+    results: list[_Result] | None = at("results.scores")
     reductions: list[_Reduction] = []
+    early_reductions: list[_Reduction] | None = at("results.sample_reductions")  # where early releases kept them
     stats: dict[str, Any] = {}
 
 
@@ -110,9 +85,8 @@ def _facets(scorer: str, score: Score) -> Iterator[tuple[Facet, RawScore]]:
 
 def _duration(stats: dict[str, Any]) -> float:
     with suppress(KeyError, TypeError, ValueError):
-        return (
-            datetime.fromisoformat(stats["completed_at"]) - datetime.fromisoformat(stats["started_at"])
-        ).total_seconds()
+        start, end = (datetime.fromisoformat(stats[name]) for name in ("started_at", "completed_at"))
+        return (end - start).total_seconds()
     return 0
 
 
@@ -129,17 +103,17 @@ class _Log:
             names = (f"{base}{number or ''}" for number in range(len(self.specs) + 1))
             self.specs[next(name for name in names if name not in self.specs)] = spec
         self.reductions: dict[str, dict[str, _Reduction]] = defaultdict(dict)
-        for reduction in header.reductions or header.results.sample_reductions:
+        for reduction in header.reductions or header.early_reductions or ():
             if reduction.reducer != "collect":  # which only lists the epochs' scores
                 self.reductions[reduction.scorer][reduction.reducer] = reduction
 
     def add(self, sample: Sample) -> None:
-        calls, model, name = Calls.of(sample), self.header.eval.model, str(sample.id)
+        calls, name = Calls(sample, self.header.eval.model), str(sample.id)
         if name not in self.cases or sample.epoch == 1:
             self.cases[name] = case_of(sample)
         marks = {facet: mark for scorer, score in sample.scores.items() for facet, mark in _facets(scorer, score)}
-        self.epochs[name][sample.epoch] = answer_of(sample, calls, model), marks
-        self.grading_costs += grading_costs(sample, calls, model)
+        self.epochs[name][sample.epoch] = answer_of(sample, calls), marks
+        self.grading_costs += [usage.total_cost for usage in calls.grader_usage]
         for scorer, events in calls.grading.items():
             self.graders[scorer].update(str(event.model) for event in events)
 
@@ -158,7 +132,7 @@ class _Log:
 
     def _parts(self, scorer: str) -> dict[str, Any]:
         spec, run = self.specs.get(scorer) or _ScorerSpec(name=scorer), self.header.eval
-        params = next((result.params for result in self.header.results.scores if result.scorer == scorer), {})
+        params = next((result.params for result in self.header.results or () if result.scorer == scorer), {})
         options = self.files.pinned(params | spec.options, prefix="")
         kind = spec.name.rpartition("/")[2]
         grader, role = options.pop("model", None), options.pop("model_role", "grader")
@@ -170,19 +144,16 @@ class _Log:
         return {"settings": [kind, options]} | {name: part for name, part in parts.items() if part}
 
     def _reported(self, facet: Facet, reducer: str) -> float | None:
-        for result in self.header.results.scores:
+        for result in self.header.results or ():
             if (result.scorer, result.name, result.reducer or "mean") == (facet[0], facet[1] or facet[0], reducer):
-                if figure := result.metrics.get("accuracy") or result.metrics.get("mean"):
-                    return figure.value
+                return result.mean if result.accuracy is None else result.accuracy
         return None
 
     def _mark_answers(self, facet: Facet, name: str, reduction: _Reduction | None) -> None:
         """A reduced score is one for the whole case, so each of its epochs carries it."""
-        reduced = (
-            {str(score.sample_id): dict(_facets(facet[0], score)) for score in reduction.samples} if reduction else {}
-        )
+        samples = reduction.samples if reduction else ()
+        reduced = {str(score.sample_id): dict(_facets(facet[0], score)) for score in samples}
         for case, epochs in self.epochs.items():
-            self.cases[case].metrics.add(name)
             for answer, marks in epochs.values():
                 if mark := (reduced.get(case, {}) if reduction else marks).get(facet):
                     answer.marks[name] = mark
@@ -209,11 +180,11 @@ class _Log:
         run, found = self.header.eval, sum(map(len, self.epochs.values()))
         if self.header.status != "success":
             return f"the log's status is '{self.header.status}'"
-        wanted = run.dataset.samples * run.config.epochs
+        wanted = (run.samples or 0) * (run.epochs or 1)
         return f"the log holds {found} of its task's {wanted} samples" if found < wanted else ""
 
 
-def _export(document: Any, samples: Iterable[tuple[Any, str]], path: Path, files: GraderFiles) -> Export:
+def from_document(document: Any, samples: Entries, path: Path, files: GraderFiles) -> Export:
     header = validated(_Header, document, str(path))
     if header.version > NEWEST_FORMAT:
         raise DefinitionError(f"this log has format {header.version}", where=str(path), fix="Upgrade evreg.")
@@ -223,39 +194,34 @@ def _export(document: Any, samples: Iterable[tuple[Any, str]], path: Path, files
     if not log.cases:
         what = f"this log holds no samples (its status is '{header.status}')"
         raise DefinitionError(what, where=str(path), fix="Run Inspect to the end, without --no-log-samples.")
-    for name, epochs in log.epochs.items():
-        log.cases[name].answers = [epochs[epoch][0] for epoch in sorted(epochs)]
+    scorers = log.scorers()
+    for name, case in log.cases.items():
+        case.answers, case.metrics = [answer for _, (answer, _) in sorted(log.epochs[name].items())], scorers.keys()
     return Export(
         TOOL,
         [path],
         list(log.cases.values()),
-        log.scorers(),
+        scorers,
         tool_version=run.packages.get("inspect_ai", ""),
         choices={"task": (run.task, run.task.rpartition("/")[2]), "provider": (run.model,)},
         model=run.model,
-        params=behaviour(run.model_args | run.model_generate_config | header.plan.config)
-        | {"solver": short(digest(behaviour([run.task_args, header.plan.steps])))},
+        params=behaviour(run.model_args | run.model_generate_config | (header.plan_config or {}))
+        | {"solver": short(digest(behaviour([run.task_args, header.steps or []])))},
         version=str(run.task_version or ""),
-        commit=run.revision.commit,
-        made_dirty=run.revision.dirty,
+        commit=run.commit,
+        made_dirty=bool(run.dirty),
         incomplete=log.incomplete(),
         duration_s=_duration(header.stats),
         judge_cost=total(log.grading_costs),
     )
 
 
-def from_document(document: dict[str, Any], path: Path, files: GraderFiles) -> Export:
-    samples = document["samples"] if isinstance(document.get("samples"), list) else []
-    return _export(
-        document, ((sample, f"{path}, sample {n}") for n, sample in enumerate(samples, start=1)), path, files
-    )
-
-
 def from_archive(path: Path, files: GraderFiles) -> Export:
-    from evreg.features.imports.eval_archive import open_eval
+    from evreg.features.imports.eval_archive import EvalArchive
 
-    with open_eval(path) as archive:
+    with path.open("rb") as file:
+        archive = EvalArchive(file, str(path))
         header = archive.read("header.json") or archive.read("_journal/start.json")
         if not isinstance(header, dict):
             raise DefinitionError("this archive has no header.json", where=str(path), fix="Name an Inspect log.")
-        return _export(header | {"reductions": archive.read("reductions.json")}, archive.samples(), path, files)
+        return from_document(header | {"reductions": archive.read("reductions.json")}, archive.samples(), path, files)

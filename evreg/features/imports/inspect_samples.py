@@ -1,18 +1,15 @@
 """One sample of an Inspect log: its case, its answer, and what its graders used."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import Any
 
-from pydantic import Field
+from pydantic import AliasPath, Field
 
 from evreg.features.imports.exports import Answer, ExportedCase, output_of
-from evreg.features.imports.foreign_json import Amount, Count, ForeignModel
+from evreg.features.imports.foreign_json import Amount, Count, ForeignModel, map_texts
 from evreg.models.base import as_list
 from evreg.project.columns import ALIASES, LABELS
 from evreg.workflows.recording import total
-
-_ATTACHED = "attachment://"
 
 
 class _Usage(ForeignModel):
@@ -24,7 +21,7 @@ class _Usage(ForeignModel):
 class _Output(ForeignModel):
     model: str | None = None
     completion: str | None = None
-    choices: list[dict[str, Any]] = []
+    content: Any = Field(default=None, validation_alias=AliasPath("choices", 0, "message", "content"))
     usage: _Usage | None = None
     time: Amount | None = None
 
@@ -67,12 +64,8 @@ class Sample(ForeignModel):
 
     def resolved(self, value: Any) -> Any:
         """Inspect moves long texts and images aside."""
-        if isinstance(value, dict):
-            return {name: self.resolved(item) for name, item in value.items()}
-        if isinstance(value, list):
-            return [self.resolved(item) for item in value]
-        attached = isinstance(value, str) and value.startswith(_ATTACHED)
-        return self.attachments.get(value.removeprefix(_ATTACHED), value) if attached else value
+        attached = {f"attachment://{name}": content for name, content in self.attachments.items()}
+        return map_texts(lambda text: attached.get(text, text), value)
 
 
 def case_of(sample: Sample) -> ExportedCase:
@@ -92,24 +85,28 @@ def case_of(sample: Sample) -> ExportedCase:
     return ExportedCase(str(sample.id), stimulus, key, metadata)
 
 
-@dataclass(frozen=True)
 class Calls:
-    """A sample's calls, divided at the point where scoring begins."""
+    """A sample's calls and their usage, divided at the point where scoring begins."""
 
-    solving: list[_Event]
-    grading: dict[str, list[_Event]]  # by scorer
-
-    @classmethod
-    def of(cls, sample: Sample) -> "Calls":
-        calls, scorer = cls([], defaultdict(list)), None
+    def __init__(self, sample: Sample, model: str) -> None:
+        self.solving: list[_Event] = []
+        self.grading: dict[str, list[_Event]] = defaultdict(list)  # by scorer
+        scorer = None
         for event in sample.events:
             if event.event in ("span_begin", "step") and event.type == "scorer":
                 scorer = str(event.name)
             elif scorer is None and event.event in ("model", "tool"):
-                calls.solving.append(event)
+                self.solving.append(event)
             elif scorer is not None and event.event == "model":
-                calls.grading[scorer].append(event)
-        return calls
+                self.grading[scorer].append(event)
+        grading = [event for events in self.grading.values() for event in events]
+        solvers = {model, *(str(event.model) for event in self.solving)}
+        # Totals are by model, which won't do where one model both answers and grades.
+        if any(str(event.model) in solvers for event in grading):
+            self.system_usage, self.grader_usage = _usages(self.solving), _usages(grading)
+        else:
+            self.system_usage = [usage for name, usage in sample.model_usage.items() if name in solvers]
+            self.grader_usage = [usage for name, usage in sample.model_usage.items() if name not in solvers]
 
 
 def _usages(events: list[_Event]) -> list[_Usage]:
@@ -117,45 +114,24 @@ def _usages(events: list[_Event]) -> list[_Usage]:
     return [output.usage or _Usage() for output in outputs if isinstance(output, _Output)]
 
 
-def _divided(sample: Sample, calls: Calls, model: str) -> tuple[list[_Usage], list[_Usage]]:
-    """The system's usage and the graders'. Totals are by model, which won't do where one model is both."""
-    grading = [event for events in calls.grading.values() for event in events]
-    solvers = {model, *(str(event.model) for event in calls.solving)}
-    if any(str(event.model) in solvers for event in grading):
-        return _usages(calls.solving), _usages(grading)
-    totals = sample.model_usage.items()
-    return [usage for name, usage in totals if name in solvers], [
-        usage for name, usage in totals if name not in solvers
-    ]
-
-
-def grading_costs(sample: Sample, calls: Calls, model: str) -> list[float | None]:
-    return [usage.total_cost for usage in _divided(sample, calls, model)[1]]
-
-
-def _content(output: _Output) -> Any:
-    message = output.choices[0].get("message") if output.choices else None
-    return message.get("content") if isinstance(message, dict) else None
-
-
 def _thinking(content: Any) -> str | None:
     parts = (part for part in as_list(content) if isinstance(part, dict) and not part.get("redacted"))
     return "\n".join(part["reasoning"] for part in parts if isinstance(part.get("reasoning"), str)) or None
 
 
-def answer_of(sample: Sample, calls: Calls, model: str) -> Answer:
+def answer_of(sample: Sample, calls: Calls) -> Answer:
     """Without its marks, whose names depend on the whole log."""
     if sample.error or sample.invalidation:
         return Answer({}, error=sample.error.message if sample.error else "the sample was invalidated")
-    usages = _divided(sample, calls, model)[0]
+    usages = calls.system_usage
     tokens, written = sum(usage.total_tokens for usage in usages), sum(usage.output_tokens for usage in usages)
     output = output_of(
-        sample.resolved(sample.output.completion or _content(sample.output)),
+        sample.resolved(sample.output.completion or sample.output.content),
         tokens - written if tokens >= max(written, 1) else None,
         written,
         cost=total(usage.total_cost for usage in usages),
         model=sample.output.model,
-        thinking=_thinking(sample.resolved(_content(sample.output))),
+        thinking=_thinking(sample.resolved(sample.output.content)),
         messages=sample.resolved(sample.messages) if len(calls.solving) > 1 else None,
     )
     times = [None if event.cache == "read" else event.working_time for event in calls.solving] or [sample.output.time]

@@ -1,5 +1,6 @@
 """The labels of imported cases. One that rules a case is honoured or refused, and never dropped in silence."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
@@ -33,33 +34,37 @@ def _resembles_ours(name: str, value: Any) -> bool:
     return "safety" in text or bool(get_close_matches(text, _SHARED_NAMES[name], cutoff=0.75))
 
 
-class LabelReader:
-    def __init__(self, export: Export, slices: Sequence[str], ignored: Collection[str]) -> None:
-        self._file, self._slices, self._ignored = str(export.files[0]), slices, {*ignored}
-        self.notes: list[str] = []
-        written = [item for case in export.cases for item in _written(case)]
-        for shared in _SHARED_NAMES:
-            values = [value for name, value in written if name == shared and name not in ignored]
-            if values and not any(_resembles_ours(shared, value) for value in values):
-                self._ignored.add(shared)
-                self.notes.append(f"`{shared}` has none of evreg's values (it has {values[0]!r:.40}), so it is ignored")
+def foreign_labels(export: Export, ignored: Collection[str]) -> dict[str, str]:
+    """The labels that are evidently the tool's own, each with a note that says so."""
+    values = defaultdict(list)
+    for name, value in (item for case in export.cases for item in _written(case)):
+        if name in _SHARED_NAMES and name not in ignored:
+            values[name].append(value)
+    return {
+        name: f"`{name}` has none of evreg's values (it has {values[name][0]!r:.40}), so it is ignored"
+        for name in _SHARED_NAMES
+        if values[name] and not any(_resembles_ours(name, value) for value in values[name])
+    }
 
-    def _refusal(self, case_id: str, name: str, problem: str) -> DefinitionError:
+
+def labels_of(
+    export: Export, case_id: str, case: ExportedCase, slices: Sequence[str], ignored: Collection[str]
+) -> dict[str, Any]:
+    def refusal(name: str, problem: object) -> DefinitionError:
         fix = f"Correct it. If this `{name}` is not meant for evreg, add --ignore {name}."
-        return DefinitionError(f"case {case_id}: {name}: {problem}", where=self._file, fix=fix)
+        return export.error(f"case {case_id}: {name}: {problem}", fix)
 
-    def of(self, case_id: str, case: ExportedCase) -> dict[str, Any]:
-        labels: dict[str, Any] = {}
-        for name, written in _written(case):
-            try:
-                if name not in self._ignored and labels.setdefault(name, value := converted(name, written)) != value:
-                    raise ValueError("it is given twice, with different values")
-            except ValueError as error:
-                if name in RULING_LABELS:
-                    raise self._refusal(case_id, name, str(error)) from error
-        if labels.pop("gate", False) and labels.setdefault("group", "safety") != "safety":
-            raise self._refusal(case_id, "gate", f"true contradicts `group: {labels['group']}`")
-        if not labels.get("holdout"):
-            labels.pop("holdout", None)
-        sliced = {name: case.metadata.get(name, case.stimulus.get(name)) for name in self._slices if name not in _KEPT}
-        return {"group": "core"} | {name: value for name, value in sliced.items() if value is not None} | labels
+    labels: dict[str, Any] = {}
+    for name, written in _written(case):
+        try:
+            if name not in ignored and labels.setdefault(name, value := converted(name, written)) != value:
+                raise ValueError("it is given twice, with different values")
+        except ValueError as error:
+            if name in RULING_LABELS:
+                raise refusal(name, error) from error
+    if labels.pop("gate", False) and labels.setdefault("group", "safety") != "safety":
+        raise refusal("gate", f"true contradicts `group: {labels['group']}`")
+    if not labels.get("holdout"):
+        labels.pop("holdout", None)
+    sliced = {name: case.metadata.get(name, case.stimulus.get(name)) for name in slices if name not in _KEPT}
+    return {"group": "core"} | {name: value for name, value in sliced.items() if value is not None} | labels

@@ -6,11 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
-
 from evreg.errors import DefinitionError
 from evreg.features.imports.exports import Answer, Export, ExportedCase, RawScore, Scorer, behaviour, output_of
-from evreg.features.imports.foreign_json import Amount, ForeignModel, json_lines, validated
+from evreg.features.imports.foreign_json import Amount, ForeignModel, at, json_lines, map_texts, validated
 from evreg.hashing import digest, short
 
 TOOL = "lm-eval"
@@ -34,16 +32,12 @@ class _Counts(ForeignModel):
     original: int = 0
 
 
-class _Config(ForeignModel):
-    model: Any = ""
-    model_args: dict[str, Any] | str = {}
-
-
 class _File(ForeignModel):
     results: dict[str, dict[str, Any]]
     configs: dict[str, dict[str, Any]]
-    config: _Config = Field(default_factory=_Config)
-    counts: dict[str, _Counts] = Field({}, alias="n-samples")
+    model: Any = at("config.model")
+    model_args: dict[str, Any] | str | None = at("config.model_args")
+    counts: dict[str, _Counts] = at("n-samples", {})
     higher_is_better: dict[str, dict[str, Any]] = {}
     versions: dict[str, Any] = {}
     model_name: str = ""
@@ -64,11 +58,7 @@ class _Sample(ForeignModel):
 
 
 def _stable(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _stable(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_stable(item) for item in value]
-    return _ADDRESS.sub("", value) if isinstance(value, str) else value
+    return map_texts(lambda text: _ADDRESS.sub("", text), value)
 
 
 def _samples_file(path: Path, task: str) -> Path:
@@ -97,7 +87,7 @@ def _case(sample: _Sample, task: _Task) -> ExportedCase:
         case.answers.append(Answer({}, error="the model gave no reply"))
     else:
         text = replies[0] if replies and isinstance(replies[0], str) else sample.filtered_resps
-        case.answers.append(Answer({}, output_of(text, None, None, replies=replies if len(replies) > 1 else None)))
+        case.answers.append(Answer({}, output_of(text, replies=replies if len(replies) > 1 else None)))
     return case
 
 
@@ -106,16 +96,15 @@ def _figures(results: dict[str, Any]) -> dict[Key, Any]:
     return {(metric, kept): value for (metric, _, kept), value in split if not metric.endswith("_stderr")}
 
 
-def _why_left_out(settings: dict[str, Any], higher_is_better: Any, values: list[Any]) -> str:
-    if settings.get("aggregation", "mean") not in ("mean", "nanmean") or any(
-        isinstance(v, list | dict) for v in values
-    ):
+def _why_left_out(settings: dict[str, Any], higher_is_better: Any, scores: dict[int, RawScore]) -> str:
+    has_lists = any(isinstance(score.value, list | dict) for score in scores.values())
+    if has_lists or settings.get("aggregation", "mean") not in ("mean", "nanmean"):
         return "it is not a mean of per-case scores"
     return "lower is better for it" if higher_is_better is False else ""
 
 
 def _params(file: _File, config: dict[str, Any], task: _Task) -> dict[str, Any]:
-    arguments = file.config.model_args
+    arguments = file.model_args or {}
     if isinstance(arguments, str):
         arguments = {name: value for name, _, value in (pair.partition("=") for pair in arguments.split(",") if pair)}
     prompt = [[_stable(config.get(name)) for name in _PROMPT], file.system_instruction_sha, file.chat_template_sha]
@@ -129,7 +118,8 @@ def _export(file: _File, name: str, path: Path) -> Export:
     values: dict[Key, dict[int, RawScore]] = defaultdict(dict)
     for row, where in json_lines(samples):  # one row for each document and filter
         sample = validated(_Sample, row, where)
-        cases.setdefault(sample.doc_id, _case(sample, task))
+        if sample.doc_id not in cases:
+            cases[sample.doc_id] = _case(sample, task)
         keys = [key for key in figures if key[0] in row and sample.filter in (None, key[1])]
         if len({kept for _, kept in keys}) > 1:
             raise DefinitionError("this sample does not name its filter", where=where, fix="Use a newer lm-eval.")
@@ -140,9 +130,7 @@ def _export(file: _File, name: str, path: Path) -> Export:
         label = metric if sum(key[0] == metric for key in figures) == 1 else f"{metric},{kept}"
         settings = next((entry for entry in task.metric_list if entry.get("metric") == metric), {})
         scores = values[metric, kept]
-        if why := _why_left_out(
-            settings, file.higher_is_better.get(name, {}).get(metric), [mark.value for mark in scores.values()]
-        ):
+        if why := _why_left_out(settings, file.higher_is_better.get(name, {}).get(metric), scores):
             notes.append(f"{label} is left out, because {why}")
             continue
         parts = {
@@ -152,7 +140,6 @@ def _export(file: _File, name: str, path: Path) -> Export:
         }
         scorers[label] = Scorer(_stable(parts), reported=figure if isinstance(figure, int | float) else None)
         for number, case in cases.items():
-            case.metrics.add(label)
             case.answers[0].marks[label] = scores.get(number, RawScore(None))
     wanted = file.counts[name].original if name in file.counts else 0
     return Export(
@@ -162,7 +149,7 @@ def _export(file: _File, name: str, path: Path) -> Export:
         scorers,
         tool_version=file.lm_eval_version,
         choices={"task": (name,), "provider": (file.model_name,)},
-        model=file.model_name or str(file.config.model),
+        model=file.model_name or str(file.model or ""),
         params=_params(file, file.configs[name], task),
         version=str(file.versions.get(name) or ""),
         commit=file.git_hash,

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,9 @@ from pydantic import AliasChoices, Field
 
 from evreg.errors import DefinitionError
 from evreg.features.imports.exports import Answer, Export, ExportedCase, RawScore, Scorer, output_of
-from evreg.features.imports.foreign_json import Amount, Count, ForeignModel, validated
+from evreg.features.imports.foreign_json import Amount, Count, Entries, ForeignModel, at, validated
 from evreg.hashing import canonical, digest
-from evreg.models.base import Text
+from evreg.models.base import Text, as_text
 from evreg.project.columns import RULING_LABELS, field_named
 
 TOOL = "JSONL"
@@ -28,11 +28,6 @@ _TRUTH = re.compile(r"true|false|pass|fail", re.IGNORECASE)
 _SPELT = re.compile(r"true|false|pass|fail|[01]|0?\.\d+|1\.0+", re.IGNORECASE)
 
 
-class _Usage(ForeignModel):
-    input_tokens: Count | None = None
-    output_tokens: Count | None = None
-
-
 class _Row(ForeignModel):
     id: Text | None = Field(None, validation_alias=AliasChoices("id", "case_id"))
     input: Any = None
@@ -43,9 +38,13 @@ class _Row(ForeignModel):
     error: Any = None
     latency_ms: Amount | None = None
     cost: Amount | None = None
-    usage: _Usage = Field(default_factory=_Usage)
+    tokens_in: Count | None = at("usage.input_tokens")
+    tokens_out: Count | None = at("usage.output_tokens")
     model: Text = ""
     commit: Text | None = None
+
+
+_NO_SCORES = {*_Row.model_fields, "text", "usage"} - {"tokens_in", "tokens_out"}
 
 
 def _words(name: str) -> str:
@@ -64,7 +63,7 @@ def _score_columns(rows: Iterable[dict[str, Any]]) -> dict[str, bool]:
     return {
         name: is_truth or bool(_SCORE_NAME.fullmatch(_words(name)))
         for name, is_truth in found.items()
-        if not (field_named(name) or name in (*_Row.model_fields, "text"))
+        if not (field_named(name) or name in _NO_SCORES)
         and not (_SWITCH if is_truth else _SETTING_OR_MEASUREMENT).fullmatch(_words(name))
     }
 
@@ -93,15 +92,18 @@ def _answer(row: _Row, marks: dict[str, RawScore], where: str) -> Answer:
     if not marks:
         fix = 'Write each row like {"id": "a", "scores": {"correct": 1}}, or give it an `error`.'
         raise DefinitionError("this row has no score", where=where, fix=fix)
-    output = output_of(row.output, row.usage.input_tokens, row.usage.output_tokens, cost=row.cost)
+    output = output_of(row.output, row.tokens_in, row.tokens_out, cost=row.cost)
     return Answer(marks, output, latency_ms=row.latency_ms)
 
 
-def _export(rows: list[tuple[_Row, dict[str, Any], str]], model: str, path: Path) -> Export:
+def _export(entries: list[tuple[Any, str]], model: str, path: Path) -> Export:
     cases: dict[str | bytes, ExportedCase] = {}
     graders: dict[str, set[str]] = defaultdict(set)
-    columns = _score_columns(written for row, written, _ in rows if row.scores is None)
-    for row, written, where in rows:
+    commits: set[str] = set()
+    declared: set[str] = set()
+    columns = _score_columns(written for written, _ in entries if written.get("scores") is None)
+    for written, where in entries:
+        row = validated(_Row, written, where)
         if not row.id and row.input is None:
             raise DefinitionError("this row has neither `id` nor `input`", where=where, fix="Give each case an id.")
         case = cases.setdefault(row.id or canonical(row.input), ExportedCase(row.id, {}, {}, {}))
@@ -113,32 +115,35 @@ def _export(rows: list[tuple[_Row, dict[str, Any], str]], model: str, path: Path
         case.answers.append(_answer(row, _marks(row, written, columns), where))
         for name, grader in row.graders.items():
             graders[name].add(digest(grader))
+        declared.update(row.scores or ())
+        commits.update([row.commit] if row.commit else ())
     names = {name for case in cases.values() for answer in case.answers for name in answer.marks}
     for case in cases.values():
         if not any(answer.marks for answer in case.answers):
             case.metrics = names  # nothing says which would have applied, so it fails them all
-    commits = sorted({row.commit for row, _, _ in rows if row.commit})
     if len(commits) > 1:
-        what = f"its rows name different commits: {commits[0]} and {commits[1]}"
+        what = f"its rows name different commits: {' and '.join(sorted(commits)[:2])}"
         raise DefinitionError(what, where=str(path), fix="Keep the rows of one commit.")
-    inferred = columns.keys() - {name for row, _, _ in rows for name in row.scores or ()}
+    inferred = columns.keys() - declared
     doubtful = {name for name in inferred if not columns[name]} if any(columns.values()) else set()
     scorers = {
         name: Scorer({"grader": sorted(graders[name])}, inferred=name in inferred, doubtful=name in doubtful)
         for name in sorted(names)
     }
     choices: dict[str, tuple[str, ...]] = {"provider": (model,)} if model else {}
-    return Export(
-        TOOL, [path], list(cases.values()), scorers, choices=choices, model=model, commit=next(iter(commits), None)
-    )
+    commit = commits.pop() if commits else None
+    return Export(TOOL, [path], list(cases.values()), scorers, choices=choices, model=model, commit=commit)
 
 
-def from_rows(entries: Iterable[tuple[Any, str]], path: Path) -> Iterator[Export]:
-    rows = [(validated(_Row, written, where), written, where) for written, where in entries]
-    models = sorted({row.model for row, _, _ in rows} - {""})
-    if len(models) < 2:
-        yield _export(rows, "".join(models), path)
-        return
-    if unnamed := next((where for row, _, where in rows if not row.model), None):
-        raise DefinitionError("this row has no `model`, and the file has several", where=unnamed, fix="Name it.")
-    yield from (_export([entry for entry in rows if entry[0].model == model], model, path) for model in models)
+def from_rows(entries: Entries, path: Path) -> list[Export]:
+    rows, by_model = list(entries), defaultdict(list)
+    for written, where in rows:
+        # The rest of a row is validated when it is used, so that only one is held in that form.
+        model = as_text(written.get("model", "")) if isinstance(written, dict) else None
+        by_model[model if isinstance(model, str) else validated(_Row, written, where).model].append((written, where))
+    unnamed = by_model.pop("", None)
+    if len(by_model) < 2:
+        return [_export(rows, "".join(by_model), path)]
+    if unnamed:
+        raise DefinitionError("this row has no `model`, and the file has several", where=unnamed[0][1], fix="Name it.")
+    return [_export(by_model[model], model, path) for model in sorted(by_model)]

@@ -2,14 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
-
 from evreg.features.imports.exports import Answer, Export, ExportedCase, RawScore, Scorer, behaviour, output_of
-from evreg.features.imports.foreign_json import Amount, Count, ForeignModel, validated
+from evreg.features.imports.foreign_json import Amount, CamelCaseModel, Count, Entries, at, known, validated
 from evreg.features.imports.grader_files import GraderFiles
 from evreg.hashing import canonical, digest, short
 from evreg.models.base import as_list
@@ -26,79 +24,62 @@ _COMMIT_TAGS = ("commit", "git_commit", "gitCommit", "git.sha", "git_sha", "sha"
 Assertion = dict[str, Any]
 
 
-class _Grade(ForeignModel):
-    passed: bool = Field(alias="pass")
+class _Grade(CamelCaseModel):
+    passed: bool = at("pass", ...)
     reason: Any = ""
     metadata: dict[str, Any] = {}
-    components: list["_Grade"] = Field([], alias="componentResults")
+    component_results: list["_Grade"] = []
     assertion: Assertion = {}
 
 
-class _Usage(ForeignModel):
-    prompt: Count | None = None
-    completion: Count | None = None
-
-
-class _Response(ForeignModel):
-    output: Any = None
-    error: Any = None
-    cached: bool = False
-    cost: Amount | None = None  # the row's own `cost` is 0 where it is unknown
-    usage: _Usage = Field(default_factory=_Usage, alias="tokenUsage")
-
-
-class _Test(ForeignModel):
+class _Test(CamelCaseModel):
     description: str | int | None = None
     vars: dict[str, Any] = {}
-    assertions: list[Assertion] = Field([], alias="assert")
+    assertions: list[Assertion] = at("assert", [])
     options: dict[str, Any] = {}
     metadata: dict[str, Any] = {}
     threshold: float | None = None
-    scoring_function: Any = Field(None, alias="assertScoringFunction")
+    assert_scoring_function: Any = None
 
 
-class _Named(ForeignModel):
+class _Provider(CamelCaseModel):
     id: str = ""
     label: str = ""
 
 
-class _Row(ForeignModel):
+class _Row(CamelCaseModel):
     success: bool
-    test: _Test = Field(alias="testCase")
-    provider: _Named
-    prompt: _Named = Field(default_factory=_Named)
-    prompt_id: str = Field("", alias="promptId")
-    column: int = Field(0, alias="promptIdx")
-    test_index: int = Field(0, alias="testIdx")
-    repeat_group: str = Field("", alias="repeatGroupId")
-    failure: int | None = Field(None, alias="failureReason")
+    test: _Test = at("testCase", ...)
+    provider: _Provider
+    prompt_label: str | None = at("prompt.label")
+    prompt_id: str = ""
+    prompt_idx: int = 0
+    test_idx: int = 0
+    repeat_group_id: str = ""
+    failure_reason: int | None = None
     error: Any = None
-    response: _Response = Field(default_factory=_Response)
-    grade: _Grade | None = Field(None, alias="gradingResult")
-    named_scores: dict[str, Any] = Field({}, alias="namedScores")
-    latency_ms: Amount | None = Field(None, alias="latencyMs")
+    grade: _Grade | None = at("gradingResult")
+    named_scores: dict[str, Any] = {}
+    latency_ms: Amount | None = None
+    output: Any = at("response.output")
+    call_error: Any = at("response.error")
+    cached: bool | None = at("response.cached")
+    cost: Amount | None = at("response.cost")  # the row's own `cost` is 0 where it is unknown
+    tokens_in: Count | None = at("response.tokenUsage.prompt")
+    tokens_out: Count | None = at("response.tokenUsage.completion")
 
 
-class _Config(ForeignModel):
+class _Config(CamelCaseModel):
     providers: Any = None
-    default_test: _Test | str | None = Field(None, alias="defaultTest")
+    default_test: _Test | str | None = None
     tags: dict[str, Any] = {}
     metadata: dict[str, Any] = {}
 
 
-class _Stats(ForeignModel):
-    duration_ms: Amount = Field(default=0, alias="durationMs")
-
-
-class _Results(ForeignModel):
-    results: list[Any] = []
-    stats: _Stats = Field(default_factory=_Stats)
-
-
-class _File(ForeignModel):
-    results: _Results = Field(default_factory=_Results)
+class _File(CamelCaseModel):
     config: _Config | None = None
-    metadata: dict[str, Any] = {}
+    version: Any = at("metadata.promptfooVersion")
+    duration_ms: Amount | None = at("results.stats.durationMs")
 
 
 def _kind(assertion: Assertion) -> str:
@@ -119,10 +100,10 @@ def _defaults(config: _Config | None, rows: Sequence[_Row]) -> list[Assertion]:
 
 def _own_grades(grade: _Grade | None) -> Iterator[_Grade]:
     """promptfoo lists the parts of a set or of a scripted result again, right after their parent."""
-    components, index = grade.components if grade else [], 0
+    components, index = grade.component_results if grade else [], 0
     while index < len(components):
         yield components[index]
-        index += 1 + len(components[index].components)
+        index += 1 + len(components[index].component_results)
 
 
 def _mark(grades: Sequence[_Grade]) -> RawScore:
@@ -133,7 +114,7 @@ def _mark(grades: Sequence[_Grade]) -> RawScore:
 
 
 def _is_judged_whole(test: _Test) -> bool:
-    return not test.assertions or test.threshold is not None or test.scoring_function is not None
+    return not test.assertions or test.threshold is not None or test.assert_scoring_function is not None
 
 
 def _marks(row: _Row) -> dict[str, RawScore]:
@@ -150,15 +131,13 @@ def _marks(row: _Row) -> dict[str, RawScore]:
 
 
 def _answer(row: _Row) -> Answer:
-    response = row.response
     ungraded = not row.success and row.grade is None
-    if row.failure == _ERROR or response.error or ungraded:
-        return Answer({}, error=str(row.error or response.error or "promptfoo reported an error"))
+    if row.failure_reason == _ERROR or row.call_error or ungraded:
+        return Answer({}, error=str(row.error or row.call_error or "promptfoo reported an error"))
     marks = {_named(name, row.test): RawScore(score) for name, score in row.named_scores.items()} | _marks(row)
-    if response.cached:  # its time, tokens and cost are those of a look-up
-        return Answer(marks, output_of(response.output, None, None))
-    output = output_of(response.output, response.usage.prompt, response.usage.completion, cost=response.cost)
-    return Answer(marks, output, latency_ms=row.latency_ms)
+    if row.cached:  # its time, tokens and cost are those of a look-up
+        return Answer(marks, output_of(row.output))
+    return Answer(marks, output_of(row.output, row.tokens_in, row.tokens_out, cost=row.cost), latency_ms=row.latency_ms)
 
 
 def _named(metric: str, test: _Test) -> str:
@@ -186,12 +165,10 @@ class _Column:
         return self.files.pinned(scored)
 
     def _note_instrument(self, metric: str, assertion: Assertion, test: _Test) -> None:
-        parts = self.parts[metric]
+        parts, by_model = self.parts[metric], _MODEL_GRADED.fullmatch(_kind(assertion))
         if assertion in self.defaults:
-            parts["grader prompt" if _MODEL_GRADED.fullmatch(_kind(assertion)) else "settings"].add(
-                digest(self._settings(assertion))
-            )
-        if _MODEL_GRADED.fullmatch(_kind(assertion)):
+            parts["grader prompt" if by_model else "settings"].add(digest(self._settings(assertion)))
+        if by_model:
             grader = assertion.get("provider") or test.options.get("provider")
             parts["grader model"].add(digest(self.files.pinned(behaviour(grader))))
             if grading := {name: test.options[name] for name in ("rubricPrompt", "factuality") if name in test.options}:
@@ -208,22 +185,18 @@ class _Column:
             for metric in (WHOLE_TEST if whole else _kind(assertion), *named):
                 self._note_instrument(metric, assertion, test)
         own = [self._settings(assertion) for assertion in test.assertions if assertion not in self.defaults]
-        key = {
-            "assert": sorted(own, key=canonical) or None,
-            "threshold": test.threshold,
-            "scoring_function": self.files.pinned(test.scoring_function),
-            "transform": self.files.pinned(test.options.get("transform")),
-        }
+        scripts = known(scoring_function=test.assert_scoring_function, transform=test.options.get("transform"))
+        key = known(threshold=test.threshold) | self.files.pinned(scripts)
+        key |= {"assert": sorted(own, key=canonical)} if own else {}
         # promptfoo adds variables of its own while it runs.
         variables = {name: value for name, value in test.vars.items() if not re.match("_|sessionId$", name)}
         name = test.metadata.get("id", test.description)
-        key = {part: value for part, value in key.items() if value is not None}
         return ExportedCase(None if name is None else str(name), variables, key, test.metadata, metrics=metrics)
 
     def add(self, row: _Row) -> None:
         test = row.test
         # `testIdx` changes with each repeat.
-        identity = row.repeat_group or canonical([test.description, test.vars, test.assertions, test.threshold])
+        identity = row.repeat_group_id or canonical([test.description, test.vars, test.assertions, test.threshold])
         if identity not in self.cases:
             self.cases[identity] = self._case(test)
         self.cases[identity].answers.append(_answer(row))
@@ -236,7 +209,7 @@ class _Column:
         }
 
 
-def _provider_settings(config: _Config | None, provider: _Named) -> dict[str, Any]:
+def _provider_settings(config: _Config | None, provider: _Provider) -> dict[str, Any]:
     for entry in as_list(config.providers if config else None):
         if isinstance(entry, dict) and "id" not in entry and isinstance(entry.get(provider.id), dict):
             entry = entry[provider.id] | {"id": provider.id}
@@ -245,44 +218,36 @@ def _provider_settings(config: _Config | None, provider: _Named) -> dict[str, An
     return {}
 
 
-def _exports(file: _File, entries: Iterable[tuple[Any, str]], path: Path, files: GraderFiles) -> Iterator[Export]:
-    rows = sorted((validated(_Row, *entry) for entry in entries), key=lambda row: (row.column, row.test_index))
+def is_row(value: Any) -> bool:
+    return isinstance(value, dict) and "testCase" in value and "success" in value
+
+
+def from_rows(entries: Entries, path: Path, files: GraderFiles, document: Any = None) -> Iterator[Export]:
+    """`document` is the whole of a JSON file. JSONL has only rows."""
+    file = validated(_File, document or {}, str(path))
+    rows = sorted((validated(_Row, *entry) for entry in entries), key=lambda row: (row.prompt_idx, row.test_idx))
     defaults = _defaults(file.config, rows)
     providers: dict[str, dict[int, list[_Row]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
-        providers[row.provider.label or row.provider.id][row.column].append(row)
+        providers[row.provider.label or row.provider.id][row.prompt_idx].append(row)
     tags = file.config.metadata | file.config.tags if file.config else {}
     for provider, columns in providers.items():
         for number, own_rows in enumerate(columns.values(), start=1):
             column, first = _Column(defaults, files), own_rows[0]
             for row in own_rows:
                 column.add(row)
-            cached = sum(row.response.cached for row in own_rows)
+            cached = sum(bool(row.cached) for row in own_rows)
+            note = f"{cached} answers came from promptfoo's cache, so their latency and cost are unknown"
             yield Export(
                 TOOL,
                 [path],
                 list(column.cases.values()),
                 column.scorers(),
-                tool_version=str(file.metadata.get("promptfooVersion", "")),
-                choices={"provider": (provider, first.provider.id), "prompt": (str(number), first.prompt.label)},
+                tool_version=str(file.version or ""),
+                choices={"provider": (provider, first.provider.id), "prompt": (str(number), first.prompt_label or "")},
                 model=first.provider.id,
                 params=_provider_settings(file.config, first.provider) | {"prompt": short(first.prompt_id)},
                 commit=next((str(tags[name]) for name in _COMMIT_TAGS if tags.get(name)), None),
-                duration_s=file.results.stats.duration_ms / 1000,
-                notes=[f"{cached} answers came from promptfoo's cache, so their latency and cost are unknown"]
-                * bool(cached),
+                duration_s=(file.duration_ms or 0) / 1000,
+                notes=[note] if cached else [],
             )
-
-
-def is_row(value: Any) -> bool:
-    return isinstance(value, dict) and "testCase" in value and "success" in value
-
-
-def from_document(document: Any, path: Path, files: GraderFiles) -> Iterator[Export]:
-    file = validated(_File, document, str(path))
-    entries = ((row, f"{path}, result {number}") for number, row in enumerate(file.results.results, start=1))
-    return _exports(file, entries, path, files)
-
-
-def from_rows(entries: Iterable[tuple[Any, str]], path: Path, files: GraderFiles) -> Iterator[Export]:
-    return _exports(_File(), entries, path, files)

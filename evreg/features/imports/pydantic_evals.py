@@ -5,8 +5,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from evreg.features.imports.exports import Answer, Export, ExportedCase, RawScore, Scorer, behaviour, output_of
-from evreg.features.imports.foreign_json import Amount, ForeignModel, validated
+from evreg.features.imports.exports import Answer, Export, ExportedCase, RawScore, Scorer, named_by, output_of
+from evreg.features.imports.foreign_json import Amount, ForeignModel, known, validated
 from evreg.hashing import canonical
 
 TOOL = "pydantic-evals"
@@ -79,11 +79,10 @@ def from_document(document: Any, path: Path) -> Export:
     cases: dict[str, ExportedCase] = {}
     for row in (*report.cases, *report.failures):
         name = row.source_case_name or row.name
-        key = {"expected": row.expected_output, "evaluators": sorted(row.evaluators - shared) or None}
         case = ExportedCase(
             None if _NAMED_BY_POSITION.fullmatch(name) else name,
             {"input": row.inputs},
-            {part: value for part, value in key.items() if value is not None},
+            known(expected=row.expected_output, evaluators=sorted(row.evaluators - shared) or None),
             row.metadata if isinstance(row.metadata, dict) else {},
             # A task that failed was never evaluated, and must still count.
             metrics=shared_metrics or (set().union(*metrics_of.values()) if row.error_message is not None else set()),
@@ -100,14 +99,5 @@ def from_document(document: Any, path: Path) -> Export:
         for name in sorted(set().union(*metrics_of.values()))
     }
     labels = sorted({name for row in report.cases for name in row.labels})
-    params = behaviour(report.experiment_metadata)
-    return Export(
-        TOOL,
-        [path],
-        list(cases.values()),
-        scorers,
-        model=str(params.pop("model", "")),
-        commit=str(params.pop("commit", "")) or None,
-        params=params,
-        notes=[f"'{name}' is a label and not a score, so it is left out" for name in labels],
-    )
+    notes = [f"'{name}' is a label and not a score, so it is left out" for name in labels]
+    return Export(TOOL, [path], list(cases.values()), scorers, notes=notes, **named_by(report.experiment_metadata))

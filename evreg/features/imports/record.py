@@ -1,13 +1,15 @@
-"""Record another tool's results as a run."""
+"""`evreg import`: record another tool's results as a run."""
 
+import hashlib
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from evreg.checks.base import Output
+from evreg.console import options as o
+from evreg.console.commands import SUITES, command
 from evreg.describe import some
 from evreg.errors import UsageError
 from evreg.features.imports.conversion import Converted, ImportOptions, Scale, convert
@@ -15,15 +17,17 @@ from evreg.features.imports.exports import Export
 from evreg.features.imports.formats import is_tool_output, read_exports, suite_names
 from evreg.features.imports.grader_files import GraderFiles
 from evreg.hashing import canonical, digest, digest_settings, short
-from evreg.models.outcomes import Evidence, Sample, one_line, sample_of
+from evreg.models.outcomes import Sample, one_line, sample_of
 from evreg.models.records import Imported, ModelIdentity, Run, history_key
 from evreg.models.summaries import RunList, RunSummary
 from evreg.project.project import CONFIG, Project
-from evreg.systems.secrets import Redactor
+from evreg.render.runs import render_recorded
 from evreg.workflows.recording import record_run
 from evreg.workflows.session import Session, environment_label
 
+_FILES = "Results from promptfoo, Inspect, lm-eval, DeepEval or pydantic-evals, or a JSONL of scores."
 _SUITE_NAME = re.compile(r"\w[\w.-]*")
+_NUMBER = r"-?\d{1,15}(?:\.\d+)?"
 _AGREEMENT = 1e-6
 _NEWEST_RUNS = 200
 
@@ -37,6 +41,18 @@ class _Target:
     uncommitted: str = ""
 
 
+def _scale(written: str) -> tuple[str, Scale]:
+    match = re.fullmatch(rf"(.+)=({_NUMBER}):({_NUMBER})", written)
+    if not match or float(match[2]) == float(match[3]):
+        raise UsageError(f"cannot read --scale {written}", fix="Give the worst and best score, like --scale stars=1:5")
+    return match[1], (float(match[2]), float(match[3]))
+
+
+def _file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def _refuse_stale(session: Session, splits: Sequence[Converted], target: _Target) -> None:
     """A runner that crashes leaves its last file behind, whose scores say nothing about these inputs."""
     ledger, suffixes = session.ledger, tuple(history_key("", session.root, split.suite.label) for split in splits)
@@ -48,7 +64,7 @@ def _refuse_stale(session: Session, splits: Sequence[Converted], target: _Target
         if stored.record.imported:
             earlier.setdefault(stored.record.imported.source_hash, []).append(stored.record)
     for export in (split.export for split in splits):
-        runs = earlier.get(export.hashes[0])
+        runs = earlier.get(_file_hash(export.files[0]))
         if runs and all(run.source_hash != target.project.default_source_hash for run in runs):
             raise UsageError(
                 f"this very file was already recorded for other inputs, at commit {short(runs[0].commit)}",
@@ -93,19 +109,6 @@ def _head(session: Session, exports: Sequence[Export]) -> _Target:
     return _Target(head)
 
 
-def _stored(row: Evidence, redactor: Redactor) -> Evidence:
-    if redactor.found_in(canonical(row)):
-        row = redactor.value(row) | {"id": row["id"]}
-    if row["output"]:
-        row["output"] = dict(Output(row["output"]))  # with any thinking apart from the answer
-    for outcome in row["checks"].values():
-        if "message" in outcome:
-            outcome["message"] = one_line(outcome["message"])
-    for failure in filter(None, (row["error"], *(attempt.get("error") for attempt in row["attempts"]))):
-        failure["message"] = one_line(failure["message"])
-    return row
-
-
 def _differences(converted: Converted, run: Run) -> Iterator[str]:
     """Where the tool printed another figure, say so and why."""
     export = converted.export
@@ -113,14 +116,12 @@ def _differences(converted: Converted, run: Run) -> Iterator[str]:
         return  # the tool's figures cover both splits
     for theirs, ours in converted.metrics.items():
         reported, metric = export.scorers[theirs].reported, run.metrics.get(ours)
-        if reported is None or metric is None or metric.value is None or converted.options.scale(theirs) != (0, 1):
+        if reported is None or metric is None or metric.value is None or converted.scales[theirs] != (0, 1):
             continue
         if abs(reported - metric.value) > _AGREEMENT:
-            why = (
-                "it leaves errors out, and evreg counts them as 0"
-                if metric.errors
-                else "the cases' scores say otherwise"
-            )
+            why = "the cases' scores say otherwise"
+            if metric.errors:
+                why = "it leaves errors out, and evreg counts them as 0"
             yield f"{export.tool} reports {ours} as {reported:.1%}, not {metric.value:.1%}: {why}"
 
 
@@ -130,12 +131,15 @@ def _record(session: Session, converted: Converted, target: _Target, key: Path |
     results: dict[str, tuple[Sample, ...]] = {}
 
     def lines() -> Iterator[bytes]:
-        for row in converted.evidence():
+        # Secrets are masked before a message is cut short, which could leave a part of one.
+        for row in converted.evidence(lambda message: one_line(redactor.text(message))):
             results[row["id"]] = (*results.get(row["id"], ()), sample_of(row))
-            yield canonical(_stored(row, redactor)) + b"\n"
+            if redactor.found_in(line := canonical(row)):
+                line = canonical(redactor.value(row) | {"id": row["id"]})
+            yield line + b"\n"
 
     evidence = session.evidence.write(lines())
-    hashes = dict(zip(("source_hash", "samples_hash"), export.hashes, strict=False))
+    hashes = dict(zip(("source_hash", "samples_hash"), map(_file_hash, export.files), strict=False))
     model_hash = digest_settings([export.model, export.params])
     outputs = (answer.output or {} for case in converted.exported.values() for answer in case.answers)
     stored = record_run(
@@ -170,38 +174,47 @@ def _record(session: Session, converted: Converted, target: _Target, key: Path |
     return RunSummary.of(stored, notes=[*converted.notes, *_differences(converted, stored.record), *setup])
 
 
-def import_results(
-    paths: Sequence[Path],
-    suite: str,
-    *,
-    provider: str | None = None,
-    prompt: str | None = None,
-    task: str | None = None,
-    each: bool = False,
-    scales: Mapping[str, Scale] | None = None,
-    ignore: Collection[str] = (),
-    slices: Sequence[str] = (),
-    rescores: str | None = None,
-    same_results: bool = False,
-    environment: str | None = None,
-    key: Path | None = None,
-    offline: bool = False,
+@command(SUITES, render_recorded)
+def import_command(
+    files: Annotated[Sequence[Path], o.argument(_FILES, metavar="FILE...")],
+    suite: Annotated[str, o.option("NAME", "The suite to record them as.")],
+    provider: Annotated[str | None, o.option("NAME", "Only this provider or model.")] = None,
+    prompt: Annotated[str | None, o.option("NUMBER", "Only this promptfoo prompt; or its label.")] = None,
+    task: Annotated[str | None, o.option("NAME", "Only this task.")] = None,
+    each: Annotated[bool, o.flag("Make a suite of each task, provider and prompt.")] = False,
+    scale: Annotated[
+        Sequence[str], o.option("METRIC=LOW:HIGH", "A metric's worst and best score; may be repeated.")
+    ] = (),
+    ignore: Annotated[Sequence[str], o.option("NAME", "Leave a metric or label out; may be repeated.")] = (),
+    slices: Annotated[
+        Sequence[str], o.option("FIELD", "Metadata to report and gate by; may be repeated.", "--slice")
+    ] = (),
+    rescores: Annotated[
+        str | None, o.option("REV", "These are REV's answers, graded by the work tree's graders.")
+    ] = None,
+    same_results: Annotated[
+        bool, o.flag("The runner did run again, and wrote a file that is already recorded.")
+    ] = False,
+    environment: o.Environment = None,
+    key: o.Key = None,
+    offline: o.Offline = False,
 ) -> RunList:
-    """Record results as runs of HEAD, or with `rescores` as that revision's under the work tree's graders."""
+    """Record another tool's results as a run of HEAD. It needs no suite.yaml.
+
+    Example: evreg import results.json --suite support
+    """
+    options = ImportOptions(dict(map(_scale, scale)), ignore, slices)
     session = Session(fetch=not offline)
     workspace = session.workspace
     _ = workspace.config, workspace.policies  # a mistake in them stops us before anything is recorded
     if not _SUITE_NAME.fullmatch(suite):
         raise UsageError(f"'{suite}' cannot name a suite", fix="Use letters, digits, '.', '_' and '-'.")
     wanted = {name: value for name, value in (("task", task), ("provider", provider), ("prompt", prompt)) if value}
-    exports = read_exports(paths, GraderFiles(workspace.tree), wanted)
+    exports = read_exports(files, GraderFiles(workspace.tree), wanted)
     names = suite_names(exports, suite, each)
     if defined := set(names) & workspace.suite_paths.keys():
-        raise UsageError(
-            f"the suite '{min(defined)}' has a suite.yaml, so only `evreg run` counts for it",
-            fix="Import under another name.",
-        )
-    options = ImportOptions(scales or {}, ignore, slices)
+        what = f"the suite '{min(defined)}' has a suite.yaml, so only `evreg run` counts for it"
+        raise UsageError(what, fix="Import under another name.")
     options.refuse_unknown(exports)
     target = _Target(session.project(rescores), "suite_from") if rescores else _head(session, exports)
     # Everything is checked before anything is recorded.

@@ -322,3 +322,10 @@ def test_the_guides_commands_gate_a_change(repo, origin, tool, kind):
     done = shell(record("candidate") + gating, repo.path, {})
     assert done.returncode in (1, 3) and "Worst cases:" in done.stdout, done.stdout
     assert "Regressed cases" in (repo.path / "gate.md").read_text()
+
+
+def test_a_secret_is_masked_before_its_message_is_cut_short(project, monkeypatch):
+    monkeypatch.setenv("VENDOR_API_KEY", "sk-live-0123456789abcdef")
+    rows = [{"id": "a", "scores": {"ok": 1}}, {"id": "b", "error": "x" * 385 + " sk-live-0123456789abcdef failed"}]
+    shown = project.evreg("show", imported(project, {"s.jsonl": rows})["id"], "--case", "b").out
+    assert "xxx" in shown and "sk-live" not in shown
