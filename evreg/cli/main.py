@@ -23,7 +23,6 @@ COMMANDS = {
     "cli.demo": ["demo"],
     "cli.gate": ["gate"],
     "cli.review": ["approve", "confirm", "diff"],
-    "cli.run": ["rescore", "run"],
     "cli.sharing": ["pull", "purge", "push"],
     "features.audit.commands": ["card", "export", "trace", "verify"],
     "features.cases.commands": ["add-case", "textconv"],
@@ -37,6 +36,8 @@ COMMANDS = {
     "features.releases.commands": ["promote", "rollback", "status"],
     "features.scaffold.commands": ["init", "rubric", "schemas"],
     "web.commands": ["report", "view"],
+    "workflows.rescore": ["rescore"],
+    "workflows.run": ["run"],
 }
 
 

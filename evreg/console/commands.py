@@ -31,10 +31,13 @@ class Command:
     panel: str
     view: View | None
     hidden: bool
+    options: type | None
 
     def callback(self) -> Callable[..., None]:
         """The function that typer reads the options from, and calls."""
-        declared = inspect.signature(self.function, eval_str=True).parameters
+        declared = dict(inspect.signature(self.function, eval_str=True).parameters)
+        for name, field in inspect.signature(self.options).parameters.items() if self.options else ():
+            declared.setdefault(name, field)
         options = [_for_typer(one) for one in declared.values() if get_origin(one.annotation) is Annotated]
         view_options = {"as_json": Json} if self.view else {}
         if self.view and "everything" in inspect.signature(self.view).parameters:
@@ -58,17 +61,19 @@ class Command:
         return call
 
 
-def command(panel: str, view: View | None = None, *, hidden: bool = False) -> Callable[[F], F]:
+def command(
+    panel: str, view: View | None = None, *, hidden: bool = False, options: type | None = None
+) -> Callable[[F], F]:
     """Offer a function as a command. It stays a plain function for whoever else calls it.
 
     Its docstring is the help, and its `Annotated` parameters are the arguments and options. A parameter named
     `progress` gets a progress bar. The `Result` that it returns is printed by `view`, or as JSON with `--json`, and
     the result's `exit_code`, if it has one, is the command's. A view that takes `everything` gets it from `--all`.
-    Without a view, the function prints for itself.
+    Without a view, the function prints for itself. The fields of the dataclass `options` count as parameters too.
     """
 
     def mark(function: F) -> F:
-        vars(function)["command"] = Command(function, panel, view, hidden)
+        vars(function)["command"] = Command(function, panel, view, hidden, options)
         return function
 
     return mark

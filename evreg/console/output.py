@@ -12,9 +12,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from evreg.models.base import Result
-from evreg.models.summaries import RunList
 from evreg.render.escape import printable, printable_lines
-from evreg.render.runs import render_recorded
 from evreg.render.text import coloured
 from evreg.systems.secrets import Redactor
 from evreg.vcs.git import without_credentials
@@ -44,12 +42,6 @@ def complain(text: str) -> None:
 def emit(result: Result, as_json: bool, view: View) -> None:
     shown = json.dumps(result.model_dump(), indent=1, default=str) if as_json else view(result)
     say(shown if isinstance(shown, str) else "\n".join(map(printable, shown)))
-
-
-def emit_runs(result: RunList, as_json: bool) -> None:
-    emit(result, as_json, render_recorded)
-    if result.stopped:
-        raise typer.Exit(STOP_CODES[result.stopped])
 
 
 @contextmanager

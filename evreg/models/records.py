@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
+from pydantic import BaseModel
+
 from evreg.hashing import digest
 from evreg.models.base import StoredModel
 from evreg.models.suite import Instrument, suite_label
@@ -91,61 +93,65 @@ def history_key(tree: str, root: str, label: str) -> str:
     return tree_key(tree) + digest([root, label])[: KEY_LENGTH // 2]
 
 
-class Run(Record):
-    kind: Literal["run"] = "run"
-    purpose: Purpose = "measure"
+class RunFacts(BaseModel, defer_build=True):
+    """The fields of a run's record that commands show too."""
+
+    suite: str
+    commit: str
+    suite_hash: str
+    model_hash: str
     status: Status
+    metrics: dict[str, Metric]
     status_reason: str = ""
+    suite_version: str = ""
+    holdout: bool = False
+    inputs_hash: str
+    purpose: Purpose = "measure"
     parent: str | None = None
     imported: Imported | None = None
+    model: ModelIdentity
+    served_models: tuple[str, ...] = ()
+    instruments: dict[str, Instrument]
+    environment: str
+    duration_s: float = 0
+    cost: float | None = None
+    judge_cost: float | None = None
+    calls: CallCounts | None = None
+    spent: float | None = None  # on the calls that were made; `cost` includes those that were reused
+    reused_from: tuple[str, ...] = ()  # the runs whose outputs, replies or verdicts its evidence copies
+
+
+class Run(RunFacts, Record):
+    kind: Literal["run"] = "run"
     shard: tuple[int, int] | None = None
     joined: tuple[str, ...] = ()  # the ids of the shards that it was made from
-
     for_gate: bool = False  # made by `gate --run`
     follow_up: bool = False  # a sample whose cases were chosen by a change's results, so it enters no mean
 
     root: str = ""
     branch: str | None = None
-    suite: str
-    suite_version: str = ""
-    holdout: bool = False
     repeats: int = 1
     cluster: str | None = None
     slices: tuple[str, ...] = ()
-    commit: str
     tree: str
-    suite_hash: str
-    model_hash: str
-    inputs_hash: str
     # The inputs hash without environment values, which any clone can compute from the commit.
     source_hash: str
     # The inputs hash without the suite. Runs that share it can share outputs.
     system_hash: str | None = None
-    instruments: dict[str, Instrument]
 
     system: str = ""
     system_kind: str = ""
-    model: ModelIdentity
     deterministic: bool = False
-    served_models: tuple[str, ...] = ()
     served_judges: dict[str, tuple[str, ...]] = {}
 
-    environment: str
     ci_url: str | None = None
-    duration_s: float = 0
     tokens: int | None = None
-    cost: float | None = None
-    judge_cost: float | None = None
-    calls: CallCounts | None = None
-    spent: float | None = None  # on the calls that were made; `cost` includes those that were reused
     calls_per_answer: float | None = None  # the system's model calls, where those are seen
     stored_replies: int = 0  # in its evidence, for later runs to reuse
     fresh_models: dict[str, tuple[str, ...]] = {}  # the models that served its real calls, by `RecordedCall.asked`
-    reused_from: tuple[str, ...] = ()  # the runs whose outputs, replies or verdicts its evidence copies
-    reused_since: str | None = None  # when the oldest of those was really produced
+    reused_since: str | None = None  # when the oldest output, reply or verdict that it reused was really produced
     # Over the cases that rules apply to; it decides whether the run is healthy.
     ruled_error_rate: float
-    metrics: dict[str, Metric]
 
     manifest: tuple[str, ...]
     results: tuple[str, ...]

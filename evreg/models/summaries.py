@@ -4,37 +4,15 @@ from typing import Any, Literal, Self
 
 from evreg.hashing import short
 from evreg.models.base import Result
-from evreg.models.records import CallCounts, Imported, Metric, ModelIdentity, Purpose, Run, Status, Stored
-from evreg.models.suite import Instrument
+from evreg.models.records import Run, RunFacts, Stored
+
+STOP_CODES = {None: 0, "budget": 0, "outage": 2, "interrupted": 130}
 
 
-class RunSummary(Result):
+class RunSummary(RunFacts, Result):
     id: str
-    suite: str
-    commit: str
-    suite_hash: str
-    model_hash: str
-    status: Status
-    metrics: dict[str, Metric]
-    status_reason: str
-    suite_version: str
-    holdout: bool
-    inputs_hash: str
-    purpose: Purpose
-    parent: str | None
-    imported: Imported | None
-    model: ModelIdentity
-    served_models: tuple[str, ...]
-    instruments: dict[str, Instrument]
-    environment: str
     author: str
     created: str
-    duration_s: float
-    cost: float | None
-    judge_cost: float | None
-    calls: CallCounts | None
-    spent: float | None
-    reused_from: tuple[str, ...]
     reused: bool = False
     overrides: list[str] = []
     notes: list[str] = []
@@ -53,3 +31,7 @@ class RunList(Result):
     runs: list[RunSummary]
     # Why the command ended before its work was done, if it did.
     stopped: Literal["interrupted", "budget", "outage"] | None = None
+
+    @property
+    def exit_code(self) -> int:
+        return STOP_CODES[self.stopped]

@@ -45,10 +45,10 @@ def _held_back(checks: Sequence[LoadedCheck], done: Mapping[str, CheckEvidence])
 async def _outcome(loaded: LoadedCheck, case: Case, output: Output, cut_off: bool, run_context: RunContext) -> Outcome:
     check: Any = loaded.check
     try:
-        outcome: Outcome | None = check.cut_off_outcome(case, output) if cut_off else None
-        return outcome or (
-            await check.grade(case, output, run_context) if loaded.is_slow else check.score(case, output)
-        )
+        if cut_off and (instead := loaded.check.cut_off_outcome(case, output)):
+            return instead
+        outcome: Outcome = await check.grade(case, output, run_context) if loaded.is_slow else check.score(case, output)
+        return outcome
     except EvregError:
         raise
     except Unreadable as error:

@@ -2,22 +2,23 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Annotated
 
+from evreg.console import options as o
 from evreg.models.records import Run, Stored
 from evreg.project.project import Project
 from evreg.runner.pool import Pool, Progress
 
 
-@dataclass
+@dataclass(kw_only=True)
 class RunOptions:
-    environment: str | None = None
-    concurrency: int | None = None
-    budget: float | None = None
-    no_cache: bool = False  # reuse no output, reply or verdict
-    resume: bool = False
-    scheduler: str | None = None
-    key: Path | None = None
+    resume: o.Resume = False
+    budget: o.Budget = None
+    concurrency: o.Concurrency = None
+    no_cache: o.NoCache = False
+    environment: o.Environment = None
+    key: o.Key = None
+    scheduler: Annotated[str | None, o.option("ADDRESS", "Call the system on this Dask cluster.")] = None
     progress: Progress | None = None
     for_gate: bool = False
     # The checks that cannot change the verdict. Their outage neither stops a run nor makes it unhealthy.

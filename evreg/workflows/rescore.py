@@ -1,13 +1,18 @@
 """Grade a revision's stored outputs with another revision's checks and answer keys."""
 
 from collections.abc import Iterator, Sequence
+from typing import Annotated
 
+from evreg.console import options as o
+from evreg.console.commands import REVIEW, command
 from evreg.errors import EvidenceMissing, UnknownRevision, UsageError
 from evreg.gating.pairing import too_few
 from evreg.gating.selection import is_healthy
 from evreg.models.summaries import RunList
 from evreg.project.project import Project
 from evreg.project.suites import LoadedSuite
+from evreg.render.runs import render_recorded
+from evreg.runner.pool import Progress
 from evreg.workflows.measuring import carry_out
 from evreg.workflows.options import RunOptions
 from evreg.workflows.plans import RunPlan, plan_rescore
@@ -58,18 +63,29 @@ def _anchors(source: Project, loaded: Sequence[LoadedSuite], session: Session) -
                 yield side, RunTarget(session, side.project, source, split)
 
 
+@command(REVIEW, render_recorded)
 def rescore(
-    revision: str,
-    *,
-    suites: Sequence[str] = (),
-    suite_from: str | None = None,
-    holdout: bool = False,
-    if_needed: bool = False,
-    options: RunOptions | None = None,
-    offline: bool = False,
+    revision: Annotated[str, o.argument("The revision or run whose stored outputs to grade.")],
+    suites: o.Suites = (),
+    suite_from: o.SuiteFrom = None,
+    holdout: o.Holdout = False,
+    if_needed: Annotated[bool, o.flag("Only what the gate needs, policies' anchors included.")] = False,
+    resume: o.Resume = False,
+    budget: o.Budget = None,
+    concurrency: o.Concurrency = None,
+    no_cache: o.NoCache = False,
+    key: o.Key = None,
+    offline: o.Offline = False,
+    progress: Progress | None = None,
 ) -> RunList:
-    """The system is not called, and the original record is untouched. The suite is the work tree's by default."""
-    session, options = Session(fetch=not offline), options or RunOptions()
+    """Grade a revision's stored outputs with the work tree's checks, without calling the system.
+
+    Example: evreg rescore main
+    """
+    session = Session(fetch=not offline)
+    options = RunOptions(
+        concurrency=concurrency, budget=budget, no_cache=no_cache, resume=resume, key=key, progress=progress
+    )
     side, source = open_side(session, revision), session.project(suite_from)
     source.require_initialised()
     if side.project is None or side.is_workspace:

@@ -2,17 +2,23 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+from evreg.console import options as o
+from evreg.console.commands import EVERY_DAY, command
 from evreg.errors import EvregError, RunStopped, UsageError
 from evreg.models.base import as_list, as_text
+from evreg.models.estimate import Estimate
 from evreg.models.suite import Case, describe_where, suite_label
 from evreg.models.summaries import RunList, RunSummary
 from evreg.project.project import Project
 from evreg.project.resources import located_at
+from evreg.render.estimate import render_estimate
+from evreg.render.runs import render_recorded
 from evreg.workflows.measuring import RunReport, carry_out, journals_of
 from evreg.workflows.options import RunOptions
 from evreg.workflows.plans import RunPlan, plan_cases, plan_nothing, plan_retry, plan_run
@@ -29,16 +35,16 @@ _RAN_ELSEWHERE = (
 
 @dataclass
 class RunRequest(RunOptions):
-    at: str | None = None
-    suite_from: str | None = None
+    at: Annotated[str | None, o.option("REV", "Run this commit, in a temporary checkout.")] = None
+    suite_from: o.SuiteFrom = None
+    if_needed: Annotated[bool, o.flag("Reuse a healthy run of the same inputs.")] = False
+    retry_errors: Annotated[bool, o.flag("Redo only the errors of the run that counts.")] = False
     where: Mapping[str, Any] = field(default_factory=dict)
-    limit: int | None = None
-    holdout: bool = False
+    limit: Annotated[int | None, o.option("N", "Only so many cases of each suite; a partial run.", min=1)] = None
+    holdout: o.Holdout = False
     shard: tuple[int, int] | None = None
-    if_needed: bool = False
-    retry_errors: bool = False
-    offline: bool = False
-    metrics: Path | None = None
+    metrics: Annotated[Path | None, o.option("FILE", "Write each suite's metrics as JSON, for `dvc metrics`.")] = None
+    offline: o.Offline = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,15 +56,10 @@ class RunRequest(RunOptions):
         if self.shard and not 1 <= self.shard[0] <= self.shard[1]:
             raise UsageError("a shard's number runs from 1 to the number of shards", fix="For example: --shard 1/4")
 
-    @property
-    def fetches(self) -> bool | None:
-        """None where the ledger need not be fresh, though data may be fetched."""
-        if self.offline:
-            return False
-        return True if self.if_needed or self.retry_errors or self.at else None
-
     def chosen(self, target: RunTarget) -> list[Case]:
-        cases = [case for case in target.loaded.suite.cases.values() if case.matches(dict(self.where))]
+        cases = list(target.loaded.suite.cases.values())
+        if self.where:
+            cases = [case for case in cases if case.matches(dict(self.where))]
         if self.shard:
             return sorted(cases, key=lambda case: case.id)[self.shard[0] - 1 :: self.shard[1]]
         return cases[: self.limit]
@@ -122,9 +123,10 @@ def _plan(target: RunTarget, request: RunRequest) -> RunPlan:
     return (plan_nothing(target, request) if request.resume and not journals_of(plan).exist() else None) or plan
 
 
-def plan_request(suites: Sequence[str], request: RunRequest, cwd: Folder = None) -> Iterator[RunPlan]:
+def _plans(suites: Sequence[str], request: RunRequest, cwd: Folder = None) -> Iterator[RunPlan]:
     """Each suite is planned when its turn comes."""
-    session = Session(cwd, fetch=request.fetches)
+    reads_ledger = request.if_needed or request.retry_errors or request.at
+    session = Session(cwd, fetch=False if request.offline else True if reads_ledger else None)
     targets = targets_of(session, suites, request)
     if request.if_needed:
         request = replace(request, baselines=default_branch(session))
@@ -152,9 +154,10 @@ def _write_metrics(session: Session, path: Path, runs: Sequence[RunSummary]) -> 
     session.written.write(session.cwd / path, json.dumps(values, indent=2, sort_keys=True).encode() + b"\n")
 
 
-def run_with(suites: Sequence[str], request: RunRequest, cwd: Folder = None) -> RunList:
-    runs: list[RunSummary] = []
-    for plan in plan_request(suites, request, cwd):
+def run(suites: str | Sequence[str] = (), *, cwd: Folder = None, **options: Any) -> RunList:
+    """Run the named suites, or all. The options are the fields of `RunRequest`, which mirror the command line's."""
+    request, runs = RunRequest(**options), list[RunSummary]()
+    for plan in _plans(as_list(suites), request, cwd):
         try:
             report = carry_out(plan)
         except RunStopped as stop:
@@ -169,6 +172,31 @@ def run_with(suites: Sequence[str], request: RunRequest, cwd: Folder = None) -> 
     return RunList(runs=runs)
 
 
-def run(suites: str | Sequence[str] = (), *, cwd: Folder = None, **options: Any) -> RunList:
-    """Run the named suites, or all. The options are the fields of `RunRequest`, which mirror the command line's."""
-    return run_with(as_list(suites), RunRequest(**options), cwd)
+def _shard(text: str) -> tuple[int, int]:
+    if match := re.fullmatch(r"(\d+)/(\d+)", text):
+        return int(match[1]), int(match[2])
+    raise UsageError(f"--shard {text} is not a part of a whole", fix="Write it like --shard 1/4")
+
+
+def _view(result: RunList | Estimate) -> Iterable[str]:
+    return render_recorded(result) if isinstance(result, RunList) else render_estimate(result)
+
+
+@command(EVERY_DAY, _view, options=RunRequest)
+def run_command(
+    suites: Annotated[Sequence[str], o.argument("Suites to run.", unset="all")] = (),
+    dry_run: Annotated[bool, o.flag("Count calls and estimate cost; call nothing.")] = False,
+    where: o.Where = None,
+    shard: Annotated[str | None, o.option("I/N", "Run part I of N, counting from 1.")] = None,
+    **options: Any,
+) -> RunList | Estimate:
+    """Run suites and record the results.
+
+    Example: evreg run support --if-needed
+    """
+    options |= {"where": o.filters(where), "shard": None if shard is None else _shard(shard)}
+    if not dry_run:
+        return run(suites, **options)
+    from evreg.workflows.estimate import estimate_plans
+
+    return estimate_plans(_plans(suites, RunRequest(**options)))
