@@ -59,8 +59,8 @@ class Git:
         self, directory: Path, *, bare: bool = False, env: Mapping[str, str] | None = None, cwd: Path | None = None
     ) -> None:
         self.directory = directory
-        self._cwd = cwd or directory
-        self._prefix = ["git", f"--git-dir={directory}"] if bare else ["git"]
+        # Given a folder that does not exist, GitPython would run the command in the current one.
+        self._prefix = ["git", "-C", str(cwd or directory), *([f"--git-dir={directory}"] if bare else [])]
         # Without optional locks, `git status` leaves the user's index alone.
         self.env = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_REPLACE_OBJECTS": "1", **(env or {})}
         self._reader: Any = None
@@ -75,7 +75,7 @@ class Git:
             raise GitError("Git is not installed", fix="Install Git and put it on PATH.") from error
 
         with outside_any_repository():
-            return git.Git(self._cwd).execute(  # type: ignore[call-overload,unused-ignore]
+            return git.Git().execute(  # type: ignore[call-overload,unused-ignore]
                 [*self._prefix, *args],
                 istream=PIPE,
                 as_process=True,
