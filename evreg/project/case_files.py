@@ -3,23 +3,14 @@
 import io
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from evreg.errors import DefinitionError
 from evreg.models.base import as_list, as_text
 from evreg.project.cells import cell_value
-from evreg.project.documents import (
-    decode,
-    json_item_lines,
-    parse_document,
-    position,
-    read_json_lines,
-)
-from evreg.project.promptfoo_files import FindFiles, NamedFile, named_files, read_document
-from evreg.project.promptfoo_tests import configured_test, included_test
-from evreg.project.tables import HEADER_MARKS, TableRow, plain
+from evreg.project.documents import decode, json_item_lines, parse_document, position, read_json_lines
+from evreg.project.tables import HEADER_MARKS, TableRow, delimited_rows, plain
 
 Row = tuple[dict[str, Any], str]  # the fields, and `file:line`
 
@@ -27,12 +18,21 @@ EXTENSIONS = (".jsonl", ".ndjson", ".json", ".yaml", ".yml", ".csv", ".tsv", ".x
 # Beside `cases`, these would seem to apply to every case.
 _SUITE_SETTINGS = {"checks", "assert", "defaults", "group", "gate", "holdout", "repeats", "fields", "vars", "where"}
 _SHEET = re.compile(r"(.*\.xlsx)#(.+)", re.IGNORECASE)
+PROMPTFOO_COLUMN = re.compile(r"(?i)__(expected|metadata|description|metric|threshold|prefix|suffix|provider|config)")
 
 
-@dataclass(frozen=True)
-class CaseFile:
+class CaseFile(NamedTuple):
     rows: Iterable[Row]
     version: str = ""
+
+
+class NamedFile(NamedTuple):
+    path: str
+    sheet: str
+    data: bytes
+
+
+FindFiles = Callable[[str], list[NamedFile]]  # by a path or a glob
 
 
 def without_sheet(path: str) -> tuple[str, str]:
@@ -46,33 +46,14 @@ def checked_row(value: Any, where: str) -> Row:
     return value, where
 
 
-def _no_files(reference: str) -> list[NamedFile]:
+def is_promptfoo(row: Mapping[str, Any]) -> bool:
+    if isinstance(row, TableRow):
+        return any(map(PROMPTFOO_COLUMN.match, row))
+    return "assert" in row or "vars" in row
+
+
+def no_files(reference: str) -> list[NamedFile]:
     raise DefinitionError(f"only a suite's case file can name another ({reference[:80]})", fix="Name that file itself.")
-
-
-def _included(reference: str, find: FindFiles) -> Iterator[Row]:
-    for file in named_files(reference, find):
-        if file.path.lower().endswith((".yaml", ".yml", ".json")):
-            lone = parse_document(decode(file.data, file.path), file.path)
-            if isinstance(lone, dict) and lone.keys() & {"vars", "assert"}:  # a file may hold one test
-                yield lone, f"{file.path}:1"
-                continue
-        yield from (
-            (included_test(row), where) for row, where in open_cases(file.data, file.path, sheet=file.sheet).rows
-        )
-
-
-def _configured(rows: Iterable[tuple[Any, str]], config: dict[str, Any], find: FindFiles) -> Iterator[Row]:
-    """A promptfoo configuration's tests, some of which may be in other files."""
-    config = dict(config)
-    for entry, where in rows:
-        try:
-            config["defaultTest"] = read_document(config.get("defaultTest"), find)
-            tests = _included(entry, find) if isinstance(entry, str) else [(entry, where)]
-            yield from ((configured_test(test, config, find), source) for test, source in tests)
-        except DefinitionError as error:
-            error.where = error.where or where
-            raise
 
 
 def _document(text: str, name: str, find: FindFiles) -> CaseFile:
@@ -97,12 +78,15 @@ def _document(text: str, name: str, find: FindFiles) -> CaseFile:
             position(name, row) if hasattr(row, "line") else position(name, document, [key or ""]) for row in rows
         )
     placed = zip(rows, places, strict=True)
-    checked = _configured(placed, document, find) if key == "tests" else (checked_row(*row) for row in placed)
-    return CaseFile(checked, version)
+    if key == "tests":
+        from evreg.project.promptfoo import configured_tests
+
+        return CaseFile(configured_tests(placed, document, find), version)
+    return CaseFile((checked_row(*row) for row in placed), version)
 
 
 def open_cases(
-    data: bytes, name: str, marks: Collection[str] = HEADER_MARKS, sheet: str = "", find: FindFiles = _no_files
+    data: bytes, name: str, marks: Collection[str] = HEADER_MARKS, sheet: str = "", find: FindFiles = no_files
 ) -> CaseFile:
     """A table's rows are `TableRow`. `marks` are the squashed names by which its header is known."""
     extension = posixpath.splitext(name)[1].lower()
@@ -112,8 +96,6 @@ def open_cases(
     if extension in (".json", ".yaml", ".yml"):
         return _document(decode(data, name), name, find)
     if extension in (".csv", ".tsv"):
-        from evreg.project.delimited import delimited_rows
-
         return CaseFile(delimited_rows(data, name, marks))
     if extension == ".xlsx":
         from evreg.project.workbooks import workbook_rows

@@ -9,9 +9,9 @@ from evreg.errors import DefinitionError
 from evreg.hashing import canonical, digest
 from evreg.models.base import SpeltNumber, as_list, as_text
 from evreg.models.suite import GROUPS, Case, Where
+from evreg.project.case_files import FindFiles, is_promptfoo, no_files
 from evreg.project.cells import cell_value, list_value
 from evreg.project.columns import Columns, Origin, Target
-from evreg.project.promptfoo_tests import is_promptfoo, read_test
 from evreg.project.suite_file import SuiteFile
 from evreg.project.tables import Table, TableRow, squashed
 
@@ -19,7 +19,8 @@ _TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True) | dic
     ("false", "f", "no", "n", "off", "0", "0.0"), False
 )
 _THOUSANDS_OR_DECIMAL = re.compile(r"-?[1-9]\d{0,2},\d{3}|-?0,\d+")
-HASH_LENGTH = 32
+_HASH_LENGTH = 32
+_HASH_OF_NOTHING = digest({})[:_HASH_LENGTH]  # many suites have no answer key
 
 
 class CaseParts(NamedTuple):
@@ -93,7 +94,9 @@ def _spelt(value: Any) -> Any:
 
 def part_hash(part: Mapping[str, Any]) -> str:
     """Numbers count as their text, since a spreadsheet cannot tell 18 from "18"."""
-    return digest({name: value if type(value) is str else _spelt(value) for name, value in part.items()})[:HASH_LENGTH]
+    if not part:
+        return _HASH_OF_NOTHING
+    return digest({name: value if type(value) is str else _spelt(value) for name, value in part.items()})[:_HASH_LENGTH]
 
 
 def labels_hash(labels: Mapping[str, Any]) -> str:
@@ -114,6 +117,8 @@ class CaseReader:
     def __init__(self, suite: SuiteFile, selected_by: Collection[str] = ()) -> None:
         self.suite = suite
         self.columns = Columns(suite, selected_by)
+        as_written = set(suite.vars) - {"input"}
+        self._conversions = {name: convert for name, convert in _CONVERSIONS.items() if name not in as_written}
         self._reads_numbers = any(isinstance(check, dict) and check.get("type") == "number" for check in suite.checks)
 
     def _from_cell(self, target: Target, cell: str, table: Table) -> Any:
@@ -124,47 +129,49 @@ class CaseReader:
 
     def _value(self, target: Target, value: Any, table: Table | None) -> Any:
         """None where the case does not have the field."""
-        name = target.name
-        if value is None or target.verbatim:
+        _, name, part, separator, verbatim = target
+        if value is None or verbatim:
             return value
         if isinstance(value, str):
             if not value.strip() if table else not value and name not in ("input", "expected"):
                 return None
-            if target.part == "labels":
-                value = value.strip() if type(value) is str else value  # a stray space would escape `where`
-            if target.separator:
-                value = list_value(value, target.separator)
+            if part == "labels" and type(value) is str:
+                value = value.strip()  # a stray space would escape `where`
+            if separator:
+                value = list_value(value, separator)
             elif table:
                 value = self._from_cell(target, value, table)
-        if name == "input" or name not in self.suite.vars:
-            value = converted(name, value)
-        return None if name in _EMPTY_MEANS_ABSENT and not value else value
+        if convert := self._conversions.get(name):
+            value = convert(value)
+        return value if value or name not in _EMPTY_MEANS_ABSENT else None
 
     def _fill(
         self, parts: dict[str, dict[str, Any]], row: Mapping[str, Any], origin: Origin, table: Table | None
     ) -> None:
         for target in self.columns.targets(tuple(row), origin):
+            column, name, part, _, _ = target
             try:
-                value = self._value(target, row[target.column], table)
+                value = self._value(target, row[column], table)
             except ValueError as error:
-                raise DefinitionError(f"{target.column}: {error}", fix="Correct this case.") from error
+                raise DefinitionError(f"{column}: {error}", fix="Correct this case.") from error
             if value is None:
                 continue
-            if target.name in parts[target.part]:
-                raise DefinitionError(f"'{target.column}' gives '{target.name}' a second time", fix="Keep one of them.")
-            parts[target.part][target.name] = value
+            if name in parts[part]:
+                raise DefinitionError(f"'{column}' gives '{name}' a second time", fix="Keep one of them.")
+            parts[part][name] = value
             # OpenAI evals list the answers that would each do.
-            if target.name == "expected" and len(as_list(value)) > 1 and squashed(target.column) == "ideal":
+            if name == "expected" and len(as_list(value)) > 1 and squashed(column) == "ideal":
                 parts["key"]["expected_match"] = "any"
 
-    def split(self, row: dict[str, Any]) -> CaseParts:
+    def split(self, row: dict[str, Any], find: FindFiles = no_files) -> CaseParts:
+        """`find` reads the files that a promptfoo test names."""
         parts: dict[str, dict[str, Any]] = {"id": {}, "stimulus": {}, "key": {}, "labels": {}}
         table = row.table if isinstance(row, TableRow) else None
         if is_promptfoo(row):
-            test = read_test(row)
-            self._fill(parts, test.variables, "vars", table)
-            self._fill(parts, test.metadata, "metadata", None)
-            self._fill(parts, test.fields, "key", None)
+            from evreg.project.promptfoo import read_test
+
+            for origin, fields in read_test(row, find).items():
+                self._fill(parts, fields, origin, table if origin == "vars" else None)
         else:
             self._fill(parts, row, "header" if table else "key", table)
         stimulus, key, labels = parts["stimulus"], parts["key"], parts["labels"]

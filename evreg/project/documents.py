@@ -24,6 +24,7 @@ MAX_ALIASED_NODES = 1_000_000
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,300}", re.ASCII)
 _DECIMAL = re.compile(r"-?((0|[1-9]\d*)(\.\d+)?|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
+_CR_BETWEEN_OBJECTS = re.compile(rb"\}[ \t]*\r\s*\{")  # within an object, JSON takes a CR for a space
 _UNSEEN_SPACE = re.compile(r"^ *(\t)|(?:^ *-?|:)\xa0", re.MULTILINE)
 _WORDS = {"": None, "~": None} | {
     spell(word): value
@@ -79,7 +80,7 @@ def read_stream(stream: BinaryIO, name: str) -> bytes:
 def decode(data: bytes, name: str, first_line: int = 1) -> str:
     refuse_large(len(data), name)
     try:
-        return data.decode("utf-8-sig")
+        return data.decode().removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = first_line + data.count(b"\n", 0, error.start)
         raise DefinitionError("this is not UTF-8 text", where=f"{name}:{line}", fix="Save it as UTF-8.") from error
@@ -252,15 +253,16 @@ def parse_json(text: str, name: str, first_line: int = 1, decoder: json.JSONDeco
     except ValueError as error:
         where = f"{name}:{first_line}" if "\n" not in text else name
         raise DefinitionError(f"invalid JSON: {error}", where=where, fix="Correct it.") from error
-    if text.count("[") + text.count("{") > MAX_DEPTH:
+    if len(text) > 2 * MAX_DEPTH and text.count("[") + text.count("{") > MAX_DEPTH:
         refuse_deep(value, f"{name}:{first_line}")
     return value
 
 
 def read_json_lines(lines: Iterable[bytes], name: str, decoder: json.JSONDecoder = _JSON) -> Iterator[tuple[Any, int]]:
-    """Each value with its line. Lines come as bytes, which only LF divides: U+2028 may stand inside a value."""
+    """Each value with its line. Lines come as bytes, since U+2028 may stand inside a value and ends no line."""
     errors: list[DefinitionError] = []
-    for number, line in enumerate(lines, start=1):
+    ended = (line for read in lines for line in (read.splitlines() if _CR_BETWEEN_OBJECTS.search(read) else [read]))
+    for number, line in enumerate(ended, start=1):
         if text := decode(line, name, number).rstrip():
             try:
                 yield parse_json(text, name, number, decoder), number

@@ -20,7 +20,6 @@ from evreg.models.suite import Judged
 from evreg.project import inputs
 from evreg.project.case_files import without_sheet
 from evreg.project.documents import decode_with_lf, parse_yaml, position, validate
-from evreg.project.dvc_stages import require_fresh_stages
 from evreg.project.resources import TreeResources, located_at
 from evreg.project.suite_file import SuiteFile
 from evreg.project.suites import LoadedSuite, load_suite
@@ -128,6 +127,8 @@ class Project:
     def require_fresh_stages(self, suites: Iterable[str] = ()) -> None:
         """Raise StaleStage if a DVC stage that makes an input of the suites, by default all, is out of date."""
         if self.tree.pointers.made_by:
+            from evreg.project.dvc_stages import require_fresh_stages
+
             for loaded in [split for name in list(suites) or self.suite_paths for split in self.splits(name).values()]:
                 used = {*self.system(loaded).files, *loaded.resources.parsed, *loaded.resources.hashed}
                 require_fresh_stages(self.tree, used)

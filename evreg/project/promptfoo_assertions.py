@@ -12,6 +12,7 @@ from evreg.project.documents import parse_yaml
 
 Settings = dict[str, Any]
 
+RUN_PROMPTFOO = "run promptfoo and record its results with: evreg import FILE --suite NAME"
 _CONTAINS = re.compile(r"(i?)contains(?:-(all|any))?")
 _RUNNABLE = re.compile(rf"(not-)?({_CONTAINS.pattern}|equals|regex|starts-with)|is-json|latency")
 # In a cell, any other word before a colon is part of the expected text. promptfoo's own types must not be taken for it.
@@ -164,7 +165,6 @@ def as_checks(assertions: Any, variables: Mapping[str, Any]) -> list[Settings]:
     if refused:
         raise DefinitionError(
             f"evreg cannot run the promptfoo assertion {', nor '.join(refused)}",
-            fix="Replace it with a check (`python` for code, `judge` for a rubric), "
-            "or run promptfoo and record its results with: evreg import FILE --suite NAME",
+            fix=f"Replace it with a check (`python` for code, `judge` for a rubric), or {RUN_PROMPTFOO}",
         )
     return checks

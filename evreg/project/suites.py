@@ -2,7 +2,7 @@
 
 import pickle
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,12 +13,10 @@ from evreg.errors import MOST_ERRORS, DefinitionError, InputUnavailable, suggest
 from evreg.hashing import canonical, digest, digest_bytes, short
 from evreg.models.paths import is_glob
 from evreg.models.suite import Case, Instrument, Suite, describe_where
-from evreg.project.case_files import Row, checked_row, open_cases, without_sheet
+from evreg.project.case_files import FindFiles, NamedFile, Row, checked_row, open_cases, without_sheet
 from evreg.project.cases import CaseParts, CaseReader, labels_hash, part_hash
 from evreg.project.documents import alike_once, all_of, decode, parse_yaml, position, validate
 from evreg.project.instruments import LoadedCheck, load_check, per_case_instrument
-from evreg.project.promptfoo_files import NamedFile, with_files
-from evreg.project.promptfoo_tests import is_promptfoo
 from evreg.project.resources import TreeResources, located_at
 from evreg.project.suite_file import SuiteFile
 
@@ -33,6 +31,7 @@ class LoadedSuite:
     own_checks: Mapping[str, Mapping[str, LoadedCheck]]  # by case id
     resources: TreeResources
     unavailable: InputUnavailable | None = None  # why it is known only from a run's record, and cannot be run
+    splits: Mapping[bool, Suite] | None = None  # held, so that other trees can share them
 
     def checks_of(self, case: Case) -> list[LoadedCheck]:
         if self.unavailable:
@@ -45,14 +44,13 @@ class LoadedSuite:
         return [*self.shared_checks.values(), *own.values()]
 
 
-class _Splits(dict[bool, LoadedSuite]):
+class _Splits(dict[bool, Suite]):
     """Keyed by `holdout`. Unlike a plain dict, it can be referred to weakly."""
-
-    parsed: "_Splits | None" = None  # those whose cases it shares, which it keeps in memory
 
 
 # A gate loads each suite from several trees, in which it is mostly the same. The key covers all that decides it.
 _IN_MEMORY: WeakValueDictionary[str, _Splits] = WeakValueDictionary()
+_NO_KEY: Mapping[str, Any] = {}
 
 
 class _CaseFile(NamedTuple):
@@ -115,24 +113,19 @@ def _shared_checks(written: SuiteFile, resources: TreeResources, file: str) -> d
     return checks
 
 
-def _reaches(loaded: LoadedCheck, parts: CaseParts, seen: Mapping[str, Any]) -> bool:
-    # Selection comes first: a check must not object to the key of a case that it leaves alone.
-    return (not loaded.check.where or parts.matches(loaded.check.where)) and loaded.check.covers(seen)
-
-
-class _SuiteBuilder:
+class _SuiteReader:
     def __init__(self, written: SuiteFile, resources: TreeResources, path: str) -> None:
         self.written, self.resources, self.path = written, resources, path
         self.shared = _shared_checks(written, resources, resources.tree.name(path))
         self.declared = list(self.shared.values())[: len(written.checks)]
-        self.implied = list(self.shared.values())[len(written.checks) :]
+        self.implied = self.shared.keys() - {loaded.name for loaded in self.declared}
         self.reader = CaseReader(written, [name for loaded in self.declared for name in loaded.check.where])
-        self.files = [
-            file for entry in written.cases if isinstance(entry, str) for file in _case_files(entry, resources, path)
-        ]
+        entries = (entry for entry in written.cases if isinstance(entry, str))
+        self.files = [file for entry in entries for file in _case_files(entry, resources, path)]
         self.file_versions: set[str] = set()
         self.names_files = False
         self.own_instruments: dict[str, Instrument] = {}
+        self.own_checks: dict[int, dict[str, LoadedCheck]] = {}  # by the case's identity, since ids are given last
         self._own_cache: dict[tuple[str, bytes], LoadedCheck] = {}
         # Cases share these where they are equal, which saves memory and hashing.
         self._metric_sets: dict[tuple[str, ...], tuple[str, ...]] = {}
@@ -154,15 +147,14 @@ class _SuiteBuilder:
             base = replace(base, parsed=base.hashed)
         return [NamedFile(f.path, f.sheet, base.tree.read(f.path)) for f in _case_files(entry, base, self.path)]
 
-    def _rows(self) -> Iterator[tuple[Row, TreeResources]]:
-        for entry in self.written.cases:
-            if not isinstance(entry, str):
-                yield checked_row(entry, position(self.path, entry)), self.resources
+    def _sources(self) -> Iterator[tuple[Iterable[Row], TreeResources]]:
+        inline = (entry for entry in self.written.cases if not isinstance(entry, str))
+        yield (checked_row(entry, position(self.path, entry)) for entry in inline), self.resources
         for file in self.files:
             data, find = self.resources.tree.read(file.path), partial(self._named_files, file.resources, of_cases=True)
             opened = open_cases(data, file.path, self.reader.columns.marks, file.sheet, find)
             self.file_versions.add(opened.version)
-            yield from ((row, file.resources) for row in opened.rows)
+            yield opened.rows, file.resources
 
     def _own_checks(self, parts: CaseParts, resources: TreeResources, where: str) -> dict[str, LoadedCheck]:
         own: dict[str, LoadedCheck] = {}
@@ -182,100 +174,96 @@ class _SuiteBuilder:
             own[loaded.name] = loaded
         return own
 
-    def _case(self, row: Row, resources: TreeResources) -> tuple[Case, dict[str, LoadedCheck]] | None:
-        fields = with_files(row[0], partial(self._named_files, resources)) if is_promptfoo(row[0]) else row[0]
-        parts = self.reader.split(fields)
-        own = self._own_checks(parts, resources, row[1]) if "checks" in parts.key else {}
+    def _metrics(self, parts: CaseParts, own: Mapping[str, LoadedCheck]) -> tuple[str, ...]:
+        seen = {"id": parts.id, **parts.stimulus, **parts.key}
+        implied = map(self.shared.__getitem__, sorted(self.implied.intersection(seen)))
+        names = []
+        for loaded in (*self.declared, *implied, *own.values()):
+            # Selection comes first: a check must not object to the key of a case that it leaves alone.
+            if (not loaded.check.where or parts.matches(loaded.check.where)) and loaded.check.covers(seen):
+                names.append(loaded.name)
+            elif loaded.name in own:
+                raise DefinitionError(
+                    f"its own check '{loaded.name}' does not apply to this case",
+                    fix="Give the check a `value`, or the case the field that it reads.",
+                )
+        metrics = tuple(sorted(names))
+        return self._metric_sets.setdefault(metrics, metrics)
+
+    def _case(self, row: dict[str, Any], where: str, resources: TreeResources, find: FindFiles) -> Case | None:
+        parts = self.reader.split(row, find)
+        own = self._own_checks(parts, resources, where) if "checks" in parts.key else {}
         if self.written.where and not parts.matches(self.written.where):
             return None
-        seen = {"id": parts.id, **parts.stimulus, **parts.key}
-        checks = [*self.declared, *(loaded for loaded in self.implied if loaded.name in seen), *own.values()]
-        metrics = tuple(sorted([loaded.name for loaded in checks if _reaches(loaded, parts, seen)]))
-        if own and (idle := own.keys() - metrics):
+        if not (metrics := self._metrics(parts, own)):
             raise DefinitionError(
-                f"its own check '{min(idle)}' does not apply to this case",
-                fix="Give the check a `value`, or the case the field that it reads.",
-            )
-        if not metrics:
-            raise DefinitionError(
-                f"no check applies to this case (its fields: {', '.join(row[0])})",
+                f"no check applies to this case (its fields: {', '.join(row)})",
                 fix="Give it the field that a check reads, such as `expected` or `must_contain`, or add a check "
                 "to the suite. Name a column for a field with: fields: {expected: COLUMN}",
             )
-        own_hashes = {"checks": {name: check.instrument.hash for name, check in own.items()}} if own else {}
-        case = Case(
-            id=parts.id,
-            stimulus_hash=part_hash(parts.stimulus),
-            key_hash=part_hash(parts.key | own_hashes),
-            labels=self._label_sets.setdefault(pickle.dumps(parts.labels), parts.labels),
-            metrics=self._metric_sets.setdefault(metrics, metrics),
-            stimulus=parts.stimulus,
-            key=parts.key,
-            where=row[1],
-        )
-        return case, own
+        case_id, stimulus, key, labels = parts
+        key_hash = part_hash(key | {"checks": {name: own[name].instrument.hash for name in own}} if own else key)
+        labels = self._label_sets.setdefault(pickle.dumps(labels), labels)
+        case = Case(case_id, part_hash(stimulus), key_hash, labels, metrics, stimulus, key or _NO_KEY, where)
+        if own:
+            self.own_checks[id(case)] = own
+        return case
 
-    def _selected(self) -> Iterator[tuple[Case, dict[str, LoadedCheck]]]:
-        errors: list[DefinitionError] = []
+    def _selected(self) -> list[Case]:
+        """Raises one error that lists the mistakes of many rows."""
+        cases, errors = [], list[DefinitionError]()
         try:
-            for row, resources in self._rows():
-                try:
-                    if entry := self._case(row, resources):
-                        yield entry
-                except DefinitionError as error:
-                    error.where = error.where or row[1]
-                    errors.append(error)
-                    if len(errors) > MOST_ERRORS:
-                        break
-        except DefinitionError as unreadable:
-            errors += unreadable.each()
+            for rows, resources in self._sources():
+                find = partial(self._named_files, resources)
+                for row, where in rows:
+                    try:
+                        if case := self._case(row, where, resources, find):
+                            cases.append(case)
+                    except DefinitionError as error:
+                        error.where = error.where or where
+                        if len(errors) >= MOST_ERRORS:
+                            raise
+                        errors.append(error)
+        except DefinitionError as last:
+            errors += last.each()
         if errors:
             raise all_of(alike_once(errors))
+        return cases
 
-    def _read_cases(self) -> tuple[dict[str, Case], dict[str, dict[str, LoadedCheck]]]:
-        cases: dict[str, Case] = {}
-        own_checks = {}
-        for case, own in _with_ids(self._selected()):
-            if cases.setdefault(case.id, case) is not case:
-                what = f"the id '{case.id}' is also used at {cases[case.id].where}"
-                raise DefinitionError(what, where=case.where, fix="Give each case its own id.")
-            if own:
-                own_checks[case.id] = own
-        if not cases:
-            selection = f" with {describe_where(self.written.where)}" if self.written.where else ""
-            raise DefinitionError(f"the suite has no cases{selection}", fix="Add at least one case.")
-        self.reader.columns.refuse_unseen()
-        return cases, own_checks
-
-    def _refuse_idle_checks(self, cases: Iterable[Case]) -> None:
-        used = set().union(*{case.metrics for case in cases})
+    def _cases(self) -> dict[str, Case]:
+        try:
+            if not (cases := _by_id(self._selected())):
+                selection = f" with {describe_where(self.written.where)}" if self.written.where else ""
+                raise DefinitionError(f"the suite has no cases{selection}", fix="Add at least one case.")
+            self.reader.columns.refuse_unseen()
+        except DefinitionError as error:
+            # Trees share cases, so only an error says which tree it is in.
+            tree = self.resources.tree
+            for mistake in (error, *error.others):
+                mistake.where = mistake.where and tree.name(mistake.where.removeprefix(tree.prefix))
+            raise
         # A selection from shared cases may rightly leave a check idle.
+        used = set().union(*self._metric_sets)
         if not self.written.where and (idle := [check for check in self.declared if check.name not in used]):
             raise DefinitionError(
                 f"the check '{idle[0].name}' applies to no case",
                 where=idle[0].where,
                 fix="Correct its `where`, give it a `value`, or give cases the field that it reads.",
             )
+        return cases
 
-    def splits(self, name: str, system: str) -> Iterator[LoadedSuite]:
-        written, tree = self.written, self.resources.tree
-        try:
-            cases, own_checks = self._read_cases()
-        except DefinitionError as error:
-            # Trees share cases, so only an error says which tree it is in.
-            for mistake in (error, *error.others):
-                mistake.where = mistake.where and tree.name(mistake.where.removeprefix(tree.prefix))
-            raise
-        self._refuse_idle_checks(cases.values())
+    def splits(self, name: str) -> _Splits:
+        written, splits = self.written, _Splits()
+        ordinary = self._cases()
+        held_out = {case.id: ordinary.pop(case.id) for case in list(ordinary.values()) if case.holdout}
         instruments = {metric: check.instrument for metric, check in self.shared.items()} | self.own_instruments
-        for holdout in (False, True):
-            if chosen := {case.id: case for case in cases.values() if case.holdout == holdout}:
-                metrics = set().union(*{case.metrics for case in chosen.values()})
+        for holdout, cases in ((False, ordinary), (True, held_out)):
+            if metrics := set().union(*{case.metrics for case in cases.values()}):
                 suite = Suite(
                     name=name,
                     hash="",
                     instruments={metric: item for metric, item in instruments.items() if metric in metrics},
-                    cases=chosen,
+                    cases=cases,
                     version=written.version or "+".join(sorted(self.file_versions - {""})),
                     owners=written.owner,
                     repeats=written.repeats,
@@ -286,27 +274,35 @@ class _SuiteBuilder:
                     stage=written.stage,
                     settings={metric: check.check.settings() for metric, check in self.shared.items()},
                 )
-                own = {case: checks for case, checks in own_checks.items() if case in chosen}
-                yield self.loaded(replace(suite, hash=suite_hash(suite)), system, own)
+                splits[holdout] = replace(suite, hash=suite_hash(suite))
+        return splits
 
-    def loaded(self, suite: Suite, system: str, own: Mapping[str, Mapping[str, LoadedCheck]]) -> LoadedSuite:
+    def loaded(self, splits: _Splits, holdout: bool, system: str) -> LoadedSuite:
+        suite = splits[holdout]
         shared = {metric: check for metric, check in self.shared.items() if metric in suite.instruments}
-        return LoadedSuite(suite, system, shared, own, self.resources)
+        cases = suite.cases.values() if self.own_checks else ()
+        own = {case.id: self.own_checks[id(case)] for case in cases if id(case) in self.own_checks}
+        return LoadedSuite(suite, system, shared, own, self.resources, splits=splits)
 
 
-def _with_ids(cases: Iterable[tuple[Case, dict[str, LoadedCheck]]]) -> Iterator[tuple[Case, dict[str, LoadedCheck]]]:
-    """Derive missing ids from the stimulus, numbering twins in an order that the file's own does not affect."""
-    unnamed = defaultdict(list)
-    for entry in cases:
-        if entry[0].id:
-            yield entry
-        else:
-            unnamed[short(entry[0].stimulus_hash)].append(entry)
+def _by_id(cases: Sequence[Case]) -> dict[str, Case]:
+    """Derives missing ids from the stimulus, numbering twins in an order that the file's own does not affect."""
+    ordered, unnamed = [case for case in cases if case.id], defaultdict(list)
+    for case in cases:
+        if not case.id:
+            unnamed[short(case.stimulus_hash)].append(case)
     for derived, twins in unnamed.items():
         if len(twins) > 1:
-            twins.sort(key=lambda entry: (entry[0].key_hash, labels_hash(entry[0].labels)))
-        for number, (case, own) in enumerate(twins, start=1):
-            yield replace(case, id=derived if number == 1 else f"{derived}-{number}"), own
+            twins.sort(key=lambda case: (case.key_hash, labels_hash(case.labels)))
+        for number, case in enumerate(twins, start=1):
+            case.id = derived if number == 1 else f"{derived}-{number}"
+        ordered += twins
+    found: dict[str, Case] = {}
+    for case in ordered:
+        if found.setdefault(case.id, case) is not case:
+            what = f"the id '{case.id}' is also used at {found[case.id].where}"
+            raise DefinitionError(what, where=case.where, fix="Give each case its own id.")
+    return found
 
 
 def _system_name(written: SuiteFile, resources: TreeResources) -> str:
@@ -326,13 +322,9 @@ def load_suite(name: str, path: str, resources: TreeResources) -> dict[bool, Loa
     with located_at(position(file, document, ["system"])):
         system = _system_name(written, resources)
     with located_at(position(file, document, ["cases"])):
-        builder = _SuiteBuilder(written, resources, resources.locate(path))
-        key = digest([digest_bytes(text), builder.ingredients()])
-        if known := _IN_MEMORY.get(key):
-            reused = _Splits((holdout, builder.loaded(split.suite, system, {})) for holdout, split in known.items())
-            reused.parsed = known
-            return reused
-        splits = _Splits((split.suite.holdout, split) for split in builder.splits(name, system))
-    if not (builder.own_instruments or builder.names_files):
+        reader = _SuiteReader(written, resources, resources.locate(path))
+        key = digest([name, digest_bytes(text), reader.ingredients()])
+        splits = _IN_MEMORY.get(key) or reader.splits(name)
+    if not (reader.own_instruments or reader.names_files):
         _IN_MEMORY[key] = splits
-    return splits
+    return {holdout: reader.loaded(splits, holdout, system) for holdout in splits}

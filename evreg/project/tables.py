@@ -1,21 +1,28 @@
-"""A grid of cells into rows under a header, whether it came from delimited text or a workbook."""
+"""CSV and TSV, or the grid of a workbook, into rows under a header."""
 
+import csv
+import io
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 
 from evreg.errors import DefinitionError
+from evreg.project.documents import MEBIBYTE, decode
 
 Line = tuple[int, list[str]]  # its number, and its cells
 
 HEADER_WITHIN = 50
 MAX_COLUMNS = 1000
 MAX_CELLS = 10_000_000
+MAX_CELL_CHARACTERS = 16 * MEBIBYTE
 # One of these marks a row as the header. A suite adds the columns that it names.
 HEADER_MARKS = frozenset({"input", "prompt", "question", "context", "contextref", "turns", "output", "outputa"})
 _ROW_NUMBERS = re.compile(r"(Unnamed: 0)?")  # how pandas heads its index
+_ANNOUNCED = re.compile(rb'(?:\xef\xbb\xbf)?"?sep=([,;|\t])"?[\r\n]')  # Excel's own hint
+_KEPT_AS_TEXT = re.compile(r'="([^"]*)"')  # how exports keep Excel from dropping leading zeros
 
 
 @dataclass
@@ -54,7 +61,7 @@ def plain(header: str) -> str:
     return re.sub(r"[\s-]+", "_", header.lower().rstrip(":*? ")) or header
 
 
-def filled(cells: Sequence[str]) -> int:
+def _filled(cells: Sequence[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
 
 
@@ -62,9 +69,9 @@ def is_marked(cells: Sequence[str], marks: Collection[str]) -> bool:
     return any(len(cell) < 200 and (squashed(cell) in marks or cell.strip().startswith("__expected")) for cell in cells)
 
 
-def header_index(top: Sequence[Line], marks: Collection[str]) -> int:
+def _header_index(top: Sequence[Line], marks: Collection[str]) -> int:
     """The first of the widest rows that name a known column; failing that, the first row of several cells."""
-    widths = [filled(cells) for _, cells in top]
+    widths = [_filled(cells) for _, cells in top]
     if marked := [index for index, (_, cells) in enumerate(top) if is_marked(cells, marks)]:
         return max(marked, key=widths.__getitem__)
     return next((index for index, width in enumerate(widths) if width > 1), 0)
@@ -110,11 +117,11 @@ def table_rows(
     remaining = not_empty(lines)
     if not (top := list(islice(remaining, HEADER_WITHIN))):
         return []
-    start = header_index(top, marks)
+    start = _header_index(top, marks)
     header_line, header = top[start]
     columns = _columns(header, f"{name}:{header_line}")
     for number, cells in top[:start]:
-        if filled(cells) >= len(columns) > 1:
+        if _filled(cells) >= len(columns) > 1:
             raise DefinitionError(
                 f"this row is as full as a case, but stands above the header on line {header_line}",
                 where=f"{name}:{number}",
@@ -143,3 +150,49 @@ def table_rows(
         table.rows.append(row)
         places.append(where)
     return list(zip(table.rows, places, strict=True))
+
+
+def _unwrapped(cell: str) -> str:
+    return match[1] if cell.startswith('="') and (match := _KEPT_AS_TEXT.fullmatch(cell)) else cell
+
+
+def _csv_lines(data: bytes, name: str, separator: str, *, spaced: bool = False) -> Iterator[Line]:
+    csv.field_size_limit(MAX_CELL_CHARACTERS)
+    # Line ends become LF inside cells too, so that a Windows checkout has the same hashes.
+    text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig")
+    reader = csv.reader(text, delimiter=separator, strict=True, skipinitialspace=spaced)
+    number = 1
+    try:
+        for cells in reader:
+            if number > 1 or not _ANNOUNCED.match(data):
+                yield number, list(map(_unwrapped, cells))
+            number = reader.line_num + 1
+    except csv.Error as error:
+        what = "a quoted cell that starts in this row is not closed, or has text after its closing quote"
+        if "field limit" in str(error):
+            what = f"a cell is over the limit of {MAX_CELL_CHARACTERS:,} characters"
+        fix = 'Close every quote, and double a quote inside a quoted cell: "say ""hi""".'
+        raise DefinitionError(what, where=f"{name}:{number}", fix=fix) from error
+
+
+def _csv_header(data: bytes, name: str, separator: str, marks: Collection[str]) -> list[str]:
+    top: list[Line] = []
+    with suppress(DefinitionError):
+        top.extend(islice(not_empty(_csv_lines(data, name, separator)), HEADER_WITHIN))
+    return top[_header_index(top, marks)][1] if top else []
+
+
+def delimited_rows(data: bytes, name: str, marks: Collection[str]) -> list[tuple[TableRow, str]]:
+    """The separator is the one that divides the header best."""
+    if "\0" in decode(data, name)[:1000]:
+        raise DefinitionError("this is not UTF-8 text, or it holds NUL", where=name, fix="Save it as CSV UTF-8.")
+    announced = _ANNOUNCED.match(data)
+    separators = announced[1].decode() if announced else "\t,;|" if name.lower().endswith(".tsv") else ",;\t|"
+    headers = {separator: _csv_header(data, name, separator, marks) for separator in separators}
+    separator = max(headers, key=lambda choice: (is_marked(headers[choice], marks), _filled(headers[choice])))
+    header = headers[separator]
+    if data.count(separator.encode()) + data.count(b"\n") > MAX_CELLS:  # it may be too large: count before building
+        for cells in accumulate(len(line) for _, line in _csv_lines(data, name, separator)):
+            refuse_many_cells(cells, name)
+    spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
+    return table_rows(_csv_lines(data, name, separator, spaced=spaced), name, marks, decimal_comma=separator == ";")

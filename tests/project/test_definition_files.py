@@ -152,7 +152,7 @@ def test_format_case_order_key_order_and_line_ends_change_no_hash(rows, random, 
         shuffled = [dict(random.sample(list(row.items()), len(row))) for row in random.sample(rows, len(rows))]
         content = write(shuffled)
         if isinstance(content, str) and random.random() < 0.5:
-            content = "\ufeff" + content.replace("\r\n", "\n").replace("\n", "\r\n")
+            content = "\ufeff" + content.replace("\r\n", "\n").replace("\n", random.choice(["\r\n", "\r"]))
         assert load(name, content).hash == wanted, name
 
 
@@ -173,6 +173,14 @@ def test_comments_layout_and_prose_in_the_suite_file_change_no_hash():
     spread = "# note\r\nchecks:\r\n  - ignore_case: TRUE # why\r\n    type: 'contains'\r\n    name: c\r\nowner: me\r\n"
     assert hashed(spread + f"version: 2\r\ncases: [{json.dumps(json.loads(GOOD))}]\r\n") == compact
     assert hashed(spread.replace("TRUE", "false") + "cases: cases.jsonl") != compact
+
+
+def test_a_mistake_in_json_lines_that_end_in_cr_alone_is_told_with_its_line():
+    assert "cases.jsonl:3: invalid JSON" in refusal("cases.jsonl", f"{GOOD.strip()}\r" * 2 + "{'input': 'q'}\r")
+
+
+def test_a_cr_between_the_fields_of_a_case_ends_no_line():
+    assert load("cases.jsonl", GOOD.replace(", ", ",\r")).hash == load("cases.jsonl", GOOD).hash
 
 
 def test_an_escaped_line_end_inside_a_value_changes_the_hash():

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 
-from evreg.project import delimited as delimited_module
+from evreg.project import tables
 from evreg.project.case_files import read_rows
 from tests.support.loading import WRITERS, delimited, json_lines, load, load_files, only_case, refusal, workbook
 from tests.support.repos import SUITE
@@ -177,7 +177,7 @@ def test_the_suite_names_columns_in_any_spelling():
 
 def test_a_cell_past_the_limit_is_refused(monkeypatch):
     assert len(only_case("cases.csv", f"input,expected\n{'q' * 200_000},a\n").stimulus["input"]) == 200_000
-    monkeypatch.setattr(delimited_module, "MAX_CELL_CHARACTERS", 1000)
+    monkeypatch.setattr(tables, "MAX_CELL_CHARACTERS", 1000)
     assert "over the limit of 1,000 characters" in refusal("cases.csv", f"input,expected\n{'q' * 1001},a\n")
 
 
