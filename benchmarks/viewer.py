@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from evreg.features.history.log import log
+from evreg.features.history.log import newest_runs
 from evreg.workflows.session import Session
 from evreg.workflows.sides import run_named
 from tests.support.browser import chromium, served
@@ -61,7 +61,7 @@ def build(folder: Path) -> None:
 def main(folder: Path) -> None:
     if not folder.exists():
         build(folder)
-    run = log(limit=1, cwd=folder).runs[0].id
+    run = next(newest_runs(Session(folder))).id
     pages = ["", "runs", "runs?page=40", "history?revision=main", f"case?run={run}&id=c5000", "experiments", "queues"]
     pages += [f"label?suite=qa&check=polite&run={run}"] * 2 + ["run?name=main", "compare?candidate=HEAD&baseline=main"]
     with served(Repo(folder)) as viewer, chromium() as browser:

@@ -8,7 +8,6 @@ from evreg.models.metrics import AMOUNTS, check_of
 from evreg.models.records import CallCounts, Metric
 from evreg.models.suite import suite_label
 from evreg.models.summaries import RunList, RunSummary
-from evreg.render.escape import printable
 from evreg.render.estimate import dollars
 from evreg.render.text import interval, share, styled, table
 
@@ -33,19 +32,19 @@ def status_of(run: RunSummary) -> str:
 
 
 def heading(run: RunSummary) -> Iterator[str]:
-    status = styled(printable(status_of(run)), "pass" if run.status == "complete" else "review")
+    status = styled(status_of(run), "pass" if run.status == "complete" else "review")
     verb = "reused run" if run.reused else "run"
-    name = styled(printable(suite_label(run.suite, run.holdout)), "bold")
+    name = styled(suite_label(run.suite, run.holdout), "bold")
     yield f"{name}  {verb} {short(run.id)} at {run.commit[:8]}  {status}"
-    yield from (f"  {printable(line)}" for line in (run.status_reason, *run.notes) if line)
-    yield from (f"  override by {printable(line)}" for line in run.overrides)
+    yield from (f"  {line}" for line in (run.status_reason, *run.notes) if line)
+    yield from (f"  override by {line}" for line in run.overrides)
 
 
 def _metric_row(name: str, metric: Metric) -> list[str]:
     apart = ((metric.errors, "errored"), (metric.uncertain, "uncertain"), (metric.skipped, "skipped"))
     value = "unknown" if metric.value is None else share(name, metric.value, metric.n)
     counts = ", ".join(f"{count} {word}" for count, word in apart if count and name != "error_rate")
-    return [printable(name), value, interval(name, metric.interval), str(metric.n), counts]
+    return [name, value, interval(name, metric.interval), str(metric.n), counts]
 
 
 def metric_table(metrics: Mapping[str, Metric], instruments: Mapping[str, object], *, unknown: bool) -> list[str]:
@@ -66,21 +65,21 @@ def describe_calls(calls: CallCounts, spent: float | None) -> str:
     return made + (f", {dollars(spent)} spent" if spent is not None else "")
 
 
-def render_recorded(result: RunList) -> str:
-    if not (result.runs or result.stopped):
-        return "Nothing needs doing."
-    blocks = []
-    for run in result.runs:
-        lines = [*heading(run), *metric_table(run.metrics, run.instruments, unknown=False)]
-        costs = [f"{name} ${cost:.4g}" for name, cost in (("system", run.cost), ("judges", run.judge_cost)) if cost]
-        lines += [f"  cost: {', '.join(costs)}"] if costs else []
-        lines += (
-            [f"  {describe_calls(run.calls, run.spent)}"]
-            if run.calls and run.calls != CallCounts() and not run.reused
-            else []
-        )
-        lines += [] if run.metrics else ["  there are more shards than cases, so this one had nothing to run"]
+def render_recorded(result: RunList) -> Iterator[str]:
+    for index, run in enumerate(result.runs):
+        yield from [""] if index else []
+        yield from (*heading(run), *metric_table(run.metrics, run.instruments, unknown=False))
+        spenders = ("system", run.cost), ("judges", run.judge_cost)
+        if costs := [f"{name} ${cost:.4g}" for name, cost in spenders if cost]:
+            yield f"  cost: {', '.join(costs)}"
+        if run.calls and run.calls != CallCounts() and not run.reused:
+            yield f"  {describe_calls(run.calls, run.spent)}"
+        if not run.metrics:
+            yield "  there are more shards than cases, so this one had nothing to run"
         if error_count(run):
-            lines.append(f"  see why cases errored: evreg show {short(run.id)}")
-        blocks.append("\n".join(lines))
-    return "\n\n".join([*blocks, *(["Finish it by running the same command with --resume."] if result.stopped else [])])
+            yield f"  see why cases errored: evreg show {short(run.id)}"
+    if result.stopped:
+        yield from [""] if result.runs else []
+        yield "Finish it by running the same command with --resume."
+    elif not result.runs:
+        yield "Nothing needs doing."

@@ -1,8 +1,10 @@
 """The data of a suite's case table, which the page's script filters and draws."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import chain, compress
 from typing import Any
 from urllib.parse import urlencode
 
@@ -12,7 +14,7 @@ from evreg.features.audit.cards.wording import reading
 from evreg.models.outcomes import Sample
 from evreg.models.suite import ALWAYS_SLICED
 from evreg.render.html import script_data
-from evreg.stats.columns import clears, passes
+from evreg.stats.columns import clears
 from evreg.web.matrices import Answers
 from evreg.web.texts import case_fields, sample_texts
 from evreg.web.views import RunView, SuiteView
@@ -52,30 +54,28 @@ def _sample(sample: Sample, marks: Mapping[str, float]) -> Row:
     return {"scores": scores_of(sample, marks)} | {name: value for name, value in optional.items() if value}
 
 
-def _rows(view: SuiteView) -> list[Row]:
-    """Worst first, and as yet without text."""
-    measured, rows = view.candidate.measured, {}
-    marks = measured.suite.pass_marks
-    for case, samples in measured.results.items():
-        passed = all(passes(sample, marks) for sample in samples)
-        errored = any(sample.errored for sample in samples)
-        holds = (case in view.regressed, errored, not passed, case in view.improved, passed)
-        row: Row = {"id": case, "status": [status for status, held in zip(STATUSES, holds, strict=True) if held]}
-        row |= {"slices": [], "sides": [], "marks": ["not gated"] if case in view.ungated else []}
-        if view.pairing:
-            row |= {"regressed": view.regressed.get(case, ()), "improved": view.improved.get(case, ())}
-            if case not in view.pairing.cases:
-                row["marks"].append("edited" if case in view.pairing.baseline.results else "new")
-            if case in view.regressed_elsewhere:
-                row["note"] = "It regressed in another run of the same inputs. The gate counts them all."
-        rows[case] = row
-    for label, members in view.slices.items():
-        for case in rows.keys() & members:
-            rows[case]["slices"].append(label)
-    cases = measured.suite.cases
-    return sorted(
-        rows.values(), key=lambda row: (STATUSES.index(row["status"][0]), cases[row["id"]].group != "safety", row["id"])
-    )
+def _statuses(view: SuiteView) -> dict[str, tuple[str, ...]]:
+    """For each case, those that hold."""
+    marks, regressed, improved = view.candidate.measured.suite.pass_marks, view.regressed, view.improved
+    passing, errors = (view.columns.of(metric, marks) for metric in ("pass_rate", "error_rate"))
+    named = cache(lambda *holds: tuple(compress(STATUSES, holds)))
+    return {
+        case: named(case in regressed, errors[case].errored, cell.value != 1, case in improved, cell.value == 1)
+        for case, cell in passing.items()
+    }
+
+
+def _row(view: SuiteView, case: str, status: Sequence[str]) -> Row:
+    """As yet without slices and samples."""
+    row: Row = {"id": case, "status": status, "slices": [], "sides": []}
+    row["marks"] = ["not gated"] if case in view.ungated else []
+    if view.pairing:
+        row |= {"regressed": view.regressed.get(case, ()), "improved": view.improved.get(case, ())}
+        if case not in view.pairing.cases:
+            row["marks"].append("edited" if case in view.pairing.baseline.results else "new")
+        if case in view.regressed_elsewhere:
+            row["note"] = "It regressed in another run of the same inputs. The gate counts them all."
+    return row
 
 
 def _add_side(rows: Mapping[str, Row], side: RunView, answers: Answers | None) -> None:
@@ -94,7 +94,7 @@ def _add_side(rows: Mapping[str, Row], side: RunView, answers: Answers | None) -
                 own["case"] = fields
 
 
-def _within_limit(rows: list[Row]) -> tuple[list[Markup], int]:
+def _within_limit(rows: Iterable[Row]) -> tuple[list[Markup], int]:
     """Each row as JSON, and how many of them had to lose their text."""
     written, room, dropped = [], MOST_TEXT, 0
     for row in rows:
@@ -108,15 +108,18 @@ def _within_limit(rows: list[Row]) -> tuple[list[Markup], int]:
 
 
 def case_table(view: SuiteView) -> CaseTable:
-    every, answers, notes = _rows(view), Answers(view.candidate.measured.suite), []
-    rows = every[:MOST_CASES]
-    by_id = {row["id"]: row for row in rows}
+    suite, statuses, notes = view.candidate.measured.suite, _statuses(view), []
+    worst = sorted(statuses, key=lambda c: (STATUSES.index(statuses[c][0]), suite.cases[c].group != "safety", c))
+    rows, answers = {case: _row(view, case, statuses[case]) for case in worst[:MOST_CASES]}, Answers(suite)
+    for label, members in view.slices.items():
+        for case in filter(rows.__contains__, members):
+            rows[case]["slices"].append(label)
     for side in view.sides:
-        _add_side(by_id, side, answers if side is view.candidate else None)
-    written, dropped = _within_limit(rows)
+        _add_side(rows, side, answers if side is view.candidate else None)
+    written, dropped = _within_limit(rows.values())
     if dropped:
         notes.append(f"To keep the page small, {dropped:,} cases have scores only. Each has its text in `evreg view`.")
-    if len(every) > MOST_CASES:
-        notes.append(f"Only the worst {MOST_CASES:,} of {len(every):,} cases are listed. `evreg export` has them all.")
-    counts = Counter(status for row in every for status in row["status"])
+    if len(worst) > MOST_CASES:
+        notes.append(f"Only the worst {MOST_CASES:,} of {len(worst):,} cases are listed. `evreg export` has them all.")
+    counts = Counter(chain.from_iterable(statuses.values()))
     return CaseTable(written, {status: counts[status] for status in STATUSES if counts[status]}, answers, notes)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from evreg.features.audit.cards.wording import model_name, reading
-from evreg.features.history.series_result import Series
+from evreg.features.history.series import Series
 from evreg.models.metrics import LATENCY
 from evreg.models.records import Metric, Run, Stored
 from evreg.models.verdict import Movement

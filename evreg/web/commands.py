@@ -3,77 +3,73 @@
 import secrets
 import threading
 import webbrowser
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
-
 from evreg.console import options as o
 from evreg.console.commands import EVERY_DAY, command
-from evreg.console.output import complain, emit, say
+from evreg.console.output import complain, say
+from evreg.errors import UsageError
 from evreg.features.history.series import MOST_COMMITS
-from evreg.render.escape import printable
-from evreg.web.report import report
+from evreg.web.pages import comparison_page, history_page, latest_work, run_page, with_link_targets
+from evreg.workflows.outputs import Written, default_path, shown_path, writing
+from evreg.workflows.session import Session
+
+_LATEST = "HEAD, against the default branch if it differs"
+_WHOLE_HISTORY = f"Search the whole history, not just its newest {MOST_COMMITS} commits."
 
 
-@command(EVERY_DAY)
-def report_command(
-    candidate: Annotated[
-        str | None,
-        Argument(
-            help="A revision, a run id or 'workspace'.", show_default="HEAD, against the default branch if it differs"
-        ),
-    ] = None,
-    baseline: Annotated[str | None, Argument(help="A revision or a run id to compare it with.")] = None,
-    history: Annotated[bool, Option("--history", help="Chart every check along the branch instead.")] = False,
-    metrics: Annotated[
-        list[str] | None, Option("--metric", metavar="NAME", help="Chart this metric's history; may be repeated.")
-    ] = None,
-    every_commit: Annotated[
-        bool, Option("--all", help=f"Search the whole history, not just its newest {MOST_COMMITS} commits.")
-    ] = False,
+@command(EVERY_DAY, lambda written: [written.path])
+def report(
+    candidate: Annotated[str | None, o.argument("A revision, a run id or 'workspace'.", unset=_LATEST)] = None,
+    baseline: Annotated[str | None, o.argument("A revision or a run id to compare it with.")] = None,
+    history: Annotated[bool, o.flag("Chart every check along the branch instead.")] = False,
+    metric: Annotated[Sequence[str], o.option("NAME", "Chart this metric's history; may be repeated.")] = (),
+    every_commit: Annotated[bool, o.flag(_WHOLE_HISTORY, "--all")] = False,
     output: Annotated[
-        Path | None,
-        Option("--output", "-o", metavar="FILE", help="Where to write.", show_default="reports/out/report.html"),
+        Path | None, o.option("FILE", "Where to write.", "--output", "-o", unset="reports/out/report.html")
     ] = None,
     suite: o.Suite = None,
     stage: o.Stage = "merge",
     model_hashes: o.ModelHash = (),
     reveal: o.Reveal = False,
     offline: o.Offline = False,
-    as_json: o.Json = False,
-) -> None:
+) -> Written:
     """Write one self-contained HTML page for a run, a comparison or a history, and print its path.
 
     Example: evreg report HEAD main -o report.html
     """
-    written = report(
-        candidate,
-        baseline,
-        history=history,
-        metrics=metrics or (),
-        limit=None if every_commit else MOST_COMMITS,
-        output=output,
-        suite=suite,
-        stage=stage,
-        model_hashes=model_hashes,
-        reveal=reveal,
-        offline=offline,
-    )
-    for note in written.notes:
+    session = Session(fetch=not offline)
+    if history or metric:
+        if baseline:
+            raise UsageError("a history follows one branch", fix=f"Try: evreg report {candidate} --history")
+        limit = None if every_commit else MOST_COMMITS
+        page = with_link_targets(session, history_page(session, candidate or "HEAD", metric, suite, limit))
+    else:
+        candidate, baseline = (candidate, baseline) if candidate else latest_work(session, suite)
+        if baseline:
+            page = comparison_page(session, candidate, baseline, suite, reveal, stage, model_hashes)
+        else:
+            page = run_page(session, candidate, suite, reveal)
+    path = session.cwd / output if output else default_path(session, "report.html")
+    with writing(session, path) as staged:
+        staged.write_bytes(page.render().encode())
+    sides = (side for shown in page.views for side in shown.sides if side.withheld)
+    withheld = (f"{side.stored.record.label} has scores only: {side.withheld}" for side in sides)
+    notes, runs = list(dict.fromkeys([*page.notes, *withheld])), list(dict.fromkeys(run.id for run in page.runs))
+    for note in notes:
         complain(note)
-    emit(written, as_json, lambda result: printable(result.path))
+    return Written(path=shown_path(session, path), format="html", runs=runs, notes=notes)
 
 
 @command(EVERY_DAY)
-def view_command(
-    port: Annotated[
-        int, Option(min=0, max=65535, metavar="N", help="The port on 127.0.0.1.", show_default="any free one")
-    ] = 0,
-    no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
+def view(
+    port: Annotated[int, o.option("N", "The port on 127.0.0.1.", min=0, max=65535, unset="any free one")] = 0,
+    no_browser: Annotated[bool, o.flag("Only print the address.")] = False,
     traffic: Annotated[
-        Path | None, Option(metavar="LOG", exists=True, dir_okay=False, help="Offer a sample of this log to label.")
+        Path | None, o.option("LOG", "Offer a sample of this log to label.", exists=True, dir_okay=False)
     ] = None,
     fields: o.LogFields = (),
     reveal: o.Reveal = False,

@@ -17,8 +17,7 @@ from evreg.models.records import Run, Stored
 from evreg.models.rubric import UNCERTAIN, spelt
 from evreg.project.documents import read_file
 from evreg.web.matrices import judge_matrix
-from evreg.web.pages import Page
-from evreg.web.report import latest_work
+from evreg.web.pages import Page, latest_work
 from evreg.web.texts import case_fields, output_parts
 from evreg.web.viewer import Viewer
 from evreg.workflows.outputs import runs_of

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from evreg.gating.judges import agreement
 from evreg.models.base import as_text
-from evreg.models.metrics import EPSILON
 from evreg.models.outcomes import Evidence
 from evreg.models.suite import Suite
 from evreg.stats.classes import confusion_matrix
+from evreg.stats.columns import clears
 from evreg.web.views import SuiteView
 
 _MOST_CLASSES = 12
@@ -81,21 +81,14 @@ class Answers:
 
 def flips(view: SuiteView) -> Iterator[Matrix]:
     """For each check on which some case passed on one side only."""
-    if not (pairing := view.pairing):
-        return
-    for check in pairing.checks:
-        mark = pairing.candidate.suite.pass_marks[check] - EPSILON
-        counts = Counter(
-            (
-                "pass" if min(pair.before.points) >= mark else "fail",
-                "pass" if min(pair.after.points) >= mark else "fail",
-            )
-            for pair in pairing.paired(check, pairing.cases).pairs
-        )
+    for check, pairs in view.pairs.items():
+        mark, counts = view.candidate.measured.suite.pass_marks[check], Counter[tuple[str, str]]()
+        for points, count in Counter((pair.before.points, pair.after.points) for pair in pairs).items():
+            before, after = ("pass" if clears(min(side), mark) else "fail" for side in points)
+            counts[before, after] += count
         if any(before != after for before, after in counts):
-            yield Matrix(
-                f"{check}, case by case", "Baseline", "Candidate", counts, ("pass", "fail"), good=("fail", "pass")
-            )
+            title = f"{check}, case by case"
+            yield Matrix(title, "Baseline", "Candidate", counts, ("pass", "fail"), good=("fail", "pass"))
 
 
 def _flat(nested: Mapping[str, Mapping[str, int]]) -> Counts:

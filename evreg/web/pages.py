@@ -1,6 +1,7 @@
 """The pages that are both static reports and part of the viewer: a run, a comparison and a history."""
 
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from typing import Any
@@ -24,7 +25,7 @@ from evreg.web.cases import case_filter, case_table
 from evreg.web.views import RunView, SuiteView
 from evreg.workflows.gate import gate_in
 from evreg.workflows.outputs import runs_of
-from evreg.workflows.session import Session
+from evreg.workflows.session import WORKSPACE, Session
 from evreg.workflows.sides import Side, find_run, open_side
 from evreg.workflows.trail import Trails, calibrations_for
 
@@ -59,6 +60,21 @@ class Page:
         return render_page("evreg.web", f"{self.template}.html.j2", token=token, **values)
 
 
+def latest_work(session: Session, suite: str | None = None) -> tuple[str, str | None]:
+    """Uncommitted work if it has a draft, else HEAD; and the default branch, if that differs and has a run."""
+    try:
+        drafted = any(stored.record.status == "draft" for stored in runs_of(session, WORKSPACE, suite)[0])
+    except UsageError:
+        drafted = False
+    candidate, branch = WORKSPACE if drafted else "HEAD", session.history.default_branch()
+    try:
+        differs = drafted or session.history.resolve(branch) != session.history.head()
+        runs_of(session, branch, suite)
+    except UsageError:
+        return candidate, None
+    return candidate, branch if differs else None
+
+
 def _peers(run: Run, others: Iterable[Stored[Run]]) -> list[Stored[Run]]:
     """Other models on exactly this suite, each by its first run so that none is flattered."""
     first: dict[str, Stored[Run]] = {}
@@ -73,7 +89,7 @@ def _peers(run: Run, others: Iterable[Stored[Run]]) -> list[Stored[Run]]:
 
 def _suite_view(side: Side, stored: Stored[Run], reveal: bool, **more: Any) -> SuiteView:
     calibrations = {check: found.record for check, found in calibrations_for(side, stored.record).items()}
-    return SuiteView(RunView.read(side.session, stored, reveal), calibrations=calibrations, **more)
+    return SuiteView(RunView(side.session, side.measured(stored), reveal), calibrations=calibrations, **more)
 
 
 def _section(side: Side, view: SuiteView, verdict: GateResult | None = None) -> dict[str, Any]:
@@ -113,27 +129,16 @@ def run_page(session: Session, name: str, suite: str | None = None, reveal: bool
     return Page("run", values, runs, notes, views)
 
 
-def _compared_runs(ours: Side, theirs: Side, result: SuiteResult) -> list[Stored[Run] | None]:
-    """The gate's. A run that was named by its id is shown even if the gate would not use it."""
-    found = []
-    for side, chosen in ((ours, result.candidate_run), (theirs, result.baseline_run)):
-        if chosen:
-            found.append(find_run(side.session, chosen))
-        elif ours.pinned or theirs.pinned:
-            found.append(_own_run(side, result))
-        else:
-            found.append(None)
-    return found
-
-
-def _own_run(side: Side, result: SuiteResult) -> Stored[Run] | None:
+def _shown_run(side: Side, result: SuiteResult, chosen: str | None, any_pinned: bool) -> Stored[Run] | None:
+    """The one that the gate chose. Where a run was named by its id, each side's is shown even if it chose none."""
     key = (result.suite, result.holdout)
+    if chosen:
+        return find_run(side.session, chosen)
     if side.pinned:
         return side.pinned if side.suite_keys() == [key] else None
-    try:
-        return side.counted(key)
-    except UsageError:
-        return None
+    with suppress(UsageError):
+        return side.counted(key) if any_pinned else None
+    return None
 
 
 def comparison_page(
@@ -147,11 +152,12 @@ def comparison_page(
 ) -> Page:
     verdict = gate_in(session, candidate, baseline, stage, [suite] if suite else [], model_hashes)
     ours, theirs, views = open_side(session, candidate), open_side(session, baseline), []
+    pinned = bool(ours.pinned or theirs.pinned)
     for result in verdict.suites:
-        new, old = _compared_runs(ours, theirs, result)
-        if new:
+        if new := _shown_run(ours, result, result.candidate_run, pinned):
+            old = _shown_run(theirs, result, result.baseline_run, pinned)
             judged = result if result.candidate_run and (result.baseline_run or not old) else None
-            before = old and RunView.read(session, old, reveal)
+            before = old and RunView(session, theirs.measured(old), reveal)
             views.append(_suite_view(ours, new, reveal, baseline=before, result=judged))
     values = {"gate": verdict, "sections": [_section(ours, view, verdict) for view in views]}
     return Page("comparison", values, [side.stored for view in views for side in view.sides], views=views)

@@ -10,7 +10,6 @@ from evreg.models.metrics import AMOUNTS, BUILT_IN, EPSILON, LATENCY, higher_is_
 from evreg.models.records import Metric
 from evreg.models.verdict import Movement
 from evreg.render.charts import Axis, round_up
-from evreg.stats.columns import column
 from evreg.stats.means import Interval
 from evreg.stats.summary import summarise_column
 from evreg.web.views import SuiteView
@@ -130,7 +129,7 @@ def metric_tables(view: SuiteView) -> Iterator[Table]:
 
 def _level_slices(view: SuiteView, metric: str) -> Iterator[Row]:
     measured = view.candidate.measured
-    cells = column(metric, measured.results, measured.suite.pass_marks)
+    cells = view.columns.of(metric, measured.suite.pass_marks)
     for label, ids in islice(view.slices.items(), _MOST_SLICES):
         if chosen := {case: cells[case] for case in ids if case in cells}:
             yield _level_row(metric, label, summarise_column(metric, chosen, measured.suite))

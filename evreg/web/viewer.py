@@ -1,8 +1,7 @@
 """The viewer's pages. Each function's arguments after the first are the fields of its address."""
 
-import json
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
@@ -16,18 +15,15 @@ from evreg.features.experiments.page import render_html
 from evreg.features.experiments.show import show_with
 from evreg.features.history.log import newest_runs
 from evreg.features.history.series import RunsAlongBranch, walk
+from evreg.features.history.show import id_field, read_case
 from evreg.features.judging.labelling import LabelQueue, answers_to
-from evreg.hashing import canonical, short
-from evreg.ledger.contents import decode_results, decode_suite
-from evreg.models.facts import Measured
+from evreg.hashing import short
 from evreg.models.records import Run, Stored
 from evreg.models.rubric import Rubric
 from evreg.web import pages
 from evreg.web.cases import case_table, scores_of
-from evreg.web.pages import Page
-from evreg.web.report import latest_work
+from evreg.web.pages import Page, latest_work
 from evreg.web.views import RunView, SuiteView
-from evreg.workflows.outputs import why_scores_only
 from evreg.workflows.session import Session
 from evreg.workflows.sides import open_side, run_named
 
@@ -143,32 +139,15 @@ def experiments(viewer: Viewer, name: str | None = None, metric: str = "pass_rat
     return render_html(found, viewer.cwd, token=viewer.token)
 
 
-def _id_field(case: str) -> bytes:
-    """Searching a run's bytes for this spares parsing every other case."""
-    return b'"id":' + canonical(case)
-
-
-def _one_case(session: Session, stored: Stored[Run], case: str) -> Measured:
-    def lines(digests: Sequence[str]) -> Iterator[bytes]:
-        every = (line for chunk in session.ledger.objects(digests) for line in chunk.splitlines())
-        return (line for line in every if wanted in line and json.loads(line)["id"] == case)
-
-    run, wanted = stored.record, _id_field(case)
-    suite = decode_suite(stored, lines(run.manifest))
-    return Measured(stored.id, run, suite, decode_results(stored, suite, lines(run.results)))
-
-
 def _case_view(session: Session, stored: Stored[Run], case: str, reveal: bool) -> RunView:
-    withheld = why_scores_only(session, stored, reveal)
-    evidence = () if withheld else session.evidence.rows(stored, containing=_id_field(case))
-    return RunView(stored, _one_case(session, stored, case), evidence, withheld)
+    return RunView(session, read_case(session, stored, case), reveal, id_field(case))
 
 
 def _case_history(session: Session, found: RunsAlongBranch, label: str, case: str) -> Iterator[dict[str, Any]]:
     """Oldest first, for each run that has the case."""
     earlier = None
     for commit, stored in found.placed.get(label, ()):
-        measured = _one_case(session, stored, case)
+        measured = read_case(session, stored, case)
         if samples := measured.results.get(case):
             defined = measured.suite.cases[case]
             scores = [scores_of(sample, measured.suite.pass_marks) for sample in samples]

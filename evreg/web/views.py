@@ -4,33 +4,25 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from evreg.gating.pairing import Pairing
+from evreg.gating.pairing import Pair, Pairing
 from evreg.gating.renames import with_renames
-from evreg.ledger.contents import read_measured
 from evreg.models.facts import Measured
 from evreg.models.judging import Calibration
 from evreg.models.metrics import EPSILON
-from evreg.models.outcomes import Evidence
 from evreg.models.records import Run, Stored
 from evreg.models.verdict import Movement, SuiteResult
+from evreg.stats.columns import Columns
 from evreg.stats.summary import reported_slices
 from evreg.workflows.outputs import why_scores_only
 from evreg.workflows.session import Session
 
 
-@dataclass(frozen=True)
 class RunView:
-    stored: Stored[Run]
-    measured: Measured
-    evidence: Iterable[Evidence]  # can be read once
-    withheld: str | None  # why there is no evidence
-
-    @classmethod
-    def read(cls, session: Session, stored: Stored[Run], reveal: bool) -> "RunView":
-        withheld = why_scores_only(session, stored, reveal)
-        return cls(
-            stored, read_measured(session.ledger, stored), () if withheld else session.evidence.rows(stored), withheld
-        )
+    def __init__(self, session: Session, measured: Measured, reveal: bool, containing: bytes = b"") -> None:
+        self.measured, self.stored = measured, measured.stored
+        self.withheld = why_scores_only(session, self.stored, reveal)
+        # It can be read once.
+        self.evidence = () if self.withheld else session.evidence.rows(self.stored, containing=containing)
 
 
 @dataclass(frozen=True)
@@ -56,6 +48,10 @@ class SuiteView:
         return reported_slices(self.candidate.measured.suite)
 
     @cached_property
+    def columns(self) -> Columns:
+        return Columns(self.candidate.measured.results)
+
+    @cached_property
     def pairing(self) -> Pairing | None:
         ours = self.candidate.measured
         return Pairing(ours, with_renames(self.baseline.measured, ours.suite)) if self.baseline else None
@@ -68,12 +64,15 @@ class SuiteView:
         return {*challenges, *self.result.known_failures} if self.result else set()
 
     @cached_property
+    def pairs(self) -> dict[str, Sequence[Pair]]:
+        """By check."""
+        pairing = self.pairing
+        return {check: pairing.paired(check, pairing.cases).pairs for check in pairing.checks} if pairing else {}
+
+    @cached_property
     def _changes(self) -> list[tuple[str, str, float]]:
-        if not (pairing := self.pairing):
-            return []
-        counted = [case for case in pairing.cases if case not in self.ungated]
-        pairs = ((check, pair) for check in pairing.checks for pair in pairing.paired(check, counted).pairs)
-        return [(pair.id, check, pair.change) for check, pair in pairs if pair.change]
+        changed = ((check, pair) for check, pairs in self.pairs.items() for pair in pairs if pair.before != pair.after)
+        return [(pair.id, check, pair.change) for check, pair in changed if pair.id not in self.ungated]
 
     def _moved(self, direction: int) -> Iterator[tuple[str, str]]:
         return ((case, check) for case, check, change in self._changes if change * direction > EPSILON)

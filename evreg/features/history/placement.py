@@ -4,28 +4,64 @@ Loading a commit's definitions gives the answer, and is too slow for thousands o
 suite either depends on nothing that the commit changed, or has just one run, made on this very tree.
 """
 
+import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
 
 from evreg.describe import some
 from evreg.errors import DefinitionError, InputUnavailable, UsageError
-from evreg.features.history.commits import Commit, changed_files
 from evreg.gating import selection
 from evreg.ledger.layout import Entry
 from evreg.models.paths import matcher
 from evreg.models.records import KEY_LENGTH, Run, Stored, tree_key
 from evreg.models.suite import suite_label
 from evreg.project.project import Project
+from evreg.vcs.git import as_lines
 from evreg.workflows.session import Session
 from evreg.workflows.sides import Side, SuiteKey
-
-Placed = dict[str, list[tuple[Commit, Stored[Run]]]]  # by the suite's label, oldest first
 
 _HALF_KEY = KEY_LENGTH // 2
 # An edit to one of these can change which other files are inputs, or what they hold.
 _REFERRING = (".py", ".dvc", "dvc.lock", "dvc.yaml", ".gitmodules")
+_PLAIN_EDIT = re.compile(r":(100\d{3}) \1 ")  # an ordinary file that keeps its mode
+
+
+class Commit(NamedTuple):
+    id: str
+    tree: str
+    parents: str
+    date: str
+    author: str
+    subject: str
+
+
+Placed = dict[str, list[tuple[Commit, Stored[Run]]]]  # by the suite's label, oldest first
+
+
+def first_parents(session: Session, tip: str, *paths: str, most: int | None = None) -> list[Commit]:
+    """Oldest first. A merge stands for the branch that it brought in."""
+    options = ("--first-parent", "--no-show-signature", "--no-patch", "-z", "--format=%H%n%T%n%P%n%cI%n%aN <%aE>%n%s")
+    entries = session.history.git.fields("log", *options, f"--max-count={most or -1}", tip, "--", *paths)
+    return [Commit(*entry.split("\n", 5)) for entry in reversed(entries)]
+
+
+def _changed_files(session: Session, commits: Sequence[Commit]) -> list[dict[str, bool]]:
+    """For each commit, the paths that differ from the one before it, and whether only their content does."""
+    pairs = as_lines(f"{commit.id} {before.id}" for before, commit in pairwise(commits))
+    options = ("--stdin", "--always", "-r", "-z", "--no-renames", "--ignore-submodules=none")
+    fields = iter(os.fsdecode(session.history.git.raw("diff-tree", *options, stdin=pairs)).split("\0")[:-1])
+    changes: list[dict[str, bool]] = [{}]
+    for entry in fields:
+        if entry.startswith(":"):
+            changes[-1][next(fields)] = bool(_PLAIN_EDIT.match(entry))
+        else:
+            changes.append({})
+    return changes
 
 
 class _RecordedRuns:
@@ -113,7 +149,7 @@ class Placement:
         """A run that stands for several commits is placed at the first."""
         recorded, unreadable = _RecordedRuns(self.session, commits), []
         is_definition = matcher([".evreg/", "policies/", "suites/"], self.session.root)
-        for commit, changed in zip(commits, changed_files(self.session, commits), strict=True):
+        for commit, changed in zip(commits, _changed_files(self.session, commits), strict=True):
             runs = None if any(map(is_definition, changed)) else self._from_records(commit, changed, recorded)
             try:
                 for stored in self._from_definitions(commit, recorded) if runs is None else runs:
@@ -123,9 +159,8 @@ class Placement:
             except (DefinitionError, InputUnavailable):
                 unreadable.append(commit.id[:8])
         if unreadable:
-            self.notes.append(
-                f"left out, because their definitions are invalid or cannot be fetched: {some(unreadable)}"
-            )
+            why = "their definitions are invalid or cannot be fetched"
+            self.notes.append(f"left out, because {why}: {some(unreadable)}")
 
 
 def _inputs_of(project: Project, key: SuiteKey) -> set[str]:

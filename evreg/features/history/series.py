@@ -1,24 +1,64 @@
 """Metrics along a branch's first-parent history."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
 
 from evreg.describe import count
 from evreg.errors import RemoteError, UsageError, suggest
-from evreg.features.history.commits import first_parents
-from evreg.features.history.placement import Placed, Placement
-from evreg.features.history.series_result import MetricHistory, Point, Series, Step
-from evreg.features.history.thresholds import threshold_changes
+from evreg.features.history.placement import Placed, Placement, first_parents
+from evreg.features.history.thresholds import ThresholdChange, threshold_changes
 from evreg.gating.pairing import Pairing
 from evreg.ledger.contents import read_measured
+from evreg.models.base import Result
 from evreg.models.facts import Measured
 from evreg.models.metrics import AMOUNTS, BUILT_IN, LATENCY, OVER_ALL_CHECKS, OVER_REPEATS
-from evreg.models.records import Run, Stored
+from evreg.models.records import Metric, Run, Stored
+from evreg.models.summaries import RunSummary
 from evreg.workflows.overrides import Overrides
-from evreg.workflows.session import Folder, Session
+from evreg.workflows.session import Session
 
 MOST_COMMITS = 100
 _MOST_LOADED = 12
+
+
+class Step(Result):
+    """How a point relates to the one before it. A break has no figures, since none would mean anything."""
+
+    kind: Literal["same_suite", "suite_change", "series_break"]
+    cause: str = ""
+    # Across a suite change, these are over the shared cases alone.
+    before: float | None = None
+    after: float | None = None
+    delta: float | None = None
+    n: int | None = None
+
+
+class Point(Result):
+    commit: str
+    date: str
+    subject: str
+    run: str
+    model: str
+    suite_version: str
+    metric: Metric
+    overridden: bool = False
+    step: Step | None = None
+
+
+class Series(Result):
+    suite: str
+    points: list[Point]  # oldest first
+
+
+class MetricHistory(Result):
+    metric: str
+    revision: str
+    series: list[Series]
+    thresholds: list[ThresholdChange]  # oldest first
+    runs: list[RunSummary]  # newest first
+    notes: list[str] = []
 
 
 def _break(metric: str, pairing: Pairing) -> str | None:
@@ -45,7 +85,7 @@ def _case_edits(pairing: Pairing) -> str:
     return ", ".join(f"{count(n, 'case')} {verb}" for verb, n in edits.items() if n) or "no case was edited"
 
 
-def step_between(metric: str, old: Stored[Run], new: Stored[Run], load: Callable[[Stored[Run]], Measured]) -> Step:
+def _step(metric: str, old: Stored[Run], new: Stored[Run], load: Callable[[str], Measured]) -> Step:
     """Most steps are between runs of one suite, whose records say enough. Only the others `load` their cases."""
     before, after = old.record.metrics[metric], new.record.metrics[metric]
     assert before.value is not None and after.value is not None
@@ -54,8 +94,8 @@ def step_between(metric: str, old: Stored[Run], new: Stored[Run], load: Callable
     same_place = metric not in LATENCY or new.record.environment == old.record.environment
     if same_cases and same_place and new.record.served_judges == old.record.served_judges:
         return same
-    baseline = load(old)
-    pairing = Pairing(load(new), baseline)
+    baseline = load(old.id)
+    pairing = Pairing(load(new.id), baseline)
     if cause := _break(metric, pairing):
         return Step(kind="series_break", cause=cause)
     if same_cases:
@@ -63,14 +103,8 @@ def step_between(metric: str, old: Stored[Run], new: Stored[Run], load: Callable
     paired = pairing.paired(metric, pairing.cases)
     if not paired.pairs or 2 * (len(paired.pairs) + paired.left_out) < before.n:
         return Step(kind="series_break", cause=f"fewer than half of the cases are shared ({_case_edits(pairing)})")
-    return Step(
-        kind="suite_change",
-        cause=_case_edits(pairing),
-        before=paired.baseline,
-        after=paired.candidate,
-        delta=paired.candidate - paired.baseline,
-        n=len(paired.pairs),
-    )
+    was, now, cause = paired.baseline, paired.candidate, _case_edits(pairing)
+    return Step(kind="suite_change", cause=cause, before=was, after=now, delta=now - was, n=len(paired.pairs))
 
 
 @dataclass
@@ -83,19 +117,15 @@ class RunsAlongBranch:
     suite: str | None
     placed: Placed
     notes: list[str]
-    _loaded: dict[str, Measured] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # The last few are kept, since every metric's history needs the same ones.
+        ledger, by_id = self.session.ledger, {stored.id: stored for stored in self.runs}
+        self._measured = lru_cache(_MOST_LOADED)(lambda run: read_measured(ledger, by_id[run]))
 
     @property
     def runs(self) -> list[Stored[Run]]:
         return [stored for placed in self.placed.values() for _, stored in placed]
-
-    def _measured(self, stored: Stored[Run]) -> Measured:
-        """The last few are kept, since every metric's history needs the same ones."""
-        if stored.id not in self._loaded:
-            self._loaded[stored.id] = read_measured(self.session.ledger, stored)
-            if len(self._loaded) > _MOST_LOADED:
-                del self._loaded[next(iter(self._loaded))]
-        return self._loaded[stored.id]
 
     def _points(self, metric: str, label: str, overrides: Overrides) -> Iterator[Point]:
         known = [
@@ -113,30 +143,26 @@ class RunsAlongBranch:
                 suite_version=stored.record.suite_version,
                 metric=stored.record.metrics[metric],
                 overridden=bool(overrides.of(stored.record, commit.id)),
-                step=step_between(metric, known[index - 1][1], stored, self._measured) if index else None,
+                step=_step(metric, known[index - 1][1], stored, self._measured) if index else None,
             )
 
     def history(self, metric: str) -> MetricHistory:
         overrides = Overrides(self.session)
-        found = (
-            Series(suite=label, points=list(self._points(metric, label, overrides))) for label in sorted(self.placed)
-        )
-        series = [item for item in found if item.points]
+        points = {label: list(self._points(metric, label, overrides)) for label in sorted(self.placed)}
+        series = [Series(suite=label, points=found) for label, found in points.items() if found]
         thresholds = threshold_changes(self.session, self.tip, metric, self.suite)
         names = {name for stored in self.runs for name in stored.record.metrics}
         if names and not (thresholds or metric in {*names, *BUILT_IN}):
             raise UsageError(f"no run along {self.revision} has a metric '{metric}'", fix=suggest(metric, names))
         shown = {point.run: point.commit for item in series for point in item.points}
         runs = {stored.id: stored for stored in self.runs if stored.id in shown}
+        newest_first = sorted(runs.values(), key=lambda stored: -stored.position)
         return MetricHistory(
             metric=metric,
             revision=self.revision,
             series=series,
             thresholds=thresholds,
-            runs=[
-                overrides.summary(stored, shown[stored.id])
-                for stored in sorted(runs.values(), key=lambda stored: -stored.position)
-            ],
+            runs=[overrides.summary(stored, shown[stored.id]) for stored in newest_first],
             notes=self.notes,
         )
 
@@ -157,15 +183,3 @@ def walk(session: Session, revision: str, suite: str | None, limit: int | None) 
     if suite and not found.placed and suite not in (names := session.project_at(tip).suite_paths):
         raise UsageError(f"there is no suite '{suite}'", fix=suggest(suite, names))
     return RunsAlongBranch(session, revision, tip, suite, found.placed, found.notes)
-
-
-def metric_history(
-    metric: str,
-    revision: str = "HEAD",
-    *,
-    suite: str | None = None,
-    limit: int | None = MOST_COMMITS,
-    cwd: Folder = None,
-    offline: bool = False,
-) -> MetricHistory:
-    return walk(Session(cwd, fetch=not offline), revision, suite, limit).history(metric)

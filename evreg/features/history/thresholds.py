@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping
 
 from evreg.errors import DefinitionError, InputUnavailable
-from evreg.features.history.commits import Commit, first_parents
-from evreg.features.history.series_result import ThresholdChange
+from evreg.features.history.placement import Commit, first_parents
 from evreg.gating.edits.policies import policy_changes
+from evreg.models.base import Result
+from evreg.models.changes import Effect
 from evreg.models.paths import join
 from evreg.models.policy import Policy
 from evreg.models.project import Definitions
@@ -16,15 +17,22 @@ Policies = Mapping[str, Policy]
 _REACH = ("stage", "suites", "holdout", "anchor")
 
 
+class ThresholdChange(Result):
+    commit: str
+    date: str
+    authors: list[str]
+    subject: str
+    policy: str
+    effect: Effect
+    message: str
+    rationale: str
+    rationale_changed: bool
+
+
 def _about(policy: Policy, metric: str, suite: str | None) -> Policy:
-    kept = {
-        kind: tuple(
-            rule
-            for rule in getattr(policy, kind)
-            if rule.metric == metric and (not suite or policy.reaches(rule, suite))
-        )
-        for kind in ("gates", "comparisons")
-    }
+    rules = (rule for rule in (*policy.gates, *policy.comparisons) if rule.metric == metric)
+    wanted = [rule for rule in rules if not suite or policy.reaches(rule, suite)]
+    kept = {kind: tuple(rule for rule in getattr(policy, kind) if rule in wanted) for kind in ("gates", "comparisons")}
     return policy.model_copy(update={**kept, "preferences": ()})
 
 
@@ -33,7 +41,18 @@ def _rationale(policy: Policy | None) -> str:
     return (" ".join(own) or (policy.rationale if policy else "")).strip()
 
 
-def _edits(commit: Commit, old: Policies, new: Policies, metric: str) -> Iterator[ThresholdChange]:
+def _authors(session: Session, commit: Commit, policy: str) -> list[str]:
+    """Those who made the edit, where the commit only merged it."""
+    first, *merged = commit.parents.split() or [""]
+    if not merged:
+        return [commit.author]
+    path = join(session.root, f"policies/{policy}.*")
+    options = ("--no-show-signature", "--no-merges", "--format=%aN <%aE>")
+    names = session.history.git.text("log", *options, f"{first}..{commit.id}", "--", path).splitlines()
+    return list(dict.fromkeys(reversed(names))) or [commit.author]
+
+
+def _edits(session: Session, commit: Commit, old: Policies, new: Policies, metric: str) -> Iterator[ThresholdChange]:
     renamed = [policy for name, policy in new.items() if name not in old]
     # A policy that was removed takes each of its rules with it.
     emptied = {
@@ -49,7 +68,7 @@ def _edits(commit: Commit, old: Policies, new: Policies, metric: str) -> Iterato
             yield ThresholdChange(
                 commit=commit.id,
                 date=commit.date,
-                authors=[commit.author],
+                authors=_authors(session, commit, name),
                 subject=commit.subject,
                 policy=name,
                 effect=change.effect,
@@ -57,17 +76,6 @@ def _edits(commit: Commit, old: Policies, new: Policies, metric: str) -> Iterato
                 rationale=_rationale(after[name]),
                 rationale_changed=_rationale(after[name]) != _rationale(old.get(name)),
             )
-
-
-def _authors(session: Session, commit: Commit, policy: str) -> list[str]:
-    """Those who made the edit, where the commit only merged it."""
-    first, *merged = commit.parents.split() or [""]
-    if not merged:
-        return [commit.author]
-    path = join(session.root, f"policies/{policy}.*")
-    options = ("--no-show-signature", "--no-merges", "--format=%aN <%aE>")
-    names = session.history.git.text("log", *options, f"{first}..{commit.id}", "--", path).splitlines()
-    return list(dict.fromkeys(reversed(names))) or [commit.author]
 
 
 def threshold_changes(session: Session, tip: str, metric: str, suite: str | None) -> list[ThresholdChange]:
@@ -79,7 +87,6 @@ def threshold_changes(session: Session, tip: str, metric: str, suite: str | None
         except (DefinitionError, InputUnavailable):
             continue  # its edits are seen at the commit that mends it
         new = {name: _about(policy, metric, suite) for name, policy in policies.items()}
-        for change in _edits(commit, old, new, metric):
-            changes.append(change.model_copy(update={"authors": _authors(session, commit, change.policy)}))
+        changes += _edits(session, commit, old, new, metric)
         old = new
     return changes

@@ -1,14 +1,17 @@
-"""Scaffold a project, its first signer, and the Git diff driver."""
+"""`evreg init`: scaffold a project, its first signer, and the Git diff driver."""
 
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
+from evreg.console import options as o
+from evreg.console.commands import EVERY_DAY, command
 from evreg.errors import UsageError, suggest
 from evreg.features.scaffold.example import example_root
-from evreg.features.scaffold.pipelines import HOSTS, NEXT_STEPS, pipeline_files
+from evreg.features.scaffold.pipelines import INCLUDED_PIPELINE, NEXT_STEPS, pipeline_files
 from evreg.models.base import Result
 from evreg.project.documents import parse_yaml
 from evreg.project.project import CONFIG, SIGNERS
@@ -17,7 +20,6 @@ from evreg.workflows.session import Session
 
 TEMPLATES = Path(__file__).parent / "templates"
 _CARD = "reports/model-card.md.j2"
-_ATTRIBUTES = "suites/**/*.jsonl diff=evreg"
 
 
 class Initialised(Result):
@@ -56,11 +58,6 @@ def _starter_files(root: Path) -> Iterator[tuple[str, str]]:
             yield name, text.replace("\nevidence: git", "\n# evidence: dvc") if has_dvc_remote else text
 
 
-def _add_card(scaffold: Scaffold) -> None:
-    if not any((scaffold.root / _CARD).parent.glob("*.j2")):
-        scaffold.create(_CARD, (example_root() / _CARD).read_text(encoding="utf-8"))
-
-
 def _add_signer(scaffold: Scaffold, name: str, public_key: str) -> list[str]:
     first = not (scaffold.root / SIGNERS).exists()
     scaffold.add_line(SIGNERS, f'{name} namespaces="{signing.NAMESPACE}" {public_key}')
@@ -79,55 +76,56 @@ def _add_signer(scaffold: Scaffold, name: str, public_key: str) -> list[str]:
     return []
 
 
-def _add_diff_driver(session: Session, scaffold: Scaffold) -> None:
-    scaffold.add_line(".gitattributes", _ATTRIBUTES)
-    session.git.raw("config", "diff.evreg.textconv", "evreg textconv")
-    session.git.raw("config", "diff.evreg.xfuncname", "^case.*")
+def _view(result: Initialised) -> Iterator[str]:
+    yield from [f"wrote {path}" for path in result.written] or ["Everything is already in place."]
+    if result.next_steps:
+        yield from ("", "Next", *(f"  {step}" for step in result.next_steps))
 
 
-def _pipeline(session: Session, scaffold: Scaffold, host: str, install_from: str | None) -> dict[str, str]:
-    root = "/".join(scaffold.root.relative_to(session.top).parts)
-    return dict(pipeline_files(host, session.top, root, session.history.default_name(), install_from))
-
-
-def _add_pipeline(session: Session, scaffold: Scaffold, host: str, files: dict[str, str]) -> list[str]:
-    for path, content in files.items():
-        scaffold.create(os.path.relpath(session.top / path, scaffold.root), content)
-    included = (path for path in files if path.startswith(".gitlab/") and path.endswith(".yml"))
-    return [*(f"include {path} from .gitlab-ci.yml: `include: [{path}]`" for path in included), NEXT_STEPS[host]]
-
-
+@command(EVERY_DAY, _view)
 def init(
-    *,
-    key: Path | None = None,
-    signer: str | None = None,
-    diff_driver: bool = False,
-    ci: str | None = None,
-    install_from: str | None = None,
+    key: Annotated[Path | None, o.option("FILE", "Make this SSH key's owner a signer of approvals.")] = None,
+    signer: Annotated[str | None, o.option("EMAIL", "Whose key that is.", unset="Git's user.email")] = None,
+    diff_driver: Annotated[bool, o.flag("Make `git diff` show JSONL suites case by case.")] = False,
+    ci: Annotated[str | None, o.option("github|gitlab", "Write a complete pipeline for this host.")] = None,
+    install_from: Annotated[
+        str | None, o.option("SOURCE", "Where that pipeline gets evreg: git+URL@COMMIT.", unset="where this did")
+    ] = None,
 ) -> Initialised:
-    """In a folder of an existing project, that project is added to. Anywhere else, the folder becomes the root."""
-    if ci and ci not in HOSTS:
-        raise UsageError(f"unknown CI host '{ci}'", fix=suggest(ci, HOSTS))
+    """Set up a project that works at once, or add to one. No file is overwritten.
+
+    Example: evreg init --key ~/.ssh/id_ed25519.pub
+    """
+    if ci and ci not in NEXT_STEPS:
+        raise UsageError(f"unknown CI host '{ci}'", fix=suggest(ci, NEXT_STEPS))
     session = Session(fetch=False)
+    # In a folder of an existing project, that project is added to. Anywhere else, the folder becomes the root.
     existing = session.top / session.root
     fresh = not (existing / CONFIG).exists()
     scaffold = Scaffold(session.cwd if fresh else existing)
     public_key = signing.public_key(session.cwd / key.expanduser()) if key else None
     name = signer or session.git.maybe("config", "user.email") or ""
     if public_key and not re.fullmatch(r'[^\s,"*?]+', name):
-        raise UsageError(
-            "the signer needs a name without spaces", fix="Pass --signer EMAIL, as it appears in their commits."
-        )
+        fix = "Pass --signer EMAIL, as it appears in their commits."
+        raise UsageError("the signer needs a name without spaces", fix=fix)
     # It may have to stop and ask, so it is made before anything is written.
-    pipeline = _pipeline(session, scaffold, ci, install_from) if ci else {}
+    root = "/".join(scaffold.root.relative_to(session.top).parts)
+    pipeline = dict(pipeline_files(ci, session.top, root, session.history.default_name(), install_from)) if ci else {}
     for path, content in _starter_files(scaffold.root) if fresh else ():
         scaffold.create(path, content)
     # Whoever asks an existing project for a signer, a pipeline or the driver gets only that.
-    if fresh or not (key or ci or diff_driver):
-        _add_card(scaffold)
-    advice = _add_signer(scaffold, name, public_key) if public_key else []
-    advice += _add_pipeline(session, scaffold, ci, pipeline) if ci else []
+    if (fresh or not (key or ci or diff_driver)) and not any((scaffold.root / _CARD).parent.glob("*.j2")):
+        scaffold.create(_CARD, (example_root() / _CARD).read_text(encoding="utf-8"))
+    steps = _add_signer(scaffold, name, public_key) if public_key else []
+    for path, content in pipeline.items():
+        scaffold.create(os.path.relpath(session.top / path, scaffold.root), content)
+    if INCLUDED_PIPELINE in pipeline:
+        steps.append(f"include {INCLUDED_PIPELINE} from .gitlab-ci.yml: `include: [{INCLUDED_PIPELINE}]`")
     if diff_driver:
-        _add_diff_driver(session, scaffold)
-    steps = ["git add -A && git commit -m 'Set up evreg'"] if scaffold.written else []
-    return Initialised(written=scaffold.written, next_steps=[*steps, *advice, *(["evreg gate --run"] if fresh else [])])
+        scaffold.add_line(".gitattributes", "suites/**/*.jsonl diff=evreg")
+        session.git.raw("config", "diff.evreg.textconv", "evreg textconv")
+        session.git.raw("config", "diff.evreg.xfuncname", "^case.*")
+    steps += [NEXT_STEPS[ci]] if ci else []
+    steps += ["evreg gate --run"] if fresh else []
+    commit = ["git add -A && git commit -m 'Set up evreg'"] if scaffold.written else []
+    return Initialised(written=scaffold.written, next_steps=commit + steps)

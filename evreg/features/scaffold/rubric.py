@@ -1,13 +1,17 @@
-"""Copy starter rubrics into a project, so that no upgrade of evreg can change its series."""
+"""`evreg rubric`: copy starter rubrics into a project, so that no upgrade of evreg can change its series."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Annotated
 
 from evreg.checks.judge.wording import DEFAULT_PROMPT
+from evreg.console import options as o
+from evreg.console.commands import SUITES, command
 from evreg.errors import UsageError, suggest
 from evreg.features.scaffold.init import TEMPLATES, Scaffold
 from evreg.models.base import Result
 from evreg.models.rubric import RUBRICS, Rubric
 from evreg.project.documents import parse_yaml, validate
+from evreg.render.text import table
 from evreg.workflows.session import Session
 
 PROMPT = "suites/prompts/judge.j2"
@@ -26,17 +30,9 @@ class Starters(Result):
     next_steps: list[str] = []
 
 
-def _texts() -> dict[str, str]:
-    return {path.stem: path.read_text(encoding="utf-8") for path in sorted((TEMPLATES / "rubrics").glob("*.yaml"))}
-
-
 def _starter(name: str, text: str) -> Starter:
-    rubric = validate(Rubric, parse_yaml(text, name), name)
-    return Starter(name=name, kind=rubric.kind, question=rubric.question.strip(), file=f"{RUBRICS}/{name}.yaml")
-
-
-def list_starters() -> Starters:
-    return Starters(rubrics=[_starter(*item) for item in _texts().items()])
+    parsed = validate(Rubric, parse_yaml(text, name), name)
+    return Starter(name=name, kind=parsed.kind, question=parsed.question.strip(), file=f"{RUBRICS}/{name}.yaml")
 
 
 def _use(starter: Starter) -> str:
@@ -46,9 +42,26 @@ def _use(starter: Starter) -> str:
     return f"add to a suite's checks: {{name: {name}, type: {kind}, rubric: ../rubrics/{starter.name}.yaml}}"
 
 
-def copy_starters(names: Sequence[str]) -> Starters:
-    """A file that is already there is left alone."""
-    texts, session = _texts(), Session()
+def _view(result: Starters) -> Iterator[str]:
+    if result.next_steps:
+        yield from (f"wrote {name}" for name in result.written)
+        yield from (f"kept {item.file}, which exists" for item in result.rubrics if item.file not in result.written)
+        yield from ("", "Next", *(f"  {step}" for step in result.next_steps))
+    else:
+        rows = ([item.name, item.kind, item.question] for item in result.rubrics)
+        yield from (*table([["starter", "kind", "question"], *rows], ""), "", "Copy some with: evreg rubric NAME...")
+
+
+@command(SUITES, _view)
+def rubric(names: Annotated[Sequence[str], o.argument("Starters to copy.", unset="list them")] = ()) -> Starters:
+    """Copy starter rubrics and the default judge prompt into this project.
+
+    Example: evreg rubric groundedness tone
+    """
+    texts = {path.stem: path.read_text(encoding="utf-8") for path in sorted((TEMPLATES / "rubrics").glob("*.yaml"))}
+    if not names:
+        return Starters(rubrics=[_starter(*item) for item in texts.items()])
+    session = Session()
     for name in names:
         if name not in texts:
             raise UsageError(f"there is no starter rubric '{name}'", fix=suggest(name, texts))

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
@@ -13,6 +13,8 @@ from pydantic_core import core_schema
 
 from evreg.checks.base import Check
 from evreg.checks.table import BUILT_IN, ENTRY_POINT, check_type
+from evreg.console import options as o
+from evreg.console.commands import SUITES, command
 from evreg.models.base import Result, as_list, as_text
 from evreg.models.config import Config
 from evreg.models.policy import Policy
@@ -141,7 +143,12 @@ def schema_files(*, plugins: bool = True) -> dict[str, str]:
     return {f"{kind}.schema.json": json.dumps(schema, indent=1) + "\n" for kind, schema in made.items()}
 
 
-def write_schemas(folder: Path) -> WrittenSchemas:
+@command(SUITES, lambda result: (f"wrote {name}" for name in result.written))
+def schemas(folder: Annotated[Path, o.argument("Where to write them.")] = Path("schemas")) -> WrittenSchemas:
+    """Write JSON Schemas of the config, suites, cases, policies, rubrics and the risk register, for editors.
+
+    Example: evreg schemas .evreg/schemas
+    """
     files = {folder / name: content for name, content in schema_files().items()}
     folder.mkdir(parents=True, exist_ok=True)
     for path, content in files.items():

@@ -5,7 +5,8 @@ import random
 import pytest
 
 from evreg.features.history.placement import Placement
-from evreg.features.history.series import metric_history
+from evreg.features.history.series import walk
+from evreg.workflows.session import Session
 from tests.support import judged
 from tests.support.auditing import clone, publish
 from tests.support.repos import CASES, CONFIG, OUTPUTS, POLICY, SUITE, cases, outputs
@@ -153,7 +154,7 @@ def test_skipping_commits_places_the_runs_that_loading_each_would(repo, monkeypa
         repo.commit(edit)
         if how == "here":
             repo.run("--if-needed")
-    quick = metric_history("correct", cwd=repo.path)
+    quick = walk(Session(repo.path), "HEAD", None, None).history("correct")
     monkeypatch.setattr(Placement, "_from_records", lambda *_: None)
-    assert quick == metric_history("correct", cwd=repo.path)
+    assert quick == walk(Session(repo.path), "HEAD", None, None).history("correct")
     assert sum(len(series.points) for series in quick.series) > 3
