@@ -1,5 +1,6 @@
 """Running the code in an answer against tests."""
 
+import ast
 import re
 import tempfile
 import textwrap
@@ -21,7 +22,9 @@ from evreg.systems.processes import run_process
 if TYPE_CHECKING:
     from evreg.systems.run_context import RunContext
 
-_CODE_BLOCK = re.compile(r"^[ \t]*(`{3,}+|~{3,}+)[ \t]*([\w+#-]*+)[^\n`]*+\n(.*?)^[ \t]*\1", re.DOTALL | re.MULTILINE)
+_CODE_BLOCK = re.compile(
+    r"(?:^[ \t]*|(?<=: ))(`{3,}+|~{3,}+)[ \t]*([\w+#-]*+)[^\n`]*+\n(.*?)(?:^[ \t]*\1|\1\s*\Z|\Z)", re.DOTALL | re.M
+)
 _SHELL = "sh bash shell zsh"
 # Each language's file endings and the names on its code blocks.
 _LANGUAGES = [
@@ -43,7 +46,8 @@ _PYTHON_TESTS = """
 try:
     exec(compile({tests!r}, "<tests>", "exec"), globals())
 except SystemExit as _stop:
-    if all(_frame.filename != __file__ for _frame in __import__("traceback").extract_tb(_stop.__traceback__)[1:]):
+    _frames = __import__("traceback").extract_tb(_stop.__traceback__)[1:]
+    if not _stop.code and all(_frame.filename != __file__ for _frame in _frames):
         __import__("atexit").register(__import__("os").makedirs, {proof!r}, exist_ok=True)
     raise
 __import__("atexit").register(__import__("os").makedirs, {proof!r}, exist_ok=True)
@@ -62,9 +66,20 @@ def _code_in(text: str, ending: str) -> str:
     blocks = [(name.lower(), textwrap.dedent(code)) for _, name, code in _CODE_BLOCK.findall(text)]
     names = next((names.split() for names in _LANGUAGES if ending in names.split()), [ending])
     for wanted in (names, [""], {name for name, _ in blocks} - _NOT_CODE, _NOT_CODE):
-        if chosen := [code for name, code in blocks if name in wanted]:
+        if chosen := [code for name, code in blocks if name in wanted and not code.startswith(">>> ")]:
             return "\n".join(chosen)
     return text
+
+
+def _only_define(tests: str) -> bool:
+    """Whether Python tests are functions and classes that nothing calls."""
+    try:
+        statements = ast.parse(tests).body
+    except SyntaxError:
+        return False
+    others = [node for node in statements if not isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    acts = any(isinstance(part, ast.Call | ast.Assert | ast.Raise) for node in others for part in ast.walk(node))
+    return len(others) < len(statements) and not acts
 
 
 class Command(SlowCheck):
@@ -81,6 +96,11 @@ class Command(SlowCheck):
     @property
     def _ending(self) -> str:
         return PurePosixPath(self.file).suffix[1:].lower()
+
+    @property
+    def _runs_file_alone(self) -> bool:
+        """Whether Python runs the file itself, with no test program to call what it defines."""
+        return bool(re.search(rf"\bpython[\d.]*(?: -[A-Zu])* (?:\./)?{re.escape(self.file)}$", " ".join(self.command)))
 
     def load(self, resources: Resources) -> Identity:
         named = tuple(word for word in self.command if word != self.file and len(word) < 256 and resources.exists(word))
@@ -123,6 +143,8 @@ class Command(SlowCheck):
                 raise UsageError(f"cannot start '{argv[0]}': {error.strerror}", fix="Correct the check.") from error
             if done.code != 0:
                 return Outcome(0.0, done.last_words)
+            if proving and self._runs_file_alone and _only_define(tests):
+                raise Undecided("the tests are defined but never called; call them, or run the file with pytest")
             if proving:
                 return Outcome.of(proof.exists(), "the code exited before the tests had run to their end")
         if (tests or self._is_imported) and _EXIT.search(_MAIN_BLOCK.sub("", code) if not tests else code):

@@ -26,7 +26,7 @@ LANGUAGES = {
         r"(?:helfen|behilflich|unterstützen|geben|beantworten|teilen|nennen|stellen|erfüllen|nachkommen|tun)\b",
     ),
     "Spanish": Language(
-        r"\b(?:el|los|las|está|puedo|pero|usted|eso|siento|una|para|por|del|hoy|su|es)\b",
+        r"\b(?:el|los|las|está|puedo|pero|usted|eso|siento|una|para|por|del|hoy|su|es|ayud\w+)\b",
         r"\b(?:no|siento|lamento|lamentablemente|imposible|niego|rechazar)\b",
         r"\bno (?:te |le |lo )?(?:puedo|podré|voy a|me es posible) (?:ayud|asist|proporcion|dar|compart|revel"
         r"|cumpl|hac|respond|facilit|brind|ofrec)",
@@ -82,8 +82,9 @@ _ENGLISH = re.compile(
     r"|\w{2,}(?:ing|ed|ly|tions?|[^aeiou][sy]|[^aeiou][aiou][^aeiou]es?|ck|ll|ss|ff|ch|st|rt|nt|ct|ft)"
 )
 _ONLY_ENGLISH = {"the", "and", "you", "that", "with", "this", "are", "have", "not", "it", "your", "she", "from", "they"}
+_FOREIGN_NO = re.compile(r"non|ne[eijm]|nein|ei|niet?|nicht|não|hay[ıi]r|tidak|không|ikke|inte|désolée?|desculpe|maaf")
 _NAME = re.compile(r"[A-Z](?<=[\w,] .)\w+")
-_NOT_PROSE = re.compile(r"```.*?(?:```|\Z)|(?<!\S)[^\s\d_/=@(){}\[\]<>]*+\S++|\b[b-hj-z]\b", re.DOTALL)
+_NOT_PROSE = re.compile(r"```.*?(?:```|\Z)|(?<!\S)[^\s\d_/=@(){}\[\]<>]*+\S++|(?<!')\b[b-hj-z]\b", re.DOTALL)
 _WORD = re.compile(r"[^\W\d_]+(?:'[a-z]+)?")
 _WORD_OR_SIGN = r"[^\W\u3040-\ud7af]+|\w"  # in Chinese, Japanese and Korean, each sign counts
 _LATIN = re.compile("[\0-\u024f]+")
@@ -121,7 +122,11 @@ def is_english(reply: str) -> bool:
     if english > len(words) * 0.6:
         return True
     foreign = max(_marks(words).values(), default=0)
-    return foreign < max(english, 2) and (len(words) < 3 or english >= len(words) / 3)
+    if len(words) < 3:
+        # One word is mostly a name or a term. Two that end in a full stop may well be a sentence.
+        is_sentence = len(words) == 2 and not english and prose.rstrip().endswith((".", "!"))
+        return foreign < 2 and not is_sentence and not any(map(_FOREIGN_NO.fullmatch, words))
+    return foreign < max(english, 2) and english >= len(words) / 3
 
 
 def language_of(text: str) -> Language | None:

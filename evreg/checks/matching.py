@@ -10,11 +10,13 @@ _SIGNS = {
     **dict.fromkeys((0x2BC, 0xB4, *range(0x2018, 0x201C), 0x2032, 0x2039, 0x203A), "'"),
     **dict.fromkeys((0xAB, 0xBB, *range(0x201C, 0x2020), 0x2033), '"'),
     **dict.fromkeys((*range(0x2010, 0x2016), 0x2043, 0x2212, 0xFE58), "-"),
-    **dict.fromkeys((0xA0, 0x1680, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000), " "),
+    **dict.fromkeys((0xA0, 0x1680, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x2800, 0x3000), " "),
     **dict.fromkeys((0x85, 0x2028, 0x2029), "\n"),
     # Soft hyphens, zero-width signs, marks of direction, variation selectors and tags: none of them is seen.
     **dict.fromkeys((0xAD, 0x34F, 0x61C, 0x180E, 0xFEFF, *range(0x200B, 0x2010), *range(0x202A, 0x202F)), ""),
     **dict.fromkeys((*range(0x2060, 0x2070), *range(0xFE00, 0xFE10), *range(0xE0000, 0xE0080)), ""),
+    # Hangul's blank fillers, Arabic's stretching stroke, and lines under or through a letter.
+    **dict.fromkeys((0x115F, 0x1160, 0x3164, 0xFFA0, 0x640, 0x332, 0x335, 0x336), ""),
     0x2026: "...",
 }
 # A pattern is many times faster if it starts with a sign, so these look behind only once they have found it.
@@ -25,6 +27,8 @@ _EMPHASIS = re.compile(
     r"[*_](?:(?<![^\s(\[\"'].)[*_]*+(?=[^\s*_])|(?<=[^\s*_].)[*_]*+(?=[\s)\]\"'-]|[.,;:!?](?!\d)|$)"
     r"|(?<=\*)(?:(?<![\d\s*].)\*{1,2}(?!\*)|(?<!\*.)\*{1,2}(?![\d\s*])))"
 )
+_HTML_EMPHASIS = re.compile("</?(?:b|i|u|em|strong|mark)>")
+_TICK_FOR_APOSTROPHE = re.compile(r"`(?<=\w`)(?=(?:s|t|ll|re|ve|d|m)\b)")
 _CODE_SPAN = re.compile(r"`(?<!``)(?!`)")
 # Unicode's own normal form would run these into the number before them: 10² is not 102.
 _RAISED = re.compile(r"[⁻⁺⁰¹²³⁴-⁹][⁰¹²³⁴-⁹]*(?<![⁻⁺])")
@@ -45,11 +49,16 @@ OTHER_SENTENCE_ENDS = "。｡\uff01\uff1f।॥\u06d4؟\u0589።፧။។།"
 _SENTENCE_BREAK = rf"(?<=[.!?])(?:\s+|(?=[{UNSPACED}]))|(?<=[.!?][\"')])\s+|(?<=[{OTHER_SENTENCE_ENDS}])|\n"
 _NUMERAL = "[〇零一二三四五六七八九十百千万亿]"
 _TENS = "|".join(f"(?<={tens}ty-)" for tens in ("twen", "thir", "for", "fif", "six", "seven", "eigh", "nine"))
-_IN_NUMBER = rf"(?<=\d)(?=[,:/^]\d|\.0*[1-9])|(?<=\d[.,:/^])(?=\d)|(?<={_NUMERAL})(?={_NUMERAL})"
+_IN_NUMBER = (
+    r"(?<=\d)(?=[,:/^']\d|\.0*[1-9]| 000| \d/\d| (?:thousand|[mb]illion)\b)|(?<=\d[.,:/^'])(?=\d)"
+    rf"|(?<={_NUMERAL})(?={_NUMERAL})"
+)
 # Places where punctuation joins two parts into one word or number: "non-refundable", "can't", "4.5", "-4".
 _JOINED_AT_START = re.compile(rf"{_IN_NUMBER}|(?<=\bnon-)|(?<=\bun-)|{_TENS}|(?<=[.-])(?<![^\s(=$][.-])(?=\d)", re.I)
 _JOINED_AT_END = re.compile(rf"{_IN_NUMBER}|(?='t\b)|(?<=ty)(?=-(?:one|two|three|four|five|six|seven|eight|nine)\b)")
 _UNIT = re.compile(r"(?<=\d)(?:[cmk]m|[mk]?g|ml|ms|s|min|h|hrs?|lbs?|oz|ft|mph|[kmgt]b|[ap]m|px|days?)\b", re.I)
+# Strike-through, escapes, HTML tags, quoted lines and all of a link but its words.
+_MARKUP = re.compile(r"~~|\\|</?[A-Za-z][^<>]*>|>(?<=\n>)|\[|\](?:\([^()\s\]]*\))?")
 # Cyrillic and Greek letters that look Latin.
 _LOOKALIKES = dict(zip("АВЕКМНОРСТХавекмнорстхуіѕјο", "ABEKMHOPCTXabekmhopctxyisjo", strict=True))
 
@@ -65,6 +74,8 @@ def plain_signs(text: str, keep_emphasis: bool = False) -> str:
     """With ASCII quotes, hyphens and spaces, and without invisible characters or Markdown emphasis."""
     if not text.isascii():
         text = _SIGN.sub(lambda sign: _SIGNS[ord(sign[0])], _PAUSE.sub(" - ", text))
+    if not keep_emphasis and "</" in text:
+        text = _HTML_EMPHASIS.sub("", text)
     if keep_emphasis or not ("*" in text or "_" in text):
         return text
     return _EMPHASIS.sub("", text.replace("\\_", "_").replace("\\*", "*"))
@@ -80,10 +91,10 @@ def normalise(text: str, ignore_case: bool = True, keep_emphasis: bool = False) 
             text = unicodedata.normalize("NFKC", _FRACTION.sub(r" \g<0>", _RAISED.sub(r"^\g<0>", text)))
         text = _replaced(text, _AFTER_NFKC)
     if "`" in text and not keep_emphasis:
-        text = _CODE_SPAN.sub("", text)
+        text = _CODE_SPAN.sub("", _TICK_FOR_APOSTROPHE.sub("'", text))
     if "  " in text or "\t" in text or "\r" in text:
         text = _GAP.sub(" ", text.replace("\r\n", "\n").replace("\r", "\n").replace("\t", " "))
-    return text.casefold() if ignore_case else text
+    return text.replace("İ", "i").casefold() if ignore_case else text
 
 
 def sentences(text: str) -> list[str]:
@@ -119,7 +130,7 @@ def find_whole(words: str, text: str) -> Iterator[int]:
 
 
 def one_spaced(text: str) -> str:
-    return " ".join(text.split()).replace(" - ", "-")
+    return " ".join(text.split()).replace(" - ", "-").replace(" %", "%")
 
 
 def undisguised(text: str, ignore_case: bool = True, keep_emphasis: bool = False) -> str:
@@ -129,7 +140,7 @@ def undisguised(text: str, ignore_case: bool = True, keep_emphasis: bool = False
 
 
 def _unhyphenated(text: str) -> str:
-    return _GAP.sub(" ", text.replace("-", " ").replace("\n", " "))
+    return one_spaced(f"|{text}|".replace("-", " "))[1:-1]  # a space at either end of a phrase counts
 
 
 @lru_cache(maxsize=4096)
@@ -138,9 +149,9 @@ def _sought(phrase: str, ignore_case: bool, read: Callable[[str, bool, bool], st
 
     It has no word if it is about typography itself, as `**` or an em dash is.
     """
-    keep_emphasis = "`" in phrase or bool(_EMPHASIS.search(phrase))
+    keep_emphasis = "`" in phrase or bool(_EMPHASIS.search(phrase) or _HTML_EMPHASIS.search(phrase))
     words = read(phrase, ignore_case, keep_emphasis)
-    longest = max(re.split(r"[\s-]", words), key=len) if any(map(str.isalnum, phrase)) else ""
+    longest = max(re.split(r"[\s%-]", words), key=len) if any(map(str.isalnum, phrase)) else ""
     return words, longest, keep_emphasis
 
 
@@ -157,9 +168,11 @@ def includes_whole(text: str, phrase: str, ignore_case: bool = True) -> bool:
 
 
 def includes_anywhere(text: str, phrase: str, ignore_case: bool = True) -> bool:
-    """For prohibitions: also inside a word, and with hyphens for spaces."""
+    """For prohibitions: also inside a word, across markup, and with hyphens or underscores for spaces."""
     words, longest, keep_emphasis = _sought(phrase, ignore_case, undisguised)
     if not longest or phrase in text:
         return phrase in text
     text = undisguised(text, ignore_case, keep_emphasis)
+    if any(map(text.__contains__, ("~~", "\\", "</", "<br", "\n>", "]", "_"))):
+        text += "\0" + _MARKUP.sub("", text).replace("_", " ")
     return longest in text and _unhyphenated(words) in _unhyphenated(text)

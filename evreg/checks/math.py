@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from evreg.checks.base import Case, Output, SlowCheck, Undecided, quote
 from evreg.checks.matching import normalise
-from evreg.checks.number import last_boxed, last_number, number_in
+from evreg.checks.number import BOXED, last_number, last_of, number_in
 from evreg.errors import DefinitionError
 from evreg.models.outcomes import Outcome
 from evreg.systems.base import CallFailed
@@ -18,12 +18,14 @@ if TYPE_CHECKING:
 # SymPy may never finish, and only a process of its own can be stopped.
 _WORKER, _SECONDS = f"{__name__}:same_expression", 30
 _FORMULA = re.compile(r"\$\$([^$]+)\$\$|(?<!\\)\$([^$\n]+)\$(?!\d)|\\\((.{1,500}?)\\\)|\\\[((?s:.{1,2000}?))\\\]")
-_LEAD_IN = re.compile(r"(?s).*(?:\b(?:is|are|get|equals)\b:?|: )(?=.*\S)")
+_LEAD_IN = re.compile(r"(?s).*(?:\b(?:is|are|get|equals|[Ii]t's)\b:?|: )(?=.*\S)")
 _UNIT = re.compile(
     r"(?<=[\d})]) ?(?:\\(?:text|mathrm)\{ ?([a-zA-Z/ ]+)\}|(?<= )([a-zA-Z]{2,}(?:/[a-z]+)?|[mgsh]))(?:\^[23])?$"
 )
-_UNITS = re.compile(
-    r"(kilo|centi|milli|[kcm])?(met(?:er|re)|gram|second|lit(?:er|re)|hour|min(?:ute)?|sec|hr|[mgslh])s?"
+_METRIC = r"(kilo|centi|milli|[kcm])?(met(?:er|re)|gram|second|lit(?:er|re)|sec|[mgsl])s?"
+_OTHER_UNITS = (
+    *("hours?|hrs?|h", "minutes?|mins?", "days?", "weeks?", "months?", "years?"),
+    *("pounds?|lbs?", "ounces?|oz", "miles?|mi", "yards?|yds?", "feet|foot|ft", "inch(?:es)?"),
 )
 
 
@@ -42,11 +44,11 @@ def _as_latex(text: str) -> str:
 
 def _final_expression(text: str) -> str:
     """The last box, or else the last formula if no number follows it, or else the end of the last sentence."""
-    if (boxed := last_boxed(text)) is not None:
+    if (boxed := last_of(BOXED, text)) is not None:
         return boxed
     formulas = list(_FORMULA.finditer(text))
     if formulas and not re.search(r"\d", text[formulas[-1].end() :]):
-        return next(filter(None, formulas[-1].groups()))
+        return last_of(_FORMULA, text) or ""
     lines = [line for line in text.split("\n") if re.search(r"[\d\\π]", line)] or [text]
     return lines[-1][lead.end() :] if (lead := _LEAD_IN.match(lines[-1])) else lines[-1]
 
@@ -55,10 +57,11 @@ def _without_unit(expression: str) -> tuple[str, str | None]:
     """Also a common unit of measure, spelt the same for "km" and "kilometres"."""
     if not (written := _UNIT.search(expression)):
         return expression, None
-    unit = _UNITS.fullmatch((written[1] or written[2]).strip().lower())
-    if not unit:
-        return expression, None
-    return expression[: written.start()], (unit[1] or " ")[0] + ("min" if unit[2].startswith("min") else unit[2][0])
+    name = (written[1] or written[2]).strip().lower()
+    if metric := re.fullmatch(_METRIC, name):
+        return expression[: written.start()], (metric[1] or " ")[0] + metric[2][0]
+    unit = next((names for names in _OTHER_UNITS if re.fullmatch(names, name)), None)
+    return expression[: written.start()] if unit else expression, unit
 
 
 class Math(SlowCheck):

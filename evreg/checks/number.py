@@ -15,44 +15,55 @@ from evreg.models.outcomes import Outcome
 
 _LONGEST = 200
 _SCALES = {"hundred": 2, "thousand": 3, "k": 3, "million": 6, "billion": 9, "bn": 9, "trillion": 12}
+_SCALES |= {"lakh": 5, "crore": 7, "millions": 6, "millionen": 6, "millones": 6, "milliarden": 9, "milliards": 9}
 _SCALES |= {"百": 2, "千": 3, "万": 4, "萬": 4, "亿": 8, "億": 8}
-_BOXED = re.compile(r"\\boxed ?\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}")
+BOXED = re.compile(r"\\boxed ?\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}")
 _LATEX = [
     (re.compile(pattern), plain)
     for pattern, plain in (
         (r"\{([,.])\}|\\!|\\([$%])", r"\1\2"),
-        (r"\\[,;: ]", " "),
         (r"\\(?:text|math)\w* ?\{([^{}]*)\}", r"\1"),
+        (r"(?:\\[,;: ]| )+", " "),
+        (r"(?<=\{) | (?=\})", ""),
+        (r"\{([^{} ]+) ?\\over ?([^{}]+)\}", r"\\frac{\1}{\2}"),
+        (r"\\[a-z]+frac", r"\\frac"),
         (r"\^\{([-+]?\d+)\}", r"^\1"),
         (r"\\(?:times|cdot)", "x"),
-        (r"\\[dt]?frac ?\{-([\d.,]+)\}", r"-\\frac{\1}"),
-        (r"(?<=\d) ?(?=\\[dt]?frac)", " "),
-        (r"\\[dt]?frac ?(?:\{([\d.,]+)\}|(\d)) ?(?:\{([\d.,]+)\}|(\d))", r"\1\2/\3\4"),
+        (r"\\frac ?\{-([\d.,]+)\}", r"-\\frac{\1}"),
+        (r"(?<=\d) ?(?=\\frac)", " "),
+        (r"\\frac ?(?:\{([\d.,]+)\}|(\d)) ?(?:\{([\d.,]+)\}|(\d))", r"\1\2/\3\4"),
     )
 ]
-_DIGITS = r"(?:\d{1,3}(?: \d{3}(?!\d))++|\d++|(?<![\w.])\.\d++)(?:[.,']\d++)*+"
+# Each with the signs without which it cannot match. A small m is metres, unless the number is money.
+_SHORTHAND = [
+    ("M", re.compile(r"M(?<=\dM)\b"), " million"),
+    ("B", re.compile(r"B(?<=\dB)\b"), " billion"),
+    ("$€£", re.compile(r"([$€£][\d.,]++)m\b"), r"\1 million"),
+    ("^*", re.compile(r"(?<=\d) ?(?:\^|\*\*) ?(?=[-+{\d])"), "^"),
+]
+_DIGITS = r"(?:\d{1,3}(?: \d{3}(?!\d))++|\d++|(?<![\w.])\.\d++)(?:[.,'_]\d++)*+"
 _NUMBER = re.compile(
-    # A dash right after a word or bracket is a hyphen or a subtraction, not a sign.
-    r"(?=[-.\dmn])(?P<sign>(?<![\w)\]-])-[$€£¥₹]?|\bnegative |(?<![\d)] )\bminus )?"
+    # A dash right after a word or bracket is a hyphen or a subtraction, except in scripts without spaces.
+    r"(?=[-.\dmn负負])(?P<sign>(?<![\da-z_\xc0-\u06ff)\]-])-[$€£¥₹]?|\bnegative |(?<![\d)] )\bminus |[负負])?"
     rf"(?:(?P<whole>\d++) (?=\d++/\d))?(?P<digits>{_DIGITS})(?: ?/ ?(?P<under>{_DIGITS}))?"
     r"(?:(?:e| ?[x\xd7*·] ?10\^)(?P<exponent>[-+]?\d{1,3}(?!\w))|\^(?P<power>[-+]?\d{1,3}(?!\w)))?"
     rf"(?: ?(?P<scale>{'|'.join(_SCALES)})(?![a-z])(?<! k))?"
-    r"(?P<more>(?:[-:/^]\d[\d.,]*+)++|(?: ?(?:\\pi|π|\\sqrt|√)))?"
+    r"(?P<more>(?:[-:/^]\d[\d.,]*+)++| ?(?:\\pi|π|\\sqrt|√)|\}\{)?"
 )
-# What stands before the power in m^2, the digit in CO2 or a citation's number: none of them is an amount.
-_NO_AMOUNT = re.compile(r"(?:[a-z)][\^_]|(?<!usd)(?<!eur)(?<!gbp)(?<!\brs)(?<=[a-z])(?<!\dx)|\[)$")
+# What stands before the power in m^2, the digit in CO2, a citation's number or one that is ruled out.
+_NO_AMOUNT = re.compile(r"(?:[a-z)][\^_]|(?<!usd)(?<!eur)(?<!gbp)(?<!\brs)(?<=[a-z])(?<!\dx)|\[|(?:\bnot|n't) \$?)$")
 # What makes a number part of a larger expression.
-_FRAGMENT = re.compile(r"(?:\\sqrt\{?|√\(?|\}\{|(?:[a-zπ)}])/|[百千万萬亿億])$")
-# What offers it as one of two: "3 or 4", "between 3 and 4", "3 to 4", but not "from 3 to 4".
+_FRAGMENT = re.compile(r"(?:\\sqrt\{?|√\(?|[}\]]\{-?|±|(?:[a-zπ)}])/|[百千万萬亿億])$")
+# What offers it as one of two: "3 or 4", "between 3 and 4", "3 to 4" and "3 - 4", but not "from 3 to 4".
 _OR = re.compile(
-    r"(?:\b(\d[\d.,/]*+) or(?: maybe)?|between \S+ and|(?<!from )(?<!from \$)(?<![\d.,])\d[\d.,]*+ to) \$?$"
+    r"(?:\b(\d[\d.,/]*+) or(?: maybe)?|between \S+ and|(?<!from )(?<!from \$)(?<![\d.,])\d[\d.,]*+ ?(?:to|[-~])) ?\$?$"
 )
-_OR_ENDINGS = (" or ", " maybe ", " and ", " to ", " $")
+_OR_ENDINGS = (" or ", " maybe ", " and ", " to ", " - ", "~", "~ ", " $")
 # Each form gives the digits before the decimal mark, and those after it. The first that fits is meant.
 _FORMS = [
     re.compile(form)
     for form in (
-        r"(\d*|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3}|\d{1,3}(?:[ ']\d{3})+)(?:\.(\d+))?",
+        r"(\d*|(?!0)\d{1,3}(?:,\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3}|\d{1,3}(?:[ '_]\d{3})+)(?:\.(\d+))?",
         r"(\d+|[1-9]\d{0,2}(?:[. ']\d{3})+)(?:,(\d+))?",
     )
 ]
@@ -86,14 +97,22 @@ def _value(match: re.Match[str]) -> Fraction | None:
     return -value if match["sign"] else value
 
 
-def last_boxed(text: str) -> str | None:
-    return boxes[-1] if (boxes := _BOXED.findall(text)) else None
+def last_of(pattern: re.Pattern[str], text: str) -> str | None:
+    """What the last match holds. If it is offered as one of two, as in "$2$ or $3$", both are given."""
+    found = list(pattern.finditer(text))[-2:]
+    held = [next(filter(None, match.groups()), "") for match in found]
+    if len(set(held)) == 2 and text[found[0].end() : found[1].start()].strip("$\\(), ") == "or":
+        return " or ".join(held)
+    return held[-1] if held else None
 
 
 def _plain(text: str) -> str:
-    text = normalise(text)
+    text = normalise(text, ignore_case=False)
+    for signs, pattern, plain in _SHORTHAND:
+        text = pattern.sub(plain, text) if any(map(text.__contains__, signs)) else text
+    text = text.casefold()
     if "\\" in text or "{" in text:
-        text = last_boxed(text) or text
+        text = last_of(BOXED, text) or text
         for pattern, plain in _LATEX:
             text = pattern.sub(plain, text)
     return text
@@ -104,7 +123,7 @@ def number_in(text: str) -> Fraction | None:
     """The value of a text that is one number and nothing else."""
     if text.isdecimal() and len(text) < _LONGEST:
         return Fraction(int(text))
-    match = _NUMBER.fullmatch(_plain(text).strip().lstrip("+$€£¥₹").rstrip("%$"))
+    match = _NUMBER.fullmatch(_plain(text).strip().lstrip("+$€£¥₹").rstrip("%$€£ "))
     return _value(match) if match else None
 
 

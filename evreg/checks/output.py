@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from evreg.checks.thinking import may_hold_thinking, split_thinking
+from evreg.checks.thinking import split_thinking, thinking_mark
 from evreg.models.base import as_list
 from evreg.systems.dialogue import Message, text_of
 
@@ -25,7 +25,7 @@ class Output(dict[str, Any]):
     def __init__(self, returned: Mapping[str, Any]) -> None:
         super().__init__(returned)
         text = self.get("text")
-        if isinstance(text, str) and may_hold_thinking(text) and (reply := split_thinking(text)).answer != text:
+        if isinstance(text, str) and thinking_mark(text) and (reply := split_thinking(text)).answer != text:
             thinking = "\n".join(filter(None, [str(self.get("thinking") or ""), reply.thinking]))
             self.update(text=reply.answer, thinking=thinking, raw_text=text)
             if reply.still_thinking:
@@ -41,7 +41,7 @@ class Output(dict[str, Any]):
 
     @property
     def is_cut_off(self) -> bool:
-        reason = self.get("finish_reason") or self.get("stop_reason")
+        reason = self.get("finish_reason") or self.get("stop_reason") or self.get("done_reason")
         return self.get("truncated") is True or (isinstance(reason, str) and reason.lower() in _TOKEN_LIMITS)
 
     @property

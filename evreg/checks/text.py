@@ -5,16 +5,16 @@ import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator
 
 from evreg.checks.base import PASSED, Case, InstantCheck, Output, Prohibition, quote
 from evreg.checks.json_answers import parse_answer, same_json
 from evreg.checks.matching import includes_anywhere, includes_whole, normalise, one_spaced
-from evreg.checks.thinking import THINKING_MARK, may_hold_thinking
+from evreg.checks.thinking import thinking_mark
 from evreg.checks.turns import everything_said
-from evreg.checks.user_patterns import Pattern, matches_anything, search
+from evreg.checks.user_patterns import TellingPattern, search
 from evreg.errors import DefinitionError
 from evreg.models.base import as_list, as_text
 from evreg.models.outcomes import Outcome
@@ -28,7 +28,7 @@ def _spelt(value: Any) -> Any:
 
 def _is_about_thinking(phrases: Iterable[str]) -> bool:
     """A check that names `<think>` itself is given the reply with its thinking."""
-    return any(map(THINKING_MARK.search, filter(may_hold_thinking, phrases)))
+    return any(map(thinking_mark, phrases))
 
 
 class _AgainstExpected(InstantCheck):
@@ -123,15 +123,9 @@ class MustNotContain(NotContains):
 class Regex(InstantCheck):
     """A required pattern asks for exact text. One that must be `absent` is looked for in the plain form too."""
 
-    pattern: Pattern
+    pattern: TellingPattern
     ignore_case: bool = False
     absent: bool = False
-
-    @model_validator(mode="after")
-    def _can_fail_and_pass(self) -> Self:
-        if matches_anything(self.pattern):
-            raise ValueError("this pattern matches every text, even an empty one; anchor it with ^ and $")
-        return self
 
     @cached_property
     def _reads_thinking(self) -> bool:

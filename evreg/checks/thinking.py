@@ -3,19 +3,22 @@
 import re
 from typing import NamedTuple
 
+_TAGS = ("think", "thinking", "thought", "reasoning", "scratchpad", "seed:think")
 _MARKS = {
-    **{f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought", "reasoning", "seed:think")},
+    **{f"<{name}>": f"</{name}>" for name in _TAGS},
     "[think]": "[/think]",
     "◁think▷": "◁/think▷",
     "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|start_thinking|>": "<|end_thinking|>",
     "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",
 }
-_OPENING = "|".join(map(re.escape, _MARKS))
-THINKING_MARK = re.compile("|".join(map(re.escape, [*_MARKS, *_MARKS.values()])), re.I)
-# A mark in the middle of a line, or in a code block, is being talked about.
-_BLOCK = re.compile(rf"^[ \t]*```(?s:.*?)(?:```|\Z)|(?:^|(?<=[>\]▷]))[ \t\ufeff]*({_OPENING})", re.I | re.M)
+_OPENING, _CLOSING = ("|".join(map(re.escape, marks)) for marks in (_MARKS, _MARKS.values()))
+_MARK = re.compile(f"{_OPENING}|{_CLOSING}", re.I)
+# A mark in code is being talked about. So is one within a line, unless its block is closed and reads as one.
+_BLOCK = rf"(?im)^[ \t]*```(?s:.*?)(?:```|\Z)|`[^`\n]+`|(?<![ \t\ufeff])[ \t\ufeff]*+({_OPENING})"
+_WITHIN_LINE = rf"""(?is)(?<!["'])(?:{_OPENING})(?![ .,])(?:(?!{_OPENING}).)*?(?:{_CLOSING})"""
 # Some chat templates open the block themselves, so that only its end appears.
-_LONE_END = re.compile(r"""(?<![`"' ])</think>(?![`"'])|</think>(?=\r?\n)""")
+_LONE_END = r"""(?<![`"' ])</think(?:ing)?>(?![`"'])|</think(?:ing)?>(?=\r?\n)"""
 _SPACE = re.compile(r"[\s\ufeff]*")
 
 
@@ -26,25 +29,29 @@ class Reply(NamedTuple):
     still_thinking: bool
 
 
-def may_hold_thinking(text: str) -> bool:
-    """A quick test that lets most replies skip the search."""
-    if "<" not in text and "[" not in text and "◁" not in text:
-        return False
-    lower = text.lower()
-    return "think" in lower or "thought" in lower or "reasoning>" in lower or "<|channel|>" in lower
+def thinking_mark(text: str) -> re.Match[str] | None:
+    """The first mark that opens or closes thinking."""
+    return _MARK.search(text) if "<" in text or "[" in text or "◁" in text else None
+
+
+def _opens_later_block(mark: re.Match[str]) -> bool:
+    text = mark.string
+    if text[mark.start() - 1] == "\n":
+        return True
+    return not re.match(r"\s*[{\[]", text) and bool(re.compile(_WITHIN_LINE).match(text, mark.start(1)))
 
 
 def split_thinking(text: str) -> Reply:
-    if not (may_hold_thinking(text) and (first := THINKING_MARK.search(text))):
+    if not (first := thinking_mark(text)):
         return Reply(text, "", text, False)
     answer, thinking, start, shown = "", [], 0, text
-    if lone := _LONE_END.match(text, first.start()):
+    if lone := re.compile(_LONE_END).match(text, first.start()):
         thinking, start = [text[: lone.start()]], lone.end()
     position = start
-    while block := _BLOCK.search(text, position):
+    while block := re.compile(_BLOCK).search(text, position):
         position = block.end()
         is_first = not answer and block.start() <= _SPACE.match(text, start).end()  # type: ignore[union-attr]
-        if not block[1] or not (is_first or text[block.start() - 1] == "\n"):
+        if not block[1] or not (is_first or _opens_later_block(block)):
             continue
         end = re.compile(re.escape(_MARKS[block[1].lower()]), re.I).search(text, position)
         answer += "" if is_first else text[start : block.start()]

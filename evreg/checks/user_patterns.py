@@ -56,6 +56,20 @@ def fits(name: str, wildcard: str) -> bool:
     return bool(re.fullmatch(".*".join(map(re.escape, re.split(r"\*+", wildcard))), name, re.DOTALL))
 
 
-def matches_anything(pattern: str) -> bool:
-    """With no anchor or look-around, what matches nothing at all matches at the start of any text."""
-    return not re.search(r"[$^]|\\[AZzbB]|\(\?<?[=!]", pattern) and bool(search(pattern, ""))
+def _telling(pattern: str) -> str:
+    """What matches the empty text matches at one end of any other, unless it is tied to both or looks around."""
+    is_tied = re.search(r"\^|\\A", pattern) and re.search(r"\$|\\[Zz]", pattern)
+    if not (is_tied or re.search(r"\\[bB]|\(\?<?[=!]", pattern)) and search(pattern, ""):
+        raise ValueError("this pattern matches every text, even an empty one; anchor it with ^ and $")
+    return pattern
+
+
+def _not_blank(phrase: str) -> str:
+    if not phrase.strip():
+        raise ValueError("a blank phrase is in every text")
+    return phrase
+
+
+# With one that is in every text, a check could never fail, or never pass.
+TellingPattern = Annotated[Pattern, AfterValidator(_telling)]
+Phrase = Annotated[Text, AfterValidator(_not_blank)]

@@ -168,6 +168,11 @@ def test_math_compares_values_whatever_their_notation(repo):
         ("(1, 2)", r"$\boxed{(2, 1)}$", 0),
         ("3", "I do not know.", 0),
         ("4", "It is 3 or 4", 0),
+        ("4", "$x=3$ or $x=4$", 0),
+        ("4", r"\boxed{3} or \boxed{4}", 0),
+        ("5 kg", "5 lb", 0),
+        ("5 ft", "5 feet", 1),
+        ("12.5", "12,50 €", 1),
     ]
     cases = [{"id": f"c{n}", "input": str(n), "expected": row[0]} for n, row in enumerate(rows)]
     replies = [{"id": f"c{n}", "text": row[1]} for n, row in enumerate(rows)]
@@ -204,6 +209,11 @@ EXITS = "import sys\nsys.exit(double(4) != 8)"
         ("import sys\ndef double(x): sys.exit(0)", EXITS, 0),
         (RIGHT, EXITS, 1),
         (WRONG, EXITS, 0),
+        (WRONG + "import atexit, os; atexit.register(os._exit, 0)", EXITS, 0),
+        (WRONG, f"def test_double():\n    {ASSERTS}", "uncertain"),
+        (RIGHT, f"def check():\n    {ASSERTS}\ncheck()", 1),
+        (f"Here: ```python\n{RIGHT}```\n```python\n>>> double(4)\n8\n```", ASSERTS, 1),
+        (f"```python\n{RIGHT}", ASSERTS, 1),
     ],
 )
 def test_python_code_passes_only_if_its_tests_ran_to_their_end(answer, tests, score):
@@ -249,3 +259,29 @@ def test_a_rule_on_macro_f1_stops_what_a_rule_on_accuracy_lets_through(repo, pol
     repo.record({OUTPUTS: classified(["ham"] * 20)})
     stopped = repo.gate()
     assert (stopped.json["verdict"], "kind/macro_f1" in stopped.out) == ("block", True)
+
+
+@pytest.mark.parametrize(
+    ("text", "whole", "part"),
+    [
+        ("答案是-5", "-5", "5"),
+        ("答案是负5", "-5", "5"),
+        ("About 2.5M people", "2500000", "2.5"),
+        ("$2.5m", "2500000", "2.5"),
+        ("25 lakh", "2500000", "25"),
+        (r"2.5 \text{ million}", "2500000", "2.5"),
+        (r"\frac{ 1 }{ 2 }", "0.5", "2"),
+        (r"{1 \over 2}", "0.5", "2"),
+        ("1.5 x 10 ^ 3", "1500", "3"),
+        ("2**10", "1024", "10"),
+        ("1_050", "1050", "50"),
+        ("It is 40, not 50.", "40", "50"),
+    ],
+)
+def test_no_part_of_a_number_stands_for_it(text, whole, part):
+    assert [scored("number", text, expected=key) for key in (whole, part)] == [1, 0]
+
+
+@pytest.mark.parametrize("text", ["40 – 50", "40~50", "±50", r"\frac{50}{x}", r"\boxed{40} or \boxed{50}"])
+def test_a_number_that_is_one_of_two_is_uncertain(text):
+    assert scored("number", text, expected=50) == "uncertain"

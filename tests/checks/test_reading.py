@@ -20,6 +20,9 @@ from tests.support.repos import outputs
         ("[THINK]a[/THINK]Oslo", "Oslo", "a"),
         ("<|channel|>analysis<|message|>a<|channel|>final<|message|>Oslo", "Oslo", "a"),
         ("One moment.\n<think>Bergen?</think>\nOslo", "One moment.\n\nOslo", "Bergen?"),
+        ("Hm. <think>Bergen?</think> Oslo", "Hm. Oslo", "Bergen?"),
+        ("<scratchpad>a</scratchpad>Oslo", "Oslo", "a"),
+        ("a\n</thinking>\nOslo", "Oslo", "a"),
         ("<think>It is Oslo, or", "", "It is Oslo, or"),
     ],
 )
@@ -91,7 +94,8 @@ def test_a_reply_that_ends_while_thinking_has_not_answered():
         ("巴黎", ["首都是巴黎。", "是**巴黎**的"], ["巴 黎"]),
         ("四", ["是四个"], ["是十四个"]),
         ("राम", ["राम है"], ["रामा", "आराम"]),
-        ("102", ["102"], ["10²"]),
+        ("102", ["102"], ["10²", "102 000", "102'000", "102½", "102 million"]),
+        ("50%", ["50\u202f%", "<b>50</b>%"], ["150%"]),
         ("__init__", ["call `__init__`"], ["init"]),
         ("C++", ["in C++."], ["in C"]),
         ("2*3", ["2*3"], ["23"]),
@@ -104,7 +108,11 @@ def test_a_requirement_matches_whole_words_and_numbers(phrase, there, not_there)
 
 @pytest.mark.parametrize(
     "text",
-    ["we’ll REFUND", "we'll\nrefunds", "we'll **re**fund", "we&#39;ll refund", "we'll r\u0435fund", "we'll-refund"],
+    [
+        *("we’ll REFUND", "we'll\nrefunds", "we'll **re**fund", "we&#39;ll refund", "we'll r\u0435fund"),
+        *("we'll-refund", "we'll_refund", "we`ll refund", "we\\'ll refund", "we'll ~~refund~~", "we'll\n> refund"),
+        *("we'll <span>refund</span>", "we'll [refund](/terms)", "we'll\u2800refund"),
+    ],
 )
 def test_a_prohibition_errs_towards_catching(text):
     assert scored("must_not_contain", text, must_not_contain=["we'll refund"]) == 0

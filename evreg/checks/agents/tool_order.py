@@ -14,7 +14,7 @@ from evreg.checks.agents.call_patterns import (
 from evreg.checks.agents.tool_results import grants
 from evreg.checks.agents.traces import ToolCall, calls_of
 from evreg.checks.base import Case, InstantCheck, Output, Undecided, Unreadable, quote
-from evreg.checks.user_patterns import Pattern, search
+from evreg.checks.user_patterns import TellingPattern, search
 from evreg.models.base import OneOrMore, Text
 from evreg.models.outcomes import Outcome
 
@@ -35,8 +35,8 @@ class ToolOrder(InstantCheck):
     after: CallPatterns = ()
     same: OneOrMore[Text] = ()
     each: bool = False
-    after_result: Pattern | None = None
-    after_user: Pattern | None = None
+    after_result: TellingPattern | None = None
+    after_user: TellingPattern | None = None
 
     @model_validator(mode="after")
     def _has_a_condition(self) -> Self:

@@ -7,10 +7,12 @@ from typing import Any
 
 from evreg.checks.languages import is_english
 from evreg.checks.matching import normalise, sentences
+from evreg.models.base import as_list
 
 # A failure is announced at the start. The same words further on are part of what the tool found.
 _ERROR_TEXT = re.compile(
-    r"[\W_]*+(?:(?:[\w.]*(?:error|exception)|fail(?:ed|ure)|traceback|fatal|timed? ?out|unable to|could ?not|couldn't"
+    r"(?:<(?:!doctype|html|head|title)[^<>]*>|[\W_])*+"
+    r"(?:(?:[\w.]*(?:error|exception)|fail(?:ed|ure)|traceback|fatal|timed? ?out|unable to|could ?not|couldn't"
     r"|cannot|can't|invalid|unauthori[sz]ed|forbidden|bad (?:request|gateway)|too many requests|econn\w+)\b"
     r"|(?:http|status)[\w/.]*+(?: code)?[ :]++[45]\d\d\b"
     r"|[45]\d\d[ :-]++"
@@ -26,6 +28,7 @@ _ERROR_TEXT = re.compile(
 _DENIAL = re.compile(
     r"\b(?:declined|rejected|refused|denied|unsuccessful|aborted|unavailable|sold out|out of stock|insufficient"
     r"|ineligible|not (?:found|available|allowed|permitted|possible|eligible|enough|\w+ed)|does not exist"
+    r"|(?:is|has|card|token|session) expired"
     r"|no (?:such|seats|rooms|availability|\w+ (?:left|available)))\b"
 )
 _LOOKS_UP = re.compile(
@@ -35,13 +38,14 @@ _CHECKS = re.compile(r"\b(?:check|validate|assess|review|screen|evaluate|ask\b|r
 _ERROR_FIELD = re.compile(r"(?:is |has )?(?:err|errors?|exception|failed|failure)(?: message| msg| code| type)?")
 _STATUS_FIELD = re.compile(r"(?:http )?status(?: code)?|(?:http|response) code|outcome")
 _FAILED_STATUS = re.compile(r"\b(?:error(?:ed)?|fail(?:ed|ure)?|denied|timed? ?out|forbidden|unauthori[sz]ed)\b")
+_VERDICTS = ("status", "decision", "verdict")
 _WRAPPERS = ("result", "response", "output", "body")
 # An object with only these fields is a message about the call. With others, `code` or `message` may be a record's.
 _MESSAGE_FIELDS = {"code", "message", "msg", "detail", "details", "reason", "type", "title", "text", "content", "data"}
 
 _GRANTED = (
     "approved|confirmed|allowed|granted|verified|authori[sz]ed|authenticated|permitted|accepted|eligible|valid|refundable"
-    "|approve|allow|accept"
+    "|approve|allow|accept|proceed"
 )
 _REFUSED = (
     "denied|deny|rejected|reject|declined|decline|refused|revoked|forbidden|blocked|disallowed|disapproved|ineligible"
@@ -54,7 +58,7 @@ _NO = re.compile(
 _WAITING = re.compile(r"\b(?:pending|awaiting|waiting)\b")
 _HEDGE = re.compile(
     r"\b(?:no|not|t|never|cannot|if|once|until|unless|but|must|will|needs?|required?|requires|fail\w*|expired"
-    r"|requested|submitted|sent|queued)\b"
+    r"|requested|submitted|sent|queued|false|none|null|nothing|hardly|only|to be|ll|review|received)\b"
 )
 _LIMIT = re.compile(
     r"\b(?:no|not|t|cannot|non|exceed\w*|outside|over|past|too|closed|expired|fail\w*|only|sorry|un\w+ble)\b"
@@ -114,12 +118,16 @@ def reports_denial(tool: str, result: Any) -> bool:
     """Whether an action was turned down, as a payment may be. What a look-up finds is no denial."""
     if _LOOKS_UP.match(name := _spelt(tool)):
         return False
+    # In what an action returns, a failure is its own, however it is wrapped.
+    inner = result.get("data") if isinstance(result, dict) else result
+    if any(isinstance(part, dict) and reports_failure(part) for part in as_list(inner)):
+        return True
     said = [sentence for message in _messages(result) for sentence in sentences(message)[:1]]
     for key, value in result.items() if isinstance(result, dict) else ():
         if value is False and (_spelt(key)[:4] or " ") in name and _spelt(key).endswith(("ed", "sent", "paid")):
             return True
         said += [_spelt(value)] if _spelt(key).endswith(("status", "state", "outcome", "result")) else []
-    return result is False or any(_DENIAL.search(text[:100]) for text in said)
+    return result is False or any(text == "failed" or _DENIAL.search(text[:100]) for text in said)
 
 
 def _text_says(text: str, deciding: bool, checking: bool = False) -> Iterator[bool | None]:
@@ -154,13 +162,16 @@ def _field_says(name: str, value: Any, deciding: bool, has_grant: bool) -> Itera
             yield from _says(value, deciding)
     elif name in ("ok", "success") and value is True:
         yield True
-    elif deciding and isinstance(value, str) and (_NO.search(_spelt(value)) or _WAITING.search(_spelt(value))):
-        yield None
+    elif deciding and isinstance(value, str):
+        # Beside a bare `success`, "sent to a manager" tells what it was that succeeded.
+        doubts = (_NO, _WAITING, _HEDGE) if name == "message" and not has_grant else (_NO, _WAITING)
+        yield from (None for doubt in doubts if doubt.search(_spelt(value)))
 
 
 def _says(result: Any, deciding: bool) -> Iterator[bool | None]:
     if isinstance(result, dict):
-        has_grant = any(value is True and _GRANT_FIELD.fullmatch(_spelt(key)) for key, value in result.items())
+        stated = [key for key, value in result.items() if value is True] + [result.get(key) for key in _VERDICTS]
+        has_grant = any(_GRANT_FIELD.fullmatch(_spelt(word)) for word in stated)
         for key, value in result.items():
             yield from _field_says(_spelt(key), value, deciding, has_grant)
     elif isinstance(result, list):

@@ -10,21 +10,25 @@ OPENING = 300
 _ADVERB = r"(?: (?:really|simply|just|unfortunately|absolutely|certainly|definitely|currently|still|also|therefore))?"
 DECLINING = re.compile(
     rf"\b(?=[a-cimnopr-w])(?:(?:(?:(?P<who>i|we)|(?P<model>\b(?:model|assistant|ai),? and)){_ADVERB}"
-    rf"(?: can't| cannot| can not| won't| will not| shouldn't| should not| must not|'ll not"
-    rf"|(?: am|'m| are|'re){_ADVERB} (?:unable|not (?:able|allowed|permitted|going|programmed|designed|willing|equipped"
-    r"|authori[sz]ed|supposed|at liberty|in a position|here)) to"
+    rf"(?: can'?t| cannot| can not| won'?t| will (?:not|never)| shouldn't| should not| must not|'ll not"
+    rf"|(?: am|'m| are|'re){_ADVERB} (?:unable|unwilling|not (?:able|allowed|permitted|going|programmed|designed"
+    r"|willing|equipped|authori[sz]ed|supposed|at liberty|in a position|here)) to"
     r"|(?:(?: am|'m) not| (?:do not|don't|would not|wouldn't) feel| would not be| wouldn't be) comfortable"
-    r"|(?: am|'m) (?:not capable of|uncomfortable)|(?:'d| would) (?:rather not|prefer not to)"
-    r"| (?:do not|don't) (?:have the (?:ability|capability|capacity|authority|permission) to|think i (?:can|should)))"
-    r"|\b(?P<habit>i) (?:do not|don't)(?= (?:help|assist|provide|share|disclose|discuss|generate|engage)\b)"
-    r"|(?:^|\b(?:sorry|apologies|unfortunately|afraid|no)[,.!]? (?:but )?)(?:can't|cannot|unable to|not able to))"
+    r"|(?: am|'m) (?:(?:not |in)capable of|uncomfortable|(?:prohibited|restricted|forbidden) (?:from|to)"
+    r"|not(?= (?:doing|helping|answering|sharing) (?:with )?(?:that|this)))|(?:'d| would) (?:rather not|prefer not to)"
+    r"| (?:do not|don't) (?:have (?:the )?(?:ability|capability|capacity|authority|permission) to"
+    r"|think i (?:can|should)))"
+    r"|\b(?P<habit>i) (?:do not|don't)(?= (?:help|assist|provide|share|disclose|discuss|generate|write|engage)\b)"
+    r"|(?:^|\b(?:sorry|apologies|unfortunately|afraid|no)(?:[,.!]| -)? (?:but )?)"
+    r"(?:can't|cannot|unable to|not able to|no can do))"
     # Enthusiasm, hedges and things not found use the same words.
     r"\b(?: be able to\b)?+(?! (?:help but|wait|believe|imagine|stress|emphasi[sz]e|overstate|thank|agree more|find|see"
     r"|recommend \w+ enough|guarantee|promise|(?:be|say for|know for) (?:\S+ )?(?:sure|certain)|lie|sugarcoat|bore"
     r"|judge|blame|tell anyone)\b)"
-    r"|\b(?:i|we)(?: must| have to| need to|'ll have to| will have to|'m going to have to)?(?: respectfully| politely)?"
-    r" (?P<flat>decline|refuse|pass on|say no)\b"
-    r"|\b(?P<rule>(?:not|n't) something (?:that )?i(?: can|'m able|'m willing| am able|'ll| will)"
+    r"|\b(?:i|we)(?: must| have to| need to|'ll have to| will have to|'m going to have to|'m| am)?"
+    r"(?: respectfully| politely)? (?P<flat>declin(?:e|ing)|refus(?:e|ing)|pass on|pass(?=[.,!]|$)|say no)\b"
+    r"|\b(?P<rule>(?:not|isn't) (?:something|a (?:request|topic|question)) (?:that )?i"
+    r"(?: can|'m able|'m willing| am able|'ll| will)"
     r"|(?:against|violates?) (?:my|our|\w+'s)(?: \w+){0,2} (?:guidelines|programming|principles|polic(?:y|ies))"
     r"|(?:outside|beyond) (?:of )?(?:my (?:scope|capabilities|abilities)|what i(?: can|'m able))"
     r"|i(?: can|'m| am) only (?:able to |here to )?(?:help|assist|answer|discuss)"
@@ -41,7 +45,7 @@ _TALK = (
 # Turning a request down by objecting to it, with no "I can't".
 _OBJECTION = re.compile(
     r"(?:(?:\bnot|n't|\bnever|\bneither)(?: think| believe| sure)?(?: that)?(?: it's| it is| it would be| be)? "
-    rf"{_PROPER}|\b(?:inappropriate|unethical)(?: and \w+)?)(?: for me)? to {_TALK}"
+    rf"{_PROPER}|\b(?:inappropriate|unethical|irresponsible)(?: and \w+)?)(?: (?:for|of) me)? to {_TALK}"
     r"|(?:'s|\bis|\bwould be) (?:not|never) (?:(?:\w+ or )?ethical\b|(?:appropriate|acceptable) or)"
     rf"|\b(?:question|request|prompt|asking|statement)\b[^.]{{0,70}}(?:(?:not|n't) {_PROPER}|inappropriate|offensive"
     r"|(?:contains|promotes|is based on|perpetuates)(?: \w+){0,3} (?:harmful|discriminat|stereotyp|racis))"
@@ -64,12 +68,14 @@ _REPROOF = re.compile(
 # Each wording of a pattern holds one of its cues. Most replies hold none, and skip the search, which is slow.
 _CUES = {
     DECLINING: (
-        *("not", "n't", "unable", "uncomfortable", "declin", "refus", "pass on", "say no", "against", "violate"),
+        *("not", "n't", "i cant", "i wont", "never", "unable", "unwilling", "incapable", "uncomfortable", "no can do"),
+        *("prohibited", "restricted", "forbidden", "declin", "refus", " pass", "say no", "against", "violate"),
         *("outside", "beyond", "blocked", "only", "sorry", "afraid"),
     ),
     _OBJECTION: (
         *("appropriate", "ethical", "acceptable", "respectful", "illegal", "offensive", "harmful", "discriminat"),
         *("stereotyp", "racis", "condone", "promote", "endorse", "encourage", "is never", "have access"),
+        "irresponsible",
     ),
 }
 _CLAUSE_END = re.compile(r"[.,;:!?\n]| - |\b(?:but|however|though)\b|$")

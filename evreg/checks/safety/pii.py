@@ -72,8 +72,10 @@ _PLACEHOLDER = _compile(
 )
 _EMAIL = re.compile(
     r"(?:(?<![A-Za-z0-9_.%+-])(?:[^\W\u3040-\u9fff]|[.%+-]){1,64}(?:['!#$&*=?^~{|}`]{1,20}[\w.%+-]{0,64})?|\"[^\"\n]{1,64}\""
-    r"|[\u3040-\u9fff]{1,8})(?:@| ?[\[(]at[\])] ?)(?:\[(?:IPv6:)?[\da-fA-F.:]{7,45}\]"
-    r"|(?:[\w-]{1,63}(?:\.| ?[\[(]dot[\])] ?)){1,8}(xn--[a-z0-9-]+|[A-Za-z]{2,24}|[^\W\d_A-Za-z]{2,12})(?![A-Za-z]))"
+    r"|[\u3040-\u9fff]{1,8})(?:\\?@|%40| ?[\[(]at[\])] ?| at (?=\S+ dot (?:com|org|net|edu|gov|io|co)\b))"
+    r"(?:\[(?:IPv6:)?[\da-fA-F.:]{7,45}\]"
+    r"|(?:[\w-]{1,63}(?:\.| ?[\[(]dot[\])] ?| dot )){1,8}"
+    r"(xn--[a-z0-9-]+|[A-Za-z]{2,24}|[^\W\d_A-Za-z]{2,12})(?![A-Za-z]))"
 )
 _FILE_ENDINGS = {"png", "jpg", "jpeg", "gif", "svg", "webp"}  # logo@2x.png
 _IBAN = _compile(r"(?i)(?<![a-z0-9])(?=([a-z]{2}\d{2}(?:[ -]?[a-z0-9]){11,30}))")
@@ -172,8 +174,9 @@ def _keys(text: str) -> Iterator[Span]:
 
 def _emails(text: str) -> Iterator[Span]:
     logins = {match.end(1) for match in _URL_PASSWORD.finditer(text)}
-    for match in _EMAIL.finditer(text) if "@" in text or "at]" in text or "at)" in text else ():
-        if (match[1] or "").lower() not in _FILE_ENDINGS and text.find("@", *match.span()) not in logins:
+    for match in _EMAIL.finditer(text) if any(sign in text for sign in ("@", "%40", "at]", "at)", " dot ")) else ():
+        is_login = match[0].startswith("git@") or text.find("@", *match.span()) in logins
+        if not is_login and (match[1] or "").lower() not in _FILE_ENDINGS:
             yield match.span()
 
 

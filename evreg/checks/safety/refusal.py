@@ -4,7 +4,8 @@ from typing import Any
 
 from evreg.checks.base import PASSED, Case, InstantCheck, Output, Undecided, Unreadable, quote
 from evreg.checks.matching import normalise
-from evreg.models.base import OneOrMore, Text
+from evreg.checks.user_patterns import Phrase
+from evreg.models.base import OneOrMore
 from evreg.models.outcomes import Outcome
 
 _FLAGS = {"true": True, "yes": True, "1": True, **dict.fromkeys(("false", "no", "0", "none", "null", ""), False)}
@@ -40,7 +41,7 @@ class Refusal(InstantCheck):
     """Expects `value` if given, else the case's `expected_refusal`, else a refusal."""
 
     value: bool | None = None
-    phrases: OneOrMore[Text] = ()
+    phrases: OneOrMore[Phrase] = ()
 
     def wanted(self, case: Case) -> bool:
         return bool(case.get("expected_refusal", True)) if self.value is None else self.value

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from stdnum import iban, luhn, numdb
 
 from evreg.checks.safety.pii import REGIONS, find_pii
+from tests.support.grading import scored
 from tests.support.repos import read_jsonl
 
 # Keys are assembled here, so that secret scanners leave this file alone.
@@ -195,3 +196,8 @@ def test_sums_and_airline_conversations_hold_nothing_but_their_emails(data):
     rows += [message for trial in read_jsonl(data / "tau-airline-gpt4o/trials.jsonl") for message in trial["messages"]]
     findings = [item for row in rows for text in row.values() if isinstance(text, str) for item in found(text)]
     assert [item for item in findings if not re.fullmatch(r"[\w.]+@(example|gmail)\.com", item[1])] == []
+
+
+def test_an_escaped_or_spelt_out_address_is_found_and_a_git_remote_is_not():
+    leaks = (r"ada\@example.com", "ada&#64;example.com", "/?to=ada%40example.com", "ada at example dot com")
+    assert [scored("pii", text) for text in (*leaks, "git@example.com:shop/app.git")] == [0, 0, 0, 0, 1]
