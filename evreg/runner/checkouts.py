@@ -1,4 +1,4 @@
-"""Where a tree's code runs: the work tree itself, or a temporary checkout of a commit."""
+"""Where a tree's code runs, in the work tree or a temporary checkout, and the guards that keep it to its inputs."""
 
 import json
 import os
@@ -6,14 +6,18 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from evreg.describe import some
 from evreg.errors import UsageError
 from evreg.models.config import SystemSpec
+from evreg.models.project import SystemInputs
 from evreg.project.checkout import check_out
 from evreg.project.edited_tree import EditedTree
-from evreg.project.project import Project
+from evreg.project.project import CONFIG, Project
 from evreg.project.python_sources import top_level_packages
+from evreg.project.suites import LoadedSuite
 from evreg.project.work_tree import WorkTree
 from evreg.systems import import_guard
 from evreg.systems.base import Checkout
@@ -100,3 +104,54 @@ def prepare_checkout(spec: SystemSpec, checkout: Checkout, work_top: Path) -> No
             subprocess.run(argv, cwd=checkout.root, env=checkout.env, stdin=subprocess.DEVNULL, stdout=2, check=True)
         except (OSError, subprocess.CalledProcessError) as error:
             raise UsageError(f"the system's `setup` failed: {' '.join(spec.setup)}", fix="Run it by hand.") from error
+
+
+@dataclass
+class ReadLog:
+    """Catches a Python system that reads a tracked file outside its `deps`, whose edits would go unmeasured."""
+
+    project: Project
+    system: SystemInputs
+    suite: LoadedSuite
+    # Whether it read a suite's file, so that its outputs hold for that suite alone.
+    depends_on_suite: bool = False
+    _checked: int = 0  # bytes of the log
+    _samples: int = 0
+
+    def watching(self, checkout: Checkout) -> Checkout:
+        """The same checkout, whose import guard logs the name of each file that its processes open."""
+        self.path = Path(checkout.env[_ALARM]).with_name("reads")
+        self.path.touch()
+        return replace(checkout, env={**checkout.env, "EVREG_READ_LOG": str(self.path)})
+
+    def check_now_and_then(self) -> None:
+        """After the 1st, 2nd, 4th... sample, so that a faulty run stops before much is paid."""
+        self._samples += 1
+        if self._samples.bit_count() == 1:
+            self.check()
+
+    def check(self) -> None:
+        if self.path.stat().st_size == self._checked:
+            return
+        with self.path.open("rb") as log:
+            log.seek(self._checked)
+            entries, _, unfinished = log.read().rpartition(b"\0")
+            checked = log.tell() - len(unfinished)
+        tree, system = self.project.tree, self.system
+        tracked = (path for path in os.fsdecode(entries).split("\0") if path in tree.files or tree.holder_of(path))
+        outside = []
+        for path in tracked:
+            names = {path, tree.holder_of(path)}  # a submodule, or a folder that DVC tracks, is an input as a whole
+            if names & system.own_files.keys() or names & system.context_files or path == self.project.path(CONFIG):
+                continue
+            if names & system.files.keys() or path in self.suite.resources.parsed:
+                self.depends_on_suite = True
+            else:
+                outside.append(path)
+        if outside:
+            raise UsageError(
+                f"the system reads {some(sorted(set(outside)))} outside its `deps`, so edits there go unmeasured",
+                where=self.project.config_position("systems", system.name),
+                fix='Add that to `deps`. To include every file, write deps: ["."]',
+            )
+        self._checked = checked  # only now, so that a fault is found again by every later check

@@ -16,6 +16,7 @@ from evreg.runner.spending import Spending
 from evreg.systems.secrets import Redactor
 
 SampleKey = tuple[str, int]
+_INTERRUPTED = Failure(kind="interrupted", message="the run was stopped before this sample was finished")
 
 
 def typical_cost(samples: Iterable[Sample]) -> float:
@@ -55,9 +56,9 @@ class Journal:
             self._paid[key] = row["paid"]
             return
         self._paid.pop(key, None)
+        if key in self._spans:
+            self._drop(key)
         self._spans[key] = offset, length
-        self._samples.pop(key, None)
-        self._unpriced.pop(key, None)
         if row["checks"] or row.get("ungraded"):
             self._samples[key] = sample = sample_of(row)
             if sample.error and sample.cost is None:
@@ -65,18 +66,22 @@ class Journal:
             self.spending.add(row)
         self._note_models(row)
 
+    def _drop(self, key: SampleKey) -> None:
+        for known in (self._spans, self._samples, self._unpriced):
+            known.pop(key, None)
+
     def _note_models(self, row: Evidence) -> None:
         if served := (row["output"] or {}).get("model"):
             self.served_models.add(served)
         for name, check in row["checks"].items():
-            details = check.get("details", {})
-            if details.get("model"):
-                self.served_judges.setdefault(name, set()).add(details["model"])
-            if "cost" in details:
-                self.judge_costs.append(details["cost"])
+            if details := check.get("details"):
+                if details.get("model"):
+                    self.served_judges.setdefault(name, set()).add(details["model"])
+                if "cost" in details:
+                    self.judge_costs.append(details["cost"])
 
     def _write(self, row: Mapping[str, Any], line: bytes) -> None:
-        remaining = memoryview(line)
+        remaining = line
         try:
             while remaining:
                 remaining = remaining[self._file.write(remaining) :]
@@ -104,13 +109,12 @@ class Journal:
 
     def lost_attempts(self, case: str, repeat: int) -> list[Attempt]:
         """The calls that an interrupted run made for this sample."""
-        error = Failure(kind="interrupted", message="the run was stopped before this sample was finished")
-        paid = self._paid.get((case, repeat), ())
-        return [Attempt(latency_ms=0.0, error=error, cost=cost) for cost in paid if cost != 0]
+        paid = self._paid.get((case, repeat))
+        return [Attempt(latency_ms=0.0, error=_INTERRUPTED, cost=cost) for cost in paid if cost != 0] if paid else []
 
     def lost_calls(self) -> int:
         """How many attempts of failed samples may have been billed without saying for what."""
-        return sum(count for key, count in self._unpriced.items() if key in self._samples)
+        return sum(self._unpriced.values())
 
     def cost_outside_rows(self) -> float:
         """What unfinished samples and lost calls cost."""
@@ -126,7 +130,7 @@ class Journal:
     def forget(self, keys: Iterable[SampleKey]) -> None:
         """Have these samples answered again."""
         for key in keys:
-            del self._samples[key], self._spans[key]
+            self._drop(key)
         self.served_models, self.served_judges, self.judge_costs = set(), {}, []
         for line in self.lines():
             self._note_models(json.loads(line))

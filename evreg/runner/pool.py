@@ -59,6 +59,8 @@ class Pool:
                 return thread.submit(asyncio.run, work).result()
         except asyncio.CancelledError:
             raise Interrupted("it was interrupted") from None
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
 
     @asynccontextmanager
     async def context(self, checkout: Checkout, redactor: Redactor) -> AsyncIterator[RunContext]:

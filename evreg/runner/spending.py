@@ -1,7 +1,6 @@
 """What a run's samples called, reused and spent."""
 
 from collections import Counter, defaultdict
-from dataclasses import astuple, dataclass
 from typing import Any
 
 from evreg.models.outcomes import Evidence, RecordedCall, paid_share
@@ -9,6 +8,8 @@ from evreg.models.records import CallCounts
 
 # Stands for the model of a system whose own calls cannot be seen.
 WHOLE_SYSTEM = "system"
+# Calls `made` and `reused`, the `dollars` that they cost, and how many are `unpriced`.
+Bill = Counter[str]
 
 
 def calls_of(row: Evidence) -> list[RecordedCall]:
@@ -37,23 +38,9 @@ def _system_spend(row: Evidence, calls: list[RecordedCall]) -> float | None:
     return None if row["output"] else sum(attempt.get("cost") or 0.0 for attempt in row["attempts"])
 
 
-@dataclass(frozen=True)
-class Bill:
-    made: int = 0
-    reused: int = 0
-    dollars: float = 0.0
-    unpriced: int = 0
-
-    def minus(self, other: "Bill") -> "Bill":
-        return Bill(*(max(0, ours - theirs) for ours, theirs in zip(astuple(self), astuple(other), strict=True)))
-
-    @property
-    def calls(self) -> CallCounts:
-        return CallCounts(made=self.made, reused=self.reused)
-
-    @property
-    def spent(self) -> float | None:
-        return None if self.unpriced else self.dollars
+def bill_fields(bill: Bill) -> dict[str, Any]:
+    calls = CallCounts(made=bill["made"], reused=bill["reused"])
+    return {"calls": calls, "spent": None if bill["unpriced"] else float(bill["dollars"])}
 
 
 def _add_cost(totals: Any, cost: float | None, sign: int) -> None:
@@ -62,8 +49,7 @@ def _add_cost(totals: Any, cost: float | None, sign: int) -> None:
 
 class Spending:
     def __init__(self) -> None:
-        # The fields of a `Bill`, for model calls and for calls of the whole system.
-        self._models, self._whole = Counter[str](), Counter[str]()
+        self._models, self._whole = Bill(), Bill()  # for model calls, and for calls of the whole system
         self.model_calls_of_system = 0
         self.stored_replies = 0
         self.sources: set[str] = set()
@@ -102,6 +88,8 @@ class Spending:
             if call["role"] == "judge" and not reused:
                 _add_cost(totals, call.get("cost"), sign)
 
-    def bill(self, *, system_is_free: bool) -> Bill:
+    def bill(self, more_dollars: float, *, system_is_free: bool) -> Bill:
         """Where the system's model calls are seen, a case that needed none counts for nothing."""
-        return Bill(**self._models if self.model_calls_of_system or system_is_free else self._models + self._whole)
+        bill = self._models + (Bill() if self.model_calls_of_system or system_is_free else self._whole)
+        _add_cost(bill, more_dollars, 1)
+        return bill

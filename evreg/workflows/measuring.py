@@ -1,35 +1,43 @@
 """Carrying out plans, and recording what came of them."""
 
+import asyncio
 import json
-import tempfile
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from itertools import starmap
-from pathlib import Path
+from typing import Any, TypeVar
 
-from evreg.errors import EvregError, RunStopped
+from evreg.errors import EvregError, Interrupted, RunStopped
 from evreg.hashing import digest
-from evreg.models.outcomes import Evidence
+from evreg.models.config import SystemSpec
+from evreg.models.outcomes import Evidence, total
 from evreg.models.records import CallCounts, Run, Stored
 from evreg.models.summaries import RunSummary
+from evreg.project.resources import located_at
 from evreg.project.tree import RevisionTree
 from evreg.project.work_tree import WorkTree
-from evreg.runner.checkouts import checkout_of, prepare_checkout
-from evreg.runner.engine import Job, Task, execute, execute_all
+from evreg.runner.answering import require_playable
+from evreg.runner.checkouts import ReadLog, checkout_of, prepare_checkout
+from evreg.runner.engine import Engine, Task
 from evreg.runner.journal import Journals
-from evreg.runner.reads import ReadLog
-from evreg.runner.spending import Bill, calls_of
+from evreg.runner.pool import DEFAULT_WIDTH, Pool
+from evreg.runner.spending import Bill, bill_fields, calls_of
 from evreg.systems.base import Checkout, System
+from evreg.systems.caller import Caller, create_system
 from evreg.systems.recording.recorder import Recorder, ServedModels
 from evreg.systems.recording.store import ReplyStore
+from evreg.systems.recording.system import RecordedSystem, can_record
+from evreg.systems.run_context import RunContext
 from evreg.systems.secrets import is_masked
 from evreg.workflows.plans import RunPlan
-from evreg.workflows.recording import record_run, total
+from evreg.workflows.recording import record_run
 from evreg.workflows.session import environment_label
-from evreg.workflows.target import RunTarget
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -54,122 +62,136 @@ def journals_of(plan: RunPlan) -> Journals:
     return Journals(target.session.home / "journals" / digest(slot)[:20])
 
 
-def journal_identity(plan: RunPlan, parent: str | None) -> str:
-    """Only an attempt at the very same work can be resumed."""
-    environment = plan.fields.get("environment") or environment_label(plan.options.environment)
-    return digest([plan.target.inputs_hash, environment, parent, *filter(None, [plan.variant, plan.options.no_cache])])
-
-
-def _on_cluster(target: RunTarget, checkout: Checkout, address: str) -> System:
-    from evreg.runner.cluster import ClusterSystem, pack
-
-    return ClusterSystem(address, pack(target.project, target.system, checkout, str(target.session.top)))
-
-
 class _Attempt:
     """One plan, from opening its journal to writing its record."""
 
     def __init__(self, plan: RunPlan, stack: ExitStack) -> None:
         self.plan, self.target, self.session = plan, plan.target, plan.target.session
-        options = plan.options
+        options, target, earlier = plan.options, plan.target, plan.earlier
         self.key = self.session.tested_signing_key(options.key)
         self.parent = plan.parent().id if plan.parent else None
-        self.fields = self.target.fields() | {"environment": environment_label(options.environment)} | plan.fields
-        self.uncommitted, self.file_times = self.target.uncommitted(), self.target.modification_times()
+        self.fields = target.fields() | {"environment": environment_label(options.environment)} | plan.fields
+        self.uncommitted, self.file_times = target.uncommitted(), target.modification_times()
         self.started, self.clock = datetime.now(UTC), time.monotonic()
-        self.journals, identity = journals_of(plan), journal_identity(plan, self.parent)
+        # Only an attempt at the very same work can be resumed.
+        variant = filter(None, [plan.variant, options.no_cache])
+        identity = digest([target.inputs_hash, self.fields["environment"], self.parent, *variant])
+        self.journals = journals_of(plan)
         resume = options.resume or (plan.resumes and self.journals.exist(identity))
-        self.journal = stack.enter_context(closing(self.journals.open(identity, self.target.redactor, resume=resume)))
-        self.checkouts = stack.enter_context(ExitStack())
-        self.reads: ReadLog | None = None
+        self.journal = stack.enter_context(closing(self.journals.open(identity, target.redactor, resume=resume)))
         self.paid_before = self._bill()
-        self.recorder = self._recorder()
-        stack.callback(self.recorder.store.close)
-        self.job = self._job()
-
-    def _bill(self) -> Bill:
-        bill = self.journal.spending.bill(system_is_free=bool(self.target.system.spec.replay))
-        return replace(bill, dollars=bill.dollars + self.journal.cost_outside_rows())
-
-    def _recorder(self) -> Recorder:
-        plan, earlier = self.plan, self.plan.earlier
-        return Recorder(
-            self.target.redactor,
-            self.target.model_version if plan.calls_system else "",
-            earlier.replies(plan.built_on) if earlier else ReplyStore(),
+        self.recorder = Recorder(
+            target.redactor,
+            target.model_version if plan.calls_system else "",
+            stack.enter_context(closing(earlier.replies(plan.built_on) if earlier else ReplyStore())),
             ServedModels(earlier.last_served if earlier else {}),
             keeps_pace=bool(earlier and earlier.measures_latency),
-            shares_verdicts=not plan.options.no_cache and plan.purpose != "sample",
+            shares_verdicts=not options.no_cache and plan.purpose != "sample",
         )
+        self.checkouts = stack.enter_context(ExitStack())
+        self.suite_checkout = self.checkouts.enter_context(checkout_of(target.suite_project, self.session.top))
+        self.reads = ReadLog(target.project, target.system, target.loaded) if plan.calls_system else None
+        self.system_checkout = self.reads.watching(self._system_checkout()) if self.reads else None
+        self.handed_out = asyncio.Event()  # set once it has no work left for a free worker
+        self.ending: EvregError | None = Interrupted("it was interrupted")
 
-    def _system_checkout(self, suite_checkout: Checkout) -> Checkout:
+    def _bill(self) -> Bill:
+        journal = self.journal
+        return journal.spending.bill(journal.cost_outside_rows(), system_is_free=bool(self.target.system.spec.replay))
+
+    def _system_checkout(self) -> Checkout:
         target, top = self.target, self.session.top
         same = target.project is target.suite_project
-        checkout = suite_checkout if same else self.checkouts.enter_context(checkout_of(target.project, top))
+        checkout = self.suite_checkout if same else self.checkouts.enter_context(checkout_of(target.project, top))
         if absent := target.absent_input():
             raise absent
         if isinstance(target.project.tree, RevisionTree):
             prepare_checkout(target.system.spec, checkout, top)
-        scratch = self.checkouts.enter_context(tempfile.TemporaryDirectory(prefix="evreg-"))
-        self.reads = ReadLog(Path(scratch, "reads"), target.project, target.system, target.loaded)
-        return self.reads.watching(checkout)
+        return checkout
 
-    def _job(self) -> Job:
-        plan, target = self.plan, self.target
-        suite_checkout = self.checkouts.enter_context(checkout_of(target.suite_project, self.session.top))
-        checkout = self._system_checkout(suite_checkout) if plan.calls_system else suite_checkout
-        scheduler = plan.options.scheduler if plan.calls_system else None
-        return Job(
-            suite=target.loaded,
-            journal=self.journal,
-            check_checkout=suite_checkout,
-            project=target.project,
-            system=target.system if plan.calls_system else None,
-            system_checkout=checkout,
-            remote=_on_cluster(target, checkout, scheduler) if scheduler else None,
-            cases=plan.cases,
-            tasks=plan.tasks(),
-            task_count=plan.task_count,
-            recorder=self.recorder,
-            advisory=plan.options.advisory,
-            after_sample=self.reads.check_now_and_then if self.reads else None,
-        )
+    def clashes_with(self, other: "_Attempt") -> bool:
+        """Whether the two systems may want the same port, lock file or device, and so cannot be up together."""
+        if not (self.plan.calls_system and other.plan.calls_system):
+            return False
+        ours, theirs = self.target.system.spec, other.target.system.spec
+        same_app = bool(ours.python and theirs.python) and self.target.project is other.target.project
+        return same_app or bool(ours.start and theirs.start) or 1 in (ours.concurrency, theirs.concurrency)
+
+    async def _caller(self, checkout: Checkout, run_context: RunContext, concurrency: int | None) -> Caller:
+        project, inputs, system = self.target.project, self.target.system, None
+        spec = inputs.spec.model_copy(update={"concurrency": concurrency or inputs.spec.concurrency})
+        if address := self.plan.options.scheduler:
+            from evreg.runner.cluster import ClusterSystem, Shipment
+
+            system = ClusterSystem(address, Shipment(project, inputs, checkout, self.session.top))
+        with located_at(project.config_position("systems", inputs.name)):
+            caller = await run_context.caller(spec, checkout, system or self._local_system(spec, checkout))
+        require_playable(caller, self.plan.cases)
+        return caller
+
+    def _local_system(self, spec: SystemSpec, checkout: Checkout) -> System:
+        system = create_system(spec, checkout)
+        return RecordedSystem(system, spec, checkout, self.recorder) if can_record(spec, checkout) else system
+
+    def _tasks(self, counts: Sequence[int]) -> Iterator[Task]:
+        yield from self.plan.tasks()
+        for case, count in zip(self.plan.cases, counts, strict=True):
+            for repeat in range(count):
+                yield Task(case, repeat)
+        self.handed_out.set()
+
+    async def _fill_journal(self, pool: Pool, run_context: RunContext) -> None:
+        plan, target, suite, checkout = self.plan, self.target, self.target.loaded.suite, self.system_checkout
+        caller = await self._caller(checkout, run_context, pool.concurrency) if checkout else None
+        engine = Engine(target.loaded, target.project, self.journal, self.recorder, run_context, caller, self.reads)
+        await engine.start_checks()
+        counts = [max(suite.repeats_of(case), caller.system.repeats(case.id)) for case in plan.cases] if caller else []
+        each = partial(pool.each, width=caller.spec.concurrency if caller else DEFAULT_WIDTH, label=suite.label)
+        await each(self._tasks(counts), engine.complete, total=plan.task_count + sum(counts))
+        if outdated := self._outdated_tasks():
+            self.journal.forget((task.case.id, task.repeat) for task in outdated)
+            await each(outdated, engine.complete, total=len(outdated))
+
+    async def run(self, pool: Pool) -> None:
+        try:
+            async with pool.context(self.suite_checkout, self.target.redactor) as run_context:
+                run_context.advisory = self.plan.options.advisory
+                await self._fill_journal(pool, run_context)
+            self.ending = None
+        except EvregError as error:
+            self.ending = error
+        finally:
+            self.handed_out.set()
 
     def _task_to_redo(self, row: Evidence) -> Task | None:
-        calls, suite = calls_of(row), self.target.loaded.suite
-        reused = (call for call in calls if call.get("reused"))
+        reused = [call for call in calls_of(row) if call.get("reused")]
         roles = {call["role"] for call in reused if self.recorder.served.is_outdated(call["asked"], call.get("served"))}
-        case = suite.cases[row["id"]]
+        case = self.target.loaded.suite.cases[row["id"]]
         # A retry or a re-score stands for its parent's outputs, whichever model gave them.
-        if "system" in roles and self.job.system and not self.parent:
-            self.journal.spending.add({**row, "calls": [call for call in calls if call.get("reused")]}, -1)
+        if "system" in roles and self.plan.calls_system and not self.parent:
+            self.journal.spending.add({**row, "calls": reused}, -1)
             return Task(case, row["repeat"])
         if "judge" in roles and not is_masked(row["output"]):
             answer = [call for call in row["calls"] if call["role"] == "system"]
-            verdicts = [call for call in calls if call["role"] == "judge" and call.get("reused")]
+            verdicts = [call for call in reused if call["role"] == "judge"]
             self.journal.spending.add({**row, "calls": answer + verdicts}, -1)
             return Task(case, row["repeat"], {**row, "calls": answer, "checks": {}})
         return None
 
-    def _redo_outdated(self) -> RunStopped | None:
+    def _outdated_tasks(self) -> list[Task]:
         """A fresh call may have shown that another model now answers than the one whose replies were reused."""
         served, spending = self.recorder.served, self.journal.spending
         for asked, models in spending.fresh_models.items():
             served.seen_now[asked] |= models
         if not any(starmap(served.is_outdated, spending.reused_models)):
-            return None
-        tasks = list(filter(None, map(self._task_to_redo, map(json.loads, self.journal.lines()))))
-        self.journal.forget((task.case.id, task.repeat) for task in tasks)
-        system = self.job.system if any(task.prior is None for task in tasks) else None
-        job = replace(self.job, system=system, cases=(), tasks=tasks, task_count=len(tasks))
-        return execute(job, self.plan.options.pool)
+            return []
+        return list(filter(None, map(self._task_to_redo, map(json.loads, self.journal.lines()))))
 
-    def finish(self, ending: EvregError | None) -> RunReport:
+    def finish(self) -> RunReport:
         """Record the results. A stop before any result is raised instead."""
-        plan, journal = self.plan, self.journal
+        plan, journal, stopped = self.plan, self.journal, self.ending
         try:
             with self.checkouts:
-                stopped = ending or self._redo_outdated()
                 if self.reads:
                     self.reads.check()
         except EvregError:
@@ -195,8 +217,7 @@ class _Attempt:
             self.key,
             journal.lost_calls(),
             **self.fields,
-            calls=bill.calls,
-            spent=bill.spent,
+            **bill_fields(bill),
             reused_from=sorted(spending.sources.union(source.id for source in plan.built_on)),
             reused_since=spending.reused_since,
             calls_per_answer=spending.model_calls_of_system / max(1, sum(map(len, results.values()))) or None,
@@ -220,37 +241,46 @@ class _Attempt:
         if changed or not (stopped or (plan.why_partial and plan.purpose != "shard")):
             self.journals.clear()
         plan.options.recorded.append(run)
-        paid_now = bill.minus(self.paid_before)
-        return RunReport(run, True, paid_now.calls, paid_now.spent, stopped)
+        return RunReport(run, is_new=True, stopped=stopped, **bill_fields(bill - self.paid_before))
 
 
-def _already_done(plan: RunPlan) -> RunReport:
-    assert plan.parent
-    run = plan.parent()
-    return RunReport(run, calls=CallCounts(reused=run.record.call_total))
+async def _side_by_side(attempts: Iterable[_Attempt], pool: Pool) -> None:
+    """Each starts as soon as the one before it has no work left for a free worker.
+
+    So a budget that runs out leaves whole runs, and only a few systems are up at a time.
+    """
+    started: dict[_Attempt, asyncio.Task[None]] = {}
+    async with asyncio.TaskGroup() as group:
+        for attempt in attempts:
+            if clashing := [task for other, task in started.items() if attempt.clashes_with(other)]:
+                await asyncio.wait(clashing)
+            started[attempt] = group.create_task(attempt.run(pool))
+            await attempt.handed_out.wait()
+
+
+def _begin(plan: RunPlan, stack: ExitStack) -> _Attempt | RunReport:
+    if plan.parent and plan.is_done:
+        run = plan.parent()
+        return RunReport(run, calls=CallCounts(reused=run.record.call_total))
+    return _Attempt(plan, stack)
+
+
+def _or_error(step: Callable[..., T], *arguments: Any) -> T | EvregError:
+    try:
+        return step(*arguments)
+    except EvregError as error:
+        return error
 
 
 def carry_out_all(plans: Sequence[RunPlan]) -> list[RunReport | EvregError]:
     """Side by side, on the pool of the first plan's options. One plan's failure does not stop the others."""
-    reports: dict[int, RunReport | EvregError] = {}
-    attempts: dict[int, _Attempt] = {}
     with ExitStack() as stack:
-        for number, plan in enumerate(plans):
-            try:
-                if plan.is_done:
-                    reports[number] = _already_done(plan)
-                else:
-                    attempts[number] = _Attempt(plan, stack)
-            except EvregError as error:
-                reports[number] = error
-        jobs = [attempt.job for attempt in attempts.values()]
-        endings = execute_all(jobs, plans[0].options.pool) if jobs else []
-        for (number, attempt), ending in zip(attempts.items(), endings, strict=True):
-            try:
-                reports[number] = attempt.finish(ending)
-            except EvregError as error:
-                reports[number] = error
-    return [reports[number] for number in range(len(plans))]
+        begun = [_or_error(_begin, plan, stack) for plan in plans]
+        if attempts := [item for item in begun if isinstance(item, _Attempt)]:
+            pool = plans[0].options.pool
+            with suppress(Interrupted):  # each attempt keeps its own ending
+                pool.run(_side_by_side(attempts, pool))
+        return [_or_error(item.finish) if isinstance(item, _Attempt) else item for item in begun]
 
 
 def carry_out(plan: RunPlan) -> RunReport:
