@@ -58,10 +58,11 @@ def _statuses(view: SuiteView) -> dict[str, tuple[str, ...]]:
     """For each case, those that hold."""
     marks, regressed, improved = view.candidate.measured.suite.pass_marks, view.regressed, view.improved
     passing, errors = (view.columns.of(metric, marks) for metric in ("pass_rate", "error_rate"))
+    failed = {case for case, cell in passing.items() if cell.value != 1}
     named = cache(lambda *holds: tuple(compress(STATUSES, holds)))
     return {
-        case: named(case in regressed, errors[case].errored, cell.value != 1, case in improved, cell.value == 1)
-        for case, cell in passing.items()
+        case: named(case in regressed, cell.errored, case in failed, case in improved, case not in failed)
+        for case, cell in errors.items()
     }
 
 
