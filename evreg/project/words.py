@@ -25,7 +25,9 @@ def words(text: str) -> list[str]:
 
 def texts(value: Any) -> Iterator[str]:
     """Every key, string and number within a value."""
-    if isinstance(value, dict):
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
         yield from (text for item in (*value, *value.values()) for text in texts(item))
     elif isinstance(value, list | tuple):
         yield from (text for item in value for text in texts(item))

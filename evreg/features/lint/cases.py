@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, timedelta
+from functools import lru_cache
 from typing import Any
 
 from evreg.checks.safety.pii import find_pii
@@ -90,15 +91,18 @@ def stale_cases(suite: Suite) -> Iterator[Finding]:
     )
 
 
+@lru_cache(maxsize=4096)  # most labels recur
+def _personal_kinds(text: str) -> str:
+    return ", ".join(sorted({found.kind for found in find_pii(text)}))
+
+
 def personal_data_in(fields: Mapping[str, Any], where: str, named: str, ids: Iterable[str] = ()) -> Iterator[Finding]:
-    written = {name: "\n".join(texts(value)) for name, value in fields.items() if name not in STAFF}
-    if find_pii("\n|\n".join(written.values())):
-        kinds = {name: sorted({found.kind for found in find_pii(text)}) for name, text in written.items()}
-        places = "; ".join(f"{', '.join(found)} in `{name}`" for name, found in kinds.items() if found)
+    kinds = {name: _personal_kinds("\n".join(texts(value))) for name, value in fields.items() if name not in STAFF}
+    if places := [f"{found} in `{name}`" for name, found in kinds.items() if found]:
         if kinds.get("id"):
             named, ids = "this case", ()
         fix = f"Replace it. If it is made up or public, add `{LINT_IGNORE}: personal_data` there."
-        yield finding("personal_data", where, f"{named} holds personal data: {places}", fix, ids)
+        yield finding("personal_data", where, f"{named} holds personal data: {'; '.join(places)}", fix, ids)
 
 
 def personal_data(cases: Sequence[Case]) -> Iterator[Finding]:

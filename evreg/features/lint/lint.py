@@ -1,18 +1,20 @@
-"""Check the work tree's definitions. Nothing is run, fetched or recorded."""
+"""`evreg lint`: check the work tree's definitions. Nothing is run, fetched or recorded."""
 
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Annotated
 
+from evreg.console import options as o
+from evreg.console.commands import SUITES, command
 from evreg.describe import some
-from evreg.errors import DefinitionError, EvregError, UsageError, suggest
+from evreg.errors import EvregError, UsageError, suggest
 from evreg.features.lint import cases as lint_cases
-from evreg.features.lint.findings import LEVELS, Finding, LintResult, finding, invalid
+from evreg.features.lint.findings import LEVELS, Finding, LintResult, finding, invalid, view
 from evreg.features.lint.policies import PolicyLint
-from evreg.features.lint.risks import cover_risks, read_risks, register_path
+from evreg.features.lint.risks import SuiteCase, cases_of, cover_risks, once_each, register_of
 from evreg.features.lint.rubrics import RubricLint
-from evreg.features.lint.suite_cases import SuiteCase, all_cases, once_each
 from evreg.gating.rehearsal import flakiest
 from evreg.ledger.contents import read_suite
 from evreg.models.base import as_list
@@ -23,12 +25,10 @@ from evreg.project.documents import parse_yaml, validate
 from evreg.project.instruments import load_check
 from evreg.project.project import CONFIG, Project, parse_policy
 from evreg.project.suite_file import SuiteFile
-from evreg.project.suites import LoadedSuite
 from evreg.systems.providers.base import provider_location
 from evreg.workflows.session import Folder, Session, working_project
 from evreg.workflows.system_runs import older_runs
 
-REVIEW_DAYS = 365
 MOST_SEARCHED_BYTES = 32 * 2**20
 _RECENT_RUNS = 500
 # Named nearly like a definition, in a place where evreg does not look.
@@ -39,7 +39,7 @@ class _Lint:
     def __init__(self, session: Session, project: Project) -> None:
         self.session, self.project = session, project
         self.found: list[Finding] = []
-        self.suites: list[LoadedSuite] = []
+        self.suites: list[Suite] = []
         self.policies: dict[str, Policy] = {}
 
     @contextmanager
@@ -67,13 +67,13 @@ class _Lint:
                 if spec.chat:
                     provider_location(spec.chat.provider)
         for name, path in project.suite_paths.items():
-            splits: list[LoadedSuite] = []
+            splits = {}
             with self._reporting(path):
-                splits += project.splits(name).values() if config else ()
+                splits = project.splits(name) if config else {}
             if not splits:
                 self._check_suite_file(path, checks=bool(config))
-            self.suites += splits
-            for split in splits:
+            for split in splits.values():
+                self.suites.append(split.suite)
                 with self._reporting(path):
                     project.system(split)
         for path in project.policy_paths.values():
@@ -88,27 +88,18 @@ class _Lint:
                 seen.add(stored.record.suite)
                 yield read_suite(ledger, stored)
 
-    def _policies_over(self, suites: Iterable[Suite]) -> list[Finding]:
+    def _policies_over(self, suites: Iterable[Suite]) -> Iterator[Finding]:
         project, by_label = self.project, {suite.label: suite for suite in suites}
-        definitions = Definitions(
-            True, project.root, suites=by_label, signers=project.signers, files=project.tree.files
-        )
+        defined = Definitions(True, project.root, suites=by_label, signers=project.signers, files=project.tree.files)
         unreadable = project.suite_paths.keys() - {suite.name for suite in by_label.values()}
-        return [
-            found
-            for path, policy in self.policies.items()
-            for found in PolicyLint(
-                policy, path, parse_yaml(project.text(path), path), definitions, unreadable
-            ).findings()
-        ]
+        for path, policy in self.policies.items():
+            yield from PolicyLint(policy, path, parse_yaml(project.text(path), path), defined, unreadable).findings()
 
     def policy_findings(self) -> Iterator[Finding]:
-        defined = [loaded.suite for loaded in self.suites]
-        found = self._policies_over(defined)
-        if any(item.code in ("rule_unmatched", "unchecked") for item in found):
-            found = self._policies_over([*defined, *self._imported()])
-        yield from found
-        for suite in defined:
+        found = list(self._policies_over(self.suites))
+        may_be_imported = any(item.code in ("rule_unmatched", "unchecked") for item in found)
+        yield from self._policies_over([*self.suites, *self._imported()]) if may_be_imported else found
+        for suite in self.suites:
             if suite.holdout and not any(item.holdout and item.covers(suite.name) for item in self.policies.values()):
                 message = "no policy demands this suite's held-out cases, so the gate never judges them"
                 fix = "Add a policy with `stage: release` and `holdout: true`."
@@ -143,20 +134,19 @@ class _Lint:
         yield from lint_cases.personal_data(each)
         yield from lint_cases.duplicates(each)
         yield from lint_cases.housekeeping(each, self.session.now.date(), review_days)
-        for loaded in self.suites:
-            yield from lint_cases.stale_cases(loaded.suite)
+        for suite in self.suites:
+            yield from lint_cases.stale_cases(suite)
 
     def risk_findings(self, cases: list[SuiteCase]) -> Iterator[Finding]:
-        if path := register_path(self.project):
-            risks = read_risks(self.project.tree.read(path), path)
-            if {loaded.suite.name for loaded in self.suites} == self.project.suite_paths.keys():
-                for risk in cover_risks(risks, cases, self.session.now.date()):
-                    if not risk.covered:
-                        message = f"the risk '{risk.id}' is covered by {risk.gating} of {risk.min_cases} cases needed"
-                        yield finding("risk_uncovered", path, message, "Add cases; `evreg coverage` shows the gaps.")
+        path, risks = register_of(self.project)
+        if path and {suite.name for suite in self.suites} == self.project.suite_paths.keys():
+            for risk in cover_risks(risks, cases, self.session.now.date()):
+                if not risk.covered:
+                    message = f"the risk '{risk.id}' is covered by {risk.gating} of {risk.min_cases} cases needed"
+                    yield finding("risk_uncovered", path, message, "Add cases; `evreg coverage` shows the gaps.")
 
     def flaky_cases(self) -> Iterator[Finding]:
-        for suite in (loaded.suite for loaded in self.suites):
+        for suite in self.suites:
             with suppress(EvregError):  # lint fetches nothing, and needs no runs
                 if flaky := flakiest(older_runs(self.session, suite), suite):
                     shown = some([f"{case} ({rate:.0%})" for case, rate in flaky.items()])
@@ -167,28 +157,37 @@ class _Lint:
     def run(self, review_days: int) -> int:
         """Returns how many cases there are."""
         self.load()
-        cases = all_cases(loaded.suite for loaded in self.suites)
+        cases = cases_of(self.suites)
         steps = (
             self.stray_files(),
             self.policy_findings(),
-            RubricLint(self.project, self.session.git).findings(loaded.suite for loaded in self.suites),
+            RubricLint(self.project, self.session.git).findings(self.suites),
             self.case_findings(cases, review_days),
             self.risk_findings(cases),
             self.flaky_cases(),
         )
         for step in steps:
-            try:
-                for found in step:
-                    self.found.append(found)
-            except DefinitionError as error:
-                self.found += invalid(error, self.project.path(CONFIG))
+            with self._reporting(self.project.path(CONFIG)):
+                self.found.extend(step)
         return len(once_each(cases))
 
 
+@command(SUITES, view)
 def lint(
-    *, strict: bool = False, ignore: Collection[str] = (), review_days: int = REVIEW_DAYS, cwd: Folder = None
+    strict: Annotated[bool, o.flag("Exit 1 for warnings too.")] = False,
+    ignore: Annotated[Sequence[str], o.option("CODE", "Leave out this kind of finding; may be repeated.")] = (),
+    review_days: Annotated[
+        int, o.option("DAYS", "How long after its `reviewed` date a case is overdue.", min=0, max=36500)
+    ] = 365,
+    cwd: Folder = None,
 ) -> LintResult:
-    """The exit code is 2 for invalid definitions, 1 for problems, and with `strict` for warnings too."""
+    """Check the work tree's definitions and cases.
+
+    Exits 2 for invalid definitions, 1 for what makes the gate wrong or leaks, and 0 for warnings alone.
+
+    Example: evreg lint --strict
+    """
+    ignore = [code.strip().replace("-", "_") for written in ignore for code in written.split(",")]
     for code in sorted({*ignore} - (ignorable := LEVELS.keys() - {"invalid"})):
         raise UsageError(f"'{code}' is not a finding that can be ignored", fix=suggest(code, ignorable))
     session = Session(cwd)

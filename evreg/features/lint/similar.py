@@ -14,14 +14,13 @@ _MOST_TRIED = 3
 
 
 @lru_cache(maxsize=2**15)
-def _hashes(word: str) -> tuple[int, ...]:
-    data = hashlib.shake_128(word.encode()).digest(2 * _BANDS * _ROWS)
-    return tuple(array("H", data))
+def _hashes(word: str) -> Sequence[int]:
+    return array("H", hashlib.shake_128(word.encode()).digest(2 * _BANDS * _ROWS))
 
 
 def _bands(vocabulary: Sequence[str]) -> Sequence[int]:
-    lowest = tuple(map(min, zip(*map(_hashes, vocabulary), strict=True)))
-    return array("q", (hash(lowest[start : start + _ROWS]) for start in range(0, len(lowest), _ROWS)))
+    lowest = map(min, zip(*map(_hashes, vocabulary), strict=True))
+    return array("q", map(hash, zip(*[lowest] * _ROWS, strict=True)))
 
 
 def near_duplicates(texts: Sequence[tuple[str, str]]) -> list[list[int]]:
@@ -37,17 +36,15 @@ def near_duplicates(texts: Sequence[tuple[str, str]]) -> list[list[int]]:
             place = leaders[place]
         return place
 
-    def alike(one: int, other: int) -> bool:
-        shared = len(set(vocabularies[one]).intersection(vocabularies[other]))
-        return shared >= ALIKE * (len(vocabularies[one]) + len(vocabularies[other]) - shared) - 1e-9
-
     for band in range(_BANDS):
         buckets: dict[tuple[int, str], list[int]] = {}
         for place, keys in bands.items():
-            bucket = buckets.setdefault((keys[band], texts[place][1]), [])
-            for other in bucket[-_MOST_TRIED:]:
-                if leader(place) != leader(other) and alike(place, other):
-                    leaders[leader(place)] = leader(other)
+            if bucket := buckets.setdefault((keys[band], texts[place][1]), []):
+                own = set(vocabularies[place])
+                for other in bucket[-_MOST_TRIED:]:
+                    shared = len(own.intersection(vocabularies[other]))
+                    if shared >= ALIKE * (len(own) + len(vocabularies[other]) - shared) - 1e-9:
+                        leaders[leader(place)] = leader(other)
             bucket.append(place)
     groups: dict[int, list[int]] = {}
     for place in bands:
