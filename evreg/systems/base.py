@@ -30,7 +30,7 @@ class Checkout:
         return VARIABLE.sub(value, text)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reply:
     value: Any
     latency_ms: float | None

@@ -2,8 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Hashable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from evreg.errors import BudgetSpent, RunStopped
@@ -31,7 +30,7 @@ class Budget:
         self.limit = limit
         self.blind = False  # an answer came without a cost, so `spent` is too low
         self._accounts: defaultdict[Hashable, _Account] = defaultdict(_Account)
-        self._waiting: list[asyncio.Future[None]] = []
+        self._call_ended = asyncio.Event()
 
     @property
     def spent(self) -> float:
@@ -70,21 +69,14 @@ class Budget:
         set_aside = sum(account.in_flight * (account.dearest or 0) for account in busy)
         return spent + set_aside + (own.dearest or 0) <= limit + _ROUNDING
 
-    def set_aside(self, spender: Hashable, concurrency: int) -> AbstractAsyncContextManager[None]:
-        """Waits until the budget covers one more call. Raises `RunStopped` if it never will."""
-        return nullcontext() if self.limit is None else self._within(self._accounts[spender], concurrency, self.limit)
+    async def set_aside(self, spender: Hashable, concurrency: int) -> None:
+        """Wait until the limit covers one more call, or raise `RunStopped` if it never will. `release` must follow."""
+        assert self.limit is not None
+        while not self._has_room(self._accounts[spender], concurrency, self.limit):
+            await self._call_ended.wait()
+        self._accounts[spender].in_flight += 1
 
-    @asynccontextmanager
-    async def _within(self, account: _Account, concurrency: int, limit: float) -> AsyncIterator[None]:
-        while not self._has_room(account, concurrency, limit):
-            self._waiting.append(asyncio.get_running_loop().create_future())
-            await self._waiting[-1]
-        account.in_flight += 1
-        try:
-            yield
-        finally:
-            account.in_flight -= 1
-            for waiter in self._waiting:
-                if not waiter.done():
-                    waiter.set_result(None)
-            self._waiting.clear()
+    def release(self, spender: Hashable) -> None:
+        self._accounts[spender].in_flight -= 1
+        self._call_ended.set()
+        self._call_ended = asyncio.Event()  # a new one, since the next wait may be on another event loop

@@ -5,6 +5,7 @@ import random
 import re
 import time
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any
 
@@ -46,15 +47,18 @@ class Throttle:
     def __init__(self, spec: SystemSpec) -> None:
         self.slots = asyncio.Semaphore(spec.concurrency)
         self._interval = 60 / spec.requests_per_minute if spec.requests_per_minute else 0.0
+        self.is_paced = bool(self._interval)
         self._next_start = 0.0
+        self._queue = asyncio.Lock()
 
     async def wait(self) -> None:
-        while (seconds := self._next_start - time.monotonic()) > 0:
-            await asyncio.sleep(seconds)
-        self.pause(self._interval)
+        async with self._queue:
+            while (seconds := self._next_start - time.monotonic()) > 0:
+                await asyncio.sleep(seconds)
+            self.pause(self._interval)
 
     def pause(self, seconds: float) -> None:
-        self._next_start = max(self._next_start, time.monotonic() + seconds)
+        self.is_paced, self._next_start = True, max(self._next_start, time.monotonic() + seconds)
 
 
 class Throttles:
@@ -68,31 +72,32 @@ class Throttles:
         return self._known.setdefault(key, Throttle(spec))
 
 
+@dataclass(eq=False)
 class Caller:
-    def __init__(
-        self,
-        system: System,
-        spec: SystemSpec,
-        checkout: Checkout,
-        budget: Budget,
-        throttle: Throttle,
-        redactor: Redactor,
-    ) -> None:
-        self.system, self.spec, self.budget, self.throttle, self.redactor = system, spec, budget, throttle, redactor
-        self._address = checkout.expand(spec.endpoint) if spec.chat else ""
-        # Loading the price list after the first reply would add to the latency of every call in flight.
-        cost_of(spec, {"input_tokens": 1, "output_tokens": 1}, address=self._address)
-        self._costs_money = not spec.replay and cost_of(spec, {}) is None
+    system: System
+    spec: SystemSpec
+    checkout: Checkout
+    budget: Budget
+    throttle: Throttle
+    redactor: Redactor
+    is_judge: bool
+
+    def __post_init__(self) -> None:
+        spec = self.spec
+        self._address = self.checkout.expand(spec.endpoint) if spec.chat else ""
+        self._cost_without_usage = cost_of(spec, {})  # 0 for a free model, and otherwise unknown
+        self._costs_money = not spec.replay and self._cost_without_usage is None
         self._started = 0
         self._first_failures: list[str] = []
 
     def _cost(self, value: Any) -> tuple[float | None, dict[str, Any]]:
         """The dollars and the usage that a reply states, even one that then proves unusable."""
-        reported = value if isinstance(value, dict) else {}
-        cost, usage = reported.get("cost"), reported.get("usage")
+        if not isinstance(value, dict):
+            return self._cost_without_usage, {}
+        cost, usage = value.get("cost"), value.get("usage")
         counts = {name: n for name, n in usage.items() if is_amount(n)} if isinstance(usage, dict) else {}
         if not is_amount(cost):
-            cost = cost_of(self.spec, counts, str(reported.get("model") or ""), self._address)
+            cost = cost_of(self.spec, counts, str(value.get("model") or ""), self._address)
         return cost, counts
 
     def _pay_for_answer(self, reply: Reply, log: CostLog | None) -> float | None:
@@ -125,26 +130,30 @@ class Caller:
     async def _attempt(
         self, request: Mapping[str, Any], repeat: int, read: Callable[[Any], dict[str, Any]], log: CostLog | None
     ) -> tuple[Call, CallFailed | None]:
-        async with self.budget.set_aside(self, self.spec.concurrency):
-            if not self.system.is_replaying:
+        if has_limit := self.budget.limit is not None:
+            await self.budget.set_aside(self, self.spec.concurrency)
+        try:
+            if self.throttle.is_paced and not self.system.is_replaying:
                 await self.throttle.wait()
             if log := log if self._costs_money else None:
                 log(None)
             started, reply = time.perf_counter(), None
-            try:
-                reply = await self.system.call(request, repeat)
-                output = read(reply.value)
-            except CallFailed as failure:
-                if reply:
-                    failure.reported, failure.paid_share = reply.value, reply.paid_share
-                attempt = self._pay_for_failure(failure, time.perf_counter() - started, log)
-                return Call(None, attempt["error"], failure.latency_ms, [attempt]), failure
-            except RunStopped:
-                if log:
-                    log(0.0)  # the server turned it away
-                raise
+            reply = await self.system.call(request, repeat)
+            output = read(reply.value)
             if (cost := self._pay_for_answer(reply, log)) is not None:
                 output["cost"] = cost
+        except CallFailed as failure:
+            if reply:
+                failure.reported, failure.paid_share = reply.value, reply.paid_share
+            attempt = self._pay_for_failure(failure, time.perf_counter() - started, log)
+            return Call(None, attempt["error"], failure.latency_ms, [attempt]), failure
+        except RunStopped:
+            if log:
+                log(0.0)  # the server turned it away
+            raise
+        finally:
+            if has_limit:
+                self.budget.release(self)
         latency_ms = None if reply.latency_ms is None else round(reply.latency_ms, 3)
         return Call(output, None, latency_ms, [Attempt(latency_ms=latency_ms or 0.0)]), None
 
@@ -162,12 +171,16 @@ class Caller:
             self.throttle.pause(failure.retry_after)
         return retries < self.spec.retries
 
-    def _stop_if_shared(self, error: Failure) -> None:
-        self._first_failures.append(message := error["message"])
+    def _stop_if_shared(self, failure: CallFailed, message: str) -> None:
+        # A system's outage may be the change's doing, and must then count against it. A judge's never is.
+        if not (failure.maybe_shared or (self.is_judge and (failure.retryable or failure.kind == "timeout"))):
+            return
+        self._first_failures.append(message)
         # Servers put an id of the request in their messages.
         if len(self._first_failures) == FIRST_CALLS and len({_ID.sub("", m) for m in self._first_failures}) == 1:
+            name = self.spec.model.id or ("the judge" if self.is_judge else "the system")
             raise RunStopped(
-                f"the first {FIRST_CALLS} calls to {self.spec.model.id or 'the system'} all failed alike: {message}",
+                f"the first {FIRST_CALLS} calls to {name} all failed alike: {message}",
                 fix="Mend that, and run again. If only those cases are at fault, carry on with --resume.",
             )
 
@@ -192,6 +205,6 @@ class Caller:
                 else:
                     break
                 failed += call.attempts
-        if call.error and failure and failure.maybe_shared and is_among_first:
-            self._stop_if_shared(call.error)
+        if call.error and failure and is_among_first:
+            self._stop_if_shared(failure, call.error["message"])
         return call.after(failed) if failed else call

@@ -17,14 +17,13 @@ from evreg.systems.base import CallFailed, Checkout, Reply, System, timed_out
 from evreg.systems.chat_prompt import ChatPrompt
 from evreg.systems.dialogue import NATIVE, text_of
 from evreg.systems.http_client import StatusError
-from evreg.systems.outputs import is_amount, parse_json
-from evreg.systems.prices import CHARACTERS_PER_TOKEN
+from evreg.systems.outputs import is_amount, parse_json, require_within_limit
+from evreg.systems.prices import CHARACTERS_PER_TOKEN, NO_TOKENS, list_price
 from evreg.systems.providers.base import ChatRequest, Completion, find_provider
 from evreg.systems.providers.connection import body_params, connect
 from evreg.systems.providers.endings import ServerError, ending
 from evreg.systems.retries import status_failure
 from evreg.systems.secrets import Redactor
-from evreg.systems.size_limit import require_within_limit
 
 _SCHEMA_SETTING = re.compile(r"response_format|json_schema|output_config|(output|text).format|structured.output", re.I)
 _WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
@@ -68,6 +67,8 @@ class ChatSystem(System):
         self.provider = provider(self.connection)
         self.takes_schemas = spec.chat.structured_output
         self.has_answered = False
+        # Loading the price list after the first reply would add to the latency of every call in flight.
+        list_price(NO_TOKENS, [spec.model.id], spec.chat.provider, self.connection.address)
 
     def _stop(self, error: ServerError, failure: CallFailed) -> tuple[str, str] | None:
         """What is wrong and how to mend it, if every case would meet this error."""

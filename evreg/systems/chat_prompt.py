@@ -2,47 +2,23 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from jinja2 import Template, TemplateError, meta, nodes
+from evreg.models.chat import ChatSpec
+from evreg.systems.dialogue import NATIVE, TURN_COUNT, Message, as_prose, is_conversation, is_parts, lettered, text_of
 
-from evreg.errors import DefinitionError
-from evreg.models.chat import ChatSpec, is_path
-from evreg.systems import templates
-from evreg.systems.base import CallFailed
-from evreg.systems.dialogue import NATIVE, TURN_COUNT, Message, is_conversation, is_parts, text_of
-from evreg.systems.templates import as_prose, lettered
+if TYPE_CHECKING:
+    from evreg.systems.templates import Prompt
 
 _NOT_BACKGROUND = {"id", "input", "choices", "context_ref", "turns", "tools", "messages", "tool_specs"}
 _NOT_BACKGROUND |= {"response_schema", NATIVE}
 _SET_BY_TURNS = {"conversation", "turn", TURN_COUNT}
-_LIST_FILTERS = ("first", "last", "map", "selectattr", "rejectattr")
 
 
-def _syntax(written: str | None, root: Path) -> nodes.Template | None:
-    if not written or not is_path(written):
-        return templates.parse(written, "chat") if written else None
-    try:
-        return templates.parse((root / written).read_text(encoding="utf-8-sig"), written)
-    except UnicodeDecodeError as error:
-        raise DefinitionError("this is not UTF-8 text", where=written, fix="Save it as UTF-8.") from error
+def _template(written: str, root: Path) -> "Prompt":
+    from evreg.systems.templates import Prompt  # brings Jinja2, which is slow to load
 
-
-def _reads_input_as_list(syntax: nodes.Template) -> bool:
-    """Such a template lays a case's messages out itself, as in `{% for message in input %}`."""
-    lists = [
-        *(loop.iter for loop in syntax.find_all(nodes.For)),
-        *(item.node for item in syntax.find_all(nodes.Getitem) if not isinstance(item.arg, nodes.Slice)),
-        *(applied.node for applied in syntax.find_all(nodes.Filter) if applied.name in _LIST_FILTERS),
-    ]
-    return nodes.Name("input", "load") in lists
-
-
-def _render(template: Template, request: Mapping[str, Any]) -> str:
-    try:
-        return template.render({"context": "", **request})
-    except (TemplateError, TypeError, ValueError) as error:
-        raise CallFailed("template", f"the prompt cannot be rendered for this case: {error}", free=True) from error
+    return Prompt(written, root)
 
 
 def _with_text(message: Message, text: str) -> Message:
@@ -65,15 +41,13 @@ def opening_messages(request: Mapping[str, Any]) -> list[Message]:
 
 class ChatPrompt:
     def __init__(self, chat: ChatSpec, root: Path) -> None:
-        both = _, prompt = _syntax(chat.system, root), _syntax(chat.prompt, root)
-        self.placed = {name for syntax in both if syntax for name in meta.find_undeclared_variables(syntax)}
-        self.lays_out_messages = bool(prompt and _reads_input_as_list(prompt))
-        self.system, self.prompt = (templates.environment().from_string(syntax) if syntax else None for syntax in both)
+        self.system, self.prompt = (_template(text, root) if text else None for text in (chat.system, chat.prompt))
+        self.placed = {name for template in (self.system, self.prompt) if template for name in template.variables}
 
     def _asking(self, message: Message, request: Mapping[str, Any], is_last_turn: bool) -> Message:
         """A message that the model answers, put through the template, with the case's choices."""
         if self.prompt:
-            message = _with_text(message, _render(self.prompt, request))
+            message = _with_text(message, self.prompt.render(request))
         if is_last_turn and request.get("choices") and "choices" not in self.placed:
             message = _with_text(message, f"{text_of(message)}\n\n{lettered(request['choices'])}".lstrip("\n"))
         return message
@@ -82,7 +56,7 @@ class ChatPrompt:
         """Each turn is sent again just as it first was: a model's reasoning state is bound to what came before."""
         given, natives = request.get("input"), request.get(NATIVE, {})
         messages = [m | {NATIVE: natives[n]} if natives.get(n) else m for n, m in enumerate(opening_messages(request))]
-        if self.lays_out_messages and "turns" not in request and is_conversation(given):
+        if self.prompt and self.prompt.lays_out_messages and "turns" not in request and is_conversation(given):
             return [self._asking({"role": "user"}, request, True), *messages[len(given) :]]
         users = [n for n, message in enumerate(messages) if message["role"] == "user"]
         # A user's message that the case itself answers, such as an example, stays as it is written.
@@ -90,9 +64,8 @@ class ChatPrompt:
         is_structured = "turns" not in request and not (is_conversation(given) or is_parts(given)) and given is not None
         for turn, n in enumerate(asked, start=1):
             values = {**request, "input": given if is_structured else text_of(messages[n])}
-            values |= (
-                {"turn": turn, "turns": request["turns"][:turn]} if "turn" in request and "turns" in request else {}
-            )
+            if "turn" in request and "turns" in request:
+                values |= {"turn": turn, "turns": request["turns"][:turn]}
             messages[n] = self._asking(messages[n], values, turn == request.get(TURN_COUNT, turn))
         return messages if asked or not self.prompt else [*messages, self._asking({"role": "user"}, request, True)]
 
@@ -104,7 +77,7 @@ class ChatPrompt:
 
     def messages(self, request: Mapping[str, Any]) -> list[Message]:
         conversation = self._conversation(request)
-        preamble = [_render(self.system, request)] if self.system else []
+        preamble = [self.system.render(request)] if self.system else []
         preamble += [] if self.prompt else self._background(request)
         if not preamble:
             return conversation

@@ -1,5 +1,6 @@
-"""Chat messages in OpenAI's form, and a case's `turns` as such messages."""
+"""Chat messages in OpenAI's form, and a case's values and `turns` as such messages."""
 
+import json
 from collections.abc import Mapping
 from typing import Any, TypeGuard
 
@@ -12,6 +13,26 @@ _PARTS = ("text", "image_url", "file", "input_audio", "image", "document", "inpu
 # On an assistant's message: its turn as the provider gave it, with the reasoning state that must go back.
 NATIVE = "native_turn"
 TURN_COUNT = "turn_count"  # in a request to a chat model: how many turns its case has
+
+
+def as_prose(value: Any) -> str:
+    """Text as it is, chunks of text as paragraphs, and anything else as JSON."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
+        return "\n\n".join(value)
+    return "" if value is None else json.dumps(value, ensure_ascii=False, default=list)
+
+
+def lettered(choices: Any) -> str:
+    """A case's choices, one on each line, as `A. plum`."""
+    if isinstance(choices, dict) and choices.keys() == {"label", "text"}:  # as many public data sets have them
+        choices = dict(zip(map(as_prose, as_list(choices["label"])), as_list(choices["text"]), strict=False))
+    if isinstance(choices, list | tuple):
+        choices = {chr(ord("A") + n) if len(choices) <= 26 else n + 1: text for n, text in enumerate(choices)}
+    if not isinstance(choices, dict):
+        return as_prose(choices)
+    return "\n".join(f"{letter}. {as_prose(text)}" for letter, text in choices.items())
 
 
 def text_of(message: Mapping[str, Any]) -> str:

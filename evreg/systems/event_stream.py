@@ -7,9 +7,9 @@ from itertools import starmap
 from typing import Any
 
 from evreg.systems.base import CallFailed
+from evreg.systems.dialogue import as_prose
 from evreg.systems.outputs import parse_json
 from evreg.systems.providers.endings import ending
-from evreg.systems.templates import as_prose
 
 _TEXT_KEYS = ("delta", "textDelta", "token", "chunk", "content", "text", "answer", "response", "output", "message")
 _WRAPPERS = ("data", "candidates", "parts")

@@ -12,11 +12,10 @@ from evreg.hashing import canonical
 from evreg.models.config import SystemSpec
 from evreg.systems import event_stream
 from evreg.systems.base import CallFailed, Checkout, Reply, System, timed_out
-from evreg.systems.http_client import HttpClient, StatusError, expanded_headers, is_event_stream, parse_address
-from evreg.systems.outputs import text_or_output
+from evreg.systems.http_client import StatusError, expanded_headers, http_client, is_event_stream, parse_address
+from evreg.systems.outputs import require_within_limit, text_or_output
 from evreg.systems.processes import end, spawn
 from evreg.systems.retries import status_failure
-from evreg.systems.size_limit import require_within_limit
 
 START_SECONDS = 120
 
@@ -35,7 +34,7 @@ class HttpSystem(System):
         assert spec.http
         self.spec, self.checkout = spec, checkout
         self.url = parse_address(checkout.expand(spec.http.url), "http")
-        self.client = HttpClient(self.url)
+        self.client = http_client(self.url)
         self.client.headers["content-type"] = "application/json"
         self.client.headers.update(expanded_headers(spec.http.headers, checkout))
         self.server: asyncio.subprocess.Process | None = None

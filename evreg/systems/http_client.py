@@ -1,7 +1,8 @@
 """The HTTP client of `http` and `chat` systems."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import aclosing, contextmanager
+import ssl
+from collections.abc import Mapping
+from contextlib import aclosing
 from functools import partial
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
@@ -10,7 +11,7 @@ import httpx2
 
 from evreg.errors import DefinitionError, UsageError
 from evreg.systems.base import CallFailed, Checkout
-from evreg.systems.size_limit import MAX_ESCAPED_BYTES, MAX_OUTPUT_BYTES, read_limited
+from evreg.systems.outputs import MAX_ESCAPED_BYTES, MAX_OUTPUT_BYTES, read_limited
 
 
 class StatusError(Exception):
@@ -68,49 +69,37 @@ def _lost_connection(error: BaseException) -> CallFailed:
     return CallFailed("connection", what, retryable=True, free=never_sent, maybe_shared=never_sent)
 
 
-class _Connections(httpx2.AsyncBaseTransport):
-    """A transport for each call in flight. One that holds many connections looks at them all on every request."""
+class _Transport(httpx2.AsyncBaseTransport):
+    """A connection for each call in flight. A pool that holds many looks at them all on every request."""
 
     def __init__(self, url: httpx2.URL) -> None:
-        self._create = partial(httpx2.AsyncHTTPTransport, verify=httpx2.create_ssl_context(), proxy=_proxy(url))
+        # Certificates are slow to load. A plain address needs none, so its context trusts nobody.
+        trusted = httpx2.create_ssl_context() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._connect = partial(httpx2.AsyncHTTPTransport, verify=trusted, proxy=_proxy(url))
         self._idle: list[httpx2.AsyncHTTPTransport] = []
 
-    @contextmanager
-    def lent_to(self, request: httpx2.Request) -> Iterator[None]:
-        request.extensions["transport"] = transport = self._idle.pop() if self._idle else self._create()
-        try:
-            yield
-        finally:
-            self._idle.append(transport)
-
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        transport: httpx2.AsyncHTTPTransport = request.extensions["transport"]
-        return await transport.handle_async_request(request)
+        connection = self._idle.pop() if self._idle else self._connect()
+        try:
+            async with aclosing(await connection.handle_async_request(request)) as response:
+                # Most of an event stream is the wrapping of its events.
+                limit = MAX_ESCAPED_BYTES if is_event_stream(response) else MAX_OUTPUT_BYTES
+                body = await read_limited(response.aiter_bytes(), limit)
+        except (httpx2.HTTPError, OSError) as error:
+            raise _lost_connection(error) from None
+        finally:
+            self._idle.append(connection)
+        response.headers.pop("content-encoding", None)
+        whole = httpx2.Response(response.status_code, headers=response.headers, content=body)
+        if not whole.is_success:
+            raise StatusError(whole)
+        return whole
 
     async def aclose(self) -> None:
         while self._idle:
             await self._idle.pop().aclose()
 
 
-class HttpClient(httpx2.AsyncClient):
-    """Raises `StatusError` or `CallFailed`. It follows no redirect, which would carry a key to another address."""
-
-    def __init__(self, url: httpx2.URL) -> None:
-        self._connections = _Connections(url)
-        super().__init__(transport=self._connections, timeout=None)
-
-    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        options.update(stream=True, follow_redirects=False)
-        try:
-            with self._connections.lent_to(request):
-                async with aclosing(await super().send(request, **options)) as response:
-                    # Most of an event stream is the wrapping of its events.
-                    limit = MAX_ESCAPED_BYTES if is_event_stream(response) else MAX_OUTPUT_BYTES
-                    body = await read_limited(response.aiter_bytes(), limit)
-        except (httpx2.HTTPError, OSError) as error:
-            raise _lost_connection(error) from None
-        response.headers.pop("content-encoding", None)
-        whole = httpx2.Response(response.status_code, headers=response.headers, content=body, request=request)
-        if not whole.is_success:
-            raise StatusError(whole)
-        return whole
+def http_client(url: httpx2.URL) -> httpx2.AsyncClient:
+    """It raises `StatusError` or `CallFailed`. So it follows no redirect, which would carry a key elsewhere."""
+    return httpx2.AsyncClient(transport=_Transport(url), timeout=None)

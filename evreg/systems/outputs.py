@@ -1,19 +1,25 @@
 """Whatever a system returned, as the dict that checks receive."""
 
 import json
-from collections.abc import Mapping
+import math
+from collections.abc import AsyncIterable, Mapping
 from typing import Any
 
 from evreg.systems.base import CallFailed
 from evreg.systems.dialogue import text_of
-from evreg.systems.size_limit import require_within_limit
 
 # Marks the part of a tool loop or conversation that was played before it failed: kept as evidence, never graded.
 UNFINISHED = "unfinished_at"
+# The limit counts an output's own bytes, and not the escapes that JSON adds on the way.
+MAX_OUTPUT_BYTES = 16 * 2**20
+_LONGEST_ESCAPE = len(r"\u0000")
+_ENVELOPE_BYTES = 2**16
+# Nothing longer than this can hold an output within the limit.
+MAX_ESCAPED_BYTES = _LONGEST_ESCAPE * MAX_OUTPUT_BYTES + _ENVELOPE_BYTES
 
 
 def is_amount(value: Any) -> bool:
-    return isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value < float("inf")
+    return isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value < math.inf
 
 
 def _malformed(what: str) -> CallFailed:
@@ -42,22 +48,24 @@ def to_output(value: Any) -> dict[str, Any]:
     usage = output.get("usage", {})
     if not isinstance(usage, dict):
         raise _malformed("`usage` must be an object with input_tokens and output_tokens")
-    amounts = {"cost": output.get("cost"), **{name: usage.get(name) for name in ("input_tokens", "output_tokens")}}
-    for name, amount in amounts.items():
-        if amount is not None and not is_amount(amount):
+    for name, fields in (("cost", output), ("input_tokens", usage), ("output_tokens", usage)):
+        if (amount := fields.get(name)) is not None and not is_amount(amount):
             raise _malformed(f"`{name}` must be a number of 0 or more, got {amount!r}")
     if not isinstance(output.get("model", ""), str):
         raise _malformed("`model` must be text")
     return output
 
 
+def _finite(spelling: str) -> float | None:
+    return value if math.isfinite(value := float(spelling)) else None
+
+
+_DECODER = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)
+
+
 def parse_json(text: str | bytes) -> Any:
     """JSON from a system, in which NaN and infinity stand for an unknown value."""
-
-    def finite(spelling: str) -> float | None:
-        return value if abs(value := float(spelling)) < float("inf") else None
-
-    return json.loads(text, parse_constant=lambda _: None, parse_float=finite)
+    return _DECODER.decode(text if isinstance(text, str) else text.decode(errors="surrogatepass").lstrip("\ufeff"))
 
 
 def call_arguments(function: Mapping[str, Any]) -> Any:
@@ -67,6 +75,34 @@ def call_arguments(function: Mapping[str, Any]) -> Any:
         return parse_json(written or "{}") if isinstance(written, str | None) else written
     except (ValueError, RecursionError):
         return written
+
+
+def too_large(value: Any = None) -> CallFailed:
+    return CallFailed("malformed", f"the output is larger than {MAX_OUTPUT_BYTES // 2**20} MiB", reported=value)
+
+
+def require_within_limit(value: Any, received_bytes: int) -> None:
+    """`value` was parsed from `received_bytes`, and so is no larger than that."""
+    size, unread = 0, [value] if received_bytes > MAX_OUTPUT_BYTES else []
+    while unread:
+        if isinstance(item := unread.pop(), dict | list):
+            unread += item.values() if isinstance(item, dict) else item
+        else:
+            size += len(str(item).encode(errors="surrogatepass"))
+    if size > MAX_OUTPUT_BYTES:
+        raise too_large(value)
+
+
+async def read_limited(chunks: AsyncIterable[bytes], limit: int = MAX_OUTPUT_BYTES) -> bytes:
+    """Stops reading as soon as what has come is over the limit, however much of it proves to be escapes."""
+    data, overhead = bytearray(), _ENVELOPE_BYTES
+    async for chunk in chunks:
+        data += chunk
+        # The most that they can add: `\n` one byte, `\u044f` four, and `\u0001` five.
+        overhead += chunk.count(b"\\") + 3 * chunk.count(b"\\u") + chunk.count(b"\\u00")
+        if len(data) > min(limit + overhead, MAX_ESCAPED_BYTES):
+            raise too_large()
+    return bytes(data)
 
 
 def text_or_output(body: str) -> Any:

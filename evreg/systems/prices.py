@@ -1,24 +1,37 @@
-"""What tokens cost: the config's price, else the offline list in genai-prices."""
+"""The tokens that a reply used, and what they cost: the config's price, else the offline list in genai-prices."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
 from evreg.models.config import SystemSpec
 
 CHARACTERS_PER_TOKEN = 4
-_COUNTS = (
-    "input_tokens",
-    "output_tokens",
-    "cache_read_tokens",
-    "cache_write_tokens",
-    "cache_write_1h_tokens",
-    "web_searches",
-)
+NO_TOKENS = {"input_tokens": 0, "output_tokens": 0}
+_OPENAI_COUNTS = {"chat": ("prompt_tokens", "completion_tokens"), "responses": ("input_tokens", "output_tokens")}
+
+
+def counted_usage(reported: Any, vendor: str, api: str = "default", searches: int = 0) -> dict[str, int]:
+    """A reply's usage under genai-prices' names, as `vendor` and `api` are. Empty if it is unknown.
+
+    `input_tokens` includes cached ones, and `output_tokens` includes reasoning.
+    """
+    from genai_prices.data_snapshot import get_snapshot
+
+    try:
+        if api in _OPENAI_COUNTS and (total := reported.get("total_tokens")):
+            sent, received = _OPENAI_COUNTS[api]
+            # Gemini and xAI count thinking in the total alone.
+            reported = reported | {received: max(reported.get(received) or 0, total - reported[sent])}
+        reply = {"usage": reported, "usageMetadata": reported}
+        _, usage = get_snapshot().find_provider(None, vendor, None).extract_usage(reply, api_flavor=api)
+    except (LookupError, ValueError, TypeError, AttributeError):
+        return {}
+    return NO_TOKENS | {name: count for name, count in ({"web_searches": searches} | vars(usage)).items() if count}
 
 
 @cache
-def listed_model(model: str, provider: str, address: str) -> Any:
+def _listed_model(model: str, provider: str, address: str) -> Any:
     """An unknown address is taken for a gateway to the provider's own models. Others have no price there."""
     from genai_prices.data_snapshot import get_snapshot
 
@@ -28,6 +41,21 @@ def listed_model(model: str, provider: str, address: str) -> Any:
         except LookupError:
             continue
     return None
+
+
+def list_price(usage: Mapping[str, Any], names: Iterable[str | None], vendor: str, address: str) -> float | None:
+    """At the price of the first of the model's `names` that is listed."""
+    from genai_prices import Usage
+
+    listed = next(filter(None, (_listed_model(name, vendor, address) for name in names if name)), None)
+    if not (listed and usage):
+        return None
+    provider, model = listed
+    try:
+        counted = Usage(**{name: round(count) for name, count in usage.items() if count})
+        return float(model.calc_price(counted, provider).total_price)
+    except ValueError:  # counts that contradict each other
+        return None
 
 
 def cost_of(spec: SystemSpec, usage: Mapping[str, Any], served: str = "", address: str = "") -> float | None:
@@ -44,17 +72,4 @@ def cost_of(spec: SystemSpec, usage: Mapping[str, Any], served: str = "", addres
         return float(dollars) / 1e6
     if not spec.chat:
         return None
-    vendor = spec.chat.provider.removesuffix("-responses")
-    names = filter(None, (served, spec.model.id))
-    listed = next(filter(None, (listed_model(name, vendor, address) for name in names)), None)
-    if listed is None:
-        return None
-
-    from genai_prices import Usage
-
-    provider, model = listed
-    try:
-        counted = Usage(**{name: round(usage[name]) for name in _COUNTS if usage.get(name)})
-        return float(model.calc_price(counted, provider).total_price)
-    except ValueError:  # counts that contradict each other
-        return None
+    return list_price(usage, (served, spec.model.id), spec.chat.provider.removesuffix("-responses"), address)

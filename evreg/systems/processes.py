@@ -15,7 +15,7 @@ from typing import Any
 
 from evreg.systems import watchdog
 from evreg.systems.base import timed_out
-from evreg.systems.size_limit import read_limited
+from evreg.systems.outputs import read_limited
 
 _ERROR_TAIL = 4096
 
@@ -70,21 +70,14 @@ async def end(process: asyncio.subprocess.Process, *, gently: bool = False) -> N
     process._transport.close()  # type: ignore[attr-defined]
 
 
-async def _feed(stream: asyncio.StreamWriter, data: bytes) -> None:
-    with suppress(BrokenPipeError, ConnectionResetError):
-        stream.write(data)
-        await stream.drain()
-    stream.close()
-
-
-async def _chunks(stream: asyncio.StreamReader) -> AsyncIterator[bytes]:
+async def chunks(stream: asyncio.StreamReader) -> AsyncIterator[bytes]:
     while chunk := await stream.read(2**16):
         yield chunk
 
 
 async def _tail(stream: asyncio.StreamReader) -> bytes:
     data = b""
-    async for chunk in _chunks(stream):
+    async for chunk in chunks(stream):
         data = (data + chunk)[-_ERROR_TAIL:]
     return data
 
@@ -95,9 +88,9 @@ async def run_process(argv: Sequence[str], cwd: Path, env: Mapping[str, str], st
     assert process.stdin and process.stdout and process.stderr
     try:
         async with asyncio.timeout(seconds):
-            _, stdout, stderr = await asyncio.gather(
-                _feed(process.stdin, stdin), read_limited(_chunks(process.stdout)), _tail(process.stderr)
-            )
+            process.stdin.write(stdin)
+            process.stdin.close()  # once all is written
+            stdout, stderr = await asyncio.gather(read_limited(chunks(process.stdout)), _tail(process.stderr))
             code = await process.wait()
     except TimeoutError:
         raise timed_out(seconds) from None

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import os
 import shutil
 import sys
@@ -16,9 +17,9 @@ from evreg.hashing import canonical
 from evreg.models.config import SystemSpec
 from evreg.systems.base import ALONE, TAPE_ADDRESS, CallFailed, Checkout, ProcessLost, Reply, System, timed_out
 from evreg.systems.fake_tools import BACKEND
-from evreg.systems.processes import end, spawn
+from evreg.systems.outputs import MAX_ESCAPED_BYTES, require_within_limit, too_large
+from evreg.systems.processes import chunks, end, spawn
 from evreg.systems.retries import status_failure
-from evreg.systems.size_limit import MAX_ESCAPED_BYTES, require_within_limit, too_large
 
 IMPORT_SECONDS = 600
 FROZEN_SECONDS = 1.0
@@ -62,7 +63,7 @@ class _Launch:
             # As if the environment were activated, for the programs that the app starts.
             env["PATH"] = os.pathsep.join([str(Path(python[0]).parent), env.get("PATH", os.defpath)])
         argv, pipe = [*python, "-u", "-c", _START_WORKER, self.target, str(self.one_at_a_time)], asyncio.subprocess.PIPE
-        return await spawn(argv, self.checkout.root, env, stdin=pipe, stdout=pipe, limit=MAX_ESCAPED_BYTES)
+        return await spawn(argv, self.checkout.root, env, stdin=pipe, stdout=pipe)
 
     def import_error(self, problem: str) -> DefinitionError:
         python = " ".join(self.interpreter) or "evreg's own Python, unless the system names an `interpreter`"
@@ -70,11 +71,6 @@ class _Launch:
             f"cannot import {self.target}: {problem}",
             fix=f"Correct the name, or install what it needs. It is imported from the project root by {python}.",
         )
-
-
-def _expire(future: asyncio.Future[Any]) -> None:
-    if not future.done():
-        future.set_exception(TimeoutError())
 
 
 def _failure(reply: Mapping[str, Any]) -> CallFailed:
@@ -88,20 +84,22 @@ def _failure(reply: Mapping[str, Any]) -> CallFailed:
 
 
 class _Worker:
+    """One process, and the requests that it has yet to answer. Number 0 is its greeting."""
+
     def __init__(self, launch: _Launch) -> None:
-        self.launch = launch
-        self.waiting: dict[int, asyncio.Future[dict[str, Any]]] = {}
+        self.launch, self.loop = launch, asyncio.get_running_loop()
+        self.waiting: dict[int, tuple[asyncio.Future[dict[str, Any]], float]] = {}  # each with its deadline
+        self.alarm = self.loop.call_at(math.inf, self._expire)  # one timer costs less than one for each call
         self.unsent: list[bytes] = []
         self.numbers = count(1)
         self.lost: CallFailed | None = None
         self.closed = False
 
-    async def start(self) -> None:
+    async def start(self) -> "_Worker":
         self.process = await self.launch.spawn()
-        ready = self.waiting[0] = asyncio.get_running_loop().create_future()
         self.reader = asyncio.create_task(self._read())
         try:
-            self.greeting = await asyncio.wait_for(ready, IMPORT_SECONDS)
+            self.greeting = await self._reply(0, IMPORT_SECONDS)
         except (TimeoutError, CallFailed):
             self.greeting = {"error": "the import crashed or never finished"}
         except asyncio.CancelledError:
@@ -110,20 +108,39 @@ class _Worker:
         if problem := self.greeting.get("error"):
             await self.close()
             raise self.launch.import_error(problem)
+        return self
 
     async def _read(self) -> None:
         assert self.process.stdout
+        unread = bytearray()
         try:
-            while (line := await self.process.stdout.readline()).endswith(b"\n"):
-                # What a launcher or a package prints while Python starts comes before the worker's own lines.
-                if (start := line.find(b'{"n": ')) < 0:
-                    continue
-                reply = json.loads(line[start:]) | {"bytes": len(line)}
-                if (future := self.waiting.pop(reply["n"], None)) and not future.done():
-                    future.set_result(reply)
+            async for chunk in chunks(self.process.stdout):
+                unread += chunk
+                if b"\n" in chunk:
+                    *lines, unread = unread.split(b"\n")
+                    for line in lines:
+                        self._receive(line)
             self._lose(CallFailed("crash", "the process died during the call"))
         except (ValueError, RecursionError):
             self._lose(CallFailed("malformed", "the return value is nested too deeply"))
+
+    def _receive(self, line: bytearray) -> None:
+        # What a launcher or a package prints while Python starts comes before the worker's own lines.
+        if (start := line.find(b'{"n": ')) >= 0:
+            reply = json.loads(line[start:].decode())
+            reply["bytes"] = len(line)
+            future, _ = self.waiting.pop(reply["n"], (None, 0))
+            if future and not future.done():
+                future.set_result(reply)
+
+    def _expire(self) -> None:
+        for number, (future, deadline) in list(self.waiting.items()):
+            if deadline <= self.loop.time():
+                del self.waiting[number]
+                if not future.done():
+                    future.set_exception(TimeoutError())
+        soonest = min((deadline for _, deadline in self.waiting.values()), default=math.inf)
+        self.alarm = self.loop.call_at(soonest, self._expire)
 
     def _loss(self) -> CallFailed:
         assert self.lost
@@ -131,25 +148,26 @@ class _Worker:
 
     def _lose(self, cause: CallFailed) -> None:
         self.lost = self.lost or cause
-        for future in self.waiting.values():
+        for future, _ in self.waiting.values():
             if not future.done():
                 future.set_exception(self._loss())
         self.waiting.clear()
+        self.alarm.cancel()
 
-    async def _ask(self, number: int, request: dict[str, Any], seconds: float) -> dict[str, Any]:
+    def _reply(self, number: int, seconds: float) -> asyncio.Future[dict[str, Any]]:
+        future, deadline = self.waiting[number] = self.loop.create_future(), self.loop.time() + seconds
+        if deadline < self.alarm.when():
+            self.alarm.cancel()
+            self.alarm = self.loop.call_at(deadline, self._expire)
+        return future
+
+    def _ask(self, number: int, request: dict[str, Any], seconds: float) -> asyncio.Future[dict[str, Any]]:
         if self.lost:
             raise self._loss()
-        loop = asyncio.get_running_loop()
-        future: asyncio.Future[dict[str, Any]] = loop.create_future()
-        self.waiting[number] = future
         if not self.unsent:
-            loop.call_soon(self._send)
+            self.loop.call_soon(self._send)
         self.unsent.append(canonical({"n": number, **request}) + b"\n")
-        deadline = loop.call_later(seconds, _expire, future)
-        try:
-            return await future
-        finally:
-            deadline.cancel()
+        return self._reply(number, seconds)
 
     def _send(self) -> None:
         """Requests go together, since each write wakes the other process."""
@@ -199,9 +217,7 @@ class PythonFunction:
         async with self._starting:
             if self._worker is None or self._worker.lost:
                 await self.close()
-                worker = _Worker(self._launch)
-                await worker.start()
-                self._worker = worker
+                self._worker = await _Worker(self._launch).start()
             return self._worker
 
     async def attempt(self, request: dict[str, Any], seconds: float, *, alone: bool = False) -> Reply:
@@ -209,8 +225,7 @@ class PythonFunction:
         if not alone:
             worker = self._worker if self._worker and not self._worker.lost else await self.start()
             return await worker.call(request, seconds)
-        worker = _Worker(replace(self._launch, one_at_a_time=True))
-        await worker.start()
+        worker = await _Worker(replace(self._launch, one_at_a_time=True)).start()
         try:
             return await worker.call(request, seconds)
         finally:

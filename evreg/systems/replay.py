@@ -19,26 +19,26 @@ class ReplaySystem(System):
         with (checkout.root / spec.replay).open("rb") as file:
             for number, line in enumerate(file, start=1):
                 if line.strip():
-                    self.lines.setdefault(self._checked_id(line, f"{self.name}:{number}"), []).append(line)
+                    self.lines.setdefault(self._checked_id(line, number), []).append(line)
 
     def _row(self, line: bytes) -> dict[str, Any]:
         row = parse_json(line)
         if not isinstance(row, dict):
             raise ValueError("expected an object")
-        return row | {name: row[column] for name, column in self.fields.items() if column in row}
+        if self.fields:
+            row |= {name: row[column] for name, column in self.fields.items() if column in row}
+        return row
 
-    def _checked_id(self, line: bytes, where: str) -> str:
+    def _checked_id(self, line: bytes, number: int) -> str:
+        where = f"{self.name}:{number}"
         try:
             row = self._row(line)
         except (ValueError, RecursionError) as error:
             raise DefinitionError(f"invalid JSON: {error}", where=where, fix="Write one object per line.") from error
-        for needed in (("id",), ("text", "messages", "error")):
-            if not any(name in row for name in needed):
-                raise DefinitionError(
-                    f"this row has no `{needed[0]}` (its fields: {', '.join(row)})",
-                    where=where,
-                    fix=f"Add it, or name its column in the system: fields: {{{needed[0]}: COLUMN}}",
-                )
+        if "id" not in row or row.keys().isdisjoint(("text", "messages", "error")):
+            lacks = "text" if "id" in row else "id"
+            fix = f"Add it, or name its column in the system: fields: {{{lacks}: COLUMN}}"
+            raise DefinitionError(f"this row has no `{lacks}` (its fields: {', '.join(row)})", where=where, fix=fix)
         latency = row.get("latency_ms")
         if latency is not None and (not isinstance(latency, int | float) or latency < 0):
             raise DefinitionError("`latency_ms` must be a number of 0 or more", where=where, fix="Correct this row.")

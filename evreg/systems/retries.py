@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
-from email.utils import mktime_tz, parsedate_tz
 
 from evreg.systems.base import CallFailed
 
@@ -29,6 +28,9 @@ def _seconds(written: str) -> float | None:
         return (number / 1000 if number > 100 * now else number) - now
     if _PART.match(written):
         return sum(float(n) * _UNITS.get(unit, 0.001) for n, unit in _PART.findall(written))
+
+    from email.utils import mktime_tz, parsedate_tz
+
     if date := parsedate_tz(written):
         return mktime_tz(date) - time.time()
     with suppress(ValueError):

@@ -45,12 +45,14 @@ class RunContext:
         return opened
 
     async def caller(self, spec: SystemSpec, checkout: Checkout | None = None, system: System | None = None) -> Caller:
+        """Without `system`, it is a judge's."""
+
         async def create() -> Caller:
             where = checkout or self.checkout
             called = system or create_system(spec, where)
-            caller = Caller(called, spec, where, self.budget, self.throttles.of(spec), self.redactor)
-            self.stack.push_async_callback(caller.system.close)
-            await caller.system.start()
+            caller = Caller(called, spec, where, self.budget, self.throttles.of(spec), self.redactor, system is None)
+            self.stack.push_async_callback(called.close)
+            await called.start()
             return caller
 
         return await self.once((id(spec), id(checkout)), create)

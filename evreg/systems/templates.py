@@ -1,38 +1,28 @@
 """Prompt templates. Values are only ever inserted, never read as templates themselves."""
 
-import json
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, nodes
+from jinja2 import StrictUndefined, TemplateError, TemplateSyntaxError, Undefined, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from evreg.errors import DefinitionError
-from evreg.models.base import as_list
+from evreg.models.chat import is_path
+from evreg.systems.base import CallFailed
+from evreg.systems.dialogue import as_prose as as_prose
+from evreg.systems.dialogue import lettered
+
+_LIST_FILTERS = ("first", "last", "map", "selectattr", "rejectattr")
 
 
-def as_prose(value: Any) -> str:
-    """Text as it is, chunks of text as paragraphs, and anything else as JSON."""
-    if isinstance(value, str | Undefined):
-        return str(value)
-    if isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
-        return "\n\n".join(value)
-    return "" if value is None else json.dumps(value, ensure_ascii=False, default=list)
-
-
-def lettered(choices: Any) -> str:
-    """A case's choices, one on each line, as `A. plum`."""
-    if isinstance(choices, dict) and choices.keys() == {"label", "text"}:  # as many public data sets have them
-        choices = dict(zip(map(as_prose, as_list(choices["label"])), as_list(choices["text"]), strict=False))
-    if isinstance(choices, list | tuple):
-        choices = {chr(ord("A") + n) if len(choices) <= 26 else n + 1: text for n, text in enumerate(choices)}
-    if not isinstance(choices, dict):
-        return as_prose(choices)
-    return "\n".join(f"{letter}. {as_prose(text)}" for letter, text in choices.items())
+def _inserted(value: Any) -> str:
+    return str(value) if isinstance(value, Undefined) else as_prose(value)
 
 
 def environment(undefined: type[Undefined] = StrictUndefined) -> ImmutableSandboxedEnvironment:
     sandbox = ImmutableSandboxedEnvironment(
-        undefined=undefined, finalize=as_prose, trim_blocks=True, lstrip_blocks=True
+        undefined=undefined, finalize=_inserted, trim_blocks=True, lstrip_blocks=True
     )
     # The default would reorder keys and turn other scripts than Latin into escapes.
     sandbox.policies["json.dumps_kwargs"] = {"ensure_ascii": False}
@@ -55,3 +45,28 @@ def parse(source: str, name: str) -> nodes.Template:
             "a prompt cannot load other templates", where=f"{name}:{other.lineno}", fix="Keep it in one file."
         )
     return syntax
+
+
+class Prompt:
+    """A `chat` system's template, written in the config or in a file that it names."""
+
+    def __init__(self, written: str, root: Path) -> None:
+        try:
+            source = (root / written).read_text(encoding="utf-8-sig") if is_path(written) else written
+        except UnicodeDecodeError as error:
+            raise DefinitionError("this is not UTF-8 text", where=written, fix="Save it as UTF-8.") from error
+        syntax = parse(source, written if is_path(written) else "chat")
+        self.variables = meta.find_undeclared_variables(syntax)
+        lists = [
+            *(loop.iter for loop in syntax.find_all(nodes.For)),
+            *(item.node for item in syntax.find_all(nodes.Getitem) if not isinstance(item.arg, nodes.Slice)),
+            *(applied.node for applied in syntax.find_all(nodes.Filter) if applied.name in _LIST_FILTERS),
+        ]
+        self.lays_out_messages = nodes.Name("input", "load") in lists  # as in `{% for message in input %}`
+        self._template = environment().from_string(syntax)
+
+    def render(self, values: Mapping[str, Any]) -> str:
+        try:
+            return self._template.render({"context": "", **values})
+        except (TemplateError, TypeError, ValueError) as error:
+            raise CallFailed("template", f"the prompt cannot be rendered for this case: {error}", free=True) from error

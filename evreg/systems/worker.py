@@ -8,7 +8,6 @@ library, and its own neighbours by relative name.
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import importlib
 import inspect
 import json
@@ -18,17 +17,14 @@ import sys
 import threading
 import time
 import traceback
-from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
+from queue import SimpleQueue
 from typing import Any, BinaryIO
 
 from .fake_tools import Backend, ToolError, Tools
 from .plain_values import plain, to_json
 from .recording import intercept
-
-_UNBOUNDED = 100_000  # the parent limits concurrency, and hung threads must not use up the pool
 
 
 def describe(error: BaseException) -> str:
@@ -87,9 +83,9 @@ class Worker:
         self.tools = _tools_parameter(function)
         self.replies, self.longest_reply = replies, longest_reply
         self.lock = threading.Lock()
-        self.threads = ThreadPoolExecutor(_UNBOUNDED)
-        self.due: deque[tuple[Any, ...]] = deque()
-        self.woken = False
+        self.for_threads: SimpleQueue[dict[str, Any]] = SimpleQueue()
+        self.idle_threads: list[None] = []
+        self.unread = bytearray()
         self.tasks: dict[int, asyncio.Task[None]] = {}
 
     def send(self, number: int, **message: Any) -> None:
@@ -125,23 +121,12 @@ class Worker:
             return
         if not inspect.isawaitable(value):
             self.succeed(number, value, started, backend)
-        elif threading.current_thread() is threading.main_thread():
+        elif self.on_main_thread:
             self.loop.run_until_complete(self.finish(number, value, backend))
+        elif self.is_async:
+            self.schedule(number, value, backend)
         else:
-            self.on_loop(contextvars.copy_context().run, self.schedule, number, value, backend)
-
-    def on_loop(self, *call: Any) -> None:
-        """Waking the loop costs more than a quick call, so it is woken once for all that has piled up."""
-        self.due.append(call)
-        if not self.woken:
-            self.woken = True
-            self.loop.call_soon_threadsafe(self.catch_up)
-
-    def catch_up(self) -> None:
-        self.woken = False
-        while self.due:
-            function, *arguments = self.due.popleft()
-            function(*arguments)
+            self.loop.call_soon_threadsafe(self.schedule, number, value, backend)
 
     def schedule(self, number: int, awaitable: Any, backend: Backend | None) -> None:
         self.tasks[number] = self.loop.create_task(self.finish(number, awaitable, backend))
@@ -154,38 +139,50 @@ class Worker:
             self.send(number, **_failure(error))
         self.tasks.pop(number, None)
 
-    def abandon(self, number: int, abandoned: int) -> None:
-        """Cancel a call. The reply also proves that the loop still turns."""
-        if task := self.tasks.get(abandoned):
-            task.cancel()
-        self.send(number, value=None, ms=0)
+    def handle(self, request: dict[str, Any]) -> None:
+        if "abandon" in request:
+            if task := self.tasks.get(request["abandon"]):
+                task.cancel()
+            self.send(request["n"], value=None, ms=0)  # proves that the loop still turns
+        elif self.is_async or self.on_main_thread:
+            self.call(request)
+        else:
+            self.for_threads.put(request)
+            if self.idle_threads:
+                self.idle_threads.pop()
+            else:  # the parent limits concurrency, and a hung call keeps its thread
+                threading.Thread(target=self.take_calls).start()
 
-    def listen(self, requests: BinaryIO, call: Callable[[dict[str, Any]], Any]) -> None:
-        for line in requests:
-            request = json.loads(line)
-            if "abandon" in request:
-                self.on_loop(self.abandon, request["n"], request["abandon"])
-            else:
-                call(request)
-        sys.stdout.flush()
-        os._exit(0)  # the parent is gone, and hung threads would block an orderly exit
+    def take_calls(self) -> None:
+        while True:
+            self.call(self.for_threads.get())
+            self.idle_threads.append(None)
 
-    def serve(self, requests: BinaryIO, import_loop: asyncio.AbstractEventLoop, one_at_a_time: bool) -> None:
-        is_async = inspect.iscoroutinefunction(self.function)
-        on_main_thread = one_at_a_time and not is_async
+    def read(self, requests: int) -> None:
+        if not (chunk := os.read(requests, 2**16)):
+            sys.stdout.flush()
+            os._exit(0)  # the parent is gone, and hung threads would block an orderly exit
+        self.unread += chunk
+        if b"\n" in chunk:
+            *lines, self.unread = self.unread.split(b"\n")
+            for line in lines:
+                self.handle(json.loads(line.decode()))
+
+    def serve(self, requests: int, import_loop: asyncio.AbstractEventLoop, one_at_a_time: bool) -> None:
+        self.is_async = inspect.iscoroutinefunction(self.function)
+        self.on_main_thread = one_at_a_time and not self.is_async
         # Sync calls on other threads may want to run the loop that they saw at import, so it is left to them.
-        self.loop = import_loop if is_async or on_main_thread else asyncio.new_event_loop()
+        self.loop = import_loop if self.is_async or self.on_main_thread else asyncio.new_event_loop()
         tools = self.tools and ("required" if self.tools.default is self.tools.empty else "optional")
-        self.send(0, tools=tools, on_main_thread=on_main_thread)
-        if on_main_thread:
-            self.listen(requests, self.call)
-        call = self.call if is_async else lambda request: self.threads.submit(self.call, request)
-        threading.Thread(target=self.listen, args=(requests, call), daemon=True).start()
+        self.send(0, tools=tools, on_main_thread=self.on_main_thread)
+        while self.on_main_thread:
+            self.read(requests)
+        self.loop.add_reader(requests, self.read, requests)
         self.loop.run_forever()
 
 
 def main(target: str, one_at_a_time: bool, longest_reply: int) -> None:
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    requests, replies = os.dup(0), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.path.insert(0, os.getcwd())

@@ -92,3 +92,11 @@ def test_a_reply_opens_only_with_its_own_request_and_only_if_it_is_undamaged():
     sealed = key.seal(b'"a reply"')
     assert key.unseal(sealed) == "a reply"
     assert [RequestKey.of("another").unseal(sealed), key.unseal(sealed[4:]), key.unseal("?")] == [None] * 3
+
+
+def test_an_apps_thinking_tokens_and_web_searches_count():
+    thought = {"usage": {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 110}}
+    assert ModelReply.parse(request(), 200, json.dumps(thought).encode()).usage["output_tokens"] == 100
+    searched = {"output": [{"type": "web_search_call"}], "usage": {"input_tokens": 1, "output_tokens": 1}}
+    asked = request(url="https://models.example/v1/responses")
+    assert ModelReply.parse(asked, 200, json.dumps(searched).encode()).usage["web_searches"] == 1

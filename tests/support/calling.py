@@ -7,6 +7,7 @@ from evreg.models.suite import Case
 from evreg.runner.answering import answer
 from evreg.runner.pool import Pool
 from evreg.systems.base import Checkout
+from evreg.systems.caller import create_system
 from evreg.systems.secrets import Redactor
 
 
@@ -17,7 +18,7 @@ def ask_each(settings, stimuli, *, root=Path(), pool=None):
 
     async def ask_all():
         async with pool.context(checkout, Redactor([spec], checkout.env)) as run_context:
-            caller = await run_context.caller(spec)
+            caller = await run_context.caller(spec, system=create_system(spec, checkout))
 
             async def ask_one(n):
                 calls[n] = await answer(caller, Case(f"c{n}", "", "", {}, (), stimuli[n]), stimuli[n], 0)

@@ -63,6 +63,13 @@ def test_a_bad_key_stops_the_run_at_once(repo, server, provider, monkeypatch):
     assert any(KEY in server.requests[0].headers.get(name, "") for name in ("x-api-key", "authorization"))
 
 
+def test_a_judge_that_is_down_stops_the_run_after_its_first_calls(repo, server):
+    server.answer = lambda request: Fails(503, "Down")
+    judged_project(repo, server.spec(retries=0, concurrency=1), count=30).commit()
+    done = repo.evreg("run")
+    assert done.code == 2 and "all failed alike: HTTP 503" in done.out + done.err and len(server.requests) < 20
+
+
 def test_an_exhausted_quota_stops_the_run_and_it_resumes(repo, server):
     server.script = ["yes"] * 3 + [Fails(429, '{"error": {"code": "insufficient_quota"}}')]
     repo.project(cases(10), system=server.spec(concurrency=1)).commit()

@@ -139,7 +139,7 @@ def test_a_proxy_matters_only_for_the_addresses_that_it_serves(server, monkeypat
 
 
 def test_the_size_limit_counts_an_outputs_own_bytes(server, monkeypatch):
-    monkeypatch.setattr("evreg.systems.size_limit.MAX_OUTPUT_BYTES", 2**18)
+    monkeypatch.setattr("evreg.systems.outputs.MAX_OUTPUT_BYTES", 2**18)
     monkeypatch.setattr("evreg.systems.http_client.MAX_OUTPUT_BYTES", 2**18)
     texts = ["я" * 120_000, "\n" * 250_000, "я" * 140_000, "x" * 10**6]
     server.answer = lambda request: texts[int(request.prompt)]

@@ -9,10 +9,10 @@ from anthropic import AsyncAnthropic, Omit, transform_schema
 from anthropic.types import ToolParam, ToolUseBlockParam
 
 from evreg.errors import DefinitionError
-from evreg.systems.dialogue import NATIVE, Message, image_of
+from evreg.systems.dialogue import NATIVE, Message, as_prose, image_of
 from evreg.systems.outputs import call_arguments
+from evreg.systems.prices import counted_usage
 from evreg.systems.providers.base import ChatRequest, Completion, Connection
-from evreg.systems.templates import as_prose
 
 MAX_TOKENS = 4096  # the API demands a limit
 _DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,(.*)", re.DOTALL)
@@ -114,22 +114,12 @@ class Anthropic:
         return response.http_response.content
 
     def read(self, reply: Any) -> Completion:
-        blocks, usage = reply["content"], reply.get("usage") or {}
-        read, written = (usage.get(f"cache_{name}_input_tokens") or 0 for name in ("read", "creation"))
-        uncached = usage.get("input_tokens")
+        blocks = reply["content"]
         return Completion(
             text="".join(block["text"] for block in blocks if block["type"] == "text"),
             finish_reason=reply.get("stop_reason"),
             model=reply.get("model"),
-            usage={
-                # Anthropic counts cached tokens apart, where others include them.
-                "input_tokens": None if uncached is None else uncached + read + written,
-                "output_tokens": usage.get("output_tokens"),
-                "cache_read_tokens": read or None,
-                "cache_write_tokens": written or None,
-                "cache_write_1h_tokens": (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or None,
-                "web_searches": (usage.get("server_tool_use") or {}).get("web_search_requests") or None,
-            },
+            usage=counted_usage(reply.get("usage"), "anthropic"),
             tool_calls=[
                 {"id": block["id"], "name": block["name"], "arguments": block["input"]}
                 for block in blocks

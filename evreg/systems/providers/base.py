@@ -14,10 +14,10 @@ if TYPE_CHECKING:
 ENTRY_POINTS = "evreg.providers"
 # Imported on use: the SDKs are slow to load.
 PROVIDERS = {
-    "openai": "openai_chat:OpenAIChat",
-    "openai-responses": "openai_responses:OpenAIResponses",
-    "azure": "azure:AzureChat",
-    "azure-responses": "azure:AzureResponses",
+    "openai": "openai:OpenAIChat",
+    "openai-responses": "openai:OpenAIResponses",
+    "azure": "openai:AzureChat",
+    "azure-responses": "openai:AzureResponses",
     "anthropic": "anthropic:Anthropic",
 }
 

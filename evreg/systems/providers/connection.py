@@ -8,7 +8,7 @@ import httpx2
 from evreg.errors import DefinitionError, UsageError
 from evreg.models.config import SystemSpec
 from evreg.systems.base import Checkout
-from evreg.systems.http_client import HttpClient, expanded_headers, parse_address
+from evreg.systems.http_client import expanded_headers, http_client, parse_address
 from evreg.systems.providers.base import Connection, Provider
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -73,6 +73,6 @@ def connect(spec: SystemSpec, provider: type[Provider], checkout: Checkout) -> t
         model=spec.model.id,
         key=_key(variable, checkout, needed=url.host not in _LOOPBACK and not has_token),
         headers={**dict.fromkeys(withheld), **headers},
-        http=HttpClient(url),
+        http=http_client(url),
     )
     return connection, variable

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from evreg.systems.base import CallFailed
+from evreg.systems.dialogue import as_prose
 from evreg.systems.outputs import parse_json
-from evreg.systems.templates import as_prose
 
 FINISHED = {"stop", "eos", "eos_token", "end_turn", "stop_sequence", "completed"}
 FINISHED |= {"tool_calls", "tool_use", "function_call"}

@@ -23,6 +23,8 @@ from .intercept import ModelCall, model_call
 
 
 def _decompressed(httpx: Any, headers: Any, raw: bytes) -> bytes:
+    if "content-encoding" not in headers:
+        return raw
     return bytes(httpx.Response(200, headers=list(headers.items()), content=raw).content)
 
 

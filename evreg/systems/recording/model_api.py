@@ -3,13 +3,13 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from evreg.hashing import digest, short
-from evreg.systems.prices import listed_model
+from evreg.systems.prices import NO_TOKENS, counted_usage, list_price
 
 # Credentials, and what differs from one call or SDK version to the next. Any other header is part of the request.
 _IGNORED = re.compile(
@@ -18,12 +18,11 @@ _IGNORED = re.compile(
     r"|traceparent|tracestate|baggage|sentry-trace|x-(datadog|b3)-.*|x-amzn-trace-id|x-amz-date"
     r"|idempotency-key|(.*-)?(request|correlation)-id"
 )
+_is_ignored = lru_cache(_IGNORED.fullmatch)
 # With these, the provider consults something that can change while the request stays the same.
 _SERVER_STATE = {"conversation", "background", "prompt", "mcp_servers", "container", "web_search_options"}
 _SERVER_STATE |= {"data_sources", "search_parameters", "plugins"}
 _APPS_OWN_TOOLS = {"function", "custom", "functionDeclarations", "function_declarations"}
-_KINDS_OF_TOKENS = ("input", "output", "cache_read", "cache_write")
-_NO_TOKENS = {"input_tokens": 0, "output_tokens": 0}
 # The end of a route -> its provider and kind of API, as genai-prices names them.
 _APIS = {
     "/chat/completions": ("openai", "chat"),
@@ -73,7 +72,7 @@ class ModelRequest:
         )
         has_state = any(body.get(name) for name in _SERVER_STATE) or any(kind - _APPS_OWN_TOOLS for kind in kinds)
         named = [(name.lower(), value) for name, value in (*headers, *parse_qsl(parts.query, keep_blank_values=True))]
-        settings = sorted((name, value) for name, value in named if not _IGNORED.fullmatch(name))
+        settings = sorted((name, value) for name, value in named if not _is_ignored(name))
         identity = None if has_state else json.dumps([address, settings, _in_any_order(body)])
         cites = body.get("previous_response_id") or any(item.get("id") for item in _objects(body.get("input")))
         return cls(address, model, identity, bool(cites))
@@ -114,7 +113,7 @@ class ModelReply:
     @classmethod
     def parse(cls, request: ModelRequest, status: int, body: bytes) -> "ModelReply":
         if status != 200:
-            return cls(usage=_NO_TOKENS, cost=0.0)
+            return cls(usage=NO_TOKENS, cost=0.0)
         try:
             events, is_stream = _events(body)
         except (ValueError, RecursionError):
@@ -134,25 +133,14 @@ class ModelReply:
             ended = any(events[0].get(name) for name in content)
         unfinished = [part["status"] for part in parts if "status" in part][-1:] not in ([], ["completed"])
         served = next((str(name) for part in parts if (name := part.get("model") or part.get("modelVersion"))), None)
-        return cls(ended and not (failed or unfinished), served, *_usage(request, parts, served or request.model))
+        usage = _usage(request, parts)
+        cost = list_price(usage, (served, request.model), request.api[0], request.address)
+        return cls(ended and not (failed or unfinished), served, usage or None, cost)
 
 
-def _usage(
-    request: ModelRequest, parts: list[dict[str, Any]], model: str
-) -> tuple[dict[str, int] | None, float | None]:
-    from genai_prices.data_snapshot import get_snapshot
-
-    provider, flavor = request.api
-    field = "usageMetadata" if provider == "google" else "usage"
-    reported = _objects([part.get(field) for part in parts])
+def _usage(request: ModelRequest, parts: list[dict[str, Any]]) -> dict[str, int]:
+    """A stream may state its counts in several events."""
+    reported = _objects([part.get("usage") or part.get("usageMetadata") for part in parts])
     merged = {name: count for usage in reported for name, count in usage.items() if count is not None}
-    usage = cost = None
-    with suppress(LookupError, ValueError, TypeError):
-        reply = {field: merged, "model": model, "modelVersion": model}
-        _, found = get_snapshot().find_provider(None, provider, None).extract_usage(reply, api_flavor=flavor)
-        if merged:
-            counts = {f"{kind}_tokens": getattr(found, f"{kind}_tokens") for kind in _KINDS_OF_TOKENS}
-            usage = _NO_TOKENS | {name: count for name, count in counts.items() if count}
-            if listed := listed_model(model, provider, ""):
-                cost = float(listed[1].calc_price(found, listed[0]).total_price)
-    return usage, cost
+    searches = sum(item.get("type") == "web_search_call" for part in parts for item in _objects(part.get("output")))
+    return counted_usage(merged, *request.api, searches)

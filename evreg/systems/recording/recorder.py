@@ -51,6 +51,7 @@ class Recorder:
     def __post_init__(self) -> None:
         self.lock = threading.RLock()
         self.open_tapes: dict[str, Tape] = {}
+        self.awaited: dict[int, _Request] = {}  # the calls of attempts that are under way, by number
         self.untied_token = secrets.token_hex(16)
         self._numbers = count()
 
@@ -61,26 +62,23 @@ class Recorder:
     def receive(self, token: str, message: Mapping[str, Any]) -> dict[str, Any]:
         """Answer a message of `intercept`. It may come on any thread."""
         with self.lock:
-            tapes = [tape for tape in list(self.open_tapes.values()) if tape.is_answering]
             if "number" in message:
-                for request in (tape.requests.get(message["number"]) for tape in tapes):
-                    if request:
-                        request.reply = message["reply"]
+                if request := self.awaited.get(message["number"]):
+                    request.reply = message["reply"]
                 return {}
-            if not (tapes and token.startswith(self.untied_token)):
-                return {"number": None}
             parsed = ModelRequest.parse(message["url"], message["headers"], message["body"].encode("latin-1"))
-            if parsed is None:
+            if not (parsed and token.startswith(self.untied_token)):
                 return {"number": None}
             number, own = next(self._numbers), self.open_tapes.get(token)
-            if own not in tapes:
-                # It is counted once, and may be the call of any sample that is being answered.
-                for tape in tapes:
-                    tape.has_untied_calls = True
-                tapes[0].requests[number] = _Request(parsed, None)
-                return {"number": number}
-            assert own
-            return {"number": number, "reply": own.begin(number, parsed, message["timeout"])}
+            if own and own.is_answering:
+                return {"number": number, "reply": own.begin(number, parsed, message["timeout"])}
+            # It is counted once, and may be the call of any sample that is being answered.
+            tapes = [tape for tape in list(self.open_tapes.values()) if tape.is_answering]
+            for tape in tapes:
+                tape.has_untied_calls = True
+            if tapes:
+                tapes[0].expect(number, parsed, None)
+            return {"number": number}
 
 
 @dataclass
@@ -103,7 +101,7 @@ class Tape:
     def __init__(self, recorder: Recorder, case: str, repeat: int, token: str) -> None:
         self.recorder, self.case, self.repeat, self.token = recorder, case, repeat, token
         self.calls: list[RecordedCall] = []
-        self.requests: dict[int, _Request] = {}  # of the attempt that is under way
+        self.requests: list[int] = []  # the numbers of the calls of the attempt that is under way
         self._used: set[str] = set()
 
     def __enter__(self) -> "Tape":
@@ -121,7 +119,7 @@ class Tape:
 
     def _stored(self, key: RequestKey, timeout: float | None = None) -> tuple[RecordedCall, Any, list[str]] | None:
         """A usable reply, as stored and as read, and the runs whose sample has it."""
-        found = list(self.recorder.store.find(key, self.sample))
+        found = self.recorder.store.find(key, self.sample)
         for call, _ in found:
             too_slow = timeout is not None and call.get("ms", 0) > timeout * 1000
             outdated = self.recorder.served.is_outdated(call["asked"], call.get("served"))
@@ -132,6 +130,10 @@ class Tape:
                 return {**call, "reused": True}, reply, originals
         return None
 
+    def expect(self, number: int, parsed: ModelRequest, key: RequestKey | None) -> _Request:
+        self.requests.append(number)
+        return self.recorder.awaited.setdefault(number, _Request(parsed, key))
+
     def begin(self, number: int, parsed: ModelRequest, timeout: float | None) -> dict[str, Any] | None:
         """The stored reply to a system's request. Without one, the system makes the call."""
         key = RequestKey.of(self.recorder.model_version, self.sample, parsed.identity) if parsed.identity else None
@@ -140,7 +142,7 @@ class Tape:
             self.must_start_over = True  # the provider may have forgotten the reply that it cites
         if self.must_start_over:
             return _REFUSAL
-        self.requests[number] = request = _Request(parsed, key)
+        request = self.expect(number, parsed, key)
         if not found:
             return None
         request.replayed, reply, originals = found
@@ -148,7 +150,7 @@ class Tape:
         self._originals = [
             run for run in (originals if self._originals is None else self._originals) if run in originals
         ]
-        self._keeps_state |= parsed.api[1] == "responses"
+        self._keeps_state |= parsed.address.endswith("/responses")
         return dict(reply) if self.recorder.keeps_pace else {**reply, "first_ms": 0, "ms": 0}
 
     def _kept(self, call: RecordedCall, key: RequestKey | None, reply: Any) -> RecordedCall:
@@ -161,7 +163,7 @@ class Tape:
 
     def _finished(self, request: _Request, attempt_started: float, keep: bool) -> RecordedCall:
         call = RecordedCall(role="system", asked=request.parsed.asked)
-        if request.parsed.api[1] == "embeddings" or "mbedContent" in request.parsed.address:
+        if request.parsed.address.endswith("/embeddings") or "mbedContent" in request.parsed.address:
             call["embeds"] = True
         if not (reply := request.reply):
             return call
@@ -175,7 +177,8 @@ class Tape:
     def end_attempt(self, started: float, *, succeeded: bool) -> list[RecordedCall]:
         """The attempt's calls. A reply on which the system failed is not kept, so that a retry can do better."""
         with self.recorder.lock:
-            requests, self.requests, self.is_answering = self.requests.values(), {}, False
+            requests = list(map(self.recorder.awaited.pop, self.requests))
+            self.requests, self.is_answering = [], False
         calls = [request.replayed or self._finished(request, started, succeeded) for request in requests]
         self.calls += calls
         return calls

@@ -4,10 +4,9 @@ import base64
 import hashlib
 import json
 import os
-import sqlite3
 import threading
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -24,7 +23,8 @@ def has_expired(made: str) -> bool:
 
 
 @cache
-def _cipher_class() -> Any:
+def load_cipher() -> Any:
+    """Called before a run's first call, so that the import adds to no call's latency."""
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
     return AESGCM
@@ -42,12 +42,10 @@ class RequestKey:
         hashed = hashlib.sha512(json.dumps(request).encode()).digest()
         return cls(hashed[32:48].hex(), hashed[:32])
 
-    def _cipher(self) -> Any:
-        return _cipher_class()(self.secret)
-
     def seal(self, plain: bytes) -> str:
         nonce = os.urandom(_NONCE_BYTES)
-        return base64.b64encode(nonce + self._cipher().encrypt(nonce, zlib.compress(plain, 1), None)).decode()
+        sealed = load_cipher()(self.secret).encrypt(nonce, zlib.compress(plain, 1), None)
+        return base64.b64encode(nonce + sealed).decode()
 
     def unseal(self, sealed: str) -> Any:
         """The reply, or None if it is damaged."""
@@ -55,7 +53,8 @@ class RequestKey:
 
         try:
             data = base64.b64decode(sealed)
-            return json.loads(zlib.decompress(self._cipher().decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], None)))
+            packed = load_cipher()(self.secret).decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], None)
+            return json.loads(zlib.decompress(packed))
         except (InvalidTag, ValueError, zlib.error):
             return None
 
@@ -65,27 +64,35 @@ class ReplyStore:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()  # an app's calls arrive on several threads
+        self._database: Any = None  # until there is a reply
+
+    def _open(self) -> None:
+        import sqlite3
+
+        load_cipher()
         self._database = sqlite3.connect("", check_same_thread=False)
-        self._database.executescript(
-            "CREATE TABLE replies (name TEXT, sample TEXT, original TEXT, call TEXT);"
-            "CREATE INDEX by_name ON replies (name, sample);"
-        )
+        self._database.execute("CREATE TABLE replies (name TEXT, sample TEXT, original TEXT, call TEXT)")
+        self._database.execute("CREATE INDEX by_name ON replies (name, sample)")
 
     def add(self, calls: Iterable[RecordedCall], sample: str = "", original: str = "") -> None:
         """What is added first is preferred. `original` is the id of the run that first had this very sample."""
         rows = [(call["key"], sample, original, json.dumps(call)) for call in calls if "key" in call]
         if rows:
-            _ = _cipher_class()  # loaded now, so that no replayed call is slowed by it
-        with self._lock:
-            self._database.executemany("INSERT INTO replies VALUES (?, ?, ?, ?)", rows)
+            with self._lock:
+                if not self._database:
+                    self._open()
+                self._database.executemany("INSERT INTO replies VALUES (?, ?, ?, ?)", rows)
 
-    def find(self, key: RequestKey, sample: str) -> Iterator[tuple[RecordedCall, str]]:
+    def find(self, key: RequestKey, sample: str) -> list[tuple[RecordedCall, str]]:
         """The stored replies to a request, each with its `original`. The sample's own come first."""
+        if not self._database:
+            return []
         query = "SELECT call, original FROM replies WHERE name = ?"
         with self._lock:
             rows = self._database.execute(f"{query} AND sample = ? ORDER BY rowid", (key.name, sample)).fetchall()
             rows += [] if rows else self._database.execute(f"{query} LIMIT 20", (key.name,))
-        return ((json.loads(call), original) for call, original in rows)
+        return [(json.loads(call), original) for call, original in rows]
 
     def close(self) -> None:
-        self._database.close()
+        if self._database:
+            self._database.close()

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 from evreg.models.config import SystemSpec
 from evreg.models.outcomes import RecordedCall, paid_share
 from evreg.systems.base import MORE_ENV, TAPE_ADDRESS, CallFailed, Checkout, Reply, System
-from evreg.systems.recording import http_libraries, intercept
+from evreg.systems.prices import NO_TOKENS
+from evreg.systems.recording import intercept
 from evreg.systems.recording.listener import Listener, serve_worker
 from evreg.systems.recording.recorder import TAPE, Recorder, Tape
+from evreg.systems.recording.store import load_cipher
 
 if TYPE_CHECKING:
     from evreg.systems.recording.proxy import Proxy
@@ -55,11 +57,7 @@ def _with_usage(value: Any, calls: Sequence[RecordedCall], spec: SystemSpec) -> 
         return value
     found: dict[str, Any] = {}
     if all("usage" in call for call in calls):
-        found["usage"] = {
-            "input_tokens": 0,
-            "output_tokens": 0,
-            **sum((Counter(call["usage"]) for call in calls), Counter()),
-        }
+        found["usage"] = NO_TOKENS | sum((Counter(call["usage"]) for call in calls), Counter())
     if all("cost" in call for call in calls) and not spec.price:
         found["cost"] = sum((call["cost"] for call in calls), 0.0)
     if served := {call["served"] for call in calls if "served" in call and not call.get("embeds")}:
@@ -85,7 +83,10 @@ class RecordedSystem(System):
         else:
             import httpx2
 
-            http_libraries.patch(httpx2)
+            from evreg.systems.recording.http_libraries import patch
+
+            patch(httpx2)
+            load_cipher()
         await self.system.start()
         self.takes_tools = self.system.takes_tools
 
@@ -104,12 +105,7 @@ class RecordedSystem(System):
         self.avoids_proxy = not proxy.was_reached
         return reply
 
-    async def _call(self, request: Mapping[str, Any], repeat: int, tape: Tape) -> Reply:
-        if self.listener:
-            address = [self.listener.port, self.recorder.untied_token, tape.token]
-            return await self.system.call({**request, TAPE_ADDRESS: address}, repeat)
-        if self.proxy:
-            return await self._through_proxy(self.proxy, request, repeat, tape)
+    async def _in_this_process(self, request: Mapping[str, Any], repeat: int, tape: Tape) -> Reply:
         outer = intercept.CHANNEL.set(partial(self.recorder.receive, tape.token))
         try:
             return await self.system.call(request, repeat)
@@ -121,7 +117,13 @@ class RecordedSystem(System):
         assert tape
         tape.is_answering = True
         try:
-            reply = await self._call(request, repeat, tape)
+            if self.listener:
+                address = [self.listener.port, self.recorder.untied_token, tape.token]
+                reply = await self.system.call({**request, TAPE_ADDRESS: address}, repeat)
+            elif self.proxy:
+                reply = await self._through_proxy(self.proxy, request, repeat, tape)
+            else:
+                reply = await self._in_this_process(request, repeat, tape)
         except CallFailed as failure:
             calls = tape.end_attempt(started, succeeded=False)
             if calls and not (tape.has_untied_calls or self.spec.chat):
