@@ -1,18 +1,33 @@
 """The `evreg` command."""
 
+import atexit
 import gc
+import os
+import sys
+
+
+def _leave(ending: list[int]) -> None:
+    """Freeing every module and case one by one would take a twentieth of a short command's time."""
+    if ending:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+        os._exit(ending[0])
 
 
 def launch() -> None:
     # Modules, cases and results are many small objects that live to the end. By default, the
-    # collector would scan them over and over, and once more on the way out.
+    # collector would scan them over and over.
     gc.set_threshold(500_000, 50, 100)
+    ending: list[int] = []
+    atexit.register(_leave, ending)  # first, so that it runs after all other clean-up
     from evreg.cli.main import main
 
     try:
         main()
-    finally:
-        gc.freeze()
+    except SystemExit as stop:
+        if isinstance(stop.code, int):
+            ending.append(stop.code)
+        raise
 
 
 if __name__ == "__main__":
