@@ -1,8 +1,9 @@
-"""Where things lie on the ledger branch. Files are only ever added, so indexes are made of file names."""
+"""Where things lie on the ledger branch, and how it may grow. Files are only added, so indexes are file names."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from evreg.models.records import KEY_LENGTH, IndexKey
 
@@ -40,6 +41,12 @@ class Entry:
         return f"{index_folder(key)}{key[1][:KEY_LENGTH]}-{self._name}"
 
 
+class Edit(NamedTuple):
+    status: str  # A, D, M or T
+    path: str
+    blob: str
+
+
 def parse_entry(path: str) -> Entry | None:
     match = _ENTRY.fullmatch(path.rpartition("/")[2])
     return match and Entry(
@@ -71,3 +78,31 @@ def object_path(digest: str) -> str:
 
 def signature_path(identifier: str) -> str:
     return f"signatures/{identifier[:2]}/{identifier}.json"
+
+
+def appended(edits: Iterable[Edit]) -> list[Entry]:
+    return entries_under("log/", (edit.path for edit in edits if edit.status == "A"))
+
+
+def faults(edits: Sequence[Edit], last_position: int) -> Iterator[str]:
+    """How the edits do more than add records to a ledger that ended at `last_position`. Only names are read."""
+    for edit in edits:
+        if edit.status != "A":
+            yield f"{edit.path} was {'deleted' if edit.status == 'D' else 'changed'}"
+    added = [edit.path for edit in edits if edit.status == "A"]
+    logged = entries_under("log/", added)
+    for position, entry in enumerate(logged, last_position + 1):
+        if entry.position > position:
+            yield f"the log lacks position {position}"
+            break
+        if entry.position < position or entry.serial:
+            yield f"{entry.kind} {entry.id} was put at position {entry.position}, which was taken"
+            break
+    places = {(entry.position, entry.kind, entry.id) for entry in logged}
+    for entry in entries_under("index/", added):
+        if (entry.position, entry.kind, entry.id) not in places or entry.serial:
+            yield f"{entry.kind} {entry.id} was indexed at position {entry.position}, but not logged there with it"
+    findable = {entry.id for entry in entries_under("index/inputs/", added)}
+    for entry in logged:
+        if entry.kind == "run" and entry.id not in findable:
+            yield f"run {entry.id} is missing from the index"

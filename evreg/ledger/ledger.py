@@ -7,8 +7,6 @@ from datetime import datetime
 from itertools import islice
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from evreg.errors import DamagedRecord, GitError, UsageError
 from evreg.hashing import canonical, digest_bytes, short
 from evreg.ledger import layout
@@ -35,13 +33,21 @@ def decode_record(data: bytes, model: type[R], where: str) -> R:
                 fix="Upgrade evreg.",
             )
         return model.model_validate(fields)
-    except (ValueError, ValidationError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError) as error:
         raise DamagedRecord("this is not a valid record", where=where, fix=_INSPECT) from error
 
 
 def kind_of(model: type[Record]) -> str:
     kind: str = model.model_fields["kind"].default
     return kind
+
+
+def _files(kind: str, name: str, data: bytes, objects: Mapping[str, bytes], signature: str | None) -> dict[str, bytes]:
+    files = {layout.record_path(kind, name): data}
+    files |= {layout.object_path(digest): content for digest, content in objects.items()}
+    if signature:
+        files[layout.signature_path(name)] = canonical({"format": FORMAT, "signature": signature}) + b"\n"
+    return files
 
 
 class Ledger:
@@ -61,10 +67,8 @@ class Ledger:
         self.store.home.require_writable()
         data = encode_record(record)
         identifier = digest_bytes(data)
-        files = {layout.object_path(digest): content for digest, content in (objects or {}).items()}
-        files[layout.record_path(record.kind, identifier)] = data
-        if signature := signing.sign(data, key) if key else signature:
-            files[layout.signature_path(identifier)] = canonical({"format": FORMAT, "signature": signature}) + b"\n"
+        signature = signing.sign(data, key) if key else signature
+        files = _files(record.kind, identifier, data, objects or {}, signature)
         branch = SHARED if record.shareable and not local else LOCAL
         with self.store.locked():
             try:
@@ -86,9 +90,8 @@ class Ledger:
             serial = next((entry.serial for entry in self._backwards(LOCAL)), 0)
             entry = Entry(position, record.kind, identifier, serial=serial + 1)
         paths = (entry.log_path, *map(entry.index_path, record.index_keys()))
-        self.store.commit(
-            branch, f"{record.kind} {identifier}", {**files, **dict.fromkeys(paths, layout.ENTRY_CONTENT)}
-        )
+        listed = dict.fromkeys(paths, layout.ENTRY_CONTENT)
+        self.store.commit(branch, self.store.tip(branch), f"{record.kind} {identifier}", {**files, **listed})
         return entry
 
     def _entries(self, branch: str, folder: str) -> list[Entry]:
@@ -170,6 +173,12 @@ class Ledger:
 
     def raw(self, stored: Stored[Record]) -> bytes:
         return self._verified([layout.record_path(stored.record.kind, stored.id)], [stored.id])[0]
+
+    def files_of(self, stored: Stored[Record]) -> dict[str, bytes]:
+        """By path: the record, the objects that it cites, and its signature."""
+        digests = list(stored.record.objects())
+        objects = dict(zip(digests, self.objects(digests), strict=True))
+        return _files(stored.record.kind, stored.id, self.raw(stored), objects, self.signature(stored.id))
 
     def objects(self, digests: Sequence[str]) -> list[bytes]:
         return self._verified([layout.object_path(digest) for digest in digests], digests)

@@ -4,11 +4,10 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from evreg.errors import RemoteError
 from evreg.ledger.home import Home
-from evreg.ledger.layout import BRANCH
+from evreg.ledger.layout import BRANCH, Edit
 from evreg.vcs.git import Git, configured, create_bare, file_lock
 from evreg.vcs.remotes import PARTIAL, Remote
 
@@ -17,12 +16,6 @@ _BLOBS_PER_FETCH = 5000
 
 class NotFetched(RemoteError):
     """Something is known to be on the remote, and we may not fetch it."""
-
-
-class Edit(NamedTuple):
-    status: str  # A, D, M or T
-    path: str
-    blob: str
 
 
 class Store:
@@ -161,17 +154,10 @@ class Store:
                     fix="In a clone that has all of the ledger, run: evreg push --restore",
                 )
 
-    def commit(self, branch: str, message: str, files: Mapping[str, bytes]) -> None:
-        """Add files on top of a branch, all or nothing. The caller holds the lock."""
-        self._import(branch, self.tip(branch), message, files)
-
-    def rebuild(self, branch: str, parent: str | None, message: str, blobs: Mapping[str, str]) -> None:
-        """Make a branch one commit on top of `parent`, which adds stored blobs. The caller holds the lock."""
-        self._import(branch, parent, message, blobs, "--force")
-
-    def _import(
+    def commit(
         self, branch: str, parent: str | None, message: str, files: Mapping[str, bytes | str], *options: str
     ) -> None:
+        """Add files, given by content or blob id, on top of `parent`: all or nothing. The caller holds the lock."""
         stream = [
             f"commit {branch}\ncommitter evreg <evreg@localhost> {int(time.time())} +0000\n".encode(),
             _data(message.encode()),

@@ -7,10 +7,9 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Literal
 
 from evreg.errors import DamagedRecord, RemoteError
-from evreg.ledger import growth, layout
-from evreg.ledger.layout import FETCHED, INCOMING, SHARED, Entry
+from evreg.ledger import layout
+from evreg.ledger.layout import FETCHED, INCOMING, SHARED, Edit, Entry
 from evreg.ledger.ledger import Ledger
-from evreg.ledger.store import Edit
 from evreg.vcs.remotes import PARTIAL, Remote
 
 # What to do when the remote has lost or changed something that we saw there.
@@ -66,7 +65,7 @@ class Sync:
         if new == old and (store.tip(SHARED) or not new):
             return []
         edits = store.edits(old, new)
-        fault = next(growth.faults(edits, self.ledger.last_position(FETCHED)), None)
+        fault = next(layout.faults(edits, self.ledger.last_position(FETCHED)), None)
         if fault and (on_rewrite == "refuse" or (on_rewrite == "restore" and not self._can_restore(edits, new))):
             raise LedgerRewritten(self.remote, fault if new else f"the branch {layout.BRANCH} is gone", new, old)
         if fault and on_rewrite == "restore":
@@ -78,23 +77,19 @@ class Sync:
         small = [edit.blob for edit in edits if edit.status == "A" and edit.path.endswith(".json")]
         if len(set(small)) <= _FEW_RECORDS:
             store.obtain(small)
-        return layout.entries_under("log/", (edit.path for edit in edits if edit.status == "A"))
+        return layout.appended(edits)
 
     def _can_restore(self, edits: Sequence[Edit], new: str | None) -> bool:
         """Appending mends a ledger that is shorter than it was, but not one with edits or holes."""
         edited = any(edit.status not in "AD" for edit in edits)
-        return not edited and not any(growth.faults(self.store.edits(None, new), 0))
+        return not edited and not any(layout.faults(self.store.edits(None, new), 0))
 
     def _replay(self, new: str | None, since: str | None, without: Collection[str] = ()) -> None:
         """Put what we have added `since` a commit on top of the remote's tip, at the next positions."""
         store, ours = self.store, self.store.tip(SHARED)
-        if (
-            ours
-            and since == new
-            and not without
-            and (store.git.is_ancestor(new, ours) if new else not store.is_shallow)
-        ):
-            return
+        if ours and since == new and not without:
+            if store.git.is_ancestor(new, ours) if new else not store.is_shallow:
+                return
         added = {edit.path: edit.blob for edit in store.edits(new, ours) if edit.status == "A"} if ours else {}
         added = {path: blob for path, blob in added.items() if not any(name in path for name in without)}
         logged = layout.entries_under("log/", added)
@@ -114,9 +109,8 @@ class Sync:
             elif entry.id in positions:
                 blobs[layout.moved(path, entry, positions[entry.id])] = blob
         lines = [f"{entry.kind} {entry.id}" for entry in logged]
-        store.rebuild(
-            SHARED, new, "\n".join(lines if len(lines) == 1 else [f"{len(lines)} records", "", *lines]), blobs
-        )
+        message = "\n".join(lines if len(lines) == 1 else [f"{len(lines)} records", "", *lines])
+        store.commit(SHARED, new, message, blobs, "--force")
 
     def _never_pushed(
         self, added: dict[str, str], logged: Sequence[Entry], since: str | None
@@ -175,6 +169,6 @@ class Sync:
 
     def _outgoing(self, base: str | None, ours: str | None) -> list[Entry]:
         edits = self.store.edits(base, ours)
-        if fault := next(growth.faults(edits, self.ledger.last_position(FETCHED)), None):
+        if fault := next(layout.faults(edits, self.ledger.last_position(FETCHED)), None):
             raise DamagedRecord(f"the local ledger is damaged: {fault}", fix="Inspect it with: evreg verify")
-        return layout.entries_under("log/", (edit.path for edit in edits))
+        return layout.appended(edits)

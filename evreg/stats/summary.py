@@ -11,7 +11,7 @@ from evreg.models.outcomes import Results
 from evreg.models.records import Metric
 from evreg.models.suite import ALWAYS_SLICED, Case, Suite
 from evreg.stats.classes import macro_f1, macro_f1_by_case
-from evreg.stats.columns import Cell, Column, column, metric_names
+from evreg.stats.columns import Cell, Column, Columns, column, metric_names
 from evreg.stats.means import Clusters, amount_interval, clustered, mean, score_interval
 from evreg.stats.quantiles import quantile, quantile_interval
 
@@ -65,28 +65,18 @@ def _summary_of_tally(metric: str, tally: tuple[tuple[Cell, int], ...]) -> Metri
     return _summary(metric, [cell for cell, count in tally for _ in range(count)], _apart)
 
 
-def _alike(results: Results) -> dict[str, int]:
-    """The first case of each pattern of outcomes, and how many cases have that pattern."""
-    firsts: dict[object, str] = {}
-    standing_for = []
-    for case, samples in results.items():
-        pattern: tuple[object, ...] = ()
-        for sample in samples:
-            pattern += (sample.error, *sample.scores.items(), *sample.classes.items())
-        standing_for.append(firsts.setdefault(pattern, case))
-    return Counter(standing_for)
-
-
 def summarise(suite: Suite, results: Results) -> dict[str, Metric]:
-    """Where cases are independent, those with the same outcomes are scored once, and counted."""
-    marks, counts, metrics = suite.pass_marks, _alike(results), {}
-    firsts = {case: results[case] for case in counts}
-    latencies = column(min(LATENCY), results, marks)  # every percentile has the same cells
-    for name in metric_names(suite.instruments, firsts):
+    """Where cases are independent, one case of each pattern of scores stands for all that have it."""
+    columns, marks, metrics = Columns(results), suite.pass_marks, {}
+    _, places = columns.patterns
+    example = dict(zip(places, results, strict=True))
+    counts = {example[place]: count for place, count in Counter(places).items()}
+    examples = Columns({case: results[case] for case in counts})
+    for name in metric_names(suite.instruments, examples.results):
         if name in AMOUNTS or suite.cluster:
-            if cells := latencies if name in LATENCY else column(name, results, marks):
+            if cells := columns.of(name, marks):
                 metrics[name] = summarise_column(name, cells, suite)
-        elif cells := column(name, firsts, marks):
+        elif cells := examples.of(name, marks):
             tally: Counter[Cell] = Counter()
             for case, cell in cells.items():
                 tally[cell] += counts[case]

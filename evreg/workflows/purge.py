@@ -1,22 +1,26 @@
-"""Remove evidence for good, and say so in the ledger."""
+"""`evreg purge`: remove evidence for good, and say so in the ledger."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
+from typing import Annotated
 
+from evreg.console import options as o
+from evreg.console.commands import SHARING, command
+from evreg.describe import count
 from evreg.errors import EvregError, UsageError
 from evreg.hashing import short
-from evreg.ledger.evidence_remotes import shards_of
+from evreg.ledger.evidence_remotes import Records, shards_of
 from evreg.models.judging import Preference
 from evreg.models.records import Record, Run, Stored
 from evreg.models.sharing import Purge, Purged
+from evreg.render.text import at_most
 from evreg.workflows.push import discard_here, push_with, remove_from_remotes
 from evreg.workflows.session import Session
 
 _DAYS = {"h": 1 / 24, "hour": 1 / 24, "": 1, "d": 1, "day": 1, "w": 7, "week": 7, "month": 30, "y": 365, "year": 365}
-Records = Sequence[Stored[Record]]
+_MOST_LISTED = 30
 
 
 def parse_age(text: str) -> timedelta:
@@ -82,16 +86,32 @@ def _with_their_copies(chosen: Records, records: Records, *, by_reuse: bool) -> 
     ]
 
 
+def _view(result: Purged) -> Iterator[str]:
+    if not result.records:
+        yield "Nothing is left to purge."
+        return
+    verb = "Would purge" if result.dry_run else "Purged"
+    yield f"{verb} the evidence of {count(len(result.records), 'record')} ({count(len(result.removed), 'file')}):"
+    yield from at_most([f"  {short(name)}" for name in result.records], _MOST_LISTED)
+    if result.spared:
+        yield f"Spared {count(len(result.spared), 'file')} that other records cite."
+    if result.copies:
+        yield f"Some outputs were reused from runs that keep them: {' '.join(map(short, result.copies))}"
+
+
+@command(SHARING, _view)
 def purge(
-    names: Sequence[str] = (),
-    *,
-    reason: str,
-    older_than: str | None = None,
-    dry_run: bool = False,
-    key: Path | None = None,
+    reason: Annotated[str, o.option("TEXT", "Why; kept in the ledger for ever.")],
+    runs: Annotated[Sequence[str], o.argument("Ids of runs, or of other records with evidence.")] = (),
+    older_than: Annotated[str | None, o.option("AGE", "Everything older than this: 90d, 12w, 1y.")] = None,
+    dry_run: Annotated[bool, o.flag("Only list what would go.")] = False,
+    key: o.Key = None,
 ) -> Purged:
-    """The ledger is pushed before anything shared is removed. If that is cut short, the same call finishes it."""
-    if bool(names) == bool(older_than):
+    """Remove outputs here and on the remote, and record who did it and why. Scores stay.
+
+    Example: evreg purge --older-than 90d --reason "Retention policy"
+    """
+    if bool(runs) == bool(older_than):
         raise UsageError("name runs, or give an age, but not both", fix="For example: --older-than 90d")
     if not reason.strip():
         raise UsageError("the reason is empty", fix="Say why. Don't quote the data: the ledger keeps this for ever.")
@@ -102,7 +122,7 @@ def purge(
     earlier = [stored.record for stored in everything if isinstance(stored.record, Purge)]
     gone = {name for done in earlier for name in done.records}
     old = [stored for stored in records if age is not None and _is_older(session, stored.record, age)]
-    chosen = _with_their_copies([*old, *(_named(records, name) for name in names)], records, by_reuse=age is None)
+    chosen = _with_their_copies([*old, *(_named(records, name) for name in runs)], records, by_reuse=age is None)
     ids = {stored.id for stored in chosen}
     kept = [stored for stored in records if stored.id not in ids and stored.id not in gone]
     fresh = [stored for stored in chosen if stored.id not in gone]
@@ -131,16 +151,15 @@ def purge(
                 shared=shared,
             )
             session.ledger.append(record, key=session.signing_key(key))
-    if names or fresh:
+    if runs or fresh:
         discard_here(session, _cited(chosen) - _cited(kept))
+    # The ledger is pushed before anything shared is removed. If that is cut short, the same command finishes it.
     if session.storage.ledger_remote and any(stored.record.shareable for stored in chosen):
         try:
             push_with(session)
             for done in earlier:
                 if done.shared and ids.intersection(done.records):
-                    remove_from_remotes(
-                        session, done.model_copy(update={"removed": tuple(set(done.removed) - _cited(kept))})
-                    )
+                    remove_from_remotes(session, done.records, set(done.removed) - _cited(kept))
         except EvregError as error:
             error.fix = f"The shared copy may still be there: run this purge again.\n{error.fix}"
             raise

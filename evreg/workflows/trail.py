@@ -1,8 +1,9 @@
 """What the ledger and the repository know about a run."""
 
-from collections.abc import Callable, Collection, Iterator
-from functools import cached_property, partial
+from collections.abc import Collection, Iterator
+from functools import cached_property
 from itertools import starmap, zip_longest
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from evreg.errors import DamagedRecord
@@ -11,7 +12,7 @@ from evreg.hashing import short
 from evreg.ledger.contents import read_definitions
 from evreg.models.judging import Calibration
 from evreg.models.moves import Alias, SignedMove
-from evreg.models.records import Approval, R, Run, Stored
+from evreg.models.records import Approval, Record, Run, Stored
 from evreg.models.sharing import Purge, RecordedVerdict
 from evreg.models.trail import ApprovalTrail, MoveTrail, RunTrail, Signature, VerdictTrail
 from evreg.vcs import signing
@@ -25,13 +26,9 @@ T = TypeVar("T", bound=Signature)
 
 def runs_of_same_inputs(session: Session, run: Run) -> list[Stored[Run]]:
     """Every complete record of a run's inputs, itself included, oldest first."""
-    same = (run.root, run.label, run.inputs_hash, "complete")
+    identity = attrgetter("root", "label", "inputs_hash")
     found = session.ledger.find(Run, ("inputs", run.source_hash))
-    return [
-        item
-        for item in found
-        if (item.record.root, item.record.label, item.record.inputs_hash, item.record.status) == same
-    ]
+    return [item for item in found if identity(item.record) == identity(run) and item.record.status == "complete"]
 
 
 def calibrations_of(session: Session, run: Run) -> list[Stored[Calibration]]:
@@ -65,17 +62,27 @@ def purge_note(session: Session, stored: Stored[Run]) -> str | None:
     return next((f"purged on {item.created[:10]} by {item.author}: {item.reason}" for item in purges), None)
 
 
-def _described(model: type[T], session: Session, stored: Stored[R], signers: Callable[[], str], **extra: Any) -> T:
+def signers_then(session: Session, stored: Stored[Record]) -> str:
+    """The signers by which a record is judged. For a run, those of when its inputs reached the default branch."""
+    signers, record = session.signers, stored.record
+    if isinstance(record, Run):
+        return signers.at(signers.newest(record.commit) or merged_as(session, Stored(stored.id, 0, record)))
+    if isinstance(record, Approval | RecordedVerdict):
+        return signers.for_decision(record)
+    return signers.at(getattr(record, "signers_from", None))
+
+
+def _described(model: type[T], session: Session, stored: Stored[Record], **extra: Any) -> T:
     """A record's own fields and who signed it. Only a signed record needs the signers, which may take a fetch."""
     ledger, signature = session.ledger, session.ledger.signature(stored.id)
-    names = ledger.signers_then(stored, signers()) if signature else ()
+    names = ledger.signers_then(stored, signers_then(session, stored)) if signature else ()
     if signature and not names and not signing.is_intact(ledger.raw(stored), signature):
         raise DamagedRecord(f"the signature of {stored.record.kind} {short(stored.id)} does not match it")
     return model.model_validate(dict(stored.record, id=stored.id, signed=bool(signature), signers=names, **extra))
 
 
 def approval_trail(session: Session, stored: Stored[Approval]) -> ApprovalTrail:
-    return _described(ApprovalTrail, session, stored, partial(session.signers.for_decision, stored.record))
+    return _described(ApprovalTrail, session, stored)
 
 
 def move_trail(signed: SignedMove, until: str | None = None) -> MoveTrail:
@@ -92,11 +99,6 @@ class Trails:
     @cached_property
     def _aliases(self) -> list[Alias]:
         return self.session.aliases().all()
-
-    def signers_of_run(self, stored: Stored[Run]) -> str:
-        """As they were when its inputs reached the default branch."""
-        signers = self.session.signers
-        return signers.at(signers.newest(stored.record.commit) or merged_as(self.session, stored))
 
     def moves(self, runs: Collection[str]) -> Iterator[tuple[SignedMove, str | None]]:
         """Each move that released one of these runs, and when its alias moved on."""
@@ -125,7 +127,7 @@ class Trails:
             item for item in session.ledger.find(Approval, *about) if item.id in own or not item.record.override
         ]
         verdicts = [
-            _described(VerdictTrail, session, item, partial(session.signers.for_decision, item.record))
+            _described(VerdictTrail, session, item)
             for item in session.ledger.find(RecordedVerdict, *about)
             if own.intersection(item.record.approvals) or not item.record.overridden
         ]
@@ -133,7 +135,6 @@ class Trails:
             RunTrail,
             session,
             stored,
-            partial(self.signers_of_run, stored),
             imported_from=run.imported and run.imported.tool,
             reused_from={name: bool(session.ledger.by_prefix(Run, name)) for name in run.reused_from},
             definitions=read_definitions(session.ledger, run),

@@ -1,25 +1,31 @@
-"""Runs for use elsewhere: an audit bundle, case results, or an in-toto Statement."""
+"""`evreg export`: runs for use elsewhere, as an audit bundle, case results, or an in-toto Statement."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import shutil
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from tempfile import NamedTemporaryFile
+from typing import Annotated
 
+from evreg.console import options as o
+from evreg.console.commands import SHARING, command
+from evreg.console.output import complain, emit
 from evreg.errors import UsageError, suggest
-from evreg.features.audit import archive
-from evreg.features.audit.attestation import statement
-from evreg.features.audit.cards.card_text import TEMPLATE_SUFFIX, read_text
+from evreg.features.audit import bundle
+from evreg.features.audit.cards.citations import TEMPLATE_SUFFIX, read_text
 from evreg.features.audit.cards.trace import Tracer
-from evreg.hashing import canonical, short
-from evreg.ledger import layout
+from evreg.hashing import short
 from evreg.ledger.contents import read_measured
-from evreg.models.records import FORMAT, Approval, Record, Run, Stored
+from evreg.models.records import Approval, Record, Run, Stored
 from evreg.models.sharing import Purge, RecordedVerdict
 from evreg.render.case_rows import case_rows, write_csv, write_jsonl
 from evreg.workflows.outputs import Format, Written, default_path, runs_of, shown_path, why_scores_only, writing
 from evreg.workflows.session import Session
-from evreg.workflows.trail import Trails, calibrations_of, runs_of_same_inputs
+from evreg.workflows.trail import Trails, calibrations_of, runs_of_same_inputs, signers_then
 
+Runs = Sequence[Stored[Run]]
 _SUFFIXES: dict[Format, str] = {"bundle": ".zip", "csv": ".csv", "jsonl": ".jsonl", "in-toto": ".json"}
 _SPELLINGS: dict[str, Format] = {"zip": "bundle", "intoto": "in-toto", "statement": "in-toto", "ndjson": "jsonl"}
 
@@ -34,8 +40,8 @@ def _format(named: str | None, output: Path | None) -> Format:
     return known[named.lower()]
 
 
-def _cited_runs(session: Session, name: str, text: str) -> list[Stored[Run]]:
-    tracer = Tracer(session, most_cases=0)
+def _cited_runs(session: Session, name: str, text: str) -> Runs:
+    tracer = Tracer(session, only_checks=True)
     if not tracer.card(name, text).verified:
         raise UsageError("this card does not match the ledger", where=name, fix=f"See why: evreg trace {name}")
     return [checked.stored for checked in tracer.runs.values()]
@@ -51,53 +57,32 @@ def _related(trails: Trails, stored: Stored[Run]) -> list[Stored[Record]]:
     return [*runs.values(), *calibrations_of(session, stored.record), *decisions, *moves]
 
 
-def _signers_then(trails: Trails, stored: Stored[Any]) -> str:
-    signers, record = trails.session.signers, stored.record
-    if isinstance(record, Run):
-        return trails.signers_of_run(stored)
-    if isinstance(record, Approval | RecordedVerdict):
-        return signers.for_decision(record)
-    return signers.at(getattr(record, "signers_from", None))
+def _statement(runs: Runs) -> bytes:
+    return json.dumps(bundle.statement(runs), indent=1).encode() + b"\n"
 
 
-def _record_files(session: Session, stored: Stored[Record]) -> Iterator[tuple[str, bytes]]:
-    ledger, digests = session.ledger, list(stored.record.objects())
-    yield layout.record_path(stored.record.kind, stored.id), ledger.raw(stored)
-    yield from zip(map(layout.object_path, digests), ledger.objects(digests), strict=True)
-    if signature := ledger.signature(stored.id):
-        yield layout.signature_path(stored.id), canonical({"format": FORMAT, "signature": signature}) + b"\n"
-
-
-def _statement_bytes(runs: Sequence[Stored[Run]]) -> bytes:
-    return json.dumps(statement(runs), indent=1).encode() + b"\n"
-
-
-def _bundle_files(
-    session: Session, runs: Sequence[Stored[Run]], withheld: Mapping[str, str], card: str | None
-) -> Iterator[tuple[str, bytes]]:
+def _bundled(session: Session, runs: Runs, withheld: Collection[str], card: str | None) -> Iterator[tuple[str, bytes]]:
     if card is not None:
-        yield archive.CARD, card.encode()
-    yield archive.STATEMENT, _statement_bytes(runs)
+        yield bundle.CARD, card.encode()
+    yield bundle.STATEMENT, _statement(runs)
     trails = Trails(session)
     related = [item for stored in runs for item in _related(trails, stored)]
-    texts = (_signers_then(trails, item) for item in related if session.ledger.signature(item.id))
+    texts = (signers_then(session, item) for item in related if session.ledger.signature(item.id))
     if lines := dict.fromkeys(line for text in texts for line in text.splitlines()):
-        yield archive.SIGNERS, "".join(f"{line}\n" for line in lines).encode()
+        yield bundle.SIGNERS, "".join(f"{line}\n" for line in lines).encode()
     for item in related:
-        yield from ((archive.LEDGER + name, data) for name, data in _record_files(session, item))
+        yield from ((bundle.LEDGER + name, data) for name, data in session.ledger.files_of(item).items())
     for stored in runs:
         for digest in () if stored.id in withheld else stored.record.evidence:
-            yield archive.evidence_path(digest), session.evidence.chunk(digest)
+            yield bundle.EVIDENCE.format(digest), session.evidence.chunk(digest)
 
 
-def _write_rows(
-    session: Session, path: Path, kind: Format, runs: Sequence[Stored[Run]], withheld: Mapping[str, str]
-) -> None:
+def _write_rows(session: Session, path: Path, kind: Format, runs: Runs, withheld: Collection[str]) -> None:
     measured = [read_measured(session.ledger, stored) for stored in runs]
     rows = (
         row
-        for stored, run in zip(runs, measured, strict=True)
-        for row in case_rows(run, () if stored.id in withheld else session.evidence.rows(stored))
+        for run in measured
+        for row in case_rows(run, () if run.id in withheld else session.evidence.rows(run.stored))
     )
     with path.open("w", encoding="utf-8", newline="") as file:
         if kind == "csv":
@@ -106,17 +91,37 @@ def _write_rows(
             write_jsonl(file, rows)
 
 
+@contextmanager
+def _printing() -> Iterator[Path]:
+    """A file to fill, which is printed only once it is whole."""
+    with NamedTemporaryFile() as file:
+        yield Path(file.name)
+        with suppress(BrokenPipeError):
+            shutil.copyfileobj(file, sys.stdout.buffer)
+
+
+@command(SHARING)
 def export(
-    target: str = "HEAD",
-    *,
-    format: str | None = None,
-    output: Path | None = None,
-    suite: str | None = None,
-    scores_only: bool = False,
-    reveal: bool = False,
-    offline: bool = False,
-) -> Written:
-    """`target` is a revision, a run id, or a rendered card, which stands for the runs that it cites."""
+    target: Annotated[str, o.argument("A revision, a run id, or a rendered card.")] = "HEAD",
+    format: Annotated[
+        str | None,
+        o.option("bundle|csv|jsonl|in-toto", "What to write.", "--format", "-f", unset="by the file's name, or bundle"),
+    ] = None,
+    output: Annotated[
+        Path | None, o.option("FILE", "Where to write; - prints it.", "--output", "-o", unset="in reports/out/")
+    ] = None,
+    suite: o.Suite = None,
+    scores_only: Annotated[bool, o.flag("Leave out cases' text and outputs.")] = False,
+    reveal: o.Reveal = False,
+    offline: o.Offline = False,
+    as_json: o.Json = False,
+) -> None:
+    """Write an audit bundle, case results or an in-toto Statement, and print its path.
+
+    Example: evreg export reports/model-card.md -o audit.zip
+    """
+    if (prints := output == Path("-")) and (as_json or not format):
+        raise UsageError("--output - needs --format, and takes no --json", fix="Try: -f jsonl -o -")
     session, kind = Session(fetch=not offline), _format(format, output)
     name = target.removesuffix(TEMPLATE_SUFFIX)
     card = read_text(session.cwd / name, name) if (session.cwd / name).is_file() else None
@@ -133,13 +138,16 @@ def export(
             withheld[stored.id] = reason
             notes.append(f"{run.label} has scores only: {reason}")
     path = session.cwd / output if output else default_path(session, f"evreg-{short(runs[0].id)}{_SUFFIXES[kind]}")
-    ids = [stored.id for stored in runs]
-    with writing(session, path) as staged:
+    written = Written(path=shown_path(session, path), format=kind, runs=[stored.id for stored in runs], notes=notes)
+    with _printing() if prints else writing(session, path) as staged:
         if kind == "bundle":
-            contents = archive.Contents(runs=tuple(ids), withheld=withheld, files={})
-            archive.write_archive(staged, _bundle_files(session, runs, withheld, card), contents)
+            contents = bundle.Contents(runs=tuple(written.runs), withheld=withheld, files={})
+            bundle.write_bundle(staged, _bundled(session, runs, withheld, card), contents)
         elif kind == "in-toto":
-            staged.write_bytes(_statement_bytes(runs))
+            staged.write_bytes(_statement(runs))
         else:
             _write_rows(session, staged, kind, runs, withheld)
-    return Written(path=shown_path(session, path), format=kind, runs=ids, notes=notes)
+    if not prints:
+        emit(written, as_json, lambda _: [written.path])
+    for note in notes:
+        complain(note)

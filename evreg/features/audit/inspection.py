@@ -1,45 +1,123 @@
-"""The checks of records that a ledger and a bundle share, and the tally of what they find."""
+"""The checks of records that a ledger, a bundle and a card share, and the tally of what they find."""
 
 import json
+import math
 import os
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
 
 from evreg.errors import DamagedRecord
-from evreg.features.audit.consistency import StoredRun, mismatches_of_runs
-from evreg.features.audit.verification import Problem, Verification
 from evreg.hashing import digest_bytes, short
 from evreg.ledger import layout
+from evreg.ledger.contents import decode_results, decode_suite
 from evreg.ledger.kinds import KINDS
 from evreg.ledger.layout import Entry
 from evreg.ledger.ledger import decode_record
-from evreg.models.records import Record, Run, Stored
+from evreg.models.base import Result
+from evreg.models.facts import Measured
+from evreg.models.outcomes import Evidence, Results, Score
+from evreg.models.records import Metric, Record, Run, Stored
+from evreg.stats.summary import ruled_error_rate, summarise
 from evreg.vcs import signing
 
-# Gives the content of each path of a ledger, or None where there is no such file.
-Read = Callable[[Sequence[str]], Iterator[bytes | None]]
+Read = Callable[[str], bytes | None]  # a path's content, or None where there is no such file
 
 
-def subject_of(kind: str, identifier: str) -> str:
-    return f"{kind} {short(identifier)}"
+class Problem(Result):
+    subject: str
+    message: str
 
 
-def _matching(path: str, digest: str, data: bytes | None) -> bytes:
-    if data is None or digest_bytes(data) != digest:
+class Verification(Result):
+    ok: bool
+    checked: dict[str, int]  # how many of each kind of thing
+    problems: list[Problem]
+    notes: list[str] = []
+    checkpoint: str | None = None
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.ok else 1
+
+
+def _same(one: float | None, other: float | None) -> bool:
+    if one is None or other is None:
+        return one is other
+    # Sums taken in another order differ in their last digits.
+    return math.isclose(one, other, rel_tol=1e-9, abs_tol=1e-9)
+
+
+def _figures(metric: Metric) -> dict[str, float | None]:
+    low, high = metric.interval or (None, None)
+    counts = {"n": metric.n, "errors": metric.errors, "uncertain": metric.uncertain, "skipped": metric.skipped}
+    return {"value": metric.value, **counts, "lower bound": low, "upper bound": high}
+
+
+def metric_mismatches(measured: Measured) -> Iterator[str]:
+    """What the record says and its case results don't."""
+    run, suite, results = measured.run, measured.suite, measured.results
+    derived = summarise(suite, results)
+    for name in sorted(run.metrics.keys() | derived.keys()):
+        if name not in derived:
+            yield f"the record has a metric {name}, which no case result gives"
+        elif name not in run.metrics:
+            yield f"the case results give a metric {name}, which the record lacks"
+        elif (stated := _figures(run.metrics[name])) != (actual := _figures(derived[name])):
+            if figure := next((figure for figure in stated if not _same(stated[figure], actual[figure])), None):
+                yield f"{name}: the record's {figure} is {stated[figure]}, but the case results give {actual[figure]}"
+    # Known failures expire by date, and a command may run past midnight.
+    started = datetime.fromisoformat(run.created).date()
+    rates = (ruled_error_rate(suite, results, started + timedelta(days=days)) for days in (0, -1, 1))
+    if not any(_same(run.ruled_error_rate, rate) for rate in rates):
+        yield f"the record's error rate of {run.ruled_error_rate} does not follow from the case results"
+    replayed = {sample.replays[0] for samples in results.values() for sample in samples if sample.replays}
+    for origin in sorted(replayed - {*run.reused_from, *run.joined, run.parent}):
+        yield f"its results replay run {short(origin)}, which the record does not name"
+
+
+def check_evidence(results: Results, rows: Iterable[Evidence]) -> None:
+    """Refuse evidence whose scores are not those in the ledger."""
+    repeats: dict[str, dict[int, dict[str, Score]]] = defaultdict(dict)
+    shared: dict[object, dict[str, Score]] = {}  # to save memory
+    for row in rows:
+        scores = {name: check["score"] for name, check in row["checks"].items()}
+        repeats[row["id"]][row["repeat"]] = shared.setdefault(tuple(scores.items()), scores)
+    for case, samples in results.items():
+        if [scores for _, scores in sorted(repeats[case].items())] != [sample.scores for sample in samples]:
+            raise DamagedRecord(f"the evidence and the results differ on case {case}")
+
+
+def hashed(read: Read, path: str, digest: str) -> bytes:
+    if (data := read(path)) is None or digest_bytes(data) != digest:
         raise DamagedRecord(f"{path} {'is missing' if data is None else 'does not match its hash'}")
     return data
 
 
-@dataclass
+def _object(read: Read, digest: str) -> bytes:
+    return hashed(read, layout.object_path(digest), digest)
+
+
+def _manifest(stored: Stored[Record]) -> tuple[str, ...]:
+    return stored.record.manifest if isinstance(stored.record, Run) else ()
+
+
+def named(stored: Stored[Record]) -> str:
+    return f"{stored.record.kind} {short(stored.id)}"
+
+
 class Inspection:
-    problems: list[Problem] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    checked: Counter[str] = field(default_factory=Counter)
-    records: dict[str, Stored[Record]] = field(default_factory=dict)
-    signed: dict[str, tuple[bytes, str]] = field(default_factory=dict)  # record id -> its bytes and signature
+    def __init__(self) -> None:
+        self.problems: list[Problem] = []
+        self.notes: list[str] = []
+        self.checked = Counter({"records": 0})
+        self.records: dict[str, Stored[Record]] = {}
+        self.signed: dict[str, tuple[bytes, str]] = {}  # record id -> its bytes and signature
+        self._last: Measured | None = None
 
     def fail(self, subject: str, message: str) -> None:
         self.problems.append(Problem(subject=subject, message=message))
@@ -56,52 +134,58 @@ class Inspection:
             self.fail(subject, f"it cannot be read ({type(error).__name__})")
 
     def result(self, checkpoint: str | None = None) -> Verification:
-        ok, checked = not self.problems, {"records": 0, **self.checked}
-        return Verification(
-            ok=ok, checked=checked, problems=self.problems, notes=self.notes, checkpoint=checkpoint if ok else None
-        )
+        ok = not self.problems
+        found = {"checked": self.checked, "problems": self.problems, "notes": self.notes}
+        return Verification.model_validate(dict(found, ok=ok, checkpoint=checkpoint if ok else None))
+
+    def measured(self, stored: Stored[Run], read: Read) -> Measured:
+        """A manifest is read once for all the runs in a row that cite it."""
+        run, content = stored.record, partial(_object, read)
+        if self._last and self._last.run.manifest == run.manifest:
+            suite = replace(decode_suite(stored, ()), cases=self._last.suite.cases)
+        else:
+            suite = decode_suite(stored, map(content, run.manifest))
+        self._last = Measured(stored.id, run, suite, decode_results(stored, suite, map(content, run.results)))
+        return self._last
 
     def check_records(self, entries: Sequence[Entry], read: Read) -> None:
         """Check hashes and signatures, and work out every run's metrics again."""
-        paths = [layout.record_path(entry.kind, entry.id) for entry in entries]
-        contents = {}
-        for entry, path, data in zip(entries, paths, read(paths), strict=True):
-            with self.checking("records", subject_of(entry.kind, entry.id)):
-                data = _matching(path, entry.id, data)
+        records, self._last = {}, None
+        for entry in entries:
+            with self.checking("records", f"{entry.kind} {short(entry.id)}"):
+                path = layout.record_path(entry.kind, entry.id)
+                data = hashed(read, path, entry.id)
                 record = decode_record(data, KINDS.get(entry.kind, Record), f"{layout.BRANCH}:{path}")
-                self.records[entry.id], contents[entry.id] = Stored(entry.id, entry.position, record), data
+                records[entry.id] = Stored(entry.id, entry.position, record)
                 if entry.kind not in KINDS:
                     raise DamagedRecord("this evreg does not know that kind of record")
-        self._check_signatures(contents, read)
-        runs = self._runs_with_objects([self.records[identifier] for identifier in contents], read)
-        for identifier, message in mismatches_of_runs(runs):
-            self.fail(subject_of("run", identifier), message)
+                self._note_signature(records[entry.id], data, read(layout.signature_path(entry.id)))
+        self.records |= records
+        self._check_signatures([name for name in records if name in self.signed])
+        for stored in sorted(records.values(), key=_manifest):
+            with self.checking(f"{stored.record.kind}s", named(stored)):
+                self._check_objects(stored, read)
 
-    def _check_signatures(self, contents: dict[str, bytes], read: Read) -> None:
-        signed = {}
-        for identifier, data in zip(contents, read(list(map(layout.signature_path, contents))), strict=True):
-            kind = self.records[identifier].record.kind
-            if data is not None:
-                with self.checking("signatures", subject_of(kind, identifier)):
-                    signed[identifier] = contents[identifier], json.loads(data)["signature"].encode().decode()
-            elif kind == "approval":
-                self.fail(subject_of(kind, identifier), "it has no signature")
+    def _note_signature(self, stored: Stored[Record], data: bytes, signature_file: bytes | None) -> None:
+        if signature_file is not None:
+            with self.checking("signatures", named(stored)):
+                self.signed[stored.id] = data, json.loads(signature_file)["signature"].encode().decode()
+        elif stored.record.kind == "approval":
+            self.fail(named(stored), "it has no signature")
+
+    def _check_signatures(self, names: Sequence[str]) -> None:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            intact = list(pool.map(lambda pair: signing.is_intact(*pair), signed.values()))
-        for identifier, is_intact in zip(signed, intact, strict=True):
-            if is_intact:
-                self.signed[identifier] = signed[identifier]
-            else:
-                kind = self.records[identifier].record.kind
-                self.fail(subject_of(kind, identifier), "its signature is not of this record")
+            intact = list(pool.map(lambda name: signing.is_intact(*self.signed[name]), names))
+        for name, is_intact in zip(names, intact, strict=True):
+            if not is_intact:
+                self.fail(named(self.records[name]), "its signature is not of this record")
+                del self.signed[name]
 
-    def _runs_with_objects(self, records: Sequence[Stored[Record]], read: Read) -> Iterator[StoredRun]:
-        cited = [list(dict.fromkeys(stored.record.objects())) for stored in records]
-        contents = read([layout.object_path(digest) for digests in cited for digest in digests])
-        for stored, digests in zip(records, cited, strict=True):
-            found = list(zip(digests, contents, strict=False))
-            record, subject = stored.record, subject_of(stored.record.kind, stored.id)
-            with self.checking(f"{record.kind}s", subject):
-                objects = {digest: _matching(layout.object_path(digest), digest, data) for digest, data in found}
-                if isinstance(record, Run):
-                    yield Stored(stored.id, stored.position, record), objects
+    def _check_objects(self, stored: Stored[Record], read: Read) -> None:
+        record, unread = stored.record, set(stored.record.objects())
+        if isinstance(record, Run):
+            unread.difference_update(record.manifest, record.results)
+            for message in metric_mismatches(self.measured(Stored(stored.id, stored.position, record), read)):
+                self.fail(named(stored), message)
+        for digest in sorted(unread):
+            _object(read, digest)

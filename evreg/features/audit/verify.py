@@ -1,39 +1,207 @@
-"""Check that the ledger and its evidence are what they claim to be."""
+"""`evreg verify`: check that the ledger and its evidence are what they claim to be."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Annotated
 
+from evreg.console import options as o
+from evreg.console.commands import SHARING, command
 from evreg.describe import count
-from evreg.errors import UsageError
-from evreg.features.audit.inspection import Inspection, subject_of
-from evreg.features.audit.integrity import check_contents, check_history
-from evreg.features.audit.moves import check_moves
-from evreg.features.audit.verification import Verification
+from evreg.errors import DamagedRecord, UsageError
+from evreg.features.audit.inspection import Inspection, Verification, named
 from evreg.hashing import digest_bytes, short
-from evreg.ledger.evidence_remotes import shards_of
-from evreg.ledger.layout import BRANCH, FETCHED, LOCAL, SHARED
+from evreg.ledger import layout
+from evreg.ledger.evidence_remotes import Records, shards_of
+from evreg.ledger.kinds import KINDS
+from evreg.ledger.layout import BRANCH, FETCHED, LOCAL, SHARED, Edit, Entry
 from evreg.ledger.privacy import privacy_checks
 from evreg.ledger.store import NotFetched
 from evreg.ledger.sync import LedgerRewritten, Sync
+from evreg.models.moves import Move
 from evreg.models.records import Record, Stored
-from evreg.models.sharing import Purge
+from evreg.models.sharing import Purge, RecordedVerdict
 from evreg.project.documents import decode, read_file
 from evreg.project.project import SIGNERS
+from evreg.render.text import at_most, styled
 from evreg.vcs import signing
+from evreg.vcs.git import as_lines
+from evreg.workflows.aliases import Aliases
 from evreg.workflows.push import by_project
 from evreg.workflows.session import Session
 from evreg.workflows.storage import Storage
 
-_COMMIT = re.compile(r"[0-9a-f]{12,64}")
-Records = Sequence[Stored[Record]]
+_MOST_PROBLEMS = 30
+
+
+def _purged(records: Iterable[Stored[Record]]) -> set[str]:
+    return {name for stored in records if isinstance(stored.record, Purge) for name in stored.record.records}
+
+
+class LedgerInspection(Inspection):
+    """The number of Git processes does not grow with the ledger."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session, self.store = session, session.ledger.store
+
+    def tips(self, offline: bool) -> tuple[str | None, str | None]:
+        """The ledger to check, and its shared part. If the remote's was rewritten, that is the one to look at."""
+        try:
+            if not offline and (remote := self.session.storage.ledger_remote):
+                Sync(self.session.ledger, remote).fetch(history=True)
+        except LedgerRewritten as error:
+            self.fail("ledger", error.what)
+            return error.tip, error.tip
+        if self.store.is_shallow and self.store.tip(FETCHED):
+            raise NotFetched("the ledger's history has not been fetched", fix="Leave out --offline, or run: evreg pull")
+        return self.store.tip(SHARED), self.store.tip(FETCHED)
+
+    def _edits_by_commit(self, commits: Iterable[str]) -> dict[str, list[Edit]]:
+        options = ("--stdin", "--root", "-r", "-z", "--no-renames")
+        fields = iter(os.fsdecode(self.store.git.raw("diff-tree", *options, stdin=as_lines(commits))).split("\0"))
+        edits, commit = defaultdict(list), ""
+        for row in fields:
+            if row.startswith(":"):
+                edits[commit].append(Edit(row[-1], next(fields), ""))
+            else:
+                commit = row
+        return edits
+
+    def check_history(self, tip: str) -> None:
+        lines = [line.split() for line in self.store.git.text("rev-list", "--reverse", "--parents", tip).splitlines()]
+        edits, last = self._edits_by_commit(line[0] for line in lines), 0
+        for commit, *parents in lines:
+            if len(parents) > 1:
+                self.fail(f"commit {short(commit)}", "it is a merge, and a ledger is linear")
+            for fault in layout.faults(edits[commit], last):
+                self.fail(f"commit {short(commit)}", fault)
+            last = max([last, *(entry.position for entry in layout.appended(edits[commit]))])
+        self.checked["commits"] += len(lines)
+
+    def check_contents(self, tip: str) -> None:
+        files = self.store.files(tip)
+        self.store.obtain(files.values())
+        logged = layout.entries_under("log/", files)
+        self.check_records(logged, lambda path: self.store.git.blob(files[path]) if path in files else None)
+        self._check_listing(files, logged)
+
+    def _check_listing(self, files: Collection[str], logged: Sequence[Entry]) -> None:
+        for identifier, times in Counter(entry.id for entry in logged).items():
+            if times > 1:
+                self.fail(f"record {short(identifier)}", f"it is in the log {times} times")
+        expected, unreadable = {layout.record_path(entry.kind, entry.id) for entry in logged}, set()
+        for entry in logged:
+            if not (stored := self.records.get(entry.id)):
+                unreadable.add(entry.id)
+                continue
+            if not (stored.record.shareable or entry.serial):
+                self.fail(named(stored), "it is a draft or a partial run, which a shared ledger does not hold")
+            for path in map(entry.index_path, stored.record.index_keys()):
+                expected.add(path)
+                if path not in files:
+                    self.fail(named(stored), f"the index lacks {path}")
+        folders = ("index/", *(f"{kind}s/" for kind in KINDS))
+        for path in files:
+            if path.startswith(folders) and path not in expected:
+                if not (indexed := layout.parse_entry(path)) or indexed.id not in unreadable:
+                    self.fail(path, "no record in the log calls for this file")
+
+    def _unfounded(self, move: Move) -> Iterator[str]:
+        for cited in filter(None, (move.verdict, *move.runs, *move.approvals)):
+            if cited not in self.records:
+                yield f"it cites {short(cited)}, of which the ledger has no sound record"
+        gate = self.records[move.verdict].record if move.verdict and move.verdict in self.records else None
+        found = isinstance(gate, RecordedVerdict) and (gate.verdict, gate.stage, gate.commit, gate.runs, gate.only)
+        if found != ("pass", "release", move.commit, move.runs, ()):
+            yield "it cites no passing release gate of its commit and runs"
+
+    def check_moves(self) -> None:
+        """Every move of an alias must count, and rest on records that the ledger has."""
+        session = self.session
+        moves = {name: stored.record for name, stored in self.records.items() if isinstance(stored.record, Move)}
+        for root, name in sorted({(move.root, move.alias) for move in moves.values()}):
+            with self.checking("alias timelines", name):
+                aliases = Aliases(session.ledger, session.signer_history(root), root)
+                ignored = aliases.replay(name).ignored
+                for stored in (stored for stored in aliases.moves if stored.record.alias == name):
+                    subject, why_not = f"{named(stored)} of {name}", ignored.get(stored.id)
+                    if why_not and session.storage.ledger_remote and not aliases.is_pushed(stored):
+                        self.notes.append(f"{subject} is only here, and a push will refuse it: {why_not}")
+                    elif why_not:
+                        self.fail(subject, why_not)
+                    elif stored.record.action == "promote":
+                        for message in self._unfounded(stored.record):
+                            self.fail(subject, message)
+        # A tag outlives a ledger that was cut short.
+        tags = session.git.text("for-each-ref", "--format=%(refname:lstrip=2) %(subject)", "refs/tags")
+        for tag, move in re.findall(r"^(\S+#\d+) .*evreg move ([0-9a-f]{64})$", tags, re.MULTILINE):
+            with self.checking("release tags", f"tag {tag}"):
+                if move not in moves:
+                    raise DamagedRecord(f"its move {short(move)} is not in the ledger: it was dropped, or never pushed")
+
+    def check_evidence(self, shared_until: int) -> None:
+        """Shared evidence is checked for the records up to the position `shared_until`."""
+        records = self.records.values()
+        if gone := _purged(records):
+            self.notes.append(f"the evidence of {count(len(gone), 'record')} was purged")
+        kept = (stored for stored in records if stored.id not in gone)
+        for digest, stored in {digest: item for item in kept for digest in item.record.evidence_hashes()}.items():
+            if (path := self.session.evidence.path(digest)).is_file():
+                self.checked["local evidence files"] += 1
+                if digest_bytes(path.read_bytes()) != digest:
+                    self.fail(named(stored), f"the evidence {path} does not match its hash")
+        pushed = [stored for stored in records if stored.record.shareable and stored.position <= shared_until]
+        for storage, group in by_project(self.session, pushed):
+            self._explain_lacking(storage, self._check_remotes(storage, group, _purged(pushed)))
+
+    def _check_remotes(self, storage: Storage, records: Records, gone: Collection[str]) -> Records:
+        """Returns the records whose evidence no remote has."""
+        purged = [stored for stored in records if stored.id in gone]
+        lacking = [stored for stored in records if stored.id not in gone]
+        in_use = {digest for stored in lacking for digest in stored.record.evidence_hashes()}
+        for remote in storage.evidence_remotes():
+            seen = set()
+            for holder, digest, data in remote.read([*purged, *lacking]):
+                subject = named(self.records[holder]) if holder in self.records else f"run {short(holder)}"
+                seen.add(digest)
+                self.checked["shared evidence files"] += 1
+                if digest not in in_use:
+                    fix = f"evreg purge {short(holder)} --reason TEXT"
+                    self.fail(subject, f"its evidence was purged, but is still in {remote}; finish with: {fix}")
+                elif digest_bytes(data) != digest:
+                    self.fail(subject, f"the evidence {short(digest)} in {remote} does not match its hash")
+            if not (lacking := [stored for stored in lacking if not seen.issuperset(stored.record.evidence_hashes())]):
+                break
+        return lacking
+
+    def _explain_lacking(self, storage: Storage, lacking: Records) -> None:
+        if lacking and storage.kind not in ("git", "dvc"):
+            unshared = count(len(lacking), "record")
+            self.notes.append(f"the evidence of {unshared} is not shared, so it was checked only if it is here")
+            return
+        for stored in lacking:
+            if not shards_of(stored.record) and not privacy_checks(stored.record):
+                place = storage.evidence_remote
+                self.fail(named(stored), f"its evidence is not in {place} or not the same, and no purge says why")
+        if private := sum(bool(privacy_checks(stored.record)) for stored in lacking):
+            flagged = count(private, "run")
+            self.notes.append(f"the evidence of {flagged} is not shared, since a privacy check flagged it")
+
+    def note_unlisted_signers(self) -> None:
+        """Keys come and go, so an unlisted one is no fault."""
+        listed = self.session.workspace.signers if self.signed else ""
+        if unlisted := sum(not signing.lists_key_of(listed, signature) for _, signature in self.signed.values()):
+            self.notes.append(f"{count(unlisted, 'signature')} by keys that {SIGNERS} does not list today")
 
 
 def _checkpoint(session: Session, given: str) -> str:
     """A commit id, or a file whose first word is one."""
     file = session.cwd / given
     words = (decode(read_file(file, given), given) if file.is_file() else given).lower().split()
-    if not words or not _COMMIT.fullmatch(words[0]):
+    if not words or not re.fullmatch("[0-9a-f]{12,64}", words[0]):
         raise UsageError(
             f"'{given}' is neither a checkpoint nor a file that holds one",
             fix=f"A checkpoint is a commit id of {BRANCH}, as `evreg verify` and `evreg push` print it.",
@@ -41,124 +209,62 @@ def _checkpoint(session: Session, given: str) -> str:
     return words[0]
 
 
-def _tip(session: Session, inspection: Inspection, offline: bool) -> tuple[str | None, str | None]:
-    """The ledger to check, and its shared part. If the remote's was rewritten, that is the one to look at."""
-    store, remote = session.ledger.store, None if offline else session.storage.ledger_remote
-    try:
-        if remote:
-            Sync(session.ledger, remote).fetch(history=True)
-    except LedgerRewritten as error:
-        inspection.fail("ledger", error.what)
-        return error.tip, error.tip
-    if store.is_shallow and store.tip(FETCHED):
-        raise NotFetched("the ledger's history has not been fetched", fix="Leave out --offline, or run: evreg pull")
-    return store.tip(SHARED), store.tip(FETCHED)
+def _view(result: Verification) -> Iterator[str]:
+    heading = styled("OK", "pass") if result.ok else styled(count(len(result.problems), "problem").upper(), "block")
+    yield f"{heading}  checked " + ", ".join(count(n, name.removesuffix("s")) for name, n in result.checked.items())
+    problems = [f"  {problem.subject}: {problem.message}" for problem in result.problems]
+    yield from at_most(problems, _MOST_PROBLEMS, " (--json lists them)")
+    yield from (f"note: {note}" for note in result.notes)
+    if result.checkpoint:
+        yield f"checkpoint {result.checkpoint}"
 
 
-def _check_local_evidence(session: Session, inspection: Inspection, records: Records) -> None:
-    cited = {digest: stored for stored in records for digest in stored.record.evidence_hashes()}
-    for digest, stored in cited.items():
-        if (path := session.evidence.path(digest)).is_file():
-            inspection.checked["local evidence files"] += 1
-            if digest_bytes(path.read_bytes()) != digest:
-                inspection.fail(
-                    subject_of(stored.record.kind, stored.id), f"the evidence {path} does not match its hash"
-                )
-
-
-def _check_shared_evidence(storage: Storage, inspection: Inspection, records: Records, purged: Records) -> list[str]:
-    kinds = {stored.id: stored.record.kind for stored in (*records, *purged)}
-    in_use = {digest for stored in records for digest in stored.record.evidence_hashes()}
-    lacking = list(records)
-    for remote in storage.evidence_remotes():
-        seen = set()
-        for identifier, digest, data in remote.read([*purged, *lacking]):
-            subject = subject_of(kinds.get(identifier, "run"), identifier)
-            seen.add(digest)
-            inspection.checked["shared evidence files"] += 1
-            if digest not in in_use:
-                fix = f"evreg purge {short(identifier)} --reason TEXT"
-                inspection.fail(subject, f"its evidence was purged, but is still in {remote}; finish with: {fix}")
-            elif digest_bytes(data) != digest:
-                inspection.fail(subject, f"the evidence {short(digest)} in {remote} does not match its hash")
-        if not (lacking := [stored for stored in lacking if not seen.issuperset(stored.record.evidence_hashes())]):
-            return []
-    if storage.kind not in ("git", "dvc"):
-        return [f"the evidence of {count(len(lacking), 'record')} is not shared, so it was checked only if it is here"]
-    private = [stored for stored in lacking if privacy_checks(stored.record)]
-    for stored in lacking:
-        if not shards_of(stored.record) and not privacy_checks(stored.record):
-            inspection.fail(
-                subject_of(stored.record.kind, stored.id),
-                f"its evidence is not in {storage.evidence_remote} or not the same, and no purge says why",
-            )
-    return (
-        [f"the evidence of {count(len(private), 'run')} is not shared, since a privacy check flagged it"]
-        if private
-        else []
-    )
-
-
-def _purged(records: Records) -> set[str]:
-    return {name for stored in records if isinstance(stored.record, Purge) for name in stored.record.records}
-
-
-def _check_evidence(session: Session, inspection: Inspection, shared_until: int) -> None:
-    """Shared evidence is checked for the records up to the position `shared_until`."""
-    records = list(inspection.records.values())
-    if gone := _purged(records):
-        inspection.notes.append(f"the evidence of {count(len(gone), 'record')} was purged")
-    _check_local_evidence(session, inspection, [stored for stored in records if stored.id not in gone])
-    pushed = [stored for stored in records if stored.record.shareable and stored.position <= shared_until]
-    gone = _purged(pushed)
-    for storage, group in by_project(session, pushed):
-        kept = [stored for stored in group if stored.id not in gone]
-        inspection.notes += _check_shared_evidence(
-            storage, inspection, kept, [stored for stored in group if stored.id in gone]
-        )
-
-
-def _unlisted_signers(session: Session, inspection: Inspection) -> list[str]:
-    """Keys come and go, so an unlisted one is no fault."""
-    listed = session.workspace.signers if inspection.signed else ""
-    unlisted = sum(not signing.lists_key_of(listed, signature) for _, signature in inspection.signed.values())
-    return [f"{count(unlisted, 'signature')} by keys that {SIGNERS} does not list today"] if unlisted else []
-
-
+@command(SHARING, _view)
 def verify(
-    *,
-    checkpoint: str | None = None,
-    save_checkpoint: Path | None = None,
-    evidence: bool = True,
-    offline: bool = False,
+    bundle: Annotated[
+        Path | None, o.argument("A bundle from `evreg export`; needs no repository.", unset="the ledger")
+    ] = None,
+    checkpoint: Annotated[
+        str | None, o.option("ID|FILE", "An earlier tip of the ledger, which must still be in its history.")
+    ] = None,
+    save_checkpoint: Annotated[Path | None, o.option("FILE", "If all is well, write today's checkpoint here.")] = None,
+    no_evidence: Annotated[bool, o.flag("Don't download shared evidence to check it.")] = False,
+    offline: o.Offline = False,
 ) -> Verification:
-    """`checkpoint` is an earlier tip that must still be in the ledger's history. `evidence` downloads and hashes it."""
+    """Check hashes, metrics, signatures, evidence, and that history only ever added. Exits 1 on any mismatch.
+
+    Example: evreg verify --checkpoint last-audit.txt --save-checkpoint last-audit.txt
+    """
+    if bundle and (checkpoint or save_checkpoint):
+        raise UsageError("a bundle has no checkpoint", fix="Leave out the bundle to check the ledger.")
+    if bundle:
+        from evreg.features.audit.bundle import verify_bundle
+
+        return verify_bundle(bundle)
     session = Session(fetch=False if offline else None)
-    store = session.ledger.store
     earlier = _checkpoint(session, checkpoint) if checkpoint is not None else None
-    inspection = Inspection()
-    tip, shared = _tip(session, inspection, offline)
+    inspection, store = LedgerInspection(session), session.ledger.store
+    tip, shared = inspection.tips(offline)
     if tip:
-        check_history(inspection, store, tip)
+        inspection.check_history(tip)
     for branch in filter(None, (tip, store.tip(LOCAL))):
-        check_contents(inspection, store, branch)
-    check_moves(session, inspection)
+        inspection.check_contents(branch)
+    inspection.check_moves()
     # Unpushed records get new commits when they are pushed, and must not stand in for ones that the remote lost.
     anchor = shared if session.storage.ledger_remote else tip
     if earlier and not (anchor and store.git.is_ancestor(earlier, anchor)):
-        inspection.fail(
-            "ledger", f"the checkpoint {short(earlier)} is not in its history: it was truncated or rewritten"
-        )
-    downloads = bool(shared) and evidence and not offline
-    _check_evidence(session, inspection, session.ledger.last_position(shared) if shared and downloads else 0)
-    notes = inspection.notes
-    notes += ["shared evidence was not checked"] if shared and not downloads else []
-    notes += _unlisted_signers(session, inspection)
-    notes += ["without --checkpoint, a ledger that was cut short can look whole"] if anchor and not earlier else []
+        lost = f"the checkpoint {short(earlier)} is not in its history: it was truncated or rewritten"
+        inspection.fail("ledger", lost)
+    downloads = not (no_evidence or offline)
+    inspection.check_evidence(session.ledger.last_position(shared) if shared and downloads else 0)
+    if shared and not downloads:
+        inspection.notes.append("shared evidence was not checked")
+    inspection.note_unlisted_signers()
+    if anchor and not earlier:
+        inspection.notes.append("without --checkpoint, a ledger that was cut short can look whole")
     if save_checkpoint and not inspection.problems:
         if not anchor:
-            raise UsageError(
-                "the ledger has no shared record to make a checkpoint of", fix="Run: evreg run && evreg push"
-            )
+            fix = "Run: evreg run && evreg push"
+            raise UsageError("the ledger has no shared record to make a checkpoint of", fix=fix)
         session.written.write(session.cwd / save_checkpoint, f"{anchor}\n".encode())
     return inspection.result(anchor)

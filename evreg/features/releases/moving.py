@@ -1,27 +1,33 @@
-"""The two ways in which an alias moves: a promotion through the release gate, and a rollback."""
+"""`evreg promote` and `evreg rollback`: the two ways in which an alias moves."""
 
 import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+from evreg.console import options as o
+from evreg.console.commands import RELEASES, command
 from evreg.errors import UsageError
 from evreg.features.releases import tags
+from evreg.features.releases.status import NOT_PUSHED, holding
+from evreg.hashing import short
 from evreg.models.base import Result
 from evreg.models.moves import Alias, Move, ReleasedModel
 from evreg.models.records import Run
 from evreg.models.trail import MoveTrail
 from evreg.models.verdict import GateResult
 from evreg.project.inputs import model_files
+from evreg.render.verdict import render_verdict
 from evreg.vcs import signing
 from evreg.vcs.git import file_lock
 from evreg.workflows.aliases import Aliases
 from evreg.workflows.gate import gate
-from evreg.workflows.outgoing_moves import push_tags
-from evreg.workflows.push import push_with
+from evreg.workflows.push import push_tags, push_with
 from evreg.workflows.session import WORKSPACE, Session
 from evreg.workflows.signers import lists_anyone
 from evreg.workflows.trail import move_trail
+
+Push = Annotated[bool, o.flag("Share the records and any tags at once.")]
 
 
 class Moved(Result):
@@ -62,14 +68,11 @@ def _version(session: Session, commit: str, given: str | None, tag: bool) -> str
     version = (given or "").strip() or next((move.version for move in named[::-1] if move.commit == commit), None)
     if not version:
         return None
-    if tag and not tags.semantic_version(version):
-        raise UsageError(
-            f"GTO cannot read the version '{version}'", fix="With --tag, write it like v1.4 or v1.4.2-rc1."
-        )
+    if not (number := tags.semantic_version(version)) and tag:
+        fix = "With --tag, write it like v1.4 or v1.4.2-rc1."
+        raise UsageError(f"GTO cannot read the version '{version}'", fix=fix)
     for move in named:
-        same = version == move.version or tags.semantic_version(version) == (
-            tags.semantic_version(move.version or "") or ""
-        )
+        same = version == move.version or (number and number == tags.semantic_version(move.version or ""))
         if same and move.commit != commit:
             raise UsageError(f"version {move.version} is commit {move.commit[:8]}", fix="Choose another --version.")
     return version
@@ -123,23 +126,43 @@ def _tag_and_push(session: Session, name: str, *, new: bool, push: bool) -> Move
     return Moved(move=move_trail(last), tags=last.stored.record.tags, new=new, needs_push=waiting)
 
 
+def _moved_view(result: Moved) -> Iterator[str]:
+    move = result.move
+    verb = "already holds" if not result.new else "now holds" if move.action == "promote" else "is back at"
+    yield f"{move.alias} {verb} {holding(move)}, by move {short(move.id)}."
+    if result.tags:
+        yield f"Tagged {', '.join(result.tags)}."
+    if result.needs_push:
+        yield NOT_PUSHED
+
+
+def _promotion_view(result: Promotion, everything: bool) -> Iterator[str]:
+    yield from (*render_verdict(result, everything=everything).split("\n"), "")
+    yield from _moved_view(result.moved) if result.moved else [f"{result.alias} was not moved."]
+
+
+@command(RELEASES, _promotion_view)
 def promote(
-    revision: str,
-    to: str,
-    *,
-    version: str | None = None,
-    tag: bool = False,
-    reason: str = "",
-    run: bool = False,
-    push: bool = False,
-    budget: float | None = None,
-    model_hashes: Collection[str] = (),
-    key: Path | None = None,
-    markdown: Path | None = None,
+    to: Annotated[str, o.option("ALIAS", "The alias to move, such as production.")],
+    revision: Annotated[str, o.argument("A revision, or another alias such as @staging.")] = "HEAD",
+    version: Annotated[
+        str | None, o.option("NAME", "Such as v1.4.", unset="the one that this commit already has")
+    ] = None,
+    tag: Annotated[bool, o.flag("Also write Git tags that GTO reads.")] = False,
+    reason: Annotated[str, o.option("TEXT", "A note to keep with the move.")] = "",
+    run: Annotated[bool, o.flag("Make the runs that the release gate needs.")] = False,
+    push: Push = False,
+    budget: o.Budget = None,
+    model_hashes: o.ModelHash = (),
+    key: o.Key = None,
+    markdown: o.Markdown = None,
+    offline: o.Offline = False,
     progress: Callable[[str, int, int], None] | None = None,
-    offline: bool = False,
 ) -> Promotion:
-    """Gate a commit at stage `release` against what the alias holds, and move the alias if it passes."""
+    """Gate a commit against what an alias holds, and move the alias if it passes. Exits as the gate does.
+
+    Example: evreg promote main --to production --version v1.4 --run --push
+    """
     session, name = Session(fetch=not offline), _alias_name(to)
     if revision == WORKSPACE:
         raise UsageError("uncommitted work cannot be promoted", fix="Commit it first.")
@@ -189,8 +212,18 @@ def promote(
     return Promotion(**dict(result), alias=name, moved=_tag_and_push(session, name, new=new, push=push))
 
 
-def rollback(alias: str, *, reason: str, push: bool = False, key: Path | None = None, offline: bool = False) -> Moved:
-    """Undo an alias's newest promotion. What it goes back to has passed its own gate, so none is needed."""
+@command(RELEASES, _moved_view)
+def rollback(
+    alias: Annotated[str, o.argument("The alias, such as production.")],
+    reason: Annotated[str, o.option("TEXT", "What went wrong; kept in the ledger.")],
+    push: Push = False,
+    key: o.Key = None,
+    offline: o.Offline = False,
+) -> Moved:
+    """Undo an alias's newest promotion, so that it holds the one before. Needs no gate.
+
+    Example: evreg rollback production --reason "Refunds are quoted in the wrong currency" --push
+    """
     if not reason.strip():
         raise UsageError("the reason is empty", fix="Say what went wrong.")
     session, name = Session(fetch=not offline), _alias_name(alias)
@@ -204,7 +237,6 @@ def rollback(alias: str, *, reason: str, push: bool = False, key: Path | None = 
     restored = seen.stack[-2].record
     # Left alone, GTO would go on showing the release that was undone.
     systems = [model.system for model in restored.models if undone.tags or restored.tags]
-    version = restored.version
-    fields = {"action": "rollback", "commit": restored.commit, "tree": restored.tree, "version": version}
+    fields = restored.model_dump(include={"commit", "tree", "version"}) | {"action": "rollback"}
     _record(session, seen, _signing_key(session, key), systems, fields | {"reason": reason.strip()})
     return _tag_and_push(session, name, new=True, push=push)

@@ -1,10 +1,13 @@
-"""What each alias holds, or held on a past date, and the evidence for it."""
+"""`evreg status`: what each alias holds, or held on a past date, and the evidence for it."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from itertools import zip_longest
+from typing import Annotated
 
+from evreg.console import options as o
+from evreg.console.commands import RELEASES, command
 from evreg.errors import DamagedRecord, DefinitionError, InputUnavailable, UsageError
 from evreg.hashing import short
 from evreg.models.base import Result
@@ -12,9 +15,13 @@ from evreg.models.moves import Alias, ReleasedModel
 from evreg.models.policy import CalibrationBar
 from evreg.models.records import Approval, Metric, R, Run, Stored
 from evreg.models.trail import ApprovalTrail, MoveTrail
+from evreg.render.text import labelled, share, styled, table
 from evreg.workflows.overrides import Overrides
 from evreg.workflows.session import Session
 from evreg.workflows.trail import approval_trail, calibrations_of, move_trail, purge_note, runs_of_same_inputs
+
+NOT_PUSHED = "Nobody else sees this until you run: evreg push"
+_MOST_MOVES = 5
 
 
 class SuiteEvidence(Result):
@@ -65,6 +72,7 @@ def _cited(session: Session, model: type[R], identifier: str) -> Stored[R]:
 
 
 def _why_expired(session: Session, stored: Stored[Run]) -> Iterator[str]:
+    """Always as of today, whatever date is asked about."""
     run, project = stored.record, session.project_at(session.history.default_commit)
     if purged := purge_note(session, stored):
         yield f"its outputs were {purged}"
@@ -113,8 +121,71 @@ def _release(session: Session, alias: Alias, needs_push: bool) -> Release:
     )
 
 
-def status(*, at: str | None = None, offline: bool = False) -> Status:
-    """With `at`, what each alias held then. Expiry is always as of today."""
+def _when(created: str) -> str:
+    return created[:19].replace("T", " ")
+
+
+def holding(move: MoveTrail | Release) -> str:
+    return f"{move.version} ({move.commit[:8]})" if move.version else move.commit[:8]
+
+
+def _facts(release: Release) -> Iterator[tuple[str, str]]:
+    last = release.moves[-1]
+    how = "rolled back to" if last.action == "rollback" else "promoted"
+    yield "since", f"{_when(release.since)} UTC, {how} by {release.by} ({'signed' if last.signed else 'unsigned'})"
+    yield "commit", release.commit
+    for model in release.models:
+        yield "model", f"{model.id or 'unnamed'} in {model.system or 'an imported run'}, {short(model.hash)}"
+    yield "verdict", release.verdict + (", by override" if release.overridden else "")
+    for item in release.approvals:
+        signer = item.on_behalf_of or ", ".join(item.signers) or "an unlisted key"
+        yield "override" if item.override else "approval", f"{short(item.id)} by {signer}: {item.reason}"
+    yield from (("expired", why) for why in release.expired)
+    yield "evidence", "" if release.expired else "current"
+
+
+def _release_lines(name: str, release: Release, everything: bool) -> Iterator[str]:
+    yield f"{styled(name, 'bold')}  {holding(release)}"
+    yield from labelled(_facts(release))
+    scores = [
+        [item.suite, metric, share(metric, value.value, value.n), short(item.run)]
+        for item in release.suites
+        for metric, value in item.metrics.items()
+    ]
+    moves = [
+        [_when(move.created), move.action, holding(move), ", ".join(move.signers) or move.author, move.reason]
+        for move in release.moves[::-1][: None if everything else _MOST_MOVES]
+    ]
+    yield from ("", *table([["suite", "metric", "score", "run"], *scores]))
+    yield from ("", *table([["UTC", "move", "to", "by", "reason"], *moves]))
+    if hidden := len(release.moves) - len(moves):
+        yield f"  … and {hidden:,} earlier (--all shows them)"
+    yield from [f"  {NOT_PUSHED}", ""] if release.needs_push else [""]
+
+
+def _view(result: Status, everything: bool) -> Iterator[str]:
+    if result.at:
+        yield from (f"As of {_when(result.at)} UTC", "")
+    for name, release in result.aliases.items():
+        yield from _release_lines(name, release, everything)
+    yield from (f"note: {note}" for note in result.notes)
+    if not result.aliases:
+        yield "Nothing had been promoted." if result.at else "Nothing is promoted yet. Start with: evreg promote"
+    elif first := next((item for release in result.aliases.values() for item in release.suites), None):
+        yield f"Follow a score to its cases: evreg trace evreg:{short(first.run)}/pass_rate"
+
+
+@command(RELEASES, _view)
+def status(
+    at: Annotated[
+        str | None, o.option("DATE", "As it was at the end of this day, or at this time. UTC by default.")
+    ] = None,
+    offline: o.Offline = False,
+) -> Status:
+    """Show what each alias holds, since when, and on what evidence.
+
+    Example: evreg status --at 2027-03-01
+    """
     session, moment = Session(fetch=not offline), _moment(at) if at is not None else None
     aliases, releases, notes = session.aliases(), {}, []
     if not aliases.names:

@@ -130,8 +130,7 @@ def test_a_newer_format_is_refused_with_upgrade_advice(repo, monkeypatch):
         assert (done.code, "Upgrade evreg" in done.err) == (2, True)
 
 
-def test_runs_that_are_spread_over_processes_are_all_checked(repo, monkeypatch):
-    monkeypatch.setattr("evreg.features.audit.consistency._BATCH_BYTES", 1)
+def test_runs_that_share_their_cases_and_results_are_each_checked(repo):
     run = find_run(session := Session(repo.path), repo.project().record()["id"]).record
     forged = [session.ledger.append(run.model_copy(update={"ruled_error_rate": n / 10})).id for n in range(1, 8)]
     problems = repo.evreg("verify", "--json").json["problems"]

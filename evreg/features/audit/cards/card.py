@@ -1,4 +1,4 @@
-"""Render model cards, and check that a rendered one is untouched and still true."""
+"""`evreg card`: render model cards, and check that a rendered one is untouched and still true."""
 
 import os
 import re
@@ -6,40 +6,59 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from evreg.errors import DefinitionError, UsageError
-from evreg.features.audit.cards.card_text import TEMPLATE_SUFFIX, read_card, read_text, split_sources, with_sources
-from evreg.features.audit.cards.citations import Sources
-from evreg.features.audit.cards.cited_runs import CitedRuns
-from evreg.features.audit.cards.expiry import why_expired
-from evreg.features.audit.cards.ledger_state import current_state, what_was_lost
-from evreg.features.audit.cards.results import Card, Cards
+from evreg.console import options as o
+from evreg.console.commands import SHARING, command
+from evreg.describe import count
+from evreg.errors import UsageError
+from evreg.features.audit.cards.citations import (
+    TEMPLATE_SUFFIX,
+    Sources,
+    read_card,
+    read_text,
+    split_sources,
+    with_sources,
+)
+from evreg.features.audit.cards.sources import CitedRuns, current_state, what_was_lost, why_expired
 from evreg.features.audit.cards.templates import render_card
 from evreg.features.audit.cards.trace import Tracer
 from evreg.features.audit.cards.wording import override_note
+from evreg.models.base import Result
 from evreg.models.records import Approval
+from evreg.render.text import styled
 from evreg.workflows.overrides import approver
 from evreg.workflows.session import Session
 
 _NUMBER_OR_CITATION = re.compile(r"evreg:[^\s()`]+|\d+(?:[.,]\d+)*%?")
+_STYLES = {"current": "pass", "edited": "block", "expired": "review"}
+
+
+class Card(Result):
+    template: str
+    path: str
+    status: Literal["written", "current", "edited", "expired"]
+    claims: int
+    at: str = "HEAD"
+    edits: list[str] = []
+    expired: list[str] = []
+    notes: list[str] = []
+
+
+class Cards(Result):
+    cards: list[Card]
+
+    @property
+    def exit_code(self) -> int:
+        statuses = {card.status for card in self.cards}
+        return 1 if "edited" in statuses else 3 if "expired" in statuses else 0
 
 
 def _render(runs: CitedRuns, template: Path) -> str:
-    session = runs.session
-
-    def read(name: str) -> tuple[str, str]:
-        path = template.parent / name
-        shown = os.path.relpath(path, session.cwd)
-        if path != template and not path.resolve().is_relative_to(session.top):
-            raise DefinitionError(f"'{name}' lies outside the repository", fix="Include only committed files.")
-        if not path.is_file():
-            raise DefinitionError(f"there is no file '{shown}'", fix="Correct the path.")
-        return read_text(path, shown), shown
-
-    paragraphs = [render_card(template.name, read, runs).strip()]
-    for name in dict.fromkeys(name for source in runs.sources().runs for name in source.overrides):
-        if stored := session.ledger.by_prefix(Approval, name):
-            paragraphs.append(override_note(name, stored.record, approver(session, stored)))
+    paragraphs = [render_card(template, runs).strip()]
+    for name in dict.fromkeys(name for source in runs.asked.runs for name in source.overrides):
+        if stored := runs.session.ledger.by_prefix(Approval, name):
+            paragraphs.append(override_note(name, stored.record, approver(runs.session, stored)))
     return "\n\n".join(paragraphs)
 
 
@@ -55,11 +74,11 @@ def _first_difference(written: str, rendered: str) -> Iterator[str]:
             return
 
 
-def _check(session: Session, template: Path, path: Path, blank: Card, at: str | None) -> Card:
+def _check(session: Session, template: Path, path: Path, at: str | None) -> dict[str, Any]:
     if not path.is_file():
-        return blank.model_copy(update={"status": "edited", "edits": ["it has not been rendered"]})
-    text = read_text(path, blank.path)
-    traced, (_, sources) = Tracer(session, most_cases=0).card(blank.path, text), split_sources(text)
+        return {"status": "edited", "claims": 0, "edits": ["it has not been rendered"]}
+    text = read_text(path, shown := os.path.relpath(path, session.cwd))
+    traced, (body, sources) = Tracer(session, only_checks=True).card(shown, text), split_sources(text)
     edits = [f"line {item.line}: {item.citation}: {problem}" for item in traced.claims for problem in item.problems]
     edits += traced.problems if traced.claims else ()
     expired, notes = [], []
@@ -72,18 +91,11 @@ def _check(session: Session, template: Path, path: Path, blank: Card, at: str | 
         with suppress(*[UsageError] if expired else []):
             rendered = _render(CitedRuns(session, sources), template)
             edits += _first_difference(text, rendered)
-            if not edits and split_sources(text)[0].split() != rendered.split():
+            if not edits and body.split() != rendered.split():
                 notes.append("its wording differs from its template's, and will be lost when it is next rendered")
     status = "edited" if edits else "expired" if expired else "current"
-    found = {
-        "at": at or (sources.at if sources else "HEAD"),
-        "status": status,
-        "claims": len(traced.claims),
-        "edits": edits,
-        "expired": expired,
-        "notes": notes,
-    }
-    return blank.model_copy(update=found)
+    at, claims = at or (sources.at if sources else "HEAD"), len(traced.claims)
+    return {"at": at, "status": status, "claims": claims, "edits": edits, "expired": expired, "notes": notes}
 
 
 def _with_ledger_state(session: Session, sources: Sources, path: Path) -> Sources:
@@ -96,13 +108,13 @@ def _with_ledger_state(session: Session, sources: Sources, path: Path) -> Source
     return sources.model_copy(update={"ledger": current_state(session, cited)})
 
 
-def _write(session: Session, template: Path, path: Path, blank: Card, at: str) -> Card:
-    runs = CitedRuns(session, Sources(at=at))
-    text = with_sources(_render(runs, template), _with_ledger_state(session, runs.sources(), path))
+def _write(session: Session, template: Path, path: Path, at: str | None) -> dict[str, Any]:
+    runs = CitedRuns(session, Sources(at=at or "HEAD"))
+    text = with_sources(_render(runs, template), _with_ledger_state(session, runs.asked, path))
     session.written.write(path, text.encode())
     card = read_card(text)
     notes = [f"line {item.line}: {item.number} cites nothing" for item in card.uncited]
-    return blank.model_copy(update={"at": at, "claims": len(card.stated), "notes": notes})
+    return {"at": runs.pinned.at, "status": "written", "claims": len(card.stated), "notes": notes}
 
 
 def _templates(session: Session, named: Collection[Path]) -> list[Path]:
@@ -119,15 +131,37 @@ def _templates(session: Session, named: Collection[Path]) -> list[Path]:
     return paths
 
 
+def _view(result: Cards) -> Iterator[str]:
+    for card in result.cards:
+        claims = count(card.claims, "claim")
+        if card.status == "written":
+            yield f"wrote {card.path} with {claims}"
+        else:
+            yield f"{styled(card.status.upper(), _STYLES[card.status])}  {card.path}, {claims}"
+        yield from (f"  {line}" for line in (*card.edits, *card.expired, *card.notes))
+        if card.status in ("edited", "expired"):
+            at = "" if card.at == "HEAD" else f" --at {card.at}"
+            run = f"evreg run --if-needed{at} && " if card.expired else ""
+            output = "" if card.template.startswith(card.path) else f" -o {card.path}"
+            yield f"Render it again: {run}evreg card {card.template}{at}{output}"
+
+
+@command(SHARING, _view)
 def card(
-    templates: Sequence[Path] = (),
-    *,
-    check: bool = False,
-    at: str | None = None,
-    output: Path | None = None,
-    offline: bool = False,
+    templates: Annotated[
+        Sequence[Path], o.argument("Jinja2 templates of Markdown.", unset="every one in reports/")
+    ] = (),
+    check: Annotated[
+        bool, o.flag("Write nothing. Exit 1 if a number was edited, and 3 if a claim has expired.")
+    ] = False,
+    at: Annotated[str | None, o.option("REV", "What the card is about, such as @production.", unset="HEAD")] = None,
+    output: Annotated[Path | None, o.option("FILE", "The card.", "--output", "-o", unset="beside its template")] = None,
+    offline: o.Offline = False,
 ) -> Cards:
-    """Without templates, every one in `reports/`. Each is rendered beside itself unless `output` says otherwise."""
+    """Render a model card in which every number cites its run.
+
+    Example: evreg card reports/model-card.md.j2
+    """
     session = Session(fetch=not offline)
     found = _templates(session, templates)
     if output and (len(found) > 1 or output.suffix == TEMPLATE_SUFFIX):
@@ -136,10 +170,6 @@ def card(
     for template in found:
         path = session.cwd / output if output else template.with_suffix("")
         template_name, name = (os.path.relpath(item, session.cwd) for item in (template, path))
-        blank = Card(template=template_name, path=name, status="written", claims=0)
-        cards.append(
-            _check(session, template, path, blank, at)
-            if check
-            else _write(session, template, path, blank, at or "HEAD")
-        )
+        outcome = (_check if check else _write)(session, template, path, at)
+        cards.append(Card(template=template_name, path=name, **outcome))
     return Cards(cards=cards)

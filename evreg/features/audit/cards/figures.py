@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 from evreg.errors import UsageError, suggest
 from evreg.features.audit.cards.citations import Citation
@@ -11,7 +12,7 @@ from evreg.models.judging import Calibration
 from evreg.models.metrics import OVER_ALL_CHECKS
 from evreg.models.records import Metric, Run, Stored
 from evreg.models.suite import Judged, Where, describe_where
-from evreg.stats.columns import Column, column
+from evreg.stats.columns import Column, Columns
 from evreg.stats.summary import split_by, summarise_column
 
 
@@ -22,7 +23,7 @@ class Figure:
     citation: Citation
     run: Run
     metric: Metric
-    cases: Mapping[str, float | None]
+    cells: Column
     judges: Mapping[str, Stored[Calibration] | None]  # for each judged check behind the metric
 
 
@@ -34,12 +35,10 @@ def judges_behind(run: Run, metric: str) -> dict[str, Judged]:
     }
 
 
-def why_not_citable(run: Run) -> str | None:
+def why_not_citable(run: Run) -> list[str]:
     if run.status != "complete":
-        return f"it is a {run.status} run, which is never a card's source"
-    if run.purpose not in ("measure", "retry"):
-        return f"it is a {run.purpose} record, not a commit's own result"
-    return None
+        return [f"it is a {run.status} run, which is never a card's source"]
+    return [] if run.purpose in ("measure", "retry") else [f"it is a {run.purpose} record, not a commit's own result"]
 
 
 class Figures:
@@ -47,29 +46,30 @@ class Figures:
 
     def __init__(self, measured: Measured, calibrations: Sequence[Stored[Calibration]] = ()) -> None:
         self.measured, self.run, self.calibrations = measured, measured.run, calibrations
-        self._slices: dict[str, dict[str, list[str]]] = {}
+        # Both are kept, since a card may have a row for each of thousands of slices.
+        self._column = cache(partial(Columns(measured.results).of, marks=measured.suite.pass_marks))
+        self.slices = cache(self._slices)
 
-    def slices(self, field: str) -> dict[str, list[str]]:
-        """Each value of a field, with its cases. It is kept, since a card may have a row for each of thousands."""
-        if field not in self._slices:
-            cases = self.measured.suite.cases.values()
-            if field not in (known := {label for case in cases for label in case.labels}):
-                raise UsageError(
-                    f"no case of {self.run.label} is labelled with '{field}'",
-                    fix=f"{suggest(field, known)} A field of your own must be listed under the suite's `slices`.",
-                )
-            self._slices[field] = {label[len(field) + 1 :]: ids for label, ids in split_by(field, cases).items()}
-        return self._slices[field]
+    def _slices(self, field: str) -> dict[str, list[str]]:
+        """Each value of a field, with its cases."""
+        cases = self.measured.suite.cases.values()
+        if not any(field in case.labels for case in cases):
+            nearest = suggest(field, {label for case in cases for label in case.labels})
+            raise UsageError(
+                f"no case of {self.run.label} is labelled with '{field}'",
+                fix=f"{nearest} A field of your own must be listed under the suite's `slices`.",
+            )
+        return {label[len(field) + 1 :]: ids for label, ids in split_by(field, cases).items()}
 
     def cells(self, metric: str, where: Where) -> Column:
         if metric not in self.run.metrics:
             what = f"run {short(self.measured.id)} of {self.run.label} has no metric '{metric}'"
             raise UsageError(what, fix=suggest(metric, self.run.metrics))
-        results = self.measured.results
+        cells = self._column(metric)
         for field, values in where.items():
             chosen = {case for value in values for case in self.slices(field).get(value, ())}
-            results = {case: results[case] for case in sorted(chosen) if case in results}
-        return column(metric, results, self.measured.suite.pass_marks)
+            cells = {case: cells[case] for case in sorted(chosen) if case in cells}
+        return cells
 
     def _cited_calibrations(self, citation: Citation) -> dict[str, Stored[Calibration] | None]:
         cited = [stored for stored in self.calibrations if stored.id.startswith(citation.calibrations)]
@@ -88,13 +88,8 @@ class Figures:
                 f"{citation.metric} applies to no case of {self.run.label} with {describe_where(citation.where)}",
                 fix=f"See its slices: evreg show {short(self.measured.id)}",
             )
-        return Figure(
-            citation=citation,
-            run=self.run,
-            metric=summarise_column(citation.metric, cells, self.measured.suite),
-            cases={case: cell.value for case, cell in cells.items()},
-            judges=self._cited_calibrations(citation),
-        )
+        metric = summarise_column(citation.metric, cells, self.measured.suite)
+        return Figure(citation, self.run, metric, cells, self._cited_calibrations(citation))
 
     def cite(self, metric: str, where: Where) -> Figure:
         """A new citation's figure, with the calibration of each judge behind it."""

@@ -1,9 +1,11 @@
 """Card templates: a sandbox, and the functions that it offers."""
 
 import json
+import os
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -12,8 +14,9 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from evreg.errors import DefinitionError, EvregError, UsageError
 from evreg.features.audit.cards import wording
-from evreg.features.audit.cards.cited_runs import CitedRuns
+from evreg.features.audit.cards.citations import read_text
 from evreg.features.audit.cards.figures import Figure, Figures
+from evreg.features.audit.cards.sources import CitedRuns
 from evreg.models.base import as_list, as_text
 from evreg.models.metrics import AMOUNTS
 from evreg.models.records import Run
@@ -129,7 +132,7 @@ def _table_figures(figures: Figures, metrics: Sequence[str], by: str | None) -> 
             yield whole
             continue
         for value, cases in figures.slices(by).items():
-            if any(whole.cases.get(case) is not None for case in cases):
+            if any(whole.cells[case].value is not None for case in cases if case in whole.cells):
                 yield figures.cite(name, {by: (value,)})
 
 
@@ -138,15 +141,20 @@ def _line_of(error: Exception, name: str, templates: set[str]) -> str:
     return f"{frames[-1].filename}:{frames[-1].lineno}" if frames else name
 
 
-def render_card(name: str, read: Callable[[str], tuple[str, str]], runs: CitedRuns) -> str:
-    """`read` gives the text of a template or of a file that it includes, and how errors should name that."""
-    files: set[str] = set()
-    helpers = TemplateFunctions(runs)
+def render_card(template: Path, runs: CitedRuns) -> str:
+    session, helpers = runs.session, TemplateFunctions(runs)
+    name, files = template.name, set[str]()
 
     def load(wanted: str) -> tuple[str, str, None]:
-        text, shown = read(wanted)
+        """The template or a file that it includes, and how errors should name that."""
+        path = template.parent / wanted
+        shown = os.path.relpath(path, session.cwd)
+        if path != template and not path.resolve().is_relative_to(session.top):
+            raise DefinitionError(f"'{wanted}' lies outside the repository", fix="Include only committed files.")
+        if not path.is_file():
+            raise DefinitionError(f"there is no file '{shown}'", fix="Correct the path.")
         files.add(shown)
-        return text, shown, None
+        return read_text(path, shown), shown, None
 
     environment = ImmutableSandboxedEnvironment(
         loader=FunctionLoader(load), undefined=StrictUndefined, keep_trailing_newline=True

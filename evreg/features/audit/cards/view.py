@@ -1,39 +1,83 @@
-"""Cards and traces in a terminal."""
+"""What `trace` returns, and how a terminal shows it."""
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from evreg.describe import count, some
-from evreg.features.audit.cards.results import Card, Cards, OtherRun, Trace, TracedClaim, TracedRun
+from evreg.features.audit.cards.citations import Uncited
 from evreg.features.audit.cards.wording import reading, span
 from evreg.hashing import short
+from evreg.models.base import Result
 from evreg.models.suite import suite_label
-from evreg.models.trail import Signature
-from evreg.render.escape import printable, printable_lines
+from evreg.models.trail import RunTrail, Signature
+from evreg.render.escape import printable_lines
 from evreg.render.text import at_most, labelled, styled, table
 
 _MOST_UNCITED = 20
 _MOST_CASES = 8
-_CARD_STYLES = {"current": "pass", "edited": "block", "expired": "review"}
 
 
-def _card(card: Card) -> Iterator[str]:
-    claims = count(card.claims, "claim")
-    if card.status == "written":
-        yield printable(f"wrote {card.path} with {claims}")
-    else:
-        yield f"{styled(card.status.upper(), _CARD_STYLES[card.status])}  {printable(card.path)}, {claims}"
-    yield from (f"  {printable(line)}" for line in (*card.edits, *card.expired, *card.notes))
-    if card.status in ("edited", "expired"):
-        at = "" if card.at == "HEAD" else f" --at {card.at}"
-        run = f"evreg run --if-needed{at} && " if card.expired else ""
-        beside = card.template.startswith(card.path)
-        yield printable(
-            f"Render it again: {run}evreg card {card.template}{at}" + ("" if beside else f" -o {card.path}")
-        )
+class JudgeTrail(Result):
+    check: str
+    model: str
+    instrument: str
+    rubric: str
+    rubric_version: str
+    rubric_hash: str
+    calibration: str | None
+    agreement: str
+    newer_calibration: str | None = None
 
 
-def render_cards(result: Cards) -> str:
-    return "\n".join(line for card in result.cards for line in _card(card))
+class OtherRun(Result):
+    id: str
+    purpose: str
+    environment: str
+    created: str
+    error_rate: float
+    value: float | None
+
+
+class TracedRun(RunTrail):
+    commit_note: str
+    current: bool  # whether HEAD has its inputs
+    evidence: Literal["checked", "damaged", "unavailable", "held_out", "purged", "none"]
+    evidence_note: str
+
+
+class TracedClaim(Result):
+    citation: str
+    line: int | None = None
+    run: str | None = None
+    commit: str | None = None
+    suite: str | None = None
+    suite_hash: str | None = None
+    model_hash: str | None = None
+    metric: str | None = None
+    slice: str = ""
+    value: float | None = None
+    n: int | None = None
+    interval: tuple[float, float] | None = None
+    verified: bool = False
+    problems: list[str] = []
+    notes: list[str] = []
+    judges: list[JudgeTrail] = []
+    other_runs: list[OtherRun] = []
+    short_of_best: int = 0  # how many cases kept the number from its best value
+    cases: dict[str, float | None] = {}  # worst first
+
+
+class Trace(Result):
+    subject: str
+    verified: bool
+    claims: list[TracedClaim]
+    runs: list[TracedRun] = []
+    problems: list[str] = []  # those of the card as a whole
+    uncited: list[Uncited] = []
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.verified else 1
 
 
 def signed_by(item: Signature) -> str:
@@ -107,7 +151,7 @@ def _claim_rows(claims: Sequence[TracedClaim]) -> list[list[str]]:
         rows.append(
             [
                 styled("verified", "pass") if first.verified else styled("FAILED", "block"),
-                printable(first.citation),
+                first.citation,
                 reading(metric, first.value) if known else "",
                 span(metric, first.interval) if known else "",
                 str(first.n or ""),
@@ -124,43 +168,38 @@ def _cases(claim: TracedClaim, everything: bool) -> Iterator[str]:
         return
     fell_short = f"{claim.short_of_best:,} of {claim.n:,} fell short; " if claim.short_of_best else ""
     yield ""
-    yield printable(f"  The cases behind {claim.citation} ({fell_short}worst first)")
-    rows = ([printable(case), reading(claim.metric or "", value)] for case, value in shown)
+    yield f"  The cases behind {claim.citation} ({fell_short}worst first)"
+    rows = ([case, reading(claim.metric or "", value)] for case, value in shown)
     yield from table([["case", "value"], *rows], "    ")
     yield f"  See one in full: evreg show {short(claim.run or '')} --case ID"
 
 
 def _run(trail: TracedRun, claims: Sequence[TracedClaim], everything: bool, alone: bool) -> Iterator[str]:
-    yield ""
-    yield f"{styled(printable(suite_label(trail.suite, trail.holdout)), 'bold')}  run {trail.id}"
+    yield from ("", f"{styled(suite_label(trail.suite, trail.holdout), 'bold')}  run {trail.id}")
     yield from labelled(_facts(trail, claims))
-    yield ""
-    yield from table(_claim_rows(claims))
-    yield from (
-        f"  note: {printable(note)}" for note in dict.fromkeys(note for claim in claims for note in claim.notes)
-    )
+    yield from ("", *table(_claim_rows(claims)))
+    yield from dict.fromkeys(f"  note: {note}" for claim in claims for note in claim.notes)
     for claim in {claim.citation: claim for claim in claims}.values() if everything or alone else ():
         yield from _cases(claim, everything)
     for path, text in trail.definitions.items() if everything else ():
-        yield from ("", f"  {styled(printable(path), 'dim')}", *printable_lines(text.rstrip(), "    | "))
+        yield from ("", f"  {styled(path, 'dim')}", *printable_lines(text.rstrip(), "    | "))
 
 
-def render_trace(result: Trace, *, everything: bool = False) -> str:
+def trace_view(result: Trace, everything: bool) -> Iterator[str]:
     failed = [claim for claim in result.claims if not claim.verified]
     heading = styled("VERIFIED", "pass") if result.verified else styled("FAILED", "block")
     tally = f"{len(result.claims) - len(failed):,} of {count(len(result.claims), 'claim')} verified"
-    lines = [f"{heading}  {printable(result.subject)}: {tally}"]
+    yield f"{heading}  {result.subject}: {tally}"
     for claim in failed:
         place = f"line {claim.line}: " if claim.line else ""
-        lines += (printable(f"  {place}{claim.citation}: {problem}") for problem in claim.problems)
-    lines += (f"  {printable(problem)}" for problem in result.problems)
+        yield from (f"  {place}{claim.citation}: {problem}" for problem in claim.problems)
+    yield from (f"  {problem}" for problem in result.problems)
     for trail in result.runs:
         claims = [claim for claim in result.claims if claim.run == trail.id]
-        lines += _run(trail, claims, everything, len(result.claims) == 1)
+        yield from _run(trail, claims, everything, len(result.claims) == 1)
     if result.uncited:
-        listed = [printable(f"  line {item.line}: {item.number}  ({item.context})") for item in result.uncited]
-        most = None if everything else _MOST_UNCITED
-        lines += ["", styled("Numbers that cite nothing", "review"), *at_most(listed, most, " (--all shows them)")]
+        listed = [f"  line {item.line}: {item.number}  ({item.context})" for item in result.uncited]
+        yield from ("", styled("Numbers that cite nothing", "review"))
+        yield from at_most(listed, None if everything else _MOST_UNCITED, " (--all shows them)")
     if result.verified and len(result.claims) > 1 and not everything:
-        lines += ["", printable(f"See the cases behind one: evreg trace {result.claims[0].citation}")]
-    return "\n".join(lines)
+        yield from ("", f"See the cases behind one: evreg trace {result.claims[0].citation}")

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from evreg.features.audit.cards.card_text import ROW_PARTS
-from evreg.features.audit.cards.citations import Stated
+from evreg.features.audit.cards.citations import ROW_PARTS, Stated
 from evreg.features.audit.cards.figures import Figure
 from evreg.gating.judges import agreement
 from evreg.models.metrics import AMOUNTS, LATENCY
@@ -47,7 +46,7 @@ def _subject(figure: Figure) -> str:
 def _unscored(figure: Figure) -> str:
     metric = figure.metric
     counts = {"errored": metric.errors, "uncertain": metric.uncertain, "skipped": metric.skipped}
-    counts["more unknown"] = len(figure.cases) - metric.n
+    counts["more unknown"] = len(figure.cells) - metric.n
     listed = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
     return f" ({listed})" if listed else ""
 
