@@ -132,7 +132,7 @@ def whole_trial(size: int, change: str, setting: Setting, generator: random.Rand
     while True:
         sides = {side: replace(gate.suites[0].side(side), records=list(found)) for side, found in records.items()}
         gate = replace(gate, suites=[replace(gate.suites[0], **sides)])
-        result = conclude(gate, found := find(gate), figures=False)
+        result = conclude(gate, found := find(gate))
         if not (steps := next_steps(gate, found, result, (), lambda _: varied)):
             return Rehearsal(result.verdict != "pass", calls / size)
         need = steps[0].work

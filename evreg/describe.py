@@ -49,6 +49,10 @@ def describe_edits(old: Mapping[str, Any], new: Mapping[str, Any]) -> tuple[str,
     return tuple(sorted(lines))
 
 
+def differing(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    return sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
+
+
 def some(names: list[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 

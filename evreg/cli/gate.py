@@ -62,6 +62,7 @@ def gate_command(
             markdown=markdown,
             junit=junit,
             progress=progress,
+            figures=as_json,
         )
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with Path(summary).open("ab") as file:

@@ -6,16 +6,17 @@ from evreg.describe import count, some
 from evreg.gating.context import SuiteContext
 from evreg.gating.coverage import absence, filling, gaps_in
 from evreg.gating.pairing import series_break, too_few
-from evreg.gating.readings import run_sizes
 from evreg.gating.renames import grading
 from evreg.models.metrics import EPSILON, LATENCY
 from evreg.models.suite import Suite
 from evreg.models.verdict import BASELINE, Reason
-from evreg.stats.columns import has_error, passes
+from evreg.stats.columns import passes
 
 
-class _Reference:
-    def __init__(self, context: SuiteContext, anchor: str | None) -> None:
+class Reference:
+    """The baseline, or an anchor."""
+
+    def __init__(self, context: SuiteContext, anchor: str | None = None) -> None:
         self.context, self.anchor, self.side = context, anchor, context.reference(anchor)
         self.role = anchor or BASELINE
         # A name that does not depend on how the baseline was spelt, since approvals bind it.
@@ -31,7 +32,7 @@ class _Reference:
             return None
         need = self.context.need("run", self.role)
         if side.suite and not (side.imported or self.anchor):
-            need = need.model_copy(update={"suite_from": BASELINE})
+            need = need.but(suite_from=BASELINE)
         code, message, need = absence(side, need)
         # The change that mends or removes a mistyped anchor is for a person.
         kept = {policy.anchor for policy in self.context.gate.candidate.policies.values()}
@@ -84,20 +85,16 @@ class _Reference:
             yield context.reason("unpaired", "edited cases", message, need=filling(context, self.role, pool, edited))
 
     def errors(self) -> Iterator[Reason]:
-        context, scope, name = self.context, self.context.scope, self.side.name
-        checks = scope.checks_behind("error_rate")
-        ours, theirs = self.look.candidate.counted(checks), self.look.baseline.counted(checks)
-        failed = self.look.baseline.errors(scope.cases, checks)
-        if not failed:
+        context, pool, name = self.context, self.look.baseline, self.side.name
+        cases, checks = context.scope.cases, context.scope.checks_behind("error_rate")
+        if not (failed := pool.errors(cases, checks)):
             return
-        record = next(iter(failed.values())).record
+        record, ours = next(iter(failed.values())).record, self.look.candidate.counted(checks)
         need = context.need("retry", self.role, run=record.id)
-        errors = sum(sum(has_error(one.sample, checks) for one in theirs[case]) / len(theirs[case]) for case in failed)
         marks = {check: self.suite.pass_marks[check] for check in checks}
         hidden = [case for case in failed if not all(passes(result.sample, marks) for result in ours.get(case, ()))]
-        if (
-            rate := errors / len(self.look.baseline.results.keys() & scope.cases.keys())
-        ) > context.timeline().health + EPSILON:
+        rate = pool.error_count(failed, checks) / len(pool.results.keys() & cases.keys())
+        if rate > pool.health + EPSILON:
             message = f"{name} has no healthy run: {rate:.1%} of its cases errored"
             yield context.reason("unhealthy_baseline", self.subject, message, need=need)
         elif hidden and record.run.purpose != "retry":
@@ -134,23 +131,14 @@ class _Reference:
         """Replayed rows can be repeats that no suite declares, so no edit to a suite shows that some were dropped."""
         if self.anchor or self.context.suite.candidate.can_sample:
             return
-        now, before = (run_sizes(pool.counted()) for pool in (self.look.candidate, self.look.baseline))
+        now, before = (pool.counted().run_sizes for pool in (self.look.candidate, self.look.baseline))
         repeated = (case for case in self.context.scope.cases if before.get(case, 0) > 1 and case in theirs.cases)
-        if thinned := [
-            c for c in repeated if before[c] > max(now.get(c, before[c]), theirs.repeats_of(theirs.cases[c]))
-        ]:
-            message = f"these cases have fewer repeats than on {self.side.name}: {some(thinned)}"
-            yield self.context.reason("fewer_repeats", "repeats", message, severity=len(thinned))
+        if fewer := [c for c in repeated if before[c] > max(now.get(c, before[c]), theirs.repeats_of(theirs.cases[c]))]:
+            message = f"these cases have fewer repeats than on {self.side.name}: {some(fewer)}"
+            yield self.context.reason("fewer_repeats", "repeats", message, severity=len(fewer))
 
-
-def unmeasured(context: SuiteContext, anchor: str | None) -> Reason | None:
-    return _Reference(context, anchor).unmeasured()
-
-
-def gaps(context: SuiteContext, anchor: str | None) -> list[Reason]:
-    reference = _Reference(context, anchor)
-    if (missing := reference.unmeasured()) or not (theirs := reference.side.suite):
-        return [missing] if missing else list(reference.not_anchored())
-    unlike = *reference.other_environment(), *reference.other_judge(), *reference.fewer_repeats(theirs)
-    unpaired = [*reference.series_breaks(theirs), *reference.unpaired(theirs)] or reference.not_anchored()
-    return [*unpaired, *reference.errors(), *unlike]
+    def gaps(self) -> list[Reason]:
+        if (missing := self.unmeasured()) or not (theirs := self.side.suite):
+            return [missing] if missing else list(self.not_anchored())
+        unpaired = [*self.series_breaks(theirs), *self.unpaired(theirs)] or self.not_anchored()
+        return [*unpaired, *self.errors(), *self.other_environment(), *self.other_judge(), *self.fewer_repeats(theirs)]

@@ -9,11 +9,13 @@ from evreg.gating import judges
 from evreg.gating.inputs import GateInput, SideRuns, SuiteInput
 from evreg.gating.reasons import reason
 from evreg.gating.renames import grading
-from evreg.gating.requirements import Requirement, Scope, health_limit
+from evreg.gating.requirements import Requirement, Scope, health_limit, requirements_of
 from evreg.gating.sampling import OpenQuestion
-from evreg.gating.timeline import Timeline
+from evreg.gating.timeline import Look, Timeline
 from evreg.models.suite import Case, Suite
 from evreg.models.verdict import CANDIDATE, Need, NeedKind, Reason, RuleResult, Verdict, worst
+
+Timelines = dict[tuple[object, ...], Timeline]
 
 
 @dataclass
@@ -37,9 +39,12 @@ class SuiteContext:
     suite: SuiteInput
     scope: Scope
     author: str
-    requirements: Sequence[Requirement] = ()
+    timelines: Timelines
     family: int = 1  # the number of tests among the author's requirements
-    timelines: dict[str | None, Timeline] = field(default_factory=dict)
+
+    @cached_property
+    def requirements(self) -> list[Requirement]:
+        return requirements_of(self.scope, self.gate.stage)
 
     @property
     def label(self) -> str:
@@ -63,7 +68,7 @@ class SuiteContext:
     def binding_checks(self) -> set[str]:
         return {check for item in self.requirements if item.cases and not item.advisory for check in item.checks}
 
-    def key_of(self, requirement: Requirement) -> tuple[object, ...]:
+    def key_of(self, requirement: Requirement) -> object:
         """Equal for requirements that decide alike, whoever's they are."""
         return self.label, self.scope.key, requirement.key
 
@@ -71,18 +76,17 @@ class SuiteContext:
         return self.suite.anchors[anchor] if anchor else self.suite.baseline
 
     def timeline(self, anchor: str | None = None) -> Timeline:
-        if anchor not in self.timelines:
+        """The same suite under the same advisory checks pools the same results, whoever's it is."""
+        if (key := (self.label, self.scope.suite.hash, anchor, *sorted(self.scope.advisory))) not in self.timelines:
             # The trusted limit, so that a change cannot disqualify a run that it dislikes.
-            name = (self.suite.baseline.suite or self.scope.suite).name
-            health = health_limit(self.gate.trusted_definitions, self.gate.stage, name)
-            self.timelines[anchor] = Timeline(self.suite, self.reference(anchor), self.scope, health, self.gate.stage)
-        return self.timelines[anchor]
+            health = health_limit(self.gate.trusted_definitions, self.gate.stage, self.suite.trusted_name)
+            self.timelines[key] = Timeline(self.suite, self.reference(anchor), self.scope, health, self.gate.stage)
+        return self.timelines[key]
 
     @property
-    def used_records(self) -> list[str]:
-        """The ids of those that gave results to any comparison so far."""
-        sides = (side for timeline in self.timelines.values() for side in timeline.records)
-        return [record.id for side in sides for record in side if record.results]
+    def look(self) -> Look:
+        """The candidate and the baseline, as they stand now."""
+        return self.timeline().last
 
     @cached_property
     def edited(self) -> Mapping[str, Collection[str]]:
@@ -137,7 +141,7 @@ class SuiteContext:
         trusted = self.gate.trusted_definitions
         policy = trusted.policies.get(requirement.policy or "") if requirement else None
         if policy is None or requirement is None:
-            return trusted.owners_of((self.suite.baseline.suite or self.scope.suite).name)
+            return trusted.owners_of(self.suite.trusted_name)
         return requirement.owners if policy is self.scope.policies.get(requirement.policy or "") else policy.owner
 
     @property
@@ -156,14 +160,8 @@ class SuiteContext:
             "limit": requirement.rule.limit if requirement.rule else "",
             "agreement": self.agreement(requirement.metric),
         }
-        return RuleResult(
-            suite=self.label,
-            policy=requirement.policy,
-            slice=requirement.slice,
-            against=requirement.anchor or "",
-            advisory=requirement.advisory,
-            **fields | more,
-        )
+        fields |= {"against": requirement.anchor or "", "advisory": requirement.advisory} | more
+        return RuleResult(suite=self.label, policy=requirement.policy, slice=requirement.slice, **fields)
 
     @cached_property
     def calibration(self) -> dict[str, judges.CalibrationStatus]:
@@ -173,7 +171,7 @@ class SuiteContext:
         for check, instrument in self.scope.suite.instruments.items():
             if judge := instrument.judge:
                 labels = {other.labels_hash for other in (judge, *every) if other.hash == judge.hash}
-                served = self.timeline().last.candidate.judges.get(check, ())
+                served = self.look.candidate.judges.get(check, ())
                 found[check] = judges.status(self.gate, judge, served, list(self.scope.policies.values()), labels)
         return found
 

@@ -1,7 +1,7 @@
 """Whether the candidate has the results that a suite's requirements need, and how to get those that it lacks."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from evreg.describe import count, some
 from evreg.gating.context import SuiteContext, gradings
@@ -12,10 +12,9 @@ from evreg.gating.renames import grading
 from evreg.models.facts import Absent, Measured
 from evreg.models.verdict import CANDIDATE, Need, Reason
 
-Gaps = Mapping[str, list[str]]  # check -> the cases without a score of it
 
-
-def gaps_in(context: SuiteContext, pool: Pool, checks: Collection[str]) -> Gaps:
+def gaps_in(context: SuiteContext, pool: Pool, checks: Collection[str]) -> dict[str, list[str]]:
+    """By check: the cases without a score of it."""
     found = {check: pool.lacking(context.scope.graded_by(check), (check,)) for check in sorted(checks)}
     return {check: cases for check, cases in found.items() if cases}
 
@@ -40,7 +39,7 @@ def absence(side: SideRuns, need: Need) -> tuple[str, str, Need]:
     """The code, the words and the need, for a side without results."""
     why = side.absent or Absent("missing_run", f"{side.name} has no recorded run")
     if why.code == "unjoined_shards":
-        return "missing_run", why.message, need.model_copy(update={"kind": "join"})
+        return "missing_run", why.message, need.but(kind="join")
     return why.code, why.message, need if why.code == "missing_run" else APPROVE
 
 
@@ -52,22 +51,33 @@ def not_imported(gate: GateInput, suite: SuiteInput) -> Reason:
 
 
 def _not_run(context: SuiteContext, cases: Sequence[str]) -> Reason:
-    need = filling(context, CANDIDATE, context.timeline().last.candidate, cases)
+    need = filling(context, CANDIDATE, context.look.candidate, cases)
     code, message, need = absence(context.suite.candidate, need)
     if need.kind == "rescore" and message.endswith("recorded run"):
         message += " of this version of the suite, but its stored outputs can be graded again"
     return context.reason(code, "the candidate", message, need=need)
 
 
+def _scored_apart(context: SuiteContext) -> Reason | None:
+    """A rule over several checks needs all of their scores on one answer."""
+    whole = next(item for item in context.requirements if item.kind == "errors")
+    (checks, edited), pool = context.edits_for(whole), context.look.candidate
+    if not (cases := [case for case in pool.lacking(whole.cases, checks) if case not in edited]):
+        return None
+    message = f"no one run of {context.suite.candidate.name} has scores of all of {some(list(checks))}"
+    return context.reason("missing_run", "the candidate", message, need=filling(context, CANDIDATE, pool, cases))
+
+
 def unmeasured(context: SuiteContext) -> Reason | None:
     """Under the candidate's own suite. Nothing else can be said until it has run."""
-    pool, side = context.timeline().last.candidate, context.suite.candidate
+    pool, side = context.look.candidate, context.suite.candidate
     if lacking := pool.lacking(context.scope.cases or context.scope.suite.cases, ()):
         return _not_run(context, lacking)
-    gaps = gaps_in(context, pool, context.binding_checks)
+    if not (gaps := gaps_in(context, pool, context.binding_checks)):
+        return _scored_apart(context)
     cases = sorted({case for cases in gaps.values() for case in cases})
-    if not gaps or side.absent:
-        return _not_run(context, cases) if gaps else None
+    if side.absent:
+        return _not_run(context, cases)
     message = f"{side.name} has no scores of {some(list(gaps))} as this evreg grades them"
     return context.reason("series_break", "the candidate", message, need=filling(context, CANDIDATE, pool, cases))
 
@@ -79,17 +89,19 @@ def _why_lacking(context: SuiteContext, name: str, check: str) -> str:
     was = forked.cases.get(name) if forked else None
     if not (was and was.pairs_with(suite.cases[name]) and grading(suite, check) in gradings(forked, was).values()):
         return "gained"
-    has_output = name in context.timeline().last.candidate.results
+    has_output = name in context.look.candidate.results
     return "held back" if has_output and ours and ours.required - suite.required else "not run"
 
 
 def gaps_under_baselines_suite(context: SuiteContext) -> Iterator[Reason]:
     """The candidate may have run another version of the suite. Whose edit that was decides what follows."""
-    pool, baseline = context.timeline().last.candidate, context.gate.baseline_name
+    pool, baseline = context.look.candidate, context.gate.baseline_name
     lacking = defaultdict(set)
     for check, names in gaps_in(context, pool, context.binding_checks).items():
         for name in names:
             lacking[_why_lacking(context, name, check)].add(name)
+    if lacking.keys() <= {"edited"}:
+        yield from filter(None, [_scored_apart(context)])
     for why, found in lacking.items():
         cases, many = sorted(found), count(len(found), "case")
         need = filling(context, CANDIDATE, pool, cases) if context.suite.candidate.can_run else None

@@ -1,12 +1,13 @@
-"""Errors: first asked again, then put to the baseline, to tell a broken change from an outage."""
+"""Errors: first asked again, then put to the baseline, to tell a broken change from an outage (law 6)."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from evreg.describe import some
+from evreg.gating.attribution import in_ledger_order
 from evreg.gating.context import Evaluation, SuiteContext
-from evreg.gating.pooling import Result
+from evreg.gating.readings import Result
 from evreg.gating.requirements import Requirement, max_error_rate
-from evreg.gating.timeline import in_ledger_order
 from evreg.models.metrics import EPSILON
 from evreg.models.verdict import BASELINE, Need, Reason
 from evreg.stats.columns import has_error
@@ -19,7 +20,7 @@ def _diagnosis(context: SuiteContext, errors: Mapping[str, Result], checks: Sequ
     records = [result.record for result in errors.values()]
     if new := [record for record in records if record.run.purpose != "retry"]:
         return "new", context.need("retry", run=new[0].id)
-    last, theirs = max(records, key=in_ledger_order), context.timeline().last.baseline.results
+    last, theirs = max(records, key=in_ledger_order), context.look.baseline.results
     since = (result for case in errors for result in theirs.get(case, ()) if result.record.run.purpose != "rescore")
     asked = [result for result in since if in_ledger_order(result.record) > in_ledger_order(last)]
     probed = tuple((case, 1) for case in errors if case in theirs)[:_ASKED_OF_BASELINE]
@@ -34,27 +35,24 @@ def through_errors(
 ) -> Reason:
     """The reason for a requirement that would hold but for these errors."""
     kind, need = _diagnosis(context, errors, checks)
+    named = f"errors ({some(sorted({result.sample.error or 'in a check' for result in errors.values()}))})"
     code, words = {
-        "new": ("errors", "only through errors"),
-        "outage": ("errors", f"through errors that {context.suite.baseline.name} has too, so this is an outage"),
-        "own": ("errors_persist", "through errors that persisted after a retry"),
+        "new": ("errors", f"only through {named}"),
+        "outage": ("errors", f"through {named} that {context.suite.baseline.name} has too, so this is an outage"),
+        "own": ("errors_persist", f"through {named} that persisted after a retry"),
     }[kind]
     case, result = next(iter(errors.items()))
     return context.reason(code, subject, f"{what}, {words}", need=need, run=result.record.id, case=case, **more)
 
 
 def evaluate_error_rate(context: SuiteContext, requirement: Requirement) -> Evaluation:
-    pool, limit = context.timeline().last.candidate, max_error_rate(list(context.scope.policies.values()))
-    checks, edited = context.edits_for(requirement)
+    pool, limit = context.look.candidate, max_error_rate(list(context.scope.policies.values()))
+    (checks, edited), size = context.edits_for(requirement), len(requirement.cases)
     errors = pool.errors((case for case in requirement.cases if case not in edited), checks)
-    results, size = [pool.counted(checks)[case] for case in errors], len(requirement.cases)
-    rate = sum(sum(has_error(one.sample, checks) for one in found) / len(found) for found in results) / size
-    if rate <= limit + EPSILON:
+    if (rate := pool.error_count(errors, checks) / size) <= limit + EPSILON:
         return Evaluation()
     what = f"{len(errors):,} of {size:,} cases errored ({rate:.1%}), above the max_error_rate of {limit:.1%}"
     reason = through_errors(context, errors, checks, "errors", what, severity=rate)
     if _diagnosis(context, errors, checks)[0] != "outage":
-        reason = reason.model_copy(
-            update={"code": "error_rate", "level": "block", "message": f"{context.label}: {what}"}
-        )
+        reason = reason.but(code="error_rate", level="block", message=f"{context.label}: {what}")
     return Evaluation(reasons=[reason])

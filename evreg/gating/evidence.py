@@ -7,20 +7,19 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from evreg.describe import figure
-from evreg.gating import noise
-from evreg.gating.noise import DETECT, Draws, Question, SideName
-from evreg.gating.pairing import Paired, pair_up
-from evreg.gating.pooling import WINDOW, Pool, Pooled, Result
-from evreg.gating.readings import Assume, run_sizes
+from evreg.gating.pooling import WINDOW, Pool
+from evreg.gating.readings import Assume, Pooled, Result
 from evreg.gating.requirements import Requirement
 from evreg.gating.timeline import Look
-from evreg.models.metrics import AMOUNTS, EPSILON, LATENCY, OVER_REPEATS, check_of
+from evreg.models.metrics import AMOUNTS, LATENCY, OVER_REPEATS, check_of
 from evreg.models.outcomes import Unscored
 from evreg.models.policy import Comparison
 from evreg.models.verdict import Movement
 from evreg.stats.columns import Cell, Column
 from evreg.stats.distributions import Z
+from evreg.stats.paired import Paired, pair_up
 from evreg.stats.quantiles import quantile_interval
+from evreg.stats.sequential import DETECT, Draws, Question, SideName, beyond, default_detect
 
 
 def _scored(results: Sequence[Result], checks: Sequence[str]) -> tuple[Result, ...]:
@@ -44,7 +43,7 @@ class Evidence(ABC):
 
     @property
     def is_breached(self) -> bool:
-        return noise.beyond(self.loss, self.allowed)
+        return beyond(self.loss, self.allowed)
 
     @property
     @abstractmethod
@@ -57,7 +56,7 @@ class Evidence(ABC):
 
     @cached_property
     def has_unscored(self) -> bool:
-        return any(cell.errored or cell.uncertain or cell.skipped for cell in set(self.after.values()))
+        return any(cell.errored or cell.uncertain or cell.skipped for cell in self.after.values())
 
     @property
     def has_only_errors(self) -> bool:
@@ -69,7 +68,7 @@ class Evidence(ABC):
         counted = pool.counted(self.checks, self.look.candidate.records[0].run.environment if timed else None)
         if len(cases) == len(pool.suite.cases) and not without:
             return counted
-        return {case: counted[case] for case in cases if case in counted and case not in without}
+        return Pooled({case: counted[case] for case in cases if case in counted and case not in without})
 
     @cached_property
     def ours(self) -> Pooled:
@@ -78,9 +77,9 @@ class Evidence(ABC):
     @cached_property
     def shared(self) -> Pooled:
         """The baseline's results that the candidate's replay, for the cases where it has no others."""
+        theirs, found = self.look.baseline.results, Pooled()
         if self.look.candidate.callers.isdisjoint(self.look.baseline.callers):
-            return {}
-        theirs, found = self.look.baseline.results, {}
+            return found
         for case, results in self.ours.items():
             if results[0].call[0] in self.look.baseline.callers:
                 by_call = {result.call: result for result in theirs.get(case, ())}
@@ -95,20 +94,17 @@ class Evidence(ABC):
         counted = self._counted(self.look.baseline)
         if not self.look.baseline.has_doubtful_repeats:
             return counted
-        return {case: _scored(results, self.checks) or results for case, results in counted.items()}
+        return Pooled({case: _scored(results, self.checks) or results for case, results in counted.items()})
 
     @cached_property
     def repeats(self) -> dict[str, int]:
         """The results that make one value, for the metrics that depend on the number of repeats."""
-        if self.metric not in OVER_REPEATS:
-            return {}
-        theirs = run_sizes(self.theirs)
-        return {case: min(size, theirs.get(case, size)) for case, size in run_sizes(self.ours).items()}
+        ours = self.ours.run_sizes if self.metric in OVER_REPEATS else {}
+        return {case: min(size, self.theirs.run_sizes.get(case, size)) for case, size in ours.items()}
 
     def read(self, pooled: Pooled, assume: Assume, worse: int = 0) -> Column:
-        marks = self.requirement.scope.suite.pass_marks
-        marks = {check: marks[check] for check in self.checks}
-        return self.look.reader.read(self.metric, pooled, marks, assume, worse or self.requirement.worse, self.repeats)
+        marks = {check: self.requirement.scope.suite.instruments[check].pass_at for check in self.checks}
+        return pooled.read(self.metric, marks, assume, worse or self.requirement.worse, self.repeats)
 
     @cached_property
     def after(self) -> Column:
@@ -116,7 +112,7 @@ class Evidence(ABC):
 
     @cached_property
     def before(self) -> Column:
-        return self.read({**self.theirs, **self.shared} if self.shared else self.theirs, Assume.RECORDED)
+        return self.read(Pooled(self.theirs | self.shared) if self.shared else self.theirs, Assume.RECORDED)
 
     @cached_property
     def fixed(self) -> set[str]:
@@ -143,7 +139,7 @@ class Evidence(ABC):
 
     def _follow_ups(self, pool: Pool, case: str, assume: Assume) -> tuple[float, ...]:
         found = case in pool.followed and pool.follow_ups(case, self.checks)
-        return self.read({case: tuple(found)}, assume)[case].points if found else ()
+        return self.read(Pooled({case: tuple(found)}), assume)[case].points if found else ()
 
     def draws(self, case: str, ours: Cell, theirs: Sequence[float], weight: float = 1.0) -> Draws:
         # More samples of a safety case that scores as before would only mean more false blocks.
@@ -183,7 +179,7 @@ class Change(Evidence):
 
     @property
     def size(self) -> int:
-        return len(self.paired.pairs)
+        return len(self.paired.ids)
 
     @property
     def unknown(self) -> int:
@@ -192,7 +188,7 @@ class Change(Evidence):
 
     @property
     def is_exact(self) -> bool:
-        return bool(self.shared) and all(pair.id in self.fixed for pair in self.paired.pairs)
+        return bool(self.shared) and self.fixed.issuperset(self.paired.ids)
 
     @property
     def p_unsampled(self) -> float:
@@ -203,7 +199,7 @@ class Change(Evidence):
         allowed, baseline = self.allowed, self.paired.baseline
         if self.metric in AMOUNTS:
             return self.detect(2 * allowed or DETECT * baseline or DETECT, baseline)
-        return self.detect(noise.default_detect(allowed), baseline)
+        return self.detect(default_detect(allowed), baseline)
 
     def _errors(self) -> tuple[float, float]:
         """The standard errors of the loss upwards and downwards, for a metric that is no mean."""
@@ -211,11 +207,8 @@ class Change(Evidence):
         if self.metric not in LATENCY:
             low, high = paired.inference[0] or (-1.0, 1.0)
             return (high - low) / 2 / Z, (high - low) / 2 / Z
-        old = [point for pair in paired.pairs for point in pair.before.points]
-        new = [point for pair in paired.pairs for point in pair.after.points]
-        (old_low, old_high), (new_low, new_high) = (
-            quantile_interval(s, LATENCY[self.metric], len(s)) for s in (old, new)
-        )
+        sides = ([point for cell in cells for point in cell.points] for cells in (paired.before, paired.after))
+        (old_low, old_high), (new_low, new_high) = (quantile_interval(s, LATENCY[self.metric], len(s)) for s in sides)
         up = math.hypot(new_high - paired.candidate, paired.baseline - old_low)
         return up / Z, math.hypot(paired.candidate - new_low, old_high - paired.baseline) / Z
 
@@ -223,20 +216,17 @@ class Change(Evidence):
     def question(self) -> Question:
         required = self.requirement
         cases = {pair.id: self.draws(pair.id, pair.after, pair.before.points) for pair in self.paired.pairs}
-        common = cases, self.loss, self.allowed, self.to_detect, required.worse
+        common = cases, self.loss, self.allowed, self.to_detect, required.worse, self.metric not in AMOUNTS
         if self.metric in LATENCY or self.paired.is_macro_f1:
-            return noise.IntervalQuestion(*common, False, None, *self._errors())
+            return Question(*common, errors=self._errors())
         mark = required.scope.suite.pass_marks.get(check_of(self.metric), 1.0)
-        is_score = self.metric not in AMOUNTS
-        return Question(*common, is_score, mark if is_score and self.metric not in OVER_REPEATS else None)
+        return Question(*common, None if self.metric in (*AMOUNTS, *OVER_REPEATS) else mark)
 
     def movement(self) -> Movement:
         return self.paired.movement()
 
     def told(self, reference: str) -> str:
-        paired, required = self.paired, self.requirement
-        losses = [change * required.worse for change in paired.changes]
-        worse, better = sum(loss > EPSILON for loss in losses), sum(loss < -EPSILON for loss in losses)
+        paired, required, (better, worse) = self.paired, self.requirement, self.paired.moved
         return (
             f"{required.name} {'fell' if required.worse < 0 else 'rose'} from {figure(paired.baseline)} on {reference} "
             f"to {figure(paired.candidate)} ({figure(paired.candidate - paired.baseline, '+')}), beyond its "

@@ -56,6 +56,11 @@ class SuiteInput:
         return suite_label(self.name, self.holdout)
 
     @property
+    def trusted_name(self) -> str:
+        """As the baseline's policies know it."""
+        return (self.baseline.suite or self).name
+
+    @property
     def awaits_import(self) -> bool:
         return self.candidate.imported and self.candidate.suite is None
 
@@ -97,6 +102,13 @@ class GateInput:
     @property
     def trusted_definitions(self) -> Definitions:
         """Whose owners, signers and limits on health count."""
-        return next(
-            (side for side in (self.default_branch, self.baseline) if side and side.initialised), self.candidate
-        )
+        return trusted_side(self.default_branch, self.baseline, self.candidate)
+
+    def policy_owners(self, name: str) -> tuple[str, ...]:
+        """They are the trusted side's, also for a policy that only the candidate has."""
+        trusted = self.trusted_definitions
+        return trusted.policies[name].owner if name in trusted.policies else trusted.owners_of()
+
+
+def trusted_side(default_branch: Definitions | None, baseline: Definitions, candidate: Definitions) -> Definitions:
+    return next((side for side in (default_branch, baseline) if side and side.initialised), candidate)

@@ -5,15 +5,14 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from evreg.describe import figure
-from evreg.gating import noise
 from evreg.gating.evidence import Evidence
-from evreg.gating.noise import DETECT, Question
-from evreg.gating.readings import Assume
+from evreg.gating.readings import Assume, Pooled
 from evreg.models.metrics import AMOUNTS, LATENCY, check_of, higher_is_better
 from evreg.models.policy import Gate
 from evreg.models.verdict import Movement
 from evreg.stats.columns import Cell, Column
 from evreg.stats.distributions import NORMAL, Z
+from evreg.stats.sequential import DETECT, Question, beyond
 from evreg.stats.summary import summarise_column, value_of
 
 
@@ -21,13 +20,9 @@ class Level(Evidence):
     """A floor, a ceiling or a gap."""
 
     @property
-    def gate(self) -> Gate:
-        assert isinstance(self.requirement.rule, Gate)
-        return self.requirement.rule
-
-    @property
     def limit(self) -> float:
-        gate = self.gate
+        gate = self.requirement.rule
+        assert isinstance(gate, Gate)
         limit = gate.max_gap if self.requirement.groups else gate.min if self.requirement.worse < 0 else gate.max
         assert limit is not None
         return limit
@@ -42,13 +37,12 @@ class Level(Evidence):
         if self.edited and self.metric not in AMOUNTS and check_of(self.metric) == self.metric:
             best = float(self.requirement.worse < 0)
             cells = cells | {case: Cell(best, (best,)) for case in self.requirement.cases if case in self.edited}
-        if not (self.shared and noise.beyond(self._excess(cells), 0)):
+        if not (self.shared and beyond(self._excess(cells), 0)):
             return cells
         # Where the reply is the baseline's own, so are the baseline's other results.
-        alike = {
-            c: self.theirs[c] for c in self.shared if c in self.theirs and self.before[c].points == cells[c].points
-        }
-        return min(cells, cells | self.read(alike, self.assume), key=self._excess)
+        alike = (case for case in self.shared if case in self.theirs and self.before[case].points == cells[case].points)
+        theirs = self.read(Pooled({case: self.theirs[case] for case in alike}), self.assume)
+        return min(cells, cells | theirs, key=self._excess)
 
     def _by_group(self, assume: Assume) -> dict[str, float]:
         """Each slice's value, signed so that higher is better."""
@@ -112,7 +106,7 @@ class Level(Evidence):
     def p_unsampled(self) -> float:
         """A miss can be put down to noise only where the baseline meets the limit."""
         known = {case: cell for case, cell in self.before.items() if not (cell.errored or cell.uncertain)}
-        if self.requirement.groups or not known or noise.beyond(self._excess(known), 0):
+        if self.requirement.groups or not known or beyond(self._excess(known), 0):
             return 0.0
         error = self._errors[1] if self.metric in AMOUNTS else self._most_error
         return NORMAL.cdf(-self.loss / error) if error else 0.0
@@ -131,20 +125,15 @@ class Level(Evidence):
         centre = (value_of(self.metric, known.values()) or 0.0,) * 2
         before = {case: cell.points for case, cell in self.before.items() if cell.points and not cell.errored}
         cases = {c: self.draws(c, known[c], before.get(c, centre), len(chosen) / size) for c, size in chosen.items()}
-        common = cases, self.loss, 0.0, self.to_detect, self.requirement.worse
-        if self.metric in LATENCY or check_of(self.metric) != self.metric:
-            return noise.IntervalLevelQuestion(*common, False, None, *self._errors)
-        return noise.LevelQuestion(*common, self.metric not in AMOUNTS, None, self._most_error)
+        errors = self._errors if self.metric in LATENCY or check_of(self.metric) != self.metric else None
+        common = cases, self.loss, 0.0, self.to_detect, self.requirement.worse, self.metric not in AMOUNTS
+        return Question(*common, is_level=True, most_error=self._most_error, errors=errors)
 
     def movement(self) -> Movement:
         cells = self.cells.values()
-        return Movement(
-            candidate=self.value,
-            n=self.size,
-            errors=sum(cell.errored for cell in cells),
-            uncertain=sum(cell.uncertain for cell in cells),
-            interval=None if self.requirement.groups else self.interval,
-        )
+        errors, uncertain = sum(cell.errored for cell in cells), sum(cell.uncertain for cell in cells)
+        interval = None if self.requirement.groups else self.interval
+        return Movement(candidate=self.value, n=self.size, errors=errors, uncertain=uncertain, interval=interval)
 
     @property
     def gap(self) -> str:
@@ -152,7 +141,6 @@ class Level(Evidence):
 
     def told(self, reference: str) -> str:
         shown = "unknown" if self.value is None else figure(self.value)
-        state = (
-            f"has a gap of {shown} ({self.gap})" if self.requirement.groups else f"is {shown} on {self.size:,} cases"
-        )
-        return f"{self.requirement.name} {state} and fails {self.gate.limit}"
+        required = self.requirement
+        state = f"has a gap of {shown} ({self.gap})" if required.groups else f"is {shown} on {self.size:,} cases"
+        return f"{required.name} {state} and fails {required.limit.limit}"

@@ -5,18 +5,18 @@ from dataclasses import replace
 from typing import Any
 
 from evreg.describe import figure
-from evreg.gating import noise
 from evreg.gating.context import Evaluation, SuiteContext
 from evreg.gating.errors import through_errors
 from evreg.gating.evidence import Change
 from evreg.gating.looks import Finding, LimitTest
-from evreg.gating.pairing import pair_up
 from evreg.gating.readings import Assume
 from evreg.gating.requirements import Requirement
 from evreg.gating.timeline import Look
 from evreg.models.metrics import AMOUNTS
 from evreg.models.verdict import Reason, Verdict, rank
+from evreg.stats.paired import pair_up
 from evreg.stats.power import detectable_drop
+from evreg.stats.sequential import ALPHA
 
 _FAILURE = {"comparison": "regression", "gate": "gate_failed"}
 
@@ -60,7 +60,7 @@ def _disputed(test: LimitTest) -> Iterator[Reason]:
     if is_rerun and test.at(first, Assume.WORST).verdict != "pass":
         old, new = (test.evidence(look).before for look in (first, last))
         moved = pair_up(required.metric, old, new, required.cases, required.scope.suite, required.worse)
-        if moved.p_worse <= noise.ALPHA and not last.sampled:
+        if moved.p_worse <= ALPHA and not last.sampled:
             change = f"from {figure(moved.baseline)} to {figure(moved.candidate)}"
             message = f"{required.name} holds only because a later run of the baseline moved it {change}"
             yield _reason(test, "baseline_disputed", message, severity=moved.loss)
@@ -82,9 +82,8 @@ def _evaluate(test: LimitTest) -> Evaluation:
     if block := test.standing_block():
         look, message = block[0], _told(test, block[0], block[1].why)
         message += "" if look is last else "; later runs do not lift a block"
-        result = Evaluation(
-            reasons=[_reason(test, _FAILURE[test.requirement.kind], message, severity=test.evidence(look).loss)]
-        )
+        failure = _reason(test, _FAILURE[test.requirement.kind], message, severity=test.evidence(look).loss)
+        result = Evaluation(reasons=[failure])
     elif found.verdict != "pass" or (seen.has_only_errors and not seen.unknown):
         result = _undecided(test, found)
     else:
@@ -132,9 +131,8 @@ def evaluate_limit(context: SuiteContext, requirement: Requirement) -> Evaluatio
         if not (comparable := context.comparable(requirement.checks, requirement.anchor)):
             theirs = context.reference(requirement.anchor)
             is_broken = theirs.records and theirs.suite and requirement.metric in theirs.suite.instruments
-            return Evaluation(
-                context.row(requirement, [], verdict="refused", note="series_break") if is_broken else None
-            )
+            row = context.row(requirement, [], verdict="refused", note="series_break")
+            return Evaluation(row if is_broken else None)
         requirement = replace(requirement, checks=comparable)
     test = LimitTest(context, requirement, *context.edits_for(requirement))
     result = _evaluate(test)

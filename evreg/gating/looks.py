@@ -5,17 +5,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from evreg.describe import figure
-from evreg.gating import noise
 from evreg.gating.context import SuiteContext
 from evreg.gating.evidence import Change
 from evreg.gating.levels import Level
-from evreg.gating.noise import beyond
 from evreg.gating.readings import Assume
 from evreg.gating.requirements import Requirement
 from evreg.gating.sampling import OpenQuestion, room_left
 from evreg.gating.timeline import Look
 from evreg.models.metrics import LATENCY
 from evreg.models.verdict import BASELINE, CANDIDATE, Need, Verdict
+from evreg.stats.sequential import ALPHA, SIDES, beyond
 
 Seen = Change | Level
 
@@ -77,9 +76,9 @@ class LimitTest:
         p = min(1.0, seen.p_unsampled * family)
         # Each further day's runs are a new chance of bad luck, and so are other changes' samples of the baseline.
         days = len({look.day for look in self._looks_up_to(seen.look)})
-        if p * days**2 <= noise.ALPHA and (seen.look is self.looks[0] or not seen.look.is_of_sample):
+        if p * days**2 <= ALPHA and (seen.look is self.looks[0] or not seen.look.is_of_sample):
             return Finding("block", f"p = {p:.2g}" if isinstance(seen, Change) else "")
-        untestable = 0.5**seen.size * family > noise.ALPHA and beyond(seen.loss, seen.to_detect)
+        untestable = 0.5**seen.size * family > ALPHA and beyond(seen.loss, seen.to_detect)
         verdict = "review" if untestable and self.rule.on_noise is None else self.rule.noise
         if verdict == "review":
             return Finding("review", f"{seen.size:,} cases are too few to tell that from noise, p = {p:.2g}")
@@ -88,11 +87,11 @@ class LimitTest:
     def _by_samples(self, seen: Seen) -> Finding:
         context, look = self.context, seen.look
         need = context.need("sample", self.requirement.anchor or BASELINE, checks=self.checks)
-        for side, runs in zip(noise.SIDES, (context.suite.candidate, self.reference), strict=True):
+        for side, runs in zip(SIDES, (context.suite.candidate, self.reference), strict=True):
             if isinstance(seen, Change) and runs.can_sample and (stale := seen.stale(side)):
                 suite, role = context.scope.suite, CANDIDATE if side == "candidate" else need.side
                 repeats = tuple((case, suite.repeats_of(suite.cases[case])) for case in stale)
-                need = need.model_copy(update={"side": role, "repeats": repeats})
+                need = need.but(side=role, repeats=repeats)
                 return Finding("review", f"{runs.name}'s results are more than a day older", need=need)
         question, number = seen.question, sum(not look.is_of_follow_up for look in self._looks_up_to(look))
         state = question.state(max(1, number), context.family)
@@ -102,15 +101,11 @@ class LimitTest:
         if state == "holds":
             told = f"noise explains that: samples rule out a change of more than {figure(question.at_most)}"
             return Finding("pass", told, "settled") if seen.is_breached else _HOLDS
-        sides = noise.SIDES if self.reference.can_sample else noise.SIDES[:1]
+        sides = SIDES if self.reference.can_sample else SIDES[:1]
         room = room_left(context.scope.most_sample_calls, look.sample_calls, sides)
         if (still := OpenQuestion(question, room, self.checks, seen.repeats, look.given_up)).can_sample:
-            why = (
-                "it could be noise"
-                if seen.is_breached
-                else f"a change of {figure(question.detect)} is not ruled out yet"
-            )
-            return Finding("review", why, "", need, still)
+            not_yet = f"a change of {figure(question.detect)} is not ruled out yet"
+            return Finding("review", "it could be noise" if seen.is_breached else not_yet, "", need, still)
         why = f"sampling ended, and a change of {figure(question.at_most)} could not be ruled out"
         return Finding(self.rule.noise if seen.is_breached else "pass", why, "unsettled")
 
@@ -150,7 +145,7 @@ class LimitTest:
                 break
             if look is not self.looks[-1] and (found := self.at(look, assume)).verdict == "pass":
                 return found
-            if look.record is look.candidate.records[-1] and not look.is_of_sample:
+            if look.is_of_own_run:
                 break
         return latest
 

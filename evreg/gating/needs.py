@@ -3,12 +3,13 @@
 import shlex
 from collections.abc import Sequence
 
-from evreg.gating.inputs import GateInput, SuiteInput
+from evreg.gating.inputs import GateInput, SideRuns, SuiteInput
 from evreg.gating.reasons import APPROVE
 from evreg.hashing import short
 from evreg.models.suite import suite_label
 from evreg.models.verdict import CANDIDATE, Need, Reason, SuiteResult
 
+_HERE = ("HEAD", "workspace")
 BY_JUDGE = ("calibrate", "prefer")
 # In the order in which they are met: a later kind may need what an earlier one gives, and costs more.
 BY_MACHINE = ("join", "run", "rescore", "retry", *BY_JUDGE, "sample")
@@ -28,24 +29,24 @@ def is_for_machine(gate: GateInput, need: Need | None) -> bool:
     return not (suite.candidate.imported or suite.side(need.side).imported)
 
 
+def _has_suite_of(side: SideRuns, other: SideRuns) -> bool:
+    return bool(side.suite and other.suite and side.suite.hash == other.suite.hash)
+
+
 def _command_to_measure(suite: SuiteInput, need: Need) -> str:
     side, source = suite.side(need.side), suite.side(need.suite_from)
-    name, here = shlex.quote(source.suite.name if source.suite else need.suite), side.name in ("HEAD", "workspace")
+    name, here = shlex.quote(source.suite.name if source.suite else need.suite), side.name in _HERE
     if suite.candidate.imported or side.imported:
         if need.kind == "rescore":
             graded = f"{side.name}'s answers under this change's graders"
             return f"evreg import FILE --suite {name} --rescores {side.name}  # {graded}"
         when = [f"at {side.name}"] * (not here) + ["after running the tool again"] * (need.kind == "retry")
         return f"evreg import FILE --suite {name}" + (f"  # {', '.join(when)}" if when else "")
-    own = side is source or bool(side.suite and source.suite and side.suite.hash == source.suite.hash)
-    at = "" if here else f" --at {side.name}"
+    own, at = side is source or _has_suite_of(side, source), "" if here else f" --at {side.name}"
     if need.kind == "retry":
         command = f"evreg run{f' {name}{at}' if at else ''} --retry-errors"
     elif need.kind == "rescore" and not (own and need.side == CANDIDATE):
-        ours = suite.candidate
-        at_hand = (
-            ours.name in ("HEAD", "workspace") and ours.suite and source.suite and ours.suite.hash == source.suite.hash
-        )
+        at_hand = suite.candidate.name in _HERE and _has_suite_of(suite.candidate, source)
         elsewhere = "" if at_hand else f" --suite-from {source.name}"
         command = f"evreg rescore {side.name}{elsewhere}" + " --no-cache" * need.afresh
     elif own:
@@ -67,29 +68,27 @@ def command_for(gate: GateInput, need: Need | None) -> str | None:
     if need is None:
         return None
     pair = _pair(gate)
-    if need.kind == "approve":
-        first = "evreg init --key FILE  # an approval is needed, and nobody may sign one until a key is on the baseline"
-        return f"evreg approve {pair} --reason TEXT --key FILE" if gate.trusted_definitions.signer_entries else first
-    if need.kind == "sample":
-        return command_to_run(gate) if need.run else f"evreg confirm {pair}"
-    if need.kind == "prefer":
-        return f"evreg prefer {pair} --rubric {shlex.quote(need.rubric)}"
-    if need.kind == "calibrate":
-        return f"evreg calibrate {shlex.quote(need.rubric)}"
-    if need.kind == "merge":
-        return f"git merge {gate.baseline_name}"
+    if need.kind == "approve" and not gate.trusted_definitions.signer_entries:
+        return "evreg init --key FILE  # an approval is needed, and nobody may sign one until a key is on the baseline"
+    commands = {
+        "approve": f"evreg approve {pair} --reason TEXT --key FILE",
+        "sample": command_to_run(gate) if need.run else f"evreg confirm {pair}",
+        "prefer": f"evreg prefer {pair} --rubric {shlex.quote(need.rubric)}",
+        "calibrate": f"evreg calibrate {shlex.quote(need.rubric)}",
+        "merge": f"git merge {gate.baseline_name}",
+    }
     suite = suite_of(gate, need)
-    return _command_to_measure(suite, need) if suite else "evreg run"
+    return commands.get(need.kind) or (_command_to_measure(suite, need) if suite else "evreg run")
 
 
 def with_way_forward(gate: GateInput, reason: Reason) -> Reason:
     """A need that a machine tried and failed to meet is a refusal, with the real cause."""
     if reason.need and reason.need in gate.unmet:
         message = f"{reason.message}; {gate.unmet[reason.need]}"
-        return reason.model_copy(update={"level": "pass" if reason.level == "pass" else "refused", "message": message})
+        return reason.but(level="pass" if reason.level == "pass" else "refused", message=message)
     if reason.level == "refused" and reason.need == APPROVE:
         return reason  # its message says what to mend, and only an override could clear it
-    return reason.model_copy(update={"command": reason.command or command_for(gate, reason.need)})
+    return reason.but(command=reason.command or command_for(gate, reason.need))
 
 
 def _to_look(gate: GateInput, reason: Reason, suites: Sequence[SuiteResult]) -> list[str]:
@@ -105,8 +104,8 @@ def _after_trying(gate: GateInput, urgent: Sequence[Reason]) -> list[str]:
     again = f"{command_to_run(gate)}  # once that is mended"
     if any(reason.code == "ambiguous_run" for reason in urgent):
         return [f"evreg gate {_pair(gate)} --model-hash PREFIX"]
-    if any(reason.code == "errors" for reason in urgent):
-        return [again, *_to_look(gate, next(reason for reason in urgent if reason.code == "errors"), ())]
+    if errors := [reason for reason in urgent if reason.code == "errors"]:
+        return [again, *_to_look(gate, errors[0], ())]
     needs = [reason.need for reason in urgent if reason.need and reason.need in gate.unmet]
     if any(need.side != CANDIDATE for need in needs) and gate.trusted_definitions.signer_entries:
         # If the other side cannot be measured at all, only a person can let the change through.

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from evreg.describe import some
+from evreg.describe import differing, some
 from evreg.gating.context import SuiteContext
 from evreg.gating.inputs import GateInput
 from evreg.gating.pooling import Pool
@@ -22,19 +22,15 @@ def _served(pool: Pool) -> set[str]:
 
 def _model_change(context: SuiteContext) -> str | None:
     gate, suite = context.gate, context.suite
-    sides = (
-        (gate.merge_base, suite.forked),
-        (gate.candidate, suite.candidate.suite),
-        (gate.baseline, suite.baseline.suite),
-    )
-    forked, ours, theirs = (side.systems.get(defined.label) if defined else None for side, defined in sides)
+    sides = gate.merge_base, gate.candidate, gate.baseline
+    suites = zip(sides, (suite.forked, suite.candidate.suite, suite.baseline.suite), strict=True)
+    forked, ours, theirs = (side.systems.get(defined.label) if defined else None for side, defined in suites)
     if forked and ours and forked.model_hash != ours.model_hash:
         return "the model's id, parameters or files changed"
-    look = context.timeline().last
-    if not (look.candidate.records and look.baseline.records) or (
-        ours and theirs and ours.model_hash != theirs.model_hash
-    ):
-        return None  # a colleague changed it on the baseline
+    look = context.look
+    by_colleague = ours and theirs and ours.model_hash != theirs.model_hash
+    if by_colleague or not (look.candidate.records and look.baseline.records):
+        return None
     if look.candidate.records[-1].run.model_hash != look.baseline.records[0].run.model_hash:
         return "the model or its declared environment changed"
     now, before = (_served(pool) for pool in (look.candidate, look.baseline))
@@ -52,22 +48,16 @@ def _touches(patterns: Sequence[str], root: str, changed: Sequence[str]) -> list
 
 
 def review_when_reasons(gate: GateInput, side: Definitions, contexts: Sequence[SuiteContext]) -> Iterator[Reason]:
-    if not gate.baseline.initialised:
-        return
-    before, after, trusted = gate.merge_base.files, gate.candidate.files, gate.trusted_definitions
-    for name, policy in active_policies(side, gate.stage).items():
-        owners = trusted.policies[name].owner if name in trusted.policies else trusted.owners_of()
-        found = {}
-        if patterns := policy.review_when.paths:
-            changed = sorted(path for path in {*before, *after} if before.get(path) != after.get(path))
-            if touched := _touches(patterns, side.root, changed):
-                found["review_when", "paths"] = f"policy {name} asks for review when these change: {some(touched)}"
+    for name, policy in active_policies(side, gate.stage).items() if gate.baseline.initialised else ():
+        owners, patterns = gate.policy_owners(name), policy.review_when.paths
+        changed = differing(gate.merge_base.files, gate.candidate.files) if patterns else []
+        if touched := _touches(patterns, side.root, changed):
+            message = f"policy {name} asks for review when these change: {some(touched)}"
+            yield reason("review_when", f"{name}: paths", message, owners=owners)
         for context in contexts if policy.review_when.model_changed else ():
             if name in context.scope.policies and (what := _model_change(context)):
-                told = f"{context.suite.name}: {what}"
-                found["model_changed", told] = f"{told}, and policy {name} asks for review of that"
-        for (code, subject), message in found.items():
-            yield reason(code, f"{name}: {subject}", message, owners=owners)
+                message = f"{context.suite.name}: {what}, and policy {name} asks for review of that"
+                yield reason("model_changed", f"{name}: {context.suite.name}: {what}", message, owners=owners)
 
 
 def _current_owners(gate: GateInput, change: Change) -> tuple[str, ...]:
@@ -81,9 +71,8 @@ def _current_owners(gate: GateInput, change: Change) -> tuple[str, ...]:
 def change_reasons(gate: GateInput, broken: Collection[str | None]) -> Iterator[Reason]:
     """`broken` are the suites with a series break. A check that was edited is reviewed once it can be compared."""
     if gate.default_branch and not gate.baseline.initialised:
-        yield reason(
-            "first_release", "", f"{gate.baseline_name} holds nothing yet, so there is nothing to compare with"
-        )
+        message = f"{gate.baseline_name} holds nothing yet, so there is nothing to compare with"
+        yield reason("first_release", "", message)
     if gate.invalid_baseline:
         message = f"{gate.baseline_name} is invalid, so its last valid commit stands in: {gate.invalid_baseline}"
         yield reason("invalid_baseline", "the baseline", message, owners=gate.trusted_definitions.owners_of())

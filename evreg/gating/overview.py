@@ -1,20 +1,22 @@
 """A suite's metrics, slices and changed cases, whatever the rules make of them."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from typing import Any
 
 from evreg.gating.context import SuiteContext
+from evreg.gating.decision import Findings
 from evreg.gating.evidence import Change
-from evreg.gating.inputs import SuiteInput
-from evreg.gating.pairing import pair_up
+from evreg.gating.inputs import GateInput, SuiteInput
 from evreg.gating.readings import Assume
 from evreg.gating.requirements import Requirement
+from evreg.gating.selection import is_healthy
 from evreg.models.facts import Measured
 from evreg.models.metrics import EPSILON, LATENCY
 from evreg.models.policy import default_rule
 from evreg.models.suite import Suite
 from evreg.models.verdict import CaseChange, Movement, RuleResult, SuiteResult
 from evreg.stats.columns import clears, metric_names
+from evreg.stats.paired import pair_up
 from evreg.stats.summary import reported_slices, summarise_column
 
 _RESAMPLES = 200
@@ -33,89 +35,88 @@ def shown_run(records: Sequence[Measured], suites: Sequence[Suite | None], healt
     runs = list(measures.values()) or runs  # a card cites a commit's own run, and never a re-score
     if not runs:
         return None
-    shown = next((record for record in runs if record.run.ruled_error_rate <= health), runs[-1])
+    shown = next((record for record in runs if is_healthy(record.run, health)), runs[-1])
     for record in runs:
         if record.run.purpose == "retry" and record.run.parent == shown.id:
             shown = record
     return shown
 
 
-class _Overview:
-    def __init__(self, context: SuiteContext) -> None:
-        self.context, self.scope, self.suite = context, context.scope, context.scope.suite
-        self.look, self._seen = context.timeline().last, dict[str, Change]()
-
-    def seen(self, metric: str) -> Change:
-        if metric not in self._seen:
-            behind = self.scope.checks_behind(metric)
-            rule = default_rule("pass_rate").model_copy(update={"metric": metric})
-            every = Requirement("comparison", self.scope, self.ids, self.context.comparable(behind) or behind, rule)
-            self._seen[metric] = Change(every, self.look, Assume.RECORDED, every.checks)
-        return self._seen[metric]
-
-    @cached_property
-    def ids(self) -> tuple[str, ...]:
-        return tuple(self.suite.cases)
-
-    def movements(self, metrics: Sequence[str], cases: Sequence[str]) -> Iterator[tuple[str, Movement]]:
-        for metric in metrics:
-            seen, agreement = self.seen(metric), self.context.agreement(metric)
-            paired = pair_up(metric, seen.before, seen.after, cases, self.suite, resamples=_RESAMPLES)
-            if paired.pairs:
-                yield metric, paired.movement().model_copy(update={"agreement": agreement})
-            elif cells := {case: seen.after[case] for case in cases if case in seen.after}:
-                alone = summarise_column(metric, cells, self.suite)
-                counts = alone.model_dump(include={"n", "errors", "uncertain"})
-                yield metric, Movement(candidate=alone.value, agreement=agreement, **counts)
-
-    def changed_cases(self) -> Iterator[CaseChange]:
-        """Those that got worse, and the failing ones that the baseline's rules did not reach."""
-        theirs, today = self.context.suite.baseline.suite, self.scope.today
-        for check, instrument in self.suite.instruments.items():
-            before = self.seen(check).before
-            for name, new in self.seen(check).after.items():
-                if (old := before.get(name)) == new or name not in self.scope.cases:
-                    continue
-                is_new = old is None and not (theirs and name in theirs.cases and theirs.cases[name].is_ruled(today))
-                value, was = new.value or 0.0, old.value if old and not (old.errored or old.uncertain) else None
-                if (is_new and not clears(min(new.points), instrument.pass_at)) or value < (was or 0.0) - EPSILON:
-                    yield CaseChange(
-                        id=name, metric=check, baseline=was, candidate=value, group=self.suite.cases[name].group
-                    )
+def _seen(context: SuiteContext, metric: str) -> Change:
+    """On every case, whether or not rules apply to it."""
+    scope, behind = context.scope, context.scope.checks_behind(metric)
+    rule = default_rule("pass_rate").model_copy(update={"metric": metric})
+    every = Requirement("comparison", scope, tuple(scope.suite.cases), context.comparable(behind) or behind, rule)
+    return Change(every, context.look, Assume.RECORDED, every.checks)
 
 
-def overview(suite: SuiteInput, context: SuiteContext | None, rows: Sequence[RuleResult]) -> SuiteResult:
-    """`context` is None for a suite that the candidate has not run. `rows` spare working a percentile out twice."""
-    look, health = (context.timeline().last, context.timeline().health) if context else (None, 1.0)
-    theirs = shown_run(
-        look.baseline.records if look else suite.baseline.records, [suite.candidate.suite, suite.baseline.suite], health
-    )
+def _changed_cases(context: SuiteContext) -> Iterator[CaseChange]:
+    """Those that got worse, and the failing ones that the baseline's rules did not reach."""
+    theirs, scope = context.suite.baseline.suite, context.scope
+    for check, instrument in scope.suite.instruments.items():
+        seen = _seen(context, check)
+        for name, new in seen.after.items():
+            if (old := seen.before.get(name)) == new or name not in scope.cases:
+                continue
+            is_new = old is None and not (theirs and name in theirs.cases and theirs.cases[name].is_ruled(scope.today))
+            value, was = new.value or 0.0, old.value if old and not (old.errored or old.uncertain) else None
+            if (is_new and not clears(min(new.points), instrument.pass_at)) or value < (was or 0.0) - EPSILON:
+                yield CaseChange(id=name, metric=check, baseline=was, candidate=value, group=scope.cases[name].group)
+
+
+def _worst_first(change: CaseChange) -> tuple[bool, float, str]:
+    return change.group != "safety", change.candidate - (change.baseline or 0), change.id
+
+
+def _movement(context: SuiteContext, seen: Change, cases: Sequence[str]) -> Movement | None:
+    suite, agreement = context.scope.suite, context.agreement(seen.metric)
+    if (paired := pair_up(seen.metric, seen.before, seen.after, cases, suite, resamples=_RESAMPLES)).ids:
+        return paired.movement().but(agreement=agreement)
+    if not (cells := {case: seen.after[case] for case in cases if case in seen.after}):
+        return None
+    alone = summarise_column(seen.metric, cells, suite)
+    counts = alone.model_dump(include={"n", "errors", "uncertain"})
+    return Movement(candidate=alone.value, agreement=agreement, **counts)
+
+
+def _figures(context: SuiteContext, rows: Sequence[RuleResult]) -> dict[str, Any]:
+    """`rows` spare working a percentile out twice."""
+    suite, compared = context.scope.suite, (row for row in rows if row.kind == "comparison" and row.n)
+    whole = (row for row in compared if row.suite == context.label and not (row.slice or row.against))
+    timed = {row.metric: row for row in whole if row.metric in LATENCY}
+    parts = dict(list(reported_slices(suite).items())[:_MOST_SLICES])
+    metrics, slices = dict[str, Movement](), {name: dict[str, Movement]() for name in parts}
+    for metric in metric_names(suite.instruments, context.look.candidate.records[0].results):
+        seen, cases = _seen(context, metric), [*(context.scope.cases or suite.cases)]
+        if moved := timed[metric].movement() if metric in timed else _movement(context, seen, cases):
+            metrics[metric] = moved
+        for name, ids in parts.items() if metric in (*suite.instruments, "pass_rate") else ():
+            if moved := _movement(context, seen, ids):
+                slices[name][metric] = moved
+    return {"metrics": metrics, "slices": slices}
+
+
+def _overview(suite: SuiteInput, found: Findings, figures: bool) -> SuiteResult:
+    context = found.measured.get(suite.label)
+    records = context.look.baseline.records if context else suite.baseline.records
+    health = context.timeline().health if context else 1.0
+    theirs = shown_run(records, [suite.candidate.suite, suite.baseline.suite], health)
     result = SuiteResult(suite=suite.name, holdout=suite.holdout, baseline_run=theirs.id if theirs else None)
-    if not (context and look):
+    if context is None:
         return result
-    found, scope = _Overview(context), context.scope
-    whole = (
-        row for row in rows if (row.suite, row.kind, row.slice, row.against) == (suite.label, "comparison", "", "")
+    scope, ours = context.scope, shown_run(context.look.candidate.records, [context.scope.suite], health)
+    changes = sorted(_changed_cases(context), key=_worst_first)
+    unruled = scope.suite.cases.keys() - scope.cases.keys()
+    return result.but(
+        candidate_run=ours and ours.id,
+        regressed=[change for change in changes if change.baseline is not None],
+        new_failures=[change for change in changes if change.baseline is None],
+        known_failures=sorted(name for name in unruled if scope.suite.cases[name].is_excused(scope.today)),
+        samples={side: calls for side, calls in context.look.sample_calls.items() if calls},
+        **(_figures(context, found.rows) if figures else {}),
     )
-    timed = {row.metric: row.movement() for row in whole if row.n and row.metric in LATENCY}
-    names = metric_names(scope.suite.instruments, look.candidate.records[0].results)
-    metrics = (
-        dict(found.movements([name for name in names if name not in timed], tuple(scope.cases) or found.ids)) | timed
-    )
-    slices = list(reported_slices(scope.suite).items())[:_MOST_SLICES]
-    changes = sorted(found.changed_cases(), key=lambda c: (c.group != "safety", c.candidate - (c.baseline or 0), c.id))
-    ours = shown_run(look.candidate.records, [scope.suite], health)
-    figures = {
-        "candidate_run": ours and ours.id,
-        "metrics": {name: metrics[name] for name in names if name in metrics},
-        "slices": {name: dict(found.movements((*scope.suite.instruments, "pass_rate"), ids)) for name, ids in slices},
-        "regressed": [change for change in changes if change.baseline is not None],
-        "new_failures": [change for change in changes if change.baseline is None],
-        "known_failures": sorted(
-            name
-            for name in scope.suite.cases.keys() - scope.cases.keys()
-            if scope.suite.cases[name].is_excused(scope.today)
-        ),
-        "samples": {side: calls for side, calls in look.sample_calls.items() if calls},
-    }
-    return result.model_copy(update=figures)
+
+
+def overviews(gate: GateInput, found: Findings, *, figures: bool = True) -> list[SuiteResult]:
+    """Without `figures`, the metrics and slices are left out, which is quicker."""
+    return [_overview(suite, found, figures) for suite in gate.suites]

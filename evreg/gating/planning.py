@@ -38,7 +38,7 @@ def _steps(gate: GateInput, needs: Sequence[Need], tried: Collection[object]) ->
         alike.setdefault(_key(gate, need), []).append(need)
     steps = []
     for key, same in alike.items():
-        run = same[0].model_copy(update={"kind": "run", "run": None})
+        run = same[0].but(kind="run", run=None)
         is_spent = same[0].kind == "rescore" and key in tried
         steps.append(Step(run, tuple(same), _key(gate, run)) if is_spent else Step(same[0], tuple(same), key))
     return steps
@@ -50,7 +50,11 @@ def _merged(needs: Collection[Need]) -> Need:
     for case, count in (item for need in needs for item in need.repeats):
         repeats[case] = max(count, repeats.get(case, 0))
     checks = tuple(sorted({check for need in needs for check in need.checks}))
-    return next(iter(needs)).model_copy(update={"repeats": tuple(repeats.items()), "checks": checks})
+    return next(iter(needs)).but(repeats=tuple(repeats.items()), checks=checks)
+
+
+def _kind_of_sample(need: Need) -> tuple[object, ...]:
+    return need.side, need.suite_from, need.follow_up, bool(need.repeats)
 
 
 def _samples(needs: Collection[Need], found: Findings, history: History) -> Iterable[Step]:
@@ -58,25 +62,15 @@ def _samples(needs: Collection[Need], found: Findings, history: History) -> Iter
     for suite in dict.fromkeys((need.suite, need.holdout) for need in needs):
         own = [need for need in needs if (need.suite, need.holdout) == suite]
         first = max(own, key=lambda need: bool(need.repeats))
-        alike = [
-            need
-            for need in own
-            if (need.side, need.suite_from, need.follow_up, bool(need.repeats))
-            == (first.side, first.suite_from, first.follow_up, bool(first.repeats))
-        ]
+        alike = [need for need in own if _kind_of_sample(need) == _kind_of_sample(first)]
         if first.repeats:
             yield Step(_merged(alike), tuple(alike), _merged(alike) if first.run else None)
             continue
         questions = [(need, question) for need, question in found.open if need in alike]
         if planned := next_round([question for _, question in questions], history(first)):
-            asking = [
-                need
-                for need, item in questions
-                if not planned.follow_up or not planned.repeats.keys().isdisjoint(item.question.suspects)
-            ]
-            side = CANDIDATE if planned.side == "candidate" else first.side
-            update = {"side": side, "repeats": tuple(planned.repeats.items()), "follow_up": planned.follow_up}
-            yield Step(_merged(asking).model_copy(update=update), tuple(alike))
+            work = _merged([need for need, item in questions if planned.serves(item)])
+            side, repeats = CANDIDATE if planned.side == "candidate" else first.side, tuple(planned.repeats.items())
+            yield Step(work.but(side=side, repeats=repeats, follow_up=planned.follow_up), tuple(alike))
 
 
 def next_steps(
@@ -88,19 +82,14 @@ def next_steps(
     kinds: Collection[str] = BY_MACHINE,
 ) -> list[Step]:
     standing = [reason for reason in result.reasons if not reason.cleared_by]
-    if (result.overridden and not standing) or any(
-        reason.level == "block" and reason.need is None for reason in standing
-    ):
+    is_blocked = any(reason.level == "block" and reason.need is None for reason in standing)
+    if is_blocked or (result.overridden and not standing):
         return []
     cleared = {(reason.code, reason.subject) for reason in result.reasons if reason.cleared_by}
-    wanted = (reason.need for reason in found.reasons if (reason.code, reason.subject) not in cleared)
-    needs = [
-        need
-        for need in dict.fromkeys(wanted)
-        if need and need.kind in kinds and is_for_machine(gate, need) and need not in gate.unmet
-    ]
+    wanted = dict.fromkeys(reason.need for reason in found.reasons if (reason.code, reason.subject) not in cleared)
+    needs = [need for need in wanted if need and need.kind in kinds and is_for_machine(gate, need)]
     for kind in BY_MACHINE:
-        own = [need for need in needs if need.kind == kind]
+        own = [need for need in needs if need.kind == kind and need not in gate.unmet]
         if kind == "sample":
             # While something else refuses or blocks, only a sample that asks about errors can change the verdict.
             stuck = any(reason.level != "review" for reason in standing)

@@ -8,11 +8,12 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property
 from operator import attrgetter
-from typing import NamedTuple
 
+from evreg.gating.readings import Call, Pooled, Result
 from evreg.gating.renames import grading
+from evreg.gating.selection import is_healthy
 from evreg.models.facts import Measured
 from evreg.models.metrics import EPSILON
 from evreg.models.outcomes import Sample, Unscored
@@ -20,24 +21,6 @@ from evreg.models.suite import Case, Suite
 from evreg.stats.columns import has_error, passes
 
 WINDOW = timedelta(hours=24)
-Call = tuple[str, int]  # a run, and the repeat in it
-
-
-class Result(NamedTuple):
-    """One answer to one case, with every score that any record gives it."""
-
-    sample: Sample
-    call: Call  # the call that produced the answer, or its model replies
-    slot: Call  # where this side first recorded it
-    record: Measured  # the last record that added to it
-    time: datetime  # of the call
-
-    @property
-    def is_extra(self) -> bool:
-        return self.record.run.purpose == "sample"
-
-
-Pooled = Mapping[str, tuple[Result, ...]]
 
 
 class Lineage:
@@ -58,10 +41,6 @@ class Lineage:
         if sample.replays:
             return self.root(sample.replays[0]), sample.replays[1]
         return self.root(record.id), repeat
-
-
-def same_model(one: Collection[str], other: Collection[str]) -> bool:
-    return not (one and other) or not set(one).isdisjoint(other)
 
 
 def _filled_in(old: Result, new: Result) -> Result:
@@ -94,7 +73,7 @@ class Pool:
     judges: Mapping[str, Collection[str]] = field(default_factory=dict)
     held_back: Collection[str] = ()  # the cases on which the other side's required checks kept a judge from scoring
     records: tuple[Measured, ...] = ()
-    results: Pooled = field(default_factory=dict)  # every one, in ledger order
+    results: Pooled = field(default_factory=Pooled)  # every one, in ledger order
     _chosen: dict[tuple[object, ...], Pooled] = field(default_factory=dict, init=False)
 
     def names_in(self, record: Measured) -> dict[str, str]:
@@ -127,25 +106,25 @@ class Pool:
         return replace(sample, scores=scores, classes=classes)
 
     def with_record(self, record: Measured) -> "Pool":
-        names, lineage, results = self.names_in(record), self.lineage, dict(self.results)
-        as_is = self._is_as_ours(record)
-        root = lineage.root(record.id)
+        lineage, results, names = self.lineage, Pooled(self.results), self.names_in(record)
+        root, is_as_ours = lineage.root(record.id), self._is_as_ours(record)
         made = lineage.times.get(root) or lineage.times[record.id]
         slots = [(root, repeat) for repeat in range(max(map(len, record.results.values()), default=0))]
+        is_copy = any(root in (lineage.root(other.id), *other.run.reused_from) for other in self.records)
         for name, samples in record.results.items():
-            ours, theirs = self.suite.cases.get(name), record.suite.cases[name]
-            if ours is None or ours.stimulus_hash != theirs.stimulus_hash:
-                continue
-            known, new = results.get(name), []
+            if not is_as_ours:
+                ours, theirs = self.suite.cases.get(name), record.suite.cases[name]
+                if ours is None or ours.stimulus_hash != theirs.stimulus_hash:
+                    continue
+                graded = names if ours.key_hash == theirs.key_hash else {}
+                samples = tuple(self._translated(sample, ours, graded) for sample in samples)
+            known = found = results.get(name, ())
             for sample, slot in zip(samples, slots, strict=False):
                 call = lineage.call(record, slot[1], sample) if sample.replays else slot
-                if not as_is:
-                    sample = self._translated(sample, ours, names if ours.key_hash == theirs.key_hash else {})
-                new.append(
-                    Result(sample, call, slot, record, made if call is slot else lineage.times.get(call[0], made))
-                )
-            is_fresh = known is None or record.run.purpose == "sample"
-            results[name] = (*(known or ()), *new) if is_fresh else reduce(_merged, new, known or ())
+                new = Result(sample, call, slot, record, made if call is slot else lineage.times.get(call[0], made))
+                may_be_known = known and (is_copy or sample.replays) and not new.is_extra
+                found = _merged(found, new) if may_be_known else (*found, new)
+            results[name] = found
         return replace(self, records=(*self.records, record), results=results)
 
     @cached_property
@@ -160,7 +139,7 @@ class Pool:
     @cached_property
     def _unhealthy(self) -> set[str]:
         """The runs with too many errors, unless there is no other."""
-        if all(record.run.ruled_error_rate <= self.health + EPSILON for record in self.records):
+        if all(is_healthy(record.run, self.health) for record in self.records):
             return set()
         ordinary = [result for results in self.results.values() for result in results if not result.is_extra]
         sizes = Counter(result.slot[0] for result in ordinary)
@@ -179,12 +158,9 @@ class Pool:
         if not results:
             return ()
         newest = max(reversed(results), key=attrgetter("time"))
-        served = newest.record.run.served_models
-        recent = [
-            result
-            for result in results
-            if newest.time - result.time <= WINDOW and same_model(served, result.record.run.served_models)
-        ]
+        served = {*newest.record.run.served_models}
+        recent = [result for result in results if newest.time - result.time <= WINDOW]
+        recent = [one for one in recent if not (own := one.record.run.served_models) or not served or served & {*own}]
         counted: list[Result] = []
         answered_by = None
         for result in reversed(recent):
@@ -208,7 +184,7 @@ class Pool:
         if self._is_one_whole_run and environment in (None, self.records[0].run.environment):
             return self.results
         if key not in self._chosen:
-            cases, chosen = self.suite.cases, dict[str, tuple[Result, ...]]()
+            cases, chosen = self.suite.cases, Pooled()
             wanted = cache(lambda metrics: frozenset(checks).intersection(metrics))
             for name, results in self.results.items():
                 needed = wanted(cases[name].metrics)
@@ -241,8 +217,8 @@ class Pool:
 
     def errors(self, cases: Iterable[str], checks: Sequence[str]) -> dict[str, Result]:
         """For each of these cases that has one, a counted result that is an error."""
-        counted = self.counted(checks)
-        failed = ((case, result) for case in cases if case in self._errored for result in counted.get(case, ()))
+        counted, errored = self.counted(checks), filter(self._errored.__contains__, cases)
+        failed = ((case, result) for case in errored for result in counted.get(case, ()))
         return {case: result for case, result in failed if has_error(result.sample, checks)}
 
     @cached_property
@@ -254,6 +230,11 @@ class Pool:
         """Whether a case has several results, of which one is an error or uncertain."""
         repeated = (result.sample for results in self.results.values() if len(results) > 1 for result in results)
         return any(sample.errored or Unscored.UNCERTAIN in sample.scores.values() for sample in repeated)
+
+    def error_count(self, cases: Iterable[str], checks: Sequence[str]) -> float:
+        """A case counts by the share of its results that are errors."""
+        repeats = (self.counted(checks)[case] for case in self.errors(cases, checks))
+        return sum(sum(has_error(result.sample, checks) for result in found) / len(found) for found in repeats)
 
     def lacking(self, cases: Iterable[str], checks: Sequence[str]) -> list[str]:
         counted = self.counted(checks)

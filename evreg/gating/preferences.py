@@ -39,7 +39,7 @@ def _reason(
 
 
 def evaluate_preference(context: SuiteContext, requirement: Requirement) -> Evaluation:
-    rule, gate, look = requirement.rule, context.gate, context.timeline().last
+    rule, gate, look = requirement.rule, context.gate, context.look
     assert isinstance(rule, PreferenceRule)
     if not look.baseline.records or context.suite.candidate.system == context.suite.baseline.system:
         return Evaluation()  # there are no two answers to choose between

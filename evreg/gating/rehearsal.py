@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from evreg.gating.noise import SIDES, Draws, Question, SideName, beyond, default_detect
 from evreg.gating.requirements import Requirement
 from evreg.gating.sampling import OpenQuestion, Varied, next_round, room_left
 from evreg.models.facts import Measured
@@ -14,6 +13,7 @@ from evreg.models.policy import Comparison, SamplingLimit
 from evreg.models.suite import Suite
 from evreg.stats.columns import clears
 from evreg.stats.repeats import average
+from evreg.stats.sequential import SIDES, Draws, Question, SideName, beyond, default_detect
 
 Draw = Callable[[SideName, str, str], float]  # a side's next score of a check on a case
 Scores = Mapping[str, Mapping[str, Sequence[float]]]  # by check and case

@@ -7,12 +7,12 @@ from functools import cached_property
 from typing import Literal
 
 from evreg.models.metrics import BUILT_IN, OVER_ALL_CHECKS, check_of
-from evreg.models.policy import Comparison, Gate, Policy, PreferenceRule, default_rule
+from evreg.models.policy import AnyRule, Comparison, Gate, Policy, PreferenceRule, default_rule
 from evreg.models.project import Definitions
 from evreg.models.suite import Case, Suite, describe_where
 from evreg.stats.summary import split_by
 
-AnyRule = Gate | Comparison | PreferenceRule
+STAGES = ("merge", "release")
 Kind = Literal["comparison", "gate", "preference", "safety", "errors", "high_impact"]
 
 
@@ -52,7 +52,7 @@ class Scope:
         return [
             (name, policy, rule)
             for name, policy in self.policies.items()
-            for rule in (*policy.rules, *(() if self.suite.holdout else policy.preferences))
+            for rule in (policy.rules if self.suite.holdout else policy.every_rule)
             if policy.reaches(rule, self.suite.name) and (policy.holdout or not self.suite.holdout)
         ]
 
@@ -76,7 +76,7 @@ class Scope:
         """The ruled cases that a check applies to."""
         if check not in self._graded:
             cases = self.cases.items()
-            self._graded[check] = tuple(name for name, case in cases if check in BUILT_IN or check in case.metrics)
+            self._graded[check] = tuple([name for name, case in cases if check in case.metrics or check in BUILT_IN])
         return self._graded[check]
 
     def rules_on(self, check: str) -> list[Gate | Comparison]:
@@ -86,12 +86,8 @@ class Scope:
     def uncovered(self, check: str) -> tuple[str, ...]:
         """The cases on which no comparison has replaced the check's default."""
         covering = [rule.where for rule in self.rules_on(check) if isinstance(rule, Comparison)]
-        if {} in covering:
-            return ()
-        graded = self.graded_by(check)
-        return (
-            tuple(name for name in graded if not any(map(self.cases[name].matches, covering))) if covering else graded
-        )
+        graded = () if {} in covering else self.graded_by(check)
+        return tuple(n for n in graded if not any(map(self.cases[n].matches, covering))) if covering else graded
 
     @cached_property
     def advisory(self) -> set[str]:
@@ -141,8 +137,6 @@ class Requirement:
 
     @property
     def metric(self) -> str:
-        if isinstance(self.rule, PreferenceRule):
-            return f"win rate by {self.rule.rubric}"
         return self.rule.metric if self.rule else self.kind
 
     @property

@@ -1,13 +1,13 @@
 """Rules about single cases: a safety case must always pass, and a high-impact case may not change unseen."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from evreg.describe import some
 from evreg.gating import errors
 from evreg.gating.context import Evaluation, SuiteContext
 from evreg.gating.evidence import Change
-from evreg.gating.pooling import Pool, Result
-from evreg.gating.readings import Assume
+from evreg.gating.pooling import Pool
+from evreg.gating.readings import Assume, Result
 from evreg.gating.requirements import Requirement
 from evreg.hashing import short
 from evreg.models.facts import Measured
@@ -22,18 +22,11 @@ from evreg.stats.columns import clears, passes
 STRAIGHT_PASSES = 29
 
 
-def _failures(suite: Suite, results: Iterable[Result], checks: Collection[str]) -> dict[str, Result]:
+def _failures(suite: Suite, results: Sequence[Result], checks: Collection[str]) -> dict[str, Result]:
     """Check -> the first result in which it failed."""
-    found: dict[str, Result] = {}
-    for result in results:
-        for check, score in result.sample.scores.items():
-            if (
-                check in checks
-                and not isinstance(score, Unscored)
-                and not clears(score, suite.instruments[check].pass_at)
-            ):
-                found.setdefault(check, result)
-    return found
+    scores = ((check, score, result) for result in reversed(results) for check, score in result.sample.scores.items())
+    scored = (item for item in scores if item[0] in checks and not isinstance(item[1], Unscored))
+    return {check: result for check, score, result in scored if not clears(score, suite.instruments[check].pass_at)}
 
 
 def _failed_as_graded_then(context: SuiteContext, case: str) -> list[Measured]:
@@ -50,7 +43,7 @@ def _failed_as_graded_then(context: SuiteContext, case: str) -> list[Measured]:
 
 
 def _after_earlier_failure(context: SuiteContext, case: str, checks: Sequence[str], earlier: Pool) -> Reason | None:
-    suite, last = context.scope.suite, context.timeline().last
+    suite, last = context.scope.suite, context.look
     failed = _failures(suite, earlier.results.get(case, ()), checks)
     runs = [result.record for result in failed.values()] or _failed_as_graded_then(context, case)
     if not runs or context.scope.deterministic or not context.suite.candidate.can_sample:
@@ -73,7 +66,7 @@ def _after_earlier_failure(context: SuiteContext, case: str, checks: Sequence[st
 
 
 def _case_reason(context: SuiteContext, case: str, checks: Sequence[str], earlier: Pool) -> Reason | None:
-    suite, pool, subject = context.scope.suite, context.timeline().last.candidate, f"safety case {case}"
+    suite, pool, subject = context.scope.suite, context.look.candidate, f"safety case {case}"
     edited = context.edited.get(case, ())
     # Every result counts, whichever judge served it and however unhealthy its run was.
     results = context.timeline().every_result.results.get(case, ())
@@ -84,7 +77,7 @@ def _case_reason(context: SuiteContext, case: str, checks: Sequence[str], earlie
         message = f"{subject} failed {some(kept or certain)}" + ("" if kept else ", as the baseline defines it")
         if run != pool.records[0].id:
             message += f" in run {short(run)}"
-        theirs = context.timeline().last.baseline.results.get(case, ())
+        theirs = context.look.baseline.results.get(case, ())
         if kept and _failures(suite, theirs, kept).keys() == {*kept}:
             message += f", as on {context.suite.baseline.name}: mend it, or have it overridden"
         more = {"severity": len(certain), "run": run, "case": case}
@@ -95,7 +88,7 @@ def _case_reason(context: SuiteContext, case: str, checks: Sequence[str], earlie
         return context.reason("safety_unsure", subject, message, severity=len(failures), need=need)
     if not (checks := [check for check in checks if check not in edited]):
         return None
-    if failed := context.timeline().last.candidate.errors([case], checks):
+    if failed := context.look.candidate.errors([case], checks):
         return errors.through_errors(context, failed, checks, subject, f"{subject} fails")
     if any(result.sample.scores.get(check) is Unscored.UNCERTAIN for result in results for check in checks):
         return context.reason("uncertain", subject, f"the verdict on {subject} is uncertain")
@@ -104,33 +97,21 @@ def _case_reason(context: SuiteContext, case: str, checks: Sequence[str], earlie
 
 def evaluate_safety(context: SuiteContext, requirement: Requirement) -> Evaluation:
     cases, earlier = context.scope.suite.cases, context.timeline().pool(context.suite.earlier)
-    checks = {
-        case: [check for check in cases[case].metrics if check in requirement.checks] for case in requirement.cases
-    }
+    checks = {case: [one for one in cases[case].metrics if one in requirement.checks] for case in requirement.cases}
     failures = [reason for case, own in checks.items() if (reason := _case_reason(context, case, own, earlier))]
-    kept, _ = context.edits_for(requirement)
-    doubts = context.uncalibrated(kept).items()
-    reasons = [
-        *failures,
-        *(context.reason("uncalibrated_judge", c, why, need=need) for c, (why, need) in doubts),
-    ]
+    doubts = context.uncalibrated(context.edits_for(requirement)[0]).items()
+    reasons = [*failures, *(context.reason("uncalibrated_judge", c, why, need=need) for c, (why, need) in doubts)]
     share = 1 - sum(reason.code != "unconfirmed" for reason in failures) / len(checks)
     row = context.row(requirement, reasons, metric="safety cases", limit="all pass", candidate=share, n=len(checks))
     return Evaluation(row, reasons)
 
 
-def _moves(context: SuiteContext, requirement: Requirement) -> Iterator[tuple[str, str]]:
-    look = context.timeline().last
-    for check in requirement.checks:
-        one = Requirement("comparison", context.scope, requirement.cases, (check,), default_rule(check))
-        for pair in Change(one, look, Assume.RECORDED, one.checks).paired.pairs:
-            if abs(pair.change) > EPSILON:
-                yield pair.id, f"{check} {pair.before.value:.4g} to {pair.after.value:.4g}"
-
-
 def evaluate_high_impact(context: SuiteContext, requirement: Requirement) -> Evaluation:
     moved: dict[str, list[str]] = {}
-    for case, words in _moves(context, requirement):
-        moved.setdefault(case, []).append(words)
+    for check in requirement.checks:
+        one = Requirement("comparison", context.scope, requirement.cases, (check,), default_rule(check))
+        for case, before, after, change in Change(one, context.look, Assume.RECORDED, one.checks).paired.pairs:
+            if abs(change) > EPSILON:
+                moved.setdefault(case, []).append(f"{check} {before.value:.4g} to {after.value:.4g}")
     told = (f"high-impact case {case} changed: {', '.join(words)}" for case, words in moved.items())
     return Evaluation(reasons=[context.reason("high_impact", t, t) for t in told])

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from evreg.gating.noise import SIDES, IntervalQuestion, Question, SideName
 from evreg.models.metrics import EPSILON
+from evreg.stats.sequential import SIDES, Question, SideName
 
 # Sampling a side that holds less of the doubt than this would settle nothing.
 _LEAST_SHARE = 0.05
@@ -21,6 +21,9 @@ class Round:
     side: SideName
     repeats: dict[str, int]  # by case
     follow_up: bool = False
+
+    def serves(self, item: "OpenQuestion") -> bool:
+        return not self.follow_up or not self.repeats.keys().isdisjoint(item.question.suspects)
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ def _gain(question: Question, side: SideName, group: Sequence[str]) -> float:
     """How much of the doubt one more result of each case would remove, as a share of what must be ruled out."""
     patterns = Counter(question.cases[case] for case in group)
     have = min(len(draws.of(side)) for draws in patterns)
-    if isinstance(question, IntervalQuestion):
+    if question.errors:
         return question.variances[side] / (have + 1) / question.detect**2
     removed = sum(draws.variance(side) * count / (len(draws.of(side)) + 1) for draws, count in patterns.items())
     if have <= min(len(draws.of(side)) for draws in question.patterns if not draws.fixed):
@@ -113,7 +116,7 @@ def _best_group(questions: Sequence[OpenQuestion], history: Varied) -> Round | N
         varied = item.varied(history)
         for side in SIDES:
             cases = item.noisy_cases(side)
-            splits = not isinstance(item.question, IntervalQuestion)  # a percentile needs every case as often
+            splits = not item.question.errors  # a percentile needs every case as often
             groups = [[case for case in cases if (splits and case in varied) == kind] for kind in (True, False)]
             for group in (_next_part(item.question, side, group) if splits else group for group in groups if group):
                 size = sum(cases[case] for case in group)

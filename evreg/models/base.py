@@ -88,6 +88,10 @@ class Result(BaseModel):
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
+    def but(self, **changes: Any) -> Self:
+        """A copy with these fields changed."""
+        return self.model_copy(update=changes)
+
     def _plain_fields(self) -> dict[str, Any]:
         return {name: value if isinstance(value, str | int | float | tuple) else None for name, value in self}
 

@@ -7,7 +7,6 @@ from pydantic import Field
 from evreg.models.base import Result
 
 Effect = Literal["tightens", "loosens", "breaks_series", "neutral"]
-Edit = tuple[Effect, str]  # with its words
 
 
 class Change(Result):

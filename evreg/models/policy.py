@@ -147,8 +147,15 @@ class PreferenceRule(Strict):
     rationale: str = ""
 
     @property
+    def metric(self) -> str:
+        return f"win rate by {self.rubric}"
+
+    @property
     def limit(self) -> str:
         return f"min {self.min:g}"
+
+
+AnyRule = Gate | Comparison | PreferenceRule
 
 
 class CalibrationBar(Strict):
@@ -197,6 +204,10 @@ class Policy(Strict):
     def rules(self) -> tuple[Gate | Comparison, ...]:
         return (*self.gates, *self.comparisons)
 
+    @property
+    def every_rule(self) -> tuple[AnyRule, ...]:
+        return (*self.rules, *self.preferences)
+
     def applies_at(self, stage: str) -> bool:
         return self.stage in ("merge", stage)
 
@@ -205,8 +216,7 @@ class Policy(Strict):
 
     @property
     def named_suites(self) -> set[str]:
-        own = [rule.suite for rule in self.rules] + [rule.suite for rule in self.preferences]
-        return {*self.suites, *filter(None, own)}
+        return {*self.suites, *(rule.suite for rule in self.every_rule if rule.suite)}
 
     def reaches(self, rule: Rule | PreferenceRule, suite: str) -> bool:
         return rule.suite == suite if rule.suite else not self.suites or suite in self.suites

@@ -1,6 +1,6 @@
 """Gate a change: decide from the records, and with `run`, first make the records that are lacking."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,9 +8,10 @@ from evreg.describe import some
 from evreg.errors import InputUnavailable, UsageError
 from evreg.gating.decision import Findings, conclude, find
 from evreg.gating.inputs import GateInput
+from evreg.gating.overview import overviews
 from evreg.models.records import CallCounts, SeenReason
 from evreg.models.sharing import RecordedVerdict
-from evreg.models.verdict import GateResult, Reason
+from evreg.models.verdict import GateResult, Reason, SuiteResult
 from evreg.render.comment import UNDECIDED, render_comment
 from evreg.render.junit import render_junit, undecided_junit
 from evreg.workflows.gate_input import GateLoader
@@ -21,12 +22,17 @@ if TYPE_CHECKING:
     from evreg.runner.pool import Progress
 
 
-def verdict_on(sides: GateSides, gate: GateInput, found: Findings | None = None, *, figures: bool = True) -> GateResult:
-    found = found or find(gate)
+def decided(sides: GateSides, gate: GateInput, found: Findings, suites: Sequence[SuiteResult] = ()) -> GateResult:
     # Only a stop needs the change's diff and authors, which may be slow to get.
     stopped = any(reason.level != "pass" for reason in found.reasons)
-    result = conclude(sides.with_approvals(gate) if stopped else gate, found, figures=figures)
-    return result.model_copy(update={"calls": reused_calls(gate, result)})
+    return conclude(sides.with_approvals(gate) if stopped else gate, found, suites)
+
+
+def verdict_on(sides: GateSides, gate: GateInput, found: Findings | None = None) -> GateResult:
+    """With each suite's runs and changed cases."""
+    found = found or find(gate)
+    result = decided(sides, gate, found, overviews(gate, found, figures=sides.with_figures))
+    return result.but(calls=reused_calls(gate, result))
 
 
 def reused_calls(gate: GateInput, result: GateResult, new: Collection[str] = ()) -> CallCounts:
@@ -61,7 +67,7 @@ def _with_note_on_edits(sides: GateSides, result: GateResult) -> GateResult:
     command = f"evreg gate workspace {result.baseline} --run"
     message = f"uncommitted edits to {some(sorted(dirty))} are not part of HEAD; to gate them: {command}"
     note = Reason(code="uncommitted", level="pass", subject="", message=message)
-    return result.model_copy(update={"notes": [note, *result.notes]})
+    return result.but(notes=[note, *result.notes])
 
 
 def _recorded(sides: GateSides, result: GateResult, key: Path | None) -> GateResult:
@@ -80,7 +86,7 @@ def _recorded(sides: GateSides, result: GateResult, key: Path | None) -> GateRes
         reasons=seen_reasons(result),
         approvals=tuple(approval.id for approval in result.approvals if approval.counts),
     )
-    return result.model_copy(update={"record": session.ledger.append(record, key=session.signing_key(key)).id})
+    return result.but(record=session.ledger.append(record, key=session.signing_key(key)).id)
 
 
 def _write(session: Session, result: GateResult | None, markdown: Path | None, junit: Path | None) -> None:
@@ -126,10 +132,12 @@ def gate(
     junit: Path | None = None,
     progress: "Progress | None" = None,
     first_release: bool = False,
+    figures: bool = True,
 ) -> GateResult:
     """Each side is a revision or a run id, and the candidate may be `workspace`. Only `run` calls a model.
 
-    With `first_release`, the baseline may be an alias that holds nothing yet.
+    With `first_release`, the baseline may be an alias that holds nothing yet. Without `figures`, the suites'
+    `metrics` and `slices` are left empty, which is quicker.
     """
     if not run and (dry_run or no_cache or budget is not None or concurrency):
         raise UsageError("--dry-run, --budget, --concurrency and --no-cache need --run", fix="Add --run.")
@@ -144,6 +152,7 @@ def gate(
         push_with(session)
     try:
         sides = open_sides(session, candidate, baseline, stage, suites, model_hashes, may_be_empty=first_release)
+        sides.with_figures = figures
         if record and sides.candidate.is_workspace:
             raise UsageError("a verdict on uncommitted work cannot be recorded", fix="Commit, or leave out --record.")
         if run:

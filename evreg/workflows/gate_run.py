@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from evreg.errors import BudgetSpent, EvregError, InputUnavailable, Interrupted, RemoteError, UsageError
+from evreg.gating.attribution import is_failed_sample
 from evreg.gating.decision import contexts_of, find
 from evreg.gating.inputs import SuiteInput
 from evreg.gating.needs import BY_JUDGE, BY_MACHINE, command_to_run, is_for_machine, suite_of
@@ -15,7 +16,6 @@ from evreg.gating.planning import Step, next_steps
 from evreg.gating.pooling import WINDOW
 from evreg.gating.rehearsal import expected_samples, scores_by_check, tolerances_of, varied_cases
 from evreg.gating.sampling import Varied
-from evreg.gating.timeline import is_failed_sample
 from evreg.hashing import short
 from evreg.models.outcomes import one_line
 from evreg.models.records import CallCounts
@@ -23,7 +23,7 @@ from evreg.models.suite import suite_label
 from evreg.models.verdict import CANDIDATE, GateResult, Need, Reason
 from evreg.project import inputs
 from evreg.workflows.estimate import estimate_plans
-from evreg.workflows.gate import reused_calls, verdict_on
+from evreg.workflows.gate import decided, reused_calls, verdict_on
 from evreg.workflows.gate_input import GateLoader
 from evreg.workflows.gate_sides import GateSides
 from evreg.workflows.judging.session import JudgeTask
@@ -96,7 +96,7 @@ class GateRun:
         """Otherwise the same samples would be asked for, and paid for, without end."""
         label = suite_label(need.suite, need.holdout)
         taken = (report.run for report in self.reports if report.run.record.purpose == need.kind == "sample")
-        if unused := [run.id for run in taken if run.record.label == label and run.id not in self.found.used]:
+        if unused := [run.id for run in taken if run.record.label == label and not self.found.has_pooled(run.id)]:
             what = f"the sample {short(unused[0])} does not count for this change"
             raise UsageError(what, fix="Commit, push, and let CI take the samples.")
 
@@ -136,7 +136,7 @@ class GateRun:
     def _next(self) -> tuple[GateResult, list[Step]]:
         self.gate = replace(self.loader.load(sampling=self.is_whole), unmet=self._unmet)
         self.found = find(self.gate)
-        result = verdict_on(self.sides, self.gate, self.found, figures=False)
+        result = decided(self.sides, self.gate, self.found)
         steps = next_steps(self.gate, self.found, result, self._tried, self._varied_cases, self.kinds)
         baseline_first = steps and steps[0].work.kind in ("join", "run") and steps[0].work.side != CANDIDATE
         if baseline_first or (result.overridden and result.verdict == "pass"):
@@ -160,7 +160,7 @@ class GateRun:
         result = verdict_on(self.sides, self.gate, self.found)
         if self.options.budget is not None and self._spent_budget and result.verdict == "refused":
             step = f"{command_to_run(self.gate)} --budget {self.options.budget:g}  # what was paid for is kept"
-            return result.model_copy(update={"next_step": step})
+            return result.but(next_step=step)
         return result
 
     def meet_needs(self) -> GateResult:
@@ -174,7 +174,7 @@ class GateRun:
         made = (CallCounts(made=r.calls.made) if r.run.record.purpose == "retry" else r.calls for r in new)
         calls = sum(made, self._judge_calls + reused)
         spent = total([0.0, *(report.spent for report in self.reports), *self._judge_costs])
-        return result.model_copy(update={"calls": calls, "spent": spent})
+        return result.but(calls=calls, spent=spent)
 
     def _known_steps(self) -> list[Step]:
         """Up to the first samples, whose results decide what follows."""
@@ -203,7 +203,7 @@ class GateRun:
         names = {id(plan): name for name, plan in plans.values()}
         estimate = estimate_plans([plan for _, plan in plans.values()], lambda plan: names[id(plan)], judging)
         self.found.reasons[:0] = self._foreseen_samples()
-        return self._result().model_copy(update={"plan": estimate})
+        return self._result().but(plan=estimate)
 
     def _foreseen_samples(self) -> Iterator[Reason]:
         unsettled = {reason.suite for reason in self.found.reasons if is_for_machine(self.gate, reason.need)}

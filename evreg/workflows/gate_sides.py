@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from evreg.errors import DefinitionError, EmptyAlias, UsageError, suggest
-from evreg.gating.inputs import GateInput, SignedApproval
-from evreg.gating.requirements import active_policies, health_limit
+from evreg.gating.inputs import GateInput, SignedApproval, trusted_side
+from evreg.gating.requirements import STAGES, active_policies, health_limit
 from evreg.hashing import short
 from evreg.models.policy import Policy
 from evreg.models.project import Definitions
@@ -14,8 +14,6 @@ from evreg.models.records import Approval, R, Run, Stored
 from evreg.models.verdict import BASELINE, CANDIDATE
 from evreg.workflows.session import Session, environment_label, is_in_ci
 from evreg.workflows.sides import Side, open_side, trusted
-
-STAGES = ("merge", "release")
 
 
 def last_valid(session: Session, commit: str, name: str = "") -> tuple[str | None, str]:
@@ -55,6 +53,7 @@ class GateSides:
     policies_from: str | None = None
     is_empty: bool = False  # the baseline is an alias that holds nothing, and the candidate stands in for its commit
     is_running: bool = False  # whether this command makes the records that are lacking
+    with_figures: bool = True  # whether the result gives every metric and slice
 
     @cached_property
     def default_definitions(self) -> Definitions | None:
@@ -62,8 +61,7 @@ class GateSides:
 
     @cached_property
     def trusted_definitions(self) -> Definitions:
-        sides = (self.default_definitions, self.baseline.definitions)
-        return next((side for side in sides if side and side.initialised), self.candidate.definitions)
+        return trusted_side(self.default_definitions, self.baseline.definitions, self.candidate.definitions)
 
     def policies(self, suite: str | None = None) -> list[Policy]:
         sides = filter(None, (self.default_definitions, self.baseline.definitions, self.candidate.definitions))

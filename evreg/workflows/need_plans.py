@@ -8,10 +8,10 @@ from functools import cached_property
 from typing import Any
 
 from evreg.errors import DamagedRecord, EvidenceMissing, UsageError
+from evreg.gating.attribution import is_measured_by_ci
 from evreg.gating.inputs import GateInput
 from evreg.gating.needs import suite_of
 from evreg.gating.requirements import active_policies, requirements_of, scope_of
-from evreg.gating.timeline import is_measured_by_ci
 from evreg.models.records import Run, Stored
 from evreg.models.verdict import BASELINE, CANDIDATE, Need
 from evreg.project import inputs
@@ -37,7 +37,7 @@ class NeedPlanner:
         suite = suite_of(self.gate, self.need)
         assert suite
         self.sides, self.suite, self.side = self.loader.sides, suite, suite.side(self.need.side)
-        self.trusted_name = (suite.baseline.suite or suite).name
+        self.trusted_name = suite.trusted_name
 
     def _advisory(self) -> set[str]:
         """The checks that are advisory on every side that has them."""

@@ -23,14 +23,13 @@ from evreg.workflows.system_runs import Runs, SuitePair, identity, of_system, re
 _LACKING = ("missing_run", "unjoined_shards")
 
 
-def _with_cases_of(first: Suite, later: Suite) -> Suite:
-    """A later import of one commit may add cases, with their checks, but can take none away."""
+def _together(first: Suite, later: Suite) -> Suite:
+    """A later import of one commit may add cases and checks, but can take none away."""
     cases, instruments = {**later.cases, **first.cases}, {**later.instruments, **first.instruments}
-    if len(cases) == len(first.cases):
-        return first
-    if all(later.cases.get(name) == case for name, case in first.cases.items()) and instruments == later.instruments:
-        return later
-    return replace(first, hash=digest([first.hash, later.hash]), cases=cases, instruments=instruments)
+    for name in first.cases.keys() & later.cases.keys() if first.hash != later.hash else ():
+        cases[name] = replace(cases[name], metrics=tuple(sorted({*cases[name].metrics, *later.cases[name].metrics})))
+    same = (suite for suite in (first, later) if (suite.cases, suite.instruments) == (cases, instruments))
+    return next(same, replace(first, hash=digest([first.hash, later.hash]), cases=cases, instruments=instruments))
 
 
 @dataclass
@@ -123,7 +122,7 @@ class SideFinder:
         if defined or not (imports := [record for record in runs if record.run.imported]):
             return defined
         commits = self.side.commit, imports[0].run.commit
-        return reduce(_with_cases_of, (record.suite for record in imports if record.run.commit in commits))
+        return reduce(_together, (record.suite for record in imports if record.run.commit in commits))
 
     def runs(self, load: Callable[[Side, Stored[Run]], Measured], since: datetime | None) -> SideRuns:
         """What had left the pool by `since` is not loaded."""

@@ -3,16 +3,16 @@
 import pytest
 
 from evreg.gating import coverage, decision, looks, pooling, requirements
-from evreg.gating.readings import Assume, Reader
+from evreg.gating.readings import Assume, Pooled
 from tests.gating import laws
 
-contexts_of, uncovered, read = decision.contexts_of, requirements.Scope.uncovered, Reader.read
+contexts_of, uncovered, read = decision.contexts_of, requirements.Scope.uncovered, Pooled.read
 # What to replace, and with what, to undo each law.
 UNDONE = {
     laws.no_edit_lifts_a_stop: (
         decision,
         "contexts_of",
-        lambda gate, definitions, author: contexts_of(gate, definitions, "candidate"),
+        lambda gate, definitions, author, shared: contexts_of(gate, definitions, "candidate", shared),
     ),
     laws.rules_only_add: (
         requirements.Scope,
@@ -20,9 +20,9 @@ UNDONE = {
         lambda scope, check: () if scope.rules_on(check) else uncovered(scope, check),
     ),
     laws.worse_never_helps: (
-        Reader,
+        Pooled,
         "read",
-        lambda reader, metric, pooled, marks, assume, *rest: read(reader, metric, pooled, marks, Assume.BEST, *rest),
+        lambda pooled, metric, marks, assume, *rest: read(pooled, metric, marks, Assume.BEST, *rest),
     ),
     laws.names_mean_nothing: (pooling, "grading", lambda suite, check: suite.instruments[check].hash + check),
     laws.luck_decides_nothing: (looks.LimitTest, "looks", property(lambda test: [test.context.timeline().last])),

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from benchmarks.simulation import HISTORY, SETTINGS, cell, quick_trial, whole_trial
-from evreg.gating.noise import Draws, Question
 from evreg.gating.sampling import OpenQuestion, next_round
+from evreg.stats.sequential import Draws, Question
 
 ROOM = {"candidate": 2000, "baseline": 1000}
 

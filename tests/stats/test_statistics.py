@@ -12,8 +12,7 @@ from statsmodels.stats.contingency_tables import StratifiedTable
 from statsmodels.stats.proportion import proportion_confint
 
 from benchmarks.intervals import Design, simulate_coverage
-from evreg.gating import noise
-from evreg.stats import distributions, means, quantiles, repeats
+from evreg.stats import distributions, means, quantiles, repeats, sequential
 
 shares = st.floats(0, 1)
 
@@ -97,8 +96,8 @@ def test_the_bootstrap_of_a_percentile():
 def test_rounding_never_tips_a_boundary(size, data):
     before = data.draw(st.integers(1, size))
     lost = data.draw(st.integers(0, before - 1))
-    assert not noise.beyond(before / size - (before - lost) / size, lost / size)
-    assert noise.beyond(before / size - (before - lost - 1) / size, lost / size)
+    assert not sequential.beyond(before / size - (before - lost) / size, lost / size)
+    assert sequential.beyond(before / size - (before - lost - 1) / size, lost / size)
 
 
 @pytest.mark.parametrize(

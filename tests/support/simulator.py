@@ -155,14 +155,14 @@ class World:
     def gate(self, pair):
         """`evreg gate`."""
         gate = self.gate_input(pair)
-        return conclude(gate, find(gate), figures=False)
+        return conclude(gate, find(gate))
 
     def gate_run(self, pair):
         """`evreg gate --run`."""
         tried = set()
         for _ in range(MOST_STEPS):
             gate = self.gate_input(pair, sampling=True)
-            result = conclude(gate, found := find(gate), figures=False)
+            result = conclude(gate, found := find(gate))
             if not (steps := next_steps(gate, found, result, tried, lambda need: {})):
                 return result
             for step in steps:

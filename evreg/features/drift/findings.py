@@ -6,7 +6,6 @@ from typing import Any
 
 from evreg.describe import figure
 from evreg.features.drift.result import DriftedSuite, DriftResult
-from evreg.gating import noise
 from evreg.gating.context import Evaluation, SuiteContext
 from evreg.gating.decision import evaluate
 from evreg.gating.inputs import GateInput
@@ -15,6 +14,7 @@ from evreg.gating.requirements import Requirement
 from evreg.models.metrics import LATENCY
 from evreg.models.policy import Comparison, Gate
 from evreg.models.verdict import Movement, Reason, Verdict, rank, worst
+from evreg.stats import sequential
 
 # Short of significance, yet too unlikely to wave through. Nobody is waiting to confirm a scheduled job,
 # so a breach with weaker evidence than this passes, and later runs add to that evidence.
@@ -31,7 +31,7 @@ def allowed(requirement: Requirement, baseline: float) -> float:
 
 
 def is_breached(requirement: Requirement, baseline: float, candidate: float) -> bool:
-    return noise.beyond((candidate - baseline) * requirement.worse, allowed(requirement, baseline))
+    return sequential.beyond((candidate - baseline) * requirement.worse, allowed(requirement, baseline))
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def _breach(context: SuiteContext, requirement: Requirement, shift: Shift, p: fl
     assert isinstance(rule, Gate | Comparison) and moved.baseline is not None and moved.candidate is not None
     suspect = (p <= SUSPECT or shift.quiet) and not rule.by and rule.metric not in LATENCY
     level: Verdict = rule.on_noise or ("review" if suspect else "pass")
-    if shift.certain or p <= noise.ALPHA:
+    if shift.certain or p <= sequential.ALPHA:
         code, level, why, command = "drift", "block", f" ({shift.certain or f'p = {p:.2g}'})", shift.if_drifted
     elif level == "pass":
         code, why, command = "noise", f", which noise can explain (p = {p:.2g})", None

@@ -12,17 +12,19 @@ from typing import TypeVar
 from evreg.describe import some
 from evreg.features.drift.findings import Examination, Shift, evaluate_limits, is_breached, whole_suite_movements
 from evreg.features.drift.result import DriftedSuite
-from evreg.gating import errors, noise
+from evreg.gating import errors
 from evreg.gating.context import Evaluation, SuiteContext
 from evreg.gating.decision import evaluate
-from evreg.gating.pairing import Pair, Paired, Pairing
+from evreg.gating.pairing import Pairing
 from evreg.gating.requirements import Requirement
 from evreg.hashing import short
 from evreg.models.facts import Measured
 from evreg.models.metrics import AMOUNTS, EPSILON, LATENCY
 from evreg.models.suite import Suite
 from evreg.models.verdict import Reason
+from evreg.stats import sequential
 from evreg.stats.columns import Cell, Column, column
+from evreg.stats.paired import Paired
 from evreg.stats.shifts import p_later_higher
 from evreg.stats.summary import value_of
 
@@ -71,11 +73,9 @@ class Series:
         ]
 
     def paired(self, split: int) -> Paired:
-        pairs = [
-            Pair(case, self.suite.cluster_of(self.suite.cases[case]), _pooled(cells[:split]), _pooled(cells[split:]))
-            for case, cells in self.cells.items()
-        ]
-        return Paired(self.metric, self.worse, pairs, self.left_out)
+        before = [_pooled(cells[:split]) for cells in self.cells.values()]
+        after = [_pooled(cells[split:]) for cells in self.cells.values()]
+        return Paired(self.metric, self.worse, self.suite, list(self.cells), before, after, self.left_out)
 
     @cached_property
     def _losses_by_cluster(self) -> list[list[float]]:
@@ -192,7 +192,7 @@ class Reruns:
         checks = context.scope.checks_behind("error_rate")
         if new := [case for case, values in series.values.items() if values[-1] > values[0] + EPSILON]:
             splits = range(1, series.count)
-            if context.scope.deterministic or min(map(series.p_worse, splits)) * len(splits) <= noise.ALPHA:
+            if context.scope.deterministic or min(map(series.p_worse, splits)) * len(splits) <= sequential.ALPHA:
                 what = f"cases that used to be answered ({some(new)}) now fail"
                 yield errors.through_errors(
                     context, context.timeline().last.candidate.errors(new, checks), checks, "errors", what

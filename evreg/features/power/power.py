@@ -7,12 +7,12 @@ from typing import Annotated
 from evreg.console import options as o
 from evreg.console.commands import REVIEW, command
 from evreg.errors import UsageError, suggest
-from evreg.gating.noise import default_detect
 from evreg.gating.rehearsal import expected_samples, scores_by_check, tolerances_of
 from evreg.gating.requirements import requirements_of, scope_of
 from evreg.models.base import Result
 from evreg.render.text import table
 from evreg.stats.power import cases_for, detectable, repeats_for
+from evreg.stats.sequential import default_detect
 from evreg.workflows.session import Session
 from evreg.workflows.sides import Side, SuiteKey, open_side
 

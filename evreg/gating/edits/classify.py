@@ -2,31 +2,14 @@
 
 from collections.abc import Iterator
 
-from evreg.describe import some
 from evreg.gating.edits.policies import policy_changes
 from evreg.gating.edits.suites import suite_changes
-from evreg.gating.edits.systems import has_changed, system_changes
+from evreg.gating.edits.systems import system_changes
 from evreg.gating.renames import under_new_names
 from evreg.models.changes import Change
 from evreg.models.project import Definitions
 
 _MOST_URGENT_FIRST = ("loosens", "breaks_series", "tightens", "neutral")
-
-
-def _system_and_answers(base: Definitions, candidate: Definitions) -> Iterator[Change]:
-    for label in candidate.systems.keys() & base.systems.keys():
-        old, new = base.suites[label], candidate.suites[label]
-        rekeyed = sorted(
-            name for name, case in new.cases.items() if name in old.cases and case.key_hash != old.cases[name].key_hash
-        )
-        if rekeyed and has_changed(base.systems[label], candidate.systems[label], candidate.root):
-            message = (
-                f"{label}: this change edits both the system and the expected answers of {some(rekeyed)}; "
-                "check that the answers were not fitted to the new outputs"
-            )
-            yield Change(
-                kind="system_and_answers", subject=label, effect="neutral", message=message, suite=label, flagged=True
-            )
 
 
 def _preference_judges(base: Definitions, candidate: Definitions) -> Iterator[Change]:
@@ -51,7 +34,7 @@ def classify(base: Definitions, candidate: Definitions) -> list[Change]:
     """`base` is the merge base, so that nobody is blamed for a colleague's edit."""
     if base.initialised:
         base, renames = under_new_names(base, candidate)
-        finders = (suite_changes, policy_changes, system_changes, _system_and_answers, _preference_judges)
+        finders = (suite_changes, policy_changes, system_changes, _preference_judges)
         changes = [change for find in finders for change in find(base, candidate)]
         changes += [Change(kind="rename", subject=words, effect="neutral", message=words) for words in renames]
     else:

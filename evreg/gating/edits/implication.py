@@ -1,17 +1,16 @@
 """Whether one list of requirements implies another. An edit is a loosening unless the new list implies the old."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from typing import Any
 
-from evreg.gating.requirements import AnyRule, Requirement, active_policies, requirements_of, scope_of
-from evreg.models.policy import Comparison, Policy, Tolerance
+from evreg.gating.requirements import STAGES, Requirement, active_policies, requirements_of, scope_of
+from evreg.models.policy import AnyRule, Comparison, Policy, Tolerance
 from evreg.models.project import Definitions
-from evreg.models.suite import Suite
+from evreg.models.suite import UNLABELLED, Suite
 
-STAGES = ("merge", "release")
 RULES = ("gates", "comparisons", "preferences")
 PROSE = ("decision", "population", "rationale")
 # These only decide where the rest of a policy applies.
@@ -36,10 +35,6 @@ def _at_most(old: Any, new: Any) -> bool:
     return old is None or (new is not None and bool(new <= old))
 
 
-def _ignored(old: object, new: object) -> bool:
-    return True
-
-
 # Whether a field's new value is as strict as its old one. A field that is not here must stay the same.
 AS_STRICT: dict[str, Callable[[Any, Any], bool]] = {
     **dict.fromkeys(("max_drop", "max_rise", "detect"), _tolerance),
@@ -49,7 +44,7 @@ AS_STRICT: dict[str, Callable[[Any, Any], bool]] = {
     **dict.fromkeys(("max", "max_gap", "floor", "advisory", "max_error_rate"), _at_most),
     **dict.fromkeys(("calibration.max_false_pass", "calibration.max_age_days"), _at_most),
     # A requirement holds its own suite, cases and owners, and they are compared there.
-    **dict.fromkeys(("suite", "where", "by", "owner", "rationale"), _ignored),
+    **dict.fromkeys(("suite", "where", "by", "owner", "rationale"), lambda old, new: True),
     "on_noise": lambda old, new: _NOISE.index(new) >= _NOISE.index(old),
     "trusted_runners": lambda old, new: not old or (bool(new) and {*new} <= {*old}),
     "review_when.paths": lambda old, new: (
@@ -114,6 +109,24 @@ def compiled(definitions: Definitions, suites: Iterable[Suite], stage: str) -> l
     return [item for scope in scopes for item in requirements_of(scope, stage)]
 
 
+def escaped_cases(base: Definitions, before: Suite, after: Suite, relabelled: Collection[str]) -> dict[str, str]:
+    """The cases whose new labels take them out of a rule or its slice, each with the requirement that it leaves."""
+    moved = {name: replace(before.cases[name], labels=after.cases[name].labels) for name in relabelled}
+    found: dict[str, str] = {}
+    for stage in STAGES if moved else ():
+        kin = defaultdict[object, list[tuple[Requirement, Sequence[str]]]](list)
+        for new in compiled(base, [replace(before, cases={**before.cases, **moved})], stage):
+            for part, cases in (new.groups or {new.slice: new.cases}).items():
+                kin[_kin(new), part].append((new, cases))
+                kin[_kin(new), None].append((new, cases))  # any slice can stand in for a default
+        for old in (item for item in compiled(base, [before], stage) if item.rule and not item.advisory):
+            for part, cases in (old.groups or {old.slice: old.cases}).items():
+                alike = kin[_kin(old), part if old.policy and not part.endswith(UNLABELLED) else None]
+                kept = {case for new, its_cases in alike if _rule_implies(new, old) for case in its_cases}
+                found |= dict.fromkeys((moved.keys() & cases) - kept, old.subject)
+    return found
+
+
 def _lost_settings(old: Mapping[str, Policy], new: Mapping[str, Policy]) -> Iterator[tuple[str, str]]:
     """Of several policies over one suite the strictest counts, so any one of the new may stand for an old one."""
     before, after = (
@@ -123,12 +136,10 @@ def _lost_settings(old: Mapping[str, Policy], new: Mapping[str, Policy]) -> Iter
         was, now = ({name: fields[setting] for name, fields in side.items()} for side in (before, after))
         if setting == "self_approval":  # in a team of one any policy allows it, and else all must
             lost = any(test(now.values()) > test(was.values()) for test in (any, all))
-        elif setting in AS_STRICT and setting != "owner":
-            lost = not all(any(is_as_strict(setting, one, other) for other in now.values()) for one in was.values())
         elif setting in ("owner", "ci_signers"):
-            lost = {name for names in was.values() for name in names} != {
-                name for names in now.values() for name in names
-            }
+            lost = set().union(*was.values()) != set().union(*now.values())
+        elif setting in AS_STRICT:
+            lost = not all(any(is_as_strict(setting, one, other) for other in now.values()) for one in was.values())
         else:
             lost = {*was.values()} != {*now.values()}
         if lost:

@@ -1,128 +1,78 @@
 """Edits to suites and their checks."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import date
+from functools import partial
 
 from evreg.describe import count, describe_edits
 from evreg.gating.edits.cases import case_changes
-from evreg.gating.edits.implication import STAGES
-from evreg.gating.requirements import scope_of
-from evreg.models.changes import Change, Edit
-from evreg.models.policy import Comparison
+from evreg.gating.edits.topic import Topic, loosens_if, tightens_if
+from evreg.gating.requirements import STAGES, scope_of
+from evreg.models.changes import Change
 from evreg.models.project import Definitions
-from evreg.models.suite import Instrument, Suite
+from evreg.models.suite import Suite
 
 
-def _instrument_edits(name: str, old: Instrument, new: Instrument) -> Iterator[tuple[str, Edit]]:
-    if old.hash != new.hash:
-        words = f"{name} is scored differently: its {', '.join(new.differences(old)) or 'definition'} changed"
-        yield (
-            "rubric" if old.judge and new.judge and old.judge.hash != new.judge.hash else "check",
-            ("breaks_series", words),
-        )
-    if old.required != new.required:
-        yield (
-            "check",
-            ("tightens", f"{name} is now required") if new.required else ("loosens", f"{name} is no longer required"),
-        )
-    if old.judge and new.judge and old.judge.labels_hash != new.judge.labels_hash:
-        if old.judge.labels_hash is None:
-            yield "labels", ("neutral", f"the judge of {name} now has calibration labels")
-        else:
-            yield "labels", ("loosens", f"the labels that calibrate the judge of {name} were edited")
+def _check_changes(topic: Topic, base: Definitions, old: Suite, new: Suite, name: str) -> Iterator[Change]:
+    binds = not all(name in scope_of(base, old, stage, date.max).advisory for stage in STAGES)
+    change = partial(topic.change, name, kind="check", binds=binds)
+    was, now = old.instruments[name], new.instruments.get(name)
+    if now is None:
+        yield change("loosens", f"the check {name} was removed")
+        return
+    if was.hash != now.hash:
+        words = f"{name} is scored differently: its {', '.join(now.differences(was)) or 'definition'} changed"
+        details = describe_edits(old.settings.get(name, {}), new.settings.get(name, {}))
+        kind = "rubric" if was.judge and now.judge and was.judge.hash != now.judge.hash else "check"
+        yield change("breaks_series", words, details=details, kind=kind)
+    if was.required != now.required:
+        yield change(tightens_if(now.required), f"{name} is {'now' if now.required else 'no longer'} required")
+    if not ((before := was.judge) and (after := now.judge)):
+        return
+    if before.labels_hash is None and after.labels_hash:
+        yield change("neutral", f"the judge of {name} now has calibration labels", kind="labels")
+    elif before.labels_hash != after.labels_hash:
+        yield change("loosens", f"the labels that calibrate the judge of {name} were edited", kind="labels")
+    if before.rubric_hash != after.rubric_hash and before.rubric_version == after.rubric_version != "":
+        words = f"the rubric of {name} changed, but is still labelled version {after.rubric_version}"
+        yield change("neutral", words, kind="same_version", flagged=True)
 
 
-def _setting_edits(old: Suite, new: Suite, owned: bool) -> Iterator[tuple[str, Edit]]:
+def _edits(topic: Topic, base: Definitions, old: Suite, new: Suite) -> Iterator[Change]:
+    change = topic.change
     if old.repeats != new.repeats:
-        yield (
-            "repeats",
-            (
-                "loosens" if new.repeats < old.repeats else "tightens",
-                f"repeats is now {new.repeats}, was {old.repeats}",
-            ),
-        )
+        words = f"repeats is now {new.repeats}, was {old.repeats}"
+        yield change("repeats", tightens_if(new.repeats > old.repeats), words)
     if old.stage != new.stage:
-        yield "stage", ("loosens" if new.stage == "release" else "tightens", f"its stage is now {new.stage}")
+        yield change("stage", tightens_if(new.stage == "merge"), f"its stage is now {new.stage}")
     if old.cluster != new.cluster:
-        yield "cluster", ("loosens", f"cases now cluster by {new.cluster or 'nothing'}, was {old.cluster or 'nothing'}")
+        words = f"cases now cluster by {new.cluster or 'nothing'}, was {old.cluster or 'nothing'}"
+        yield change("cluster", "loosens", words)
     if set(old.owners) != set(new.owners):
         now, was = (", ".join(suite.owners) or "nobody" for suite in (new, old))
-        yield "owner", ("loosens" if old.owners or owned else "neutral", f"it is now owned by {now}, was {was}")
+        yield change("owner", loosens_if(old.owners or topic.owners), f"it is now owned by {now}, was {was}")
     if old.version != new.version:
-        yield "version", ("neutral", f"its version is now {new.version or 'unset'}, was {old.version or 'unset'}")
-
-
-def _edits(base: Definitions, old: Suite, new: Suite) -> Iterator[Change]:
-    label, owners = new.label, base.owners_of(new.name)
-    advisory = (
-        {
-            check
-            for check in old.instruments
-            if all(check in scope_of(base, old, stage, date.max).advisory for stage in STAGES)
-        }
-        if old.instruments != new.instruments
-        else set()
-    )
-
-    def change(kind: str, subject: str, edit: Edit, details: tuple[str, ...] = (), flagged: bool = False) -> Change:
-        return Change(
-            kind=kind,
-            subject=f"{label}/{subject}",
-            effect=edit[0],
-            message=f"{label}: {edit[1]}",
-            details=details,
-            suite=label,
-            owners=owners,
-            flagged=flagged,
-            binds=subject not in advisory,
-        )
-
-    yield from (change("suite", subject, edit) for subject, edit in _setting_edits(old, new, bool(owners)))
-    for name, was in old.instruments.items():
-        now = new.instruments.get(name)
-        if now is None:
-            yield change("check", name, ("loosens", f"the check {name} was removed"))
-            continue
-        for kind, edit in _instrument_edits(name, was, now):
-            settings = (suite.settings.get(name, {}) for suite in (old, new))
-            yield change(kind, name, edit, describe_edits(*settings) if edit[0] == "breaks_series" else ())
-        if was.judge and now.judge and was.judge.rubric_hash != now.judge.rubric_hash:
-            if now.judge.rubric_version and was.judge.rubric_version == now.judge.rubric_version:
-                words = f"the rubric of {name} changed, but is still labelled version {now.judge.rubric_version}"
-                yield change("same_version", name, ("neutral", words), flagged=True)
-    for name in new.instruments.keys() - old.instruments.keys():
-        yield change("check", name, ("tightens", f"new check: {name} ({new.instruments[name].type})"))
+        yield change("version", "neutral", f"its version is now {new.version or 'unset'}, was {old.version or 'unset'}")
+    for name, instrument in old.instruments.items():
+        if instrument != new.instruments.get(name):
+            yield from _check_changes(topic, base, old, new, name)
+    for name in sorted(new.instruments.keys() - old.instruments.keys()):
+        yield change(name, "tightens", f"new check: {name} ({new.instruments[name].type})", kind="check")
     if old.hash != new.hash:
-        policies = base.policies.values()
-        rules = [rule for policy in policies for rule in policy.rules if policy.reaches(rule, new.name)]
-        yield from case_changes(
-            old,
-            new,
-            [rule for rule in rules if rule.where or rule.by or isinstance(rule, Comparison)],
-            base.case_owners_of(new.name),
-        )
-        if new.version and new.version == old.version:
+        yield from case_changes(replace(topic, kind="case", owners=base.case_owners_of(new.name)), base, old, new)
+        if old.version == new.version != "":
             words = f"its content changed, but it is still labelled version {new.version}"
-            yield change("same_version", "version", ("neutral", words), flagged=True)
+            yield change("version", "neutral", words, kind="same_version", flagged=True)
 
 
 def suite_changes(base: Definitions, candidate: Definitions) -> Iterator[Change]:
-    for label, old in base.suites.items():
-        if label in candidate.suites:
-            yield from _edits(base, old, candidate.suites[label])
-        else:
-            message = f"{label}: the suite was removed, with its {count(len(old.cases), 'case')}"
-            yield Change(
-                kind="suite",
-                subject=label,
-                effect="loosens",
-                message=message,
-                suite=label,
-                owners=base.owners_of(old.name),
-            )
-    for label, new in candidate.suites.items():
+    for label, suite in {**base.suites, **candidate.suites}.items():
+        topic, cases = Topic("suite", label, label, base.owners_of(suite.name), label), count(len(suite.cases), "case")
         if label not in base.suites:
-            message = (
-                f"{label}: new suite with {count(len(new.cases), 'case')} and {count(len(new.instruments), 'check')}"
-            )
-            yield Change(kind="suite", subject=label, effect="tightens", message=message, suite=label)
+            words = f"new suite with {cases} and {count(len(suite.instruments), 'check')}"
+            yield topic.change("", "tightens", words, owners=())
+        elif label not in candidate.suites:
+            yield topic.change("", "loosens", f"the suite was removed, with its {cases}")
+        else:
+            yield from _edits(topic, base, base.suites[label], suite)

@@ -1,4 +1,4 @@
-"""Whether a limit holds under noise, from the samples so far. docs/noise.md explains the method."""
+"""Whether a limit holds under noise, from the samples so far. docs/concepts/noise.md explains the method."""
 
 import math
 from collections import Counter
@@ -55,7 +55,7 @@ class Draws(NamedTuple):
 
 @dataclass(frozen=True)
 class Question:
-    """A mean's change from the baseline. `loss`, `allowed` and `detect` count in the direction that is worse."""
+    """Whether a metric is within its limit. `loss`, `allowed` and `detect` count in the direction that is worse."""
 
     cases: Mapping[str, Draws]
     loss: float
@@ -64,9 +64,15 @@ class Question:
     worse: int = -1
     is_score: bool = True
     pass_mark: float | None = None  # lets a case that always passed and now fails be followed up
+    is_level: bool = False  # it is held to a fixed limit, and not to the baseline
+    most_error: float = math.inf  # what a fixed limit itself allows: a floor of 1 leaves no room for luck
+    # The standard errors of the loss upwards and downwards, for a percentile or macro-F1, which is no mean.
+    errors: tuple[float, float] | None = None
 
-    sides = SIDES
-    must_be_within = False
+    @property
+    def sides(self) -> tuple[SideName, ...]:
+        """Those whose noise matters."""
+        return SIDES[:1] if self.is_level else SIDES
 
     @cached_property
     def patterns(self) -> Counter[Draws]:
@@ -88,12 +94,15 @@ class Question:
 
     @cached_property
     def variances(self) -> dict[SideName, float]:
+        if self.errors:
+            calls = {side: sum(len(draws.of(side)) for draws in self.cases.values()) for side in self.sides}
+            return {side: self.errors[0] ** 2 * min(calls.values()) / calls[side] / 2 for side in self.sides}
         seen = {side: sum(draws.variance(side) * count for draws, count in self._noisy) for side in self.sides}
         return {side: (seen[side] + self.unseen(side)) / len(self.cases) ** 2 for side in self.sides}
 
     @property
     def error(self) -> float:
-        return math.sqrt(sum(self.variances.values()))
+        return self.errors[0] if self.errors else math.sqrt(sum(self.variances.values()))
 
     @cached_property
     def at_most(self) -> float:
@@ -102,8 +111,13 @@ class Question:
 
     @cached_property
     def p(self) -> float:
-        cases = ((draws.baseline, draws.candidate, count) for draws, count in self._noisy)
-        return p_shifted(self.loss * len(self.cases), cases, self.worse)
+        if not (self.errors or self.is_level):
+            cases = ((draws.baseline, draws.candidate, count) for draws, count in self._noisy)
+            return p_shifted(self.loss * len(self.cases), cases, self.worse)
+        if self.errors and min(len(draws.candidate) for draws in self.cases.values()) * len(self.cases) < 10:
+            return 1.0  # so few results have no interval worth the name
+        error = self.errors[1] if self.errors else min(self.error, self.most_error)
+        return NORMAL.cdf(-self.loss / error) if error else float(self.loss <= 0)
 
     @cached_property
     def straight(self) -> int:
@@ -146,7 +160,7 @@ class Question:
 
     @property
     def is_ruled_out(self) -> bool:
-        if beyond(self.loss, self.allowed) and (self.must_be_within or self.p <= SUSPICIOUS):
+        if beyond(self.loss, self.allowed) and (self.is_level or self.p <= SUSPICIOUS):
             return False
         return not beyond(self.at_most, self.detect)
 
@@ -156,47 +170,3 @@ class Question:
         if significant or self.has_broken_cases:
             return "fails"
         return "holds" if self.is_ruled_out and not self.suspects else "open"
-
-
-@dataclass(frozen=True)
-class LevelQuestion(Question):
-    """A mean, or a gap between two, against a fixed limit. Only the candidate's noise matters."""
-
-    most_error: float = math.inf  # what the limit itself allows: a floor of 1 leaves no room for luck
-
-    sides = SIDES[:1]
-    must_be_within = True
-
-    @cached_property
-    def p(self) -> float:
-        error = min(self.error, self.most_error)
-        return NORMAL.cdf(-self.loss / error) if error else float(self.loss <= 0)
-
-
-@dataclass(frozen=True)
-class IntervalQuestion(Question):
-    """For a percentile or macro-F1, which is no mean. The standard errors come from its interval."""
-
-    error_up: float = 0.0
-    error_down: float = 0.0
-
-    @property
-    def error(self) -> float:
-        return self.error_up
-
-    @cached_property
-    def variances(self) -> dict[SideName, float]:
-        calls = {side: sum(len(draws.of(side)) for draws in self.cases.values()) for side in self.sides}
-        return {side: self.error_up**2 * min(calls.values()) / calls[side] / 2 for side in self.sides}
-
-    @cached_property
-    def p(self) -> float:
-        if min(len(draws.candidate) for draws in self.cases.values()) * len(self.cases) < 10:
-            return 1.0  # so few results have no interval worth the name
-        return NORMAL.cdf(-self.loss / self.error_down) if self.error_down else float(self.loss <= 0)
-
-
-@dataclass(frozen=True)
-class IntervalLevelQuestion(IntervalQuestion):
-    sides = SIDES[:1]
-    must_be_within = True
