@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from evreg.gating.pairing import Pair, Pairing
+from evreg.gating.pairing import Pairing
 from evreg.gating.renames import with_renames
 from evreg.models.facts import Measured
 from evreg.models.judging import Calibration
@@ -12,6 +12,7 @@ from evreg.models.metrics import EPSILON
 from evreg.models.records import Run, Stored
 from evreg.models.verdict import Movement, SuiteResult
 from evreg.stats.columns import Columns
+from evreg.stats.paired import Pair
 from evreg.stats.summary import reported_slices
 from evreg.workflows.outputs import why_scores_only
 from evreg.workflows.session import Session
