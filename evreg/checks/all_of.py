@@ -52,6 +52,7 @@ class AllOf(InstantCheck):
     """Passes if each of its checks that applies to the case does."""
 
     reads_text = False  # its members may
+    hashed_apart = ("checks",)
 
     checks: list[dict[str, Any]] = Field(min_length=1)
     _members: list[InstantCheck] = PrivateAttr()
@@ -73,9 +74,6 @@ class AllOf(InstantCheck):
     def learn_cases(self, keys: Iterable[Mapping[str, Any]]) -> None:
         for check, own in zip(self._members, tee(keys, len(self._members)), strict=True):
             check.learn_cases(own)
-
-    def settings(self) -> dict[str, Any]:
-        return {name: value for name, value in super().settings().items() if name != "checks"}
 
     def applies(self, case: Case) -> bool:
         # A list, so that every member gets to refuse an unusable case.

@@ -1,4 +1,4 @@
-"""What a check type provides. Its fields are its settings in `suite.yaml`."""
+"""What a check type provides, and the case that it is given. Its fields are its settings in `suite.yaml`."""
 
 import json
 from abc import abstractmethod
@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
-from evreg.checks.case import Case
 from evreg.checks.output import Output
-from evreg.models.base import Strict, Text
+from evreg.models.base import Strict, Text, as_list, as_text
 from evreg.models.outcomes import Outcome, Unscored, one_line
 from evreg.models.resources import Resources
 from evreg.models.suite import Judged, Where
-from evreg.systems.dialogue import turn_count
+from evreg.systems.dialogue import opening, script_of, text_of, turn_count
 
 if TYPE_CHECKING:
     from evreg.systems.run_context import RunContext
@@ -25,6 +24,44 @@ __all__ = ["Case", "Check", "Identity", "InstantCheck", "Output", "SlowCheck", "
 READING_CHANGES = 1
 PASSED = Outcome(1.0)
 _JSON = json.JSONEncoder(ensure_ascii=False)
+
+
+class Case(dict[str, Any]):
+    """The case's id, stimulus and answer key. It is a dict, since suites add fields of their own."""
+
+    @property
+    def id(self) -> str:
+        return str(self["id"])
+
+    @property
+    def expected(self) -> list[str]:
+        return self.texts("expected")
+
+    @property
+    def has_alternatives(self) -> bool:
+        """Whether any one item of `expected` will do, as when the file calls the list `ideal`."""
+        return self.get("expected_match") == "any"
+
+    @property
+    def is_conversation(self) -> bool:
+        return "turns" in self
+
+    @property
+    def question(self) -> str:
+        """What the user said last."""
+        return next((text_of(message) for message in reversed(opening(self)) if message["role"] == "user"), "")
+
+    @property
+    def user_text(self) -> str:
+        """All that the user said, without system prompts or earlier replies."""
+        if isinstance(typed := self.get("input"), str) and typed:
+            return typed
+        messages = opening(self) or (script_of(self) if self.is_conversation else [])
+        return "\n\n".join(text_of(message) for message in messages if message["role"] == "user")
+
+    def texts(self, field: str) -> list[str]:
+        """A field that holds one value or a list, with numbers as they were typed."""
+        return [str(as_text(item)) for item in as_list(self.get(field))]
 
 
 class Unreadable(Exception):
@@ -61,6 +98,8 @@ class Check(Strict):
     costly: ClassVar[bool] = False
     # False for a check that looks only at calls, passages, state or time.
     reads_text: ClassVar[bool] = True
+    # Settings that `load` hashes as a part of their own.
+    hashed_apart: ClassVar[tuple[str, ...]] = ()
 
     type: str
     name: Text | None = None
@@ -111,7 +150,7 @@ class Check(Strict):
 
     def settings(self) -> dict[str, Any]:
         """The settings that can change a score. Defaults are left out, so that new settings keep old hashes."""
-        unscored = {"type", "name", "description", "owner", "where", "required"}
+        unscored = {"type", "name", "description", "owner", "where", "required", *self.hashed_apart}
         return self.model_dump(mode="json", exclude_defaults=True, exclude=unscored, by_alias=True)
 
     def require_installed(self) -> None:

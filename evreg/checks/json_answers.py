@@ -58,6 +58,8 @@ class Json(InstantCheck):
 
 
 class JsonSchema(Json):
+    hashed_apart = ("definition",)
+
     definition: str | dict[str, Any] = Field(alias="schema")
     _validator: Any = PrivateAttr()
 
@@ -72,9 +74,6 @@ class JsonSchema(Json):
             what = f"invalid schema: {str(error).splitlines()[0]}"
             raise DefinitionError(what, fix="Correct it. A $ref may point only inside the schema.") from error
         return Identity({"schema": digest_settings(schema)})
-
-    def settings(self) -> dict[str, Any]:
-        return {name: value for name, value in super().settings().items() if name != "schema"}
 
     def judge_value(self, case: Case, value: Any) -> Outcome:
         error = next(iter(self._validator.iter_errors(value)), None)

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator
 from evreg.checks.base import PASSED, Case, InstantCheck, Output, Prohibition, quote
 from evreg.checks.json_answers import parse_answer, same_json
 from evreg.checks.matching import includes_anywhere, includes_whole, normalise, one_spaced
-from evreg.checks.thinking import thinking_mark
+from evreg.checks.output import thinking_mark
 from evreg.checks.turns import everything_said
 from evreg.checks.user_patterns import TellingPattern, search
 from evreg.errors import DefinitionError
@@ -77,11 +77,10 @@ class Equals(_AgainstExpected):
 class _Phrases(_AgainstExpected):
     def applies(self, case: Case) -> bool:
         wanted = self.wanted(case)
-        if wanted and not all(isinstance(phrase, str) and phrase.strip() for phrase in wanted):
-            raise DefinitionError(
-                f"the check '{self.metric}' needs text to look for, not {quote(wanted)}",
-                fix=f"Fill in `{self.case_field}`, or leave it out.",
-            )
+        for phrase in wanted:
+            if not (isinstance(phrase, str) and phrase.strip()):
+                what = f"the check '{self.metric}' needs text to look for, not {quote(wanted)}"
+                raise DefinitionError(what, fix=f"Fill in `{self.case_field}`, or leave it out.")
         return bool(wanted)
 
 

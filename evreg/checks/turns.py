@@ -3,8 +3,7 @@
 from typing import Literal
 
 from evreg.checks.base import Case, Output, Unreadable
-from evreg.checks.output import replies
-from evreg.checks.thinking import split_thinking
+from evreg.checks.output import replies, split_thinking
 from evreg.models.base import as_list
 from evreg.systems.dialogue import opening
 

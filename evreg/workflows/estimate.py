@@ -99,7 +99,7 @@ class _CallCounter:
         with suppress(Unrenderable, EvregError):
             question = grader.question(shown_of(whole_conversation(case, output), output), task.case.id)
             here = Checkout(self.target.session.top, self.target.session.top)
-            key = verdict_key(grader.judge.fingerprint(here.expand, here.env), grader.judge.request(question))
+            key = verdict_key(grader.judge.fingerprint(here.expand, here.env), question.request)
             return any(self.replies.find(key, ""))
         return False
 

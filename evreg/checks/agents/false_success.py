@@ -10,8 +10,7 @@ from evreg.checks.agents.traces import ToolCall, calls_of
 from evreg.checks.base import Case, InstantCheck, Output, Undecided, quote, texts_in
 from evreg.checks.languages import is_english
 from evreg.checks.matching import includes_whole, normalise
-from evreg.checks.output import replies
-from evreg.checks.thinking import split_thinking
+from evreg.checks.output import replies, split_thinking
 from evreg.checks.user_patterns import Phrase
 from evreg.models.base import OneOrMore
 from evreg.models.outcomes import Outcome

@@ -6,11 +6,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from evreg.checks.agents.call_patterns import (
-    CallPattern,
-    CallPatterns,
-    includes,
-)
+from evreg.checks.agents.call_patterns import CallPattern, CallPatterns, includes
 from evreg.checks.agents.tool_results import grants
 from evreg.checks.agents.traces import ToolCall, calls_of
 from evreg.checks.base import Case, InstantCheck, Output, Undecided, Unreadable, quote

@@ -1,19 +1,21 @@
-"""A rubric, its prompt and a judge: one measuring instrument."""
+"""A rubric, its prompt and a judge as one measuring instrument, and the check that uses it."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from evreg.checks.base import Case, Output
+from pydantic import Discriminator, PrivateAttr, Tag
+
+from evreg.checks.base import Case, Identity, Output, SlowCheck
 from evreg.checks.judge import wording
 from evreg.checks.judge.labels import BACKGROUND, Label, labels_hash, read_labels
 from evreg.checks.judge.model import JudgeModel, JudgeReply, Question
 from evreg.checks.judge.prompts import Prompt, Unrenderable
-from evreg.checks.judge.replies import Reading, read_verdict
-from evreg.checks.thinking import split_thinking
+from evreg.checks.judge.replies import read_verdict
+from evreg.checks.output import split_thinking
 from evreg.errors import DefinitionError
 from evreg.hashing import digest, digest_settings
 from evreg.models.base import as_text
@@ -133,14 +135,20 @@ class Grader:
     def question(self, data: Mapping[str, Any], name: str = "") -> Question:
         """Raises `Unrenderable`."""
         prompt, tag = self.prompt.render(data)
+        system = f"{wording.instructions(self.rubric)}\n\n{wording.DATA_NOTICE.format(tag=tag)}"
+        if self.judge.spec.chat:
+            messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
+            schema = wording.reply_schema(self.rubric)
+            return Question(system, prompt, {"messages": messages, "response_schema": schema})
+        # A judge that is a program also gets the fields apart.
         raw = {field: data.get(field) for field in (*BACKGROUND, *self.rubric.judged)}
-        fields = {**raw, "id": name, "case_input": raw["input"], "rubric": self.rubric.scoring()}
-        return Question(wording.instructions(self.rubric), prompt, tag, wording.reply_schema(self.rubric), fields)
+        extras = {"case_input": raw["input"], "rubric": self.rubric.scoring(), "input": prompt, "system": system}
+        return Question(system, prompt, {"id": name, **raw, **extras})
 
     async def start(self, run_context: "RunContext") -> None:
-        await self.judge.start(run_context)
+        await run_context.caller(self.judge.spec)
 
-    async def ask(self, run_context: "RunContext", data: Mapping[str, Any], name: str = "") -> JudgeReply[Reading]:
+    async def ask(self, run_context: "RunContext", data: Mapping[str, Any], name: str = "") -> JudgeReply:
         """Put the rubric to the judge about `data`, as `shown_of` gives it. `name` is the id of the case."""
         try:
             question = self.question(data, name)
@@ -153,9 +161,43 @@ class Grader:
                 heard.details["quotes_not_found"] = list(reading.unfound)
         return heard
 
-    def outcome(self, heard: JudgeReply[Reading]) -> Outcome:
+    def outcome(self, heard: JudgeReply) -> Outcome:
         if (reading := heard.value) is None:
             return Outcome(Unscored.ERROR, heard.error, heard.details)
         flag = f'[quote not found in the text: "{one_line(reading.unfound[0], 60)}"] ' if reading.unfound else ""
         score = Unscored.UNCERTAIN if reading.answer == UNCERTAIN else self.rubric.score(reading.answer)
         return Outcome(score, f"{flag}{spelt(reading.answer)}: {reading.reason}".removesuffix(": "), heard.details)
+
+
+def _form(value: Any) -> str:
+    return "file" if isinstance(value, str) else "inline"
+
+
+class Judge(SlowCheck):
+    """`rubric` is a file's path, or the rubric itself."""
+
+    costly: ClassVar[bool] = True
+
+    rubric: Annotated[Annotated[str, Tag("file")] | Annotated[Rubric, Tag("inline")], Discriminator(_form)]
+    judge: str | None = None
+    _grader: Grader = PrivateAttr()
+
+    @property
+    def grader(self) -> Grader:
+        return self._grader
+
+    def load(self, resources: Resources) -> Identity:
+        if "pass_at" in self.model_fields_set:
+            raise DefinitionError("a judge's pass mark is calibrated with its rubric", fix="Set `scale.pass_at` there.")
+        self._grader = grader = Grader.load(resources, self.rubric, self.judge)
+        grader.require_kind(pairwise=False)
+        return Identity(grader.parts, grader.judged, grader.rubric.pass_at)
+
+    def settings(self) -> dict[str, Any]:
+        return self._grader.settings()
+
+    async def start(self, run_context: "RunContext") -> None:
+        await self._grader.start(run_context)
+
+    async def grade(self, case: Case, output: Output, run_context: "RunContext") -> Outcome:
+        return self._grader.outcome(await self._grader.ask(run_context, shown_of(case, output), case.id))

@@ -4,12 +4,12 @@ import asyncio
 import json
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from evreg.checks.base import Unreadable
-from evreg.checks.judge.wording import DATA_NOTICE
+from evreg.checks.judge.replies import Reading
 from evreg.errors import DefinitionError
 from evreg.hashing import digest, digest_settings, short
 from evreg.models.config import SystemSpec
@@ -21,32 +21,22 @@ from evreg.systems.recording.store import RequestKey
 if TYPE_CHECKING:
     from evreg.systems.run_context import RunContext
 
-T = TypeVar("T")
 Reply = str | dict[str, Any]  # a model's text, or the object that a program returned
+Reader = Callable[[Reply], Reading]  # raises `Unreadable`
 _WRAPPERS = ("text", "output", "result", "verdict")
 _RECORDED = ("model", "usage", "cost")
 
 
-@dataclass(frozen=True)
-class Question:
-    """`tag` fences the data in `prompt`. A judge that is a program also gets `fields`."""
-
-    instructions: str
+class Question(NamedTuple):
+    system: str
     prompt: str
-    tag: str
-    schema: Mapping[str, Any] | None = None
-    fields: Mapping[str, Any] = field(default_factory=dict)
-
-    @property
-    def system(self) -> str:
-        return f"{self.instructions}\n\n{DATA_NOTICE.format(tag=self.tag)}"
+    request: dict[str, Any]  # as the judge is sent it
 
 
-@dataclass(frozen=True)
-class JudgeReply(Generic[T]):
+class JudgeReply(NamedTuple):
     """Either a value or an error. `details` are for the evidence: prompt, raw reply, served model and cost."""
 
-    value: T | None
+    value: Reading | None
     error: str
     details: dict[str, Any]
 
@@ -64,13 +54,11 @@ def _envelope(value: Any) -> dict[str, Any]:
     """What was said, and what the call reported about itself."""
     reported = value if isinstance(value, dict) else {}
     output = to_output({"text": ""} | {name: reported.get(name) for name in (*_RECORDED, "error")})
-    problem = (
-        "was cut off by the token limit" if reported.get("truncated") else "is a refusal" * ("refusal" in reported)
-    )
-    return {name: output[name] for name in _RECORDED if name in output} | {
-        "reply": _unwrapped(value),
-        "problem": problem,
-    }
+    problem = "is a refusal" if "refusal" in reported else ""
+    if reported.get("truncated"):
+        problem = "was cut off by the token limit"
+    recorded = {name: output[name] for name in _RECORDED if name in output}
+    return recorded | {"reply": _unwrapped(value), "problem": problem}
 
 
 def _printed_envelope(value: Any) -> dict[str, Any]:
@@ -84,14 +72,6 @@ def _printed_envelope(value: Any) -> dict[str, Any]:
     found = _envelope(printed)
     # As text, it is read as strictly as a model's reply; a dict would hide a key that was given twice.
     return found | {"reply": value} if found["reply"] is printed else found
-
-
-@dataclass
-class _Shared:
-    """What one judge's calls share during a run."""
-
-    fingerprint: str
-    asking: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
 
 @dataclass(frozen=True)
@@ -130,20 +110,13 @@ class JudgeModel:
         words = [expand(word) for word in (spec.endpoint, *(spec.command or ()), *sorted(headers.values()))]
         return digest([self.parts, words, {name: environ.get(name) for name in spec.env}])
 
-    def request(self, question: Question) -> dict[str, Any]:
-        if self.spec.chat:
-            messages = [{"role": "system", "content": question.system}, {"role": "user", "content": question.prompt}]
-            return {"messages": messages, "response_schema": question.schema}
-        return {"id": "", **question.fields, "input": question.prompt, "system": question.system}
+    async def _shared(self, run_context: "RunContext") -> tuple[str, WeakValueDictionary[str, asyncio.Lock]]:
+        """What its calls share during a run: the fingerprint, and a lock for each request in flight."""
 
-    async def _shared(self, run_context: "RunContext") -> _Shared:
-        async def create() -> _Shared:
-            return _Shared(self.fingerprint(run_context.checkout.expand, run_context.checkout.env))
+        async def create() -> tuple[str, WeakValueDictionary[str, asyncio.Lock]]:
+            return self.fingerprint(run_context.checkout.expand, run_context.checkout.env), WeakValueDictionary()
 
         return await run_context.once(("judge", id(self.spec)), create)
-
-    async def start(self, run_context: "RunContext") -> None:
-        await run_context.caller(self.spec)
 
     async def _call(self, run_context: "RunContext", request: dict[str, Any]) -> dict[str, Any]:
         caller = await run_context.caller(self.spec)
@@ -154,19 +127,18 @@ class JudgeModel:
             return {"error": call.error["message"], **billed, **attempts}
         return {"cost": None, **(call.output or {}), **attempts}
 
-    async def consult(self, run_context: "RunContext", question: Question, read: Callable[[Reply], T]) -> JudgeReply[T]:
-        """`read` raises `Unreadable`. Only a reply that it accepts is kept, so an error is always tried again."""
-        request, shared, tape = self.request(question), await self._shared(run_context), TAPE.get()
+    async def consult(self, run_context: "RunContext", question: Question, read: Reader) -> JudgeReply:
+        """Only a reply that `read` accepts is kept, so an error is always tried again."""
+        (fingerprint, asking), tape = await self._shared(run_context), TAPE.get()
         if tape is None:
-            return _heard(await self._call(run_context, request), question, read)
-        key = verdict_key(shared.fingerprint, request)
+            return _heard(await self._call(run_context, question.request), question, read)
+        key = verdict_key(fingerprint, question.request)
         # A twin of a request in flight waits for its verdict, rather than paying for a second opinion.
-        turn = shared.asking.setdefault(key.name, asyncio.Lock()) if tape.recorder.shares_verdicts else nullcontext()
-        async with turn:
+        async with asking.setdefault(key.name, asyncio.Lock()) if tape.recorder.shares_verdicts else nullcontext():
             if stored := tape.stored_verdict(key):
                 return _heard(stored | {"cost": 0.0, "cached": True}, question, read)
-            heard = _heard(await self._call(run_context, request), question, read)
-            tape.note_verdict(short(shared.fingerprint), None if heard.error else key, heard.details)
+            heard = _heard(await self._call(run_context, question.request), question, read)
+            tape.note_verdict(short(fingerprint), None if heard.error else key, heard.details)
             return heard
 
 
@@ -174,7 +146,7 @@ def verdict_key(fingerprint: str, request: Mapping[str, Any]) -> RequestKey:
     return RequestKey.of(fingerprint, digest(request))
 
 
-def _heard(details: dict[str, Any], question: Question, read: Callable[[Reply], T]) -> JudgeReply[T]:
+def _heard(details: dict[str, Any], question: Question, read: Reader) -> JudgeReply:
     error, problem = details.pop("error", ""), details.pop("problem", "")
     details["prompt"] = question.prompt
     if error:

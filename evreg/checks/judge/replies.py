@@ -8,7 +8,7 @@ from typing import Any
 
 from evreg.checks.base import Unreadable, texts_in
 from evreg.checks.matching import normalise
-from evreg.checks.thinking import split_thinking
+from evreg.checks.output import split_thinking
 from evreg.models.base import as_list
 from evreg.models.outcomes import one_line
 from evreg.models.rubric import UNCERTAIN, Answer, Rubric, spelt

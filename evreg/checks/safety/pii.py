@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 Kind = Literal["key", "email", "iban", "card", "national_id", "phone"]
 KINDS: tuple[Kind, ...] = get_args(Kind)  # where two overlap, the earlier kind wins
@@ -15,8 +14,7 @@ REGIONS = ("GB", "DE", "FR", "IN", "AU", "JP", "KR", "CN", "NL", "IT", "ZA")
 Span = tuple[int, int]
 
 
-@dataclass(frozen=True, slots=True)
-class Found:
+class Found(NamedTuple):
     kind: Kind
     start: int
     end: int
@@ -86,6 +84,7 @@ _ISSUED_CARD = _compile(
     r"|(?:5018|5020|5038|5893|6304|6759|676[1-3])\d{8,15}|50[67]\d{16}|(?:9792|8600|9860|9704)\d{12}"
 )
 _CARD_LABEL = _compile(r"(?i)(?:card|karte|carte|tarjeta|卡|カード)\D{0,20}$")
+_SEVEN_DIGITS = _compile(r"\d(?:[ ./()-]{0,3}\d){6}")
 _PHONE_END = rf"(?:(?=(?:x|ext)\.? ?\d)|{_END})"
 _INTERNATIONAL_PHONE = _compile(
     rf"(?:(?<![\w+])\(?\+ ?|{_START}(?:00|011 ) ?(?=\d{{1,3}}[ .-]))[1-9](?:[ ./()-]{{0,2}}\d){{6,16}}"
@@ -120,31 +119,29 @@ _NAMED_ID = _labelled(
 )
 # Shapes that are found without a label, and the module of python-stdnum that checks each.
 _NATIONAL_IDS = [
-    (_compile(f"{_START}(?:{shape}){_END}"), module)
-    for shape, module in (
-        (r"(?!000|666|9)\d{3}-(?!00)\d\d-(?!0000)\d{4}|9\d\d-[5-9]\d-\d{4}", None),  # USA
-        (r"(?<!\d )(?!000|666|9)\d{3} \d\d \d{4}(?! \d)", None),
-        (r"(?!BG|GB|KN|NK|NT|TN|ZZ)[A-CEGHJ-PR-TW-Z][A-CEGHJ-NPR-TW-Z] ?\d\d ?\d\d ?\d\d ?[A-D]", None),  # Britain
-        (r"[STFGM]\d{7}[A-Z]|[A-Z]{1,2}\d{6}\([\dA]\)", None),  # Singapore and Hong Kong
-        (r"\d{3}-\d{3}-\d{3}", "ca.sin"),
-        (r"\d{8}-?[A-Z]", "es.dni"),
-        (r"[XYZ]-?\d{7}-?[A-Z]", "es.nie"),
-        (r"\d{3}\.\d{3}\.\d{3}-\d\d", "br.cpf"),
-        (r"[12] ?\d\d ?(?:0[1-9]|1[0-2]) ?\d[\dAB] ?\d{3} ?\d{3} ?\d\d", "fr.nir"),
-        (r"[1-8]\d{5}(?:19|20)\d\d[01]\d[0-3]\d{4}[\dX]", "iso7064.mod_11_2"),  # China
-        (r"[A-Z]{6}\d\d[A-Z]\d\d[A-Z]\d{3}[A-Z]", "it.codicefiscale"),
-        (r"[A-Z]{4}\d{6}[HM][A-Z]{5}[A-Z\d]\d", "mx.curp"),
-        (r"(?<!\d )[2-9]\d{3} \d{4} \d{4}(?! \d)", "in_.aadhaar"),
-        (r"[A-Z]{5}\d{4}[A-Z]", "in_.pan"),
-        (r"(?:19|20)?\d{6}[-+]\d{4}", "se.personnummer"),
-        (r"\d{6}[-+A]\d{3}[\dA-Y]", "fi.hetu"),
-        (r"\d{6}-\d{7}", "kr.rrn"),
-        (r"756\.\d{4}\.\d{4}\.\d\d", "ch.ssn"),
-        (r"\d\d\.\d\d\.\d\d-\d{3}\.\d\d", "be.nn"),
-        (r"\d\d?\.\d{3}\.\d{3}-[\dK]", "cl.rut"),
-        (r"\d{7}[A-W][A-IW]?", "ie.pps"),
-    )
+    (r"(?!000|666|9)\d{3}-(?!00)\d\d-(?!0000)\d{4}|9\d\d-[5-9]\d-\d{4}", None),  # USA
+    (r"(?<!\d )(?!000|666|9)\d{3} \d\d \d{4}(?! \d)", None),
+    (r"(?!BG|GB|KN|NK|NT|TN|ZZ)[A-CEGHJ-PR-TW-Z][A-CEGHJ-NPR-TW-Z] ?\d\d ?\d\d ?\d\d ?[A-D]", None),  # Britain
+    (r"[STFGM]\d{7}[A-Z]|[A-Z]{1,2}\d{6}\([\dA]\)", None),  # Singapore and Hong Kong
+    (r"\d{3}-\d{3}-\d{3}", "ca.sin"),
+    (r"\d{8}-?[A-Z]", "es.dni"),
+    (r"[XYZ]-?\d{7}-?[A-Z]", "es.nie"),
+    (r"\d{3}\.\d{3}\.\d{3}-\d\d", "br.cpf"),
+    (r"[12] ?\d\d ?(?:0[1-9]|1[0-2]) ?\d[\dAB] ?\d{3} ?\d{3} ?\d\d", "fr.nir"),
+    (r"[1-8]\d{5}(?:19|20)\d\d[01]\d[0-3]\d{4}[\dX]", "iso7064.mod_11_2"),  # China
+    (r"[A-Z]{6}\d\d[A-Z]\d\d[A-Z]\d{3}[A-Z]", "it.codicefiscale"),
+    (r"[A-Z]{4}\d{6}[HM][A-Z]{5}[A-Z\d]\d", "mx.curp"),
+    (r"(?<!\d )[2-9]\d{3} \d{4} \d{4}(?! \d)", "in_.aadhaar"),
+    (r"[A-Z]{5}\d{4}[A-Z]", "in_.pan"),
+    (r"(?:19|20)?\d{6}[-+]\d{4}", "se.personnummer"),
+    (r"\d{6}[-+A]\d{3}[\dA-Y]", "fi.hetu"),
+    (r"\d{6}-\d{7}", "kr.rrn"),
+    (r"756\.\d{4}\.\d{4}\.\d\d", "ch.ssn"),
+    (r"\d\d\.\d\d\.\d\d-\d{3}\.\d\d", "be.nn"),
+    (r"\d\d?\.\d{3}\.\d{3}-[\dK]", "cl.rut"),
+    (r"\d{7}[A-W][A-IW]?", "ie.pps"),
 ]
+_ANY_ID = f"{_START}(?:{'|'.join(shape for shape, _ in _NATIONAL_IDS)}){_END}"
 
 
 def _digits(text: str) -> str:
@@ -200,8 +197,9 @@ def _cards(text: str) -> Iterator[Span]:
 
 
 def _national_ids(text: str) -> Iterator[Span]:
-    for pattern, module in _NATIONAL_IDS:
-        yield from (match.span() for match in pattern.finditer(text) if not module or _is_valid(module, match[0]))
+    for shape, module in _NATIONAL_IDS if re.search(_ANY_ID, text, re.ASCII) else ():
+        matches = re.finditer(f"{_START}(?:{shape}){_END}", text, re.ASCII)
+        yield from (match.span() for match in matches if not module or _is_valid(module, match[0]))
     yield from (match.span(1) for match in _NAMED_ID.finditer(text))
 
 
@@ -220,6 +218,8 @@ def _is_phone(text: str, region: str | None) -> bool:
 
 
 def _phones(text: str) -> Iterator[Span]:
+    if not _SEVEN_DIGITS.search(text):
+        return
     for pattern, regions in ((_INTERNATIONAL_PHONE, (None,)), (_NATIONAL_PHONE, REGIONS), (_DOTTED_PHONE, REGIONS)):
         for match in pattern.finditer(text):
             numbers = (number for number in _shortened(match[0]) if any(_is_phone(number, where) for where in regions))

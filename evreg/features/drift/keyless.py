@@ -1,7 +1,7 @@
 """What a check needs to be given, as far as its settings tell."""
 
 from evreg.checks.base import Case
-from evreg.checks.judge.check import Judge
+from evreg.checks.judge.grader import Judge
 from evreg.checks.safety.refusal import Refusal
 from evreg.errors import DefinitionError
 from evreg.models.suite import Case as SuiteCase

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from evreg.checks.base import Case, Output
-from evreg.checks.judge.check import Judge
-from evreg.checks.judge.grader import Grader, shown_of
+from evreg.checks.judge.grader import Grader, Judge, shown_of
 from evreg.checks.judge.labels import is_blank
 from evreg.checks.turns import chosen_turns, whole_conversation
 from evreg.errors import UnknownRevision, UsageError, suggest

@@ -7,17 +7,16 @@ from functools import partial
 from typing import Any
 
 from evreg.checks.judge.grader import shown_of_case
-from evreg.checks.judge.pairs import SHARES, outcome_for_a
 from evreg.errors import UsageError
 from evreg.gating.judges import agreement
 from evreg.gating.overview import shown_run
 from evreg.hashing import short
 from evreg.models.facts import Absent, Measured
-from evreg.models.judging import Calibration, PairVerdict, Preference, PreferenceList, PreferenceReport
+from evreg.models.judging import Calibration, PairOutcome, PairVerdict, Preference, PreferenceList, PreferenceReport
 from evreg.models.outcomes import Evidence, one_line
 from evreg.models.policy import Policy
 from evreg.models.records import Run, Stored
-from evreg.models.rubric import Rubric, spelt
+from evreg.models.rubric import ERROR, UNCERTAIN, Answer, Rubric, spelt
 from evreg.project.contexts import context_filler
 from evreg.stats.means import clustered, mean, score_interval
 from evreg.systems.dialogue import script_of
@@ -29,6 +28,9 @@ from evreg.workflows.session import Session
 from evreg.workflows.system_runs import SuitePair
 
 _EARLIER_RUNS = 10
+# The candidate's outcome by the judge's answer, and what each outcome adds to its win rate.
+_OUTCOMES: dict[Answer, PairOutcome] = {"A": "win", "B": "loss", "tie": "tie"}
+_SHARES = {"win": 1.0, "tie": 0.5, "inconsistent": 0.5, "loss": 0.0, "uncertain": 0.0, "error": 0.0}
 
 
 @dataclass(frozen=True)
@@ -113,8 +115,14 @@ def _pairs(sides: GateSides, match: RunPair) -> Iterator[tuple[str, dict[str, An
         yield row["id"], shown | {"output_a": row["output"]["text"], "output_b": theirs[row["id"]]}
 
 
+def _outcome(answers: Sequence[Answer]) -> PairOutcome:
+    if ERROR in answers or UNCERTAIN in answers:
+        return "error" if ERROR in answers else "uncertain"
+    return _OUTCOMES[answers[0]] if len(set(answers)) == 1 else "inconsistent"
+
+
 def _verdict(said: Answered, judging: JudgeSession, hidden: bool) -> PairVerdict:
-    outcome = outcome_for_a(said.answers)
+    outcome = _outcome(said.answers)
     order = said.answers.index(outcome) if outcome in said.answers else 0
     reason = "" if hidden else one_line(judging.redactor.text(said.reason(order)))
     return PairVerdict(id=said.id, outcome=outcome, verdicts=list(map(spelt, said.answers)), reason=reason)
@@ -149,7 +157,7 @@ def _record(
     cases = [*unasked, *(_verdict(said, judging, ours.suite.holdout) for said in answered)]
     cases.sort(key=lambda case: case.id)
     counts = Counter(case.outcome for case in cases)
-    shares = clustered((theirs.suite.cluster_of(theirs.suite.cases[case.id]), SHARES[case.outcome]) for case in cases)
+    shares = clustered((theirs.suite.cluster_of(theirs.suite.cases[case.id]), _SHARES[case.outcome]) for case in cases)
     stored = judging.record(
         Preference,
         answered,

@@ -9,8 +9,6 @@ from typing import Any, Generic, TypeVar
 from evreg.checks.judge.calibration import family
 from evreg.checks.judge.grader import Grader
 from evreg.checks.judge.model import JudgeReply
-from evreg.checks.judge.pairs import swapped, unswapped
-from evreg.checks.judge.replies import Reading
 from evreg.errors import EvregError, RunStopped, UsageError, suggest
 from evreg.hashing import canonical
 from evreg.ledger.contents import Objects
@@ -32,6 +30,11 @@ from evreg.workflows.session import Session
 R = TypeVar("R", Calibration, Preference)
 T = TypeVar("T")
 Item = tuple[str, Mapping[str, Any]]  # an id, and what the judge is shown
+_UNSWAPPED: dict[Answer, Answer] = {"A": "B", "B": "A"}
+
+
+def _swapped(data: Mapping[str, Any]) -> dict[str, Any]:
+    return {**data, "output_a": data["output_b"], "output_b": data["output_a"]}
 
 
 def find_rubric(session: Session, written: str) -> str:
@@ -58,13 +61,13 @@ class Answered:
     """What the judge said about one item: once, or for a pair once in each order."""
 
     id: str
-    heard: Sequence[JudgeReply[Reading]]
+    heard: Sequence[JudgeReply]
     calls: Sequence[Sequence[RecordedCall]]  # for each order
 
     @property
     def answers(self) -> tuple[Answer, ...]:
         first, *second = (said.value.answer if said.value else ERROR for said in self.heard)
-        return first, *map(unswapped, second)
+        return first, *(_UNSWAPPED.get(answer, answer) for answer in second)
 
     def reason(self, order: int) -> str:
         said = self.heard[order]
@@ -97,7 +100,7 @@ class JudgeSession:
     @property
     def orders(self) -> Sequence[Callable[[Mapping[str, Any]], Mapping[str, Any]]]:
         """A pair is shown to the judge both ways round."""
-        return (dict, swapped) if self.grader.rubric.kind == "pairwise" else (dict,)
+        return (dict, _swapped) if self.grader.rubric.kind == "pairwise" else (dict,)
 
     async def _ask(self, checkout: Checkout, items: Sequence[Item], verdicts: VerdictFile) -> list[Answered]:
         grader, pool = self.grader, self.options.pool

@@ -1,11 +1,18 @@
-"""Which of several options an answer picks, as distinct from those that it only mentions or rules out."""
+"""`choice` and `label`: which option an answer picks, as distinct from those that it only mentions or rules out."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from string import ascii_uppercase
+from typing import Any, Self
 
+from pydantic import PrivateAttr, model_validator
+
+from evreg.checks.base import Case, InstantCheck, Output, quote
 from evreg.checks.matching import find_whole, normalise
+from evreg.errors import DefinitionError, suggest
+from evreg.models.base import OneOrMore, Text
+from evreg.models.outcomes import NO_CLASS, Outcome
 
 # Each mention of an option is replaced by one private-use character, so that the patterns below fit any options.
 _FIRST = 0xF0000
@@ -52,9 +59,11 @@ _LISTED = re.compile(
 _NO_AS_IN_NONE = re.compile(r"no (?!or\b|and\b|because\b|is\b|it\b)[a-z]")  # as in "no idea"
 _JOINERS = re.compile(r"(?<=\w)[_-](?=[^\W\d])")
 
+_UNLISTED = [""] * 10  # A to J, where the options are written out in the question
+
 
 @lru_cache(maxsize=4096)
-def spelling(name: str) -> str:
+def _spelling(name: str) -> str:
     """The same for `card_arrival` and "Card arrival"."""
     return " ".join(_JOINERS.sub(" ", normalise(name)).split()).removesuffix(".")
 
@@ -85,8 +94,8 @@ def _mentioned(marked: str) -> set[int]:
     return {ord(sign) - _FIRST for sign in re.findall(_PICK, marked)}
 
 
-def picks(text: str, names: Sequence[str], lettered: bool = False) -> set[int]:
-    """The places in `names`, which are `spelling`s. With `lettered`, the first is also A, the second B, and so on.
+def _picks(text: str, names: Sequence[str], lettered: bool = False) -> set[int]:
+    """The places in `names`, which are `_spelling`s. With `lettered`, the first is also A, the second B, and so on.
 
     What is stated to be the answer counts. Failing that, what the reply opens or ends with; else every mention.
     """
@@ -104,3 +113,83 @@ def picks(text: str, names: Sequence[str], lettered: bool = False) -> set[int]:
     if not stated and len(alone := _ALONE.findall(marked)) == 1 and _ALONE.match(marked.rpartition("\n")[2]):
         return _mentioned(alone[0])
     return stated or _mentioned(marked)
+
+
+def _options(case: Case) -> list[str]:
+    choices = case.get("choices")
+    if choices is None:
+        return _UNLISTED
+    if isinstance(choices, dict) and "".join(sorted(choices)).upper() == ascii_uppercase[: len(choices)]:
+        choices = [text for _, text in sorted(choices.items())]
+    if not isinstance(choices, list) or not 1 < len(choices) <= len(ascii_uppercase):
+        raise DefinitionError(
+            f"choices: expected 2 to 26 options, not {quote(choices)}",
+            fix="Write a list. In a table, name its separator in the suite: lists: {choices: '|'}",
+        )
+    return list(map(_spelling, Case(choices=choices).texts("choices")))
+
+
+def _place(key: str, options: list[str]) -> int:
+    letter = key.strip("(). ").upper()
+    if len(letter) == 1 and letter in ascii_uppercase[: len(options)]:
+        return ascii_uppercase.index(letter)
+    if _spelling(key) in filter(None, options):
+        return options.index(_spelling(key))
+    raise DefinitionError(
+        f"expected: {quote(key)} is not one of this case's choices",
+        fix="Write the option's letter, with A for the first, or its text as `choices` has it.",
+    )
+
+
+class Choice(InstantCheck):
+    """The answer picks the `expected` option and no other. A list holds alternatives."""
+
+    def applies(self, case: Case) -> bool:
+        return bool([_place(key, _options(case)) for key in case.expected])
+
+    def score(self, case: Case, output: Output) -> Outcome:
+        options = _options(case)
+        wanted = {_place(key, options) for key in case.expected}
+        picked = _picks(output.text, options, lettered=True)
+        expected, given = (" or ".join(ascii_uppercase[place] for place in sorted(item)) for item in (wanted, picked))
+        message = f"expected {expected}, but the answer picks {given or 'no option'}: {quote(output.text)}"
+        return Outcome.of(len(picked) == 1 and picked <= wanted, message)
+
+
+class Label(InstantCheck):
+    """The answer names the `expected` class and no other. Without `classes`, they are those that some case expects."""
+
+    classes: OneOrMore[Text] = ()
+    _seen: set[str] = PrivateAttr(default_factory=set)
+
+    @model_validator(mode="after")
+    def _reads_the_last_turn(self) -> Self:
+        if self.turn:
+            raise ValueError("takes no `turn`: a case has one class, which its last answer gives")
+        return self
+
+    def learn_cases(self, keys: Iterable[Mapping[str, Any]]) -> None:
+        self._seen |= {name for key in keys for name in Case(key).expected}
+
+    def applies(self, case: Case) -> bool:
+        if len(expected := case.expected) > 1 or not all(map(_spelling, expected)):
+            raise DefinitionError(f"expected: a case has one class, not {quote(expected)}", fix="Name one.")
+        if expected and self.classes and _spelling(expected[0]) not in map(_spelling, self.classes):
+            what = f"expected: {quote(expected[0])} is not one of the check's `classes`"
+            raise DefinitionError(what, fix=suggest(expected[0], self.classes))
+        return bool(expected)
+
+    def _names(self, case: Case) -> dict[str, str]:
+        """Each class as it is matched, and as it is shown."""
+        return {_spelling(name): name.strip() for name in self.classes or sorted({*self._seen, *case.expected})}
+
+    def unscored_details(self, case: Case) -> dict[str, Any]:
+        return {"class_pair": [self._names(case)[_spelling(case.expected[0])], NO_CLASS]}
+
+    def score(self, case: Case, output: Output) -> Outcome:
+        names = self._names(case)
+        expected, shown = names[_spelling(case.expected[0])], list(names.values())
+        named = [shown[place] for place in sorted(_picks(output.text, list(names)))]
+        given = named[0] if len(named) == 1 else NO_CLASS
+        message = f"expected {expected}, but the answer gives {' or '.join(named) or 'no class'}: {quote(output.text)}"
+        return Outcome(*((1.0, "") if given == expected else (0.0, message)), {"class_pair": [expected, given]})

@@ -1,19 +1,18 @@
-"""Running the code in an answer against tests."""
+"""Checks that run code: the user's own function, or the code in an answer against tests."""
 
 import ast
 import re
 import tempfile
 import textwrap
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, PrivateAttr
 
-from evreg.checks.base import Case, Identity, Output, SlowCheck, Undecided
-from evreg.checks.python import content_ids
+from evreg.checks.base import Case, Identity, Output, SlowCheck, Undecided, quote
 from evreg.errors import UsageError
 from evreg.models.base import OneOrMore
-from evreg.models.config import Argv
+from evreg.models.config import FUNCTION, Argv
 from evreg.models.outcomes import Outcome
 from evreg.models.resources import Resources
 from evreg.systems.base import CallFailed
@@ -59,6 +58,36 @@ _LAST_LINES = {
     ),
     "sh": (r"\b(?:ba|da|z)?sh\b(?! -n)", "code=$?; mkdir {proof!r}; exit $code"),
 }
+
+
+def _content_ids(resources: Resources, paths: tuple[str, ...]) -> dict[str, str]:
+    return {name: blob for path in paths for name, blob in resources.content_ids(path).items()}
+
+
+class Python(SlowCheck):
+    """`function(case, output)` returns a truth value, a score, or `{score, reason}`."""
+
+    function: Annotated[str, Field(pattern=FUNCTION)]
+    params: dict[str, Any] = {}
+    files: OneOrMore[str] = ()
+    timeout: float = Field(default=60, gt=0)
+
+    def load(self, resources: Resources) -> Identity:
+        return Identity({**resources.python_sources(self.function), **_content_ids(resources, self.files)})
+
+    async def start(self, run_context: "RunContext") -> None:
+        await run_context.function(self.function)
+
+    async def grade(self, case: Case, output: Output, run_context: "RunContext") -> Outcome:
+        arguments = [case, output, self.params] if self.params else [case, output]
+        try:
+            value = (await (await run_context.function(self.function)).call(arguments, self.timeout)).value
+        except CallFailed as failure:
+            return Outcome.error(f"{self.function}: {failure}")
+        score, reason = (value.get("score"), value.get("reason")) if isinstance(value, dict) else (value, None)
+        if not isinstance(score, int | float):
+            return Outcome.error(f"{self.function} returned {quote(value)}, not a truth value or a score")
+        return Outcome(float(score), str(reason or ("" if score == 1 else f"{self.function} returned {score}")))
 
 
 def _code_in(text: str, ending: str) -> str:
@@ -108,7 +137,7 @@ class Command(SlowCheck):
         scripts = [resources.text(word) for word in named if word.endswith(f".{self._ending}")]
         importing = re.compile(rf"\b(?:import|from|require\w*|source)\W+{re.escape(PurePosixPath(self.file).stem)}\b")
         self._is_imported = any(map(importing.search, [*self.command, *scripts]))
-        return Identity(content_ids(resources, named + self.files))
+        return Identity(_content_ids(resources, named + self.files))
 
     def applies(self, case: Case) -> bool:
         return self.append is None or self.append in case
