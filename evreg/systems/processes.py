@@ -1,4 +1,4 @@
-"""Child processes that cannot outlive their time or evreg, nor flood memory."""
+"""Child processes and temporary folders that cannot outlive evreg. No child overruns its time or floods memory."""
 
 import asyncio
 import os
@@ -6,11 +6,12 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from evreg.systems import watchdog
@@ -40,17 +41,25 @@ def _watchdog() -> "subprocess.Popen[bytes]":
     )
 
 
-def _tell_watchdog(line: str) -> None:
+def _tell_watchdog(note: str) -> None:
     pipe = _watchdog().stdin
     assert pipe
     with suppress(BrokenPipeError):
-        pipe.write(line.encode())
+        pipe.write(os.fsencode(note) + b"\0")
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with TemporaryDirectory(prefix="evreg-", ignore_cleanup_errors=True) as name:
+        _tell_watchdog(f"+{name}")
+        yield Path(name).resolve()
+    _tell_watchdog(f"-{name}")
 
 
 async def spawn(argv: Sequence[str], cwd: Path, env: Mapping[str, str], **streams: Any) -> asyncio.subprocess.Process:
     _watchdog()
     process = await asyncio.create_subprocess_exec(*argv, cwd=cwd, env=env, start_new_session=True, **streams)
-    _tell_watchdog(f"+{process.pid}\n")
+    _tell_watchdog(f"+{process.pid}")
     return process
 
 
@@ -63,7 +72,7 @@ async def end(process: asyncio.subprocess.Process, *, gently: bool = False) -> N
             while process.returncode is None and time.monotonic() < deadline:
                 await asyncio.sleep(0.005)
         os.killpg(process.pid, signal.SIGKILL)
-    _tell_watchdog(f"-{process.pid}\n")
+    _tell_watchdog(f"-{process.pid}")
     # wait() would hang on unread output, or on a detached child that holds a pipe.
     while process.returncode is None:
         await asyncio.sleep(0.001)

@@ -1,7 +1,11 @@
 """`evreg exp apply`: make an experiment's edits in the work tree."""
 
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import Annotated
 
+from evreg.console import options as o
+from evreg.console.commands import EVERY_DAY, command
 from evreg.describe import some
 from evreg.errors import EvregError, UsageError
 from evreg.features.experiments.store import Experiment, ExperimentStore, with_keys
@@ -45,12 +49,31 @@ def _keep_as_draft(target: RunTarget | None, stored: Stored[Run]) -> bool:
     return True
 
 
-def apply(name: str, *, force: bool = False) -> Applied:
-    """Every file is checked before any is written. With `force`, keys are set in files that have changed since."""
+def _view(applied: Applied) -> Iterator[str]:
+    yield from [f"edited {path}" for path in applied.files] or [f"{applied.name} is applied already."]
+    if not applied.as_measured:
+        yield "Other inputs have changed since the experiment, so this is not exactly what it measured."
+    if applied.results_kept:
+        yield "Its results are kept, since the system is deterministic."
+    else:
+        yield "The gate will measure it afresh."
+    yield "Commit, then: evreg gate --run"
+
+
+@command(EVERY_DAY, _view)
+def exp_apply(
+    name: Annotated[str, o.argument("An experiment.")],
+    force: Annotated[bool, o.flag("Also edit files that have changed since it was run.")] = False,
+) -> Applied:
+    """Make an experiment's edits in the work tree.
+
+    Example: evreg exp apply large-3f2a1c
+    """
     session = Session(fetch=False)
     store = ExperimentStore(session)
     (experiment,) = store.named([name])
     old = {path: (session.top / path).read_bytes() for path in experiment.files}
+    # Every file is checked before any is written.
     newer = [path for path in old if not (force or _is_unedited(experiment, path, old[path], store))]
     if newer:
         fix = "Run the experiment again, or apply it over the newer edits with --force."
@@ -64,9 +87,5 @@ def apply(name: str, *, force: bool = False) -> Applied:
         (session.top / path).write_bytes(new[path])
     runs = [(_target_now(session, stored.record), stored) for stored in store.runs([experiment]).values()]
     kept = [_keep_as_draft(target, stored) for target, stored in runs]
-    return Applied(
-        name=name,
-        files=changed,
-        as_measured=all(target for target, _ in runs),
-        results_kept=len(kept) == len(experiment.suites) and all(kept),
-    )
+    all_kept = len(kept) == len(experiment.suites) and all(kept)
+    return Applied(name=name, files=changed, as_measured=all(target for target, _ in runs), results_kept=all_kept)

@@ -144,7 +144,8 @@ def _in_system(spec: Mapping[str, Any], path: list[str], value: Any, is_new: boo
 def set_key(data: bytes, name: str, key: str, value: Any, system: str = "") -> bytes:
     """A file's content with a dotted key set. The key must exist, unless it starts with `+` or is a `system`'s."""
     text, path, may_add = decode(data, name), key.removeprefix("+").split("."), key.startswith("+")
-    line_end = found[0] if (found := re.search(r"\r\n?", text)) else "\n"
+    line_ends = set(re.findall(r"\r\n?|\n", text))
+    line_end = line_ends.pop() if len(line_ends) == 1 else "\n"  # a file that mixes them is edited as it is
     text, suffix = text.replace(line_end, "\n"), name.lower().rpartition(".")[2]
     if suffix == "toml":
         text = _set_in_toml(text, name, path, value, may_add)

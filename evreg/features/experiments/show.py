@@ -1,4 +1,4 @@
-"""`evreg exp show` and `list`: experiments and revisions, ranked."""
+"""Experiments and revisions, ranked."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
@@ -93,7 +93,7 @@ def _of_revision(session: Session, name: str, suite: str | None, known: Iterable
     return runs
 
 
-def _entries(session: Session, names: Sequence[str], suite: str | None) -> Iterator[tuple[Entry, Stored[Run] | None]]:
+def entries(session: Session, names: Sequence[str], suite: str | None) -> Iterator[tuple[Entry, Stored[Run] | None]]:
     store = ExperimentStore(session)
     known = store.all()
     runs = store.runs(known[name] for name in names or known if name in known)
@@ -111,37 +111,18 @@ def _entries(session: Session, names: Sequence[str], suite: str | None) -> Itera
 
 
 def show_with(session: Session, names: Sequence[str], metric: str, suite: str | None = None) -> Experiments:
-    found = list(_entries(session, names, suite))
+    found = list(entries(session, names, suite))
     finished = [(entry, stored) for entry, stored in found if stored and entry.status == "finished"]
     if finished:
         require_metric(metric, (stored.record for _, stored in finished))
-    ranked = []
-    for number, ranking in enumerate(
-        rank([read_measured(session.ledger, stored) for _, stored in finished], metric), 1
-    ):
+    rankings, ranked = rank([read_measured(session.ledger, stored) for _, stored in finished], metric), []
+    for number, ranking in enumerate(rankings, start=1):
         for row in ranking:
             standing = {"best": row is ranking[0], "tied_with_best": row.tied, "p_worse": row.p_worse}
             ranked.append(finished[row.index][0].model_copy(update=standing | {"ranking": number, "score": row.score}))
     placed = {(entry.name, entry.suite) for entry in ranked}
     others = [entry for entry, _ in found if (entry.name, entry.suite) not in placed]
     return Experiments(experiments=[*ranked, *others], metric=metric)
-
-
-def show(
-    names: Sequence[str] = (),
-    *,
-    metric: str = "pass_rate",
-    suite: str | None = None,
-    cwd: Folder = None,
-    offline: bool = False,
-) -> Experiments:
-    """Rank the named experiments, revisions and runs, or every experiment. No model is called."""
-    return show_with(Session(cwd, fetch=bool(names) and not offline), names, metric, suite)
-
-
-def list_experiments() -> Experiments:
-    """Oldest first, and not ranked."""
-    return Experiments(experiments=[entry for entry, _ in _entries(Session(fetch=False), (), None)])
 
 
 class ExperimentRow(NamedTuple):
@@ -167,7 +148,7 @@ def read_experiments(
 ) -> Rows[ExperimentRow]:
     """The table of `evreg exp show`."""
     rows = Rows[ExperimentRow]()
-    for entry in show(names, metric=metric, suite=suite, cwd=cwd, offline=offline).experiments:
+    for entry in show_with(Session(cwd, fetch=bool(names) and not offline), names, metric, suite).experiments:
         score = entry.score or Metric(value=None, n=0)
         settings = {label: as_cell(value) for label, value in entry.settings.items()}
         about = entry.name, entry.suite, entry.run, settings, entry.status, entry.best, entry.tied_with_best

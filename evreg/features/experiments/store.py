@@ -2,10 +2,14 @@
 
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import ValidationError
 
+from evreg.console import options as o
+from evreg.console.commands import EVERY_DAY, command
+from evreg.console.output import say
+from evreg.describe import count
 from evreg.errors import DamagedRecord, UsageError, suggest
 from evreg.features.experiments.edits import set_key
 from evreg.features.experiments.settings import Setting
@@ -89,12 +93,19 @@ class ExperimentStore:
         return {run.id: run for run in self.session.ledger.load(Run, [Entry(0, "run", name) for name in ids])}
 
 
-def remove(names: Sequence[str] = (), *, everything: bool = False) -> list[str]:
-    """Forget experiments. Their runs stay in the local ledger, whose outputs `purge` deletes."""
+@command(EVERY_DAY)
+def exp_remove(
+    names: Annotated[Sequence[str], o.argument("Experiments.")] = (),
+    everything: Annotated[bool, o.flag("Remove every experiment.", "--all")] = False,
+) -> None:
+    """Forget experiments. The work tree is not touched.
+
+    Example: evreg exp remove --all
+    """
     if bool(names) == everything:
         raise UsageError("name experiments or give --all, but not both", fix="`evreg exp list` shows their names.")
     store = ExperimentStore(Session(fetch=False))
-    chosen = [experiment.name for experiment in (store.all().values() if everything else store.named(names))]
-    for name in chosen:
-        shutil.rmtree(store.folder / name)
-    return chosen
+    chosen = list(store.all().values()) if everything else store.named(names)
+    for experiment in chosen:
+        shutil.rmtree(store.folder / experiment.name)
+    say(f"Removed {count(len(chosen), 'experiment')}.")

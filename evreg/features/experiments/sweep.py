@@ -1,16 +1,26 @@
 """`evreg exp run`: every variant on one worker pool, under one budget."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
+from typing import Annotated
 
+from typer import Exit
+
+from evreg.console import options as o
+from evreg.console.commands import EVERY_DAY, command
+from evreg.console.output import emit, progress_bar
 from evreg.errors import BudgetSpent, EvregError, Interrupted, UsageError
-from evreg.features.experiments.settings import combinations
+from evreg.features.experiments.settings import Setting, combinations
 from evreg.features.experiments.show import Experiments, require_metric, show_with
 from evreg.features.experiments.store import ExperimentStore, Outcome
-from evreg.features.experiments.variants import Variant, make_variant
+from evreg.features.experiments.variants import Variant, make_variants
+from evreg.features.experiments.view import Html, Metric, present
 from evreg.models.estimate import Estimate
 from evreg.models.records import CallCounts, Run, Stored
+from evreg.models.summaries import STOP_CODES
+from evreg.render.estimate import render_estimate
+from evreg.runner.pool import Progress
 from evreg.workflows.estimate import estimate_plans
 from evreg.workflows.measuring import RunReport, carry_out_all, journals_of
 from evreg.workflows.plans import RunPlan, plan_cases
@@ -22,38 +32,17 @@ from evreg.workflows.target import RunTarget
 _MOST_SOURCES = 12
 
 
-@dataclass(eq=False)
-class _Work:
-    """One variant on one suite."""
-
-    variant: Variant
-    target: RunTarget
-
-    @property
-    def name(self) -> str:
-        return self.variant.experiment.name
-
-
 class Sweep:
     """Making one loads and checks every variant, and calls nothing."""
 
-    def __init__(
-        self,
-        suites: Sequence[str],
-        keys: Sequence[str],
-        files: Sequence[str],
-        metric: str,
-        request: RunRequest,
-    ) -> None:
-        choices = combinations(keys, files)
+    def __init__(self, suites: Sequence[str], choices: list[tuple[Setting, ...]], metric: str, request: RunRequest):
         self.session = session = Session(fetch=not request.offline)
         self.store, self.metric, workspace = ExperimentStore(session), metric, session.workspace
         self.bases = [RunTarget(session, workspace, workspace, t.loaded) for t in targets_of(session, suites, request)]
         for absent in filter(None, (base.absent_input() for base in self.bases)):
             raise absent
-        self.variants = [make_variant(self.bases, settings, request) for settings in choices]
-        self.work = [_Work(variant, target) for variant in self.variants for target in variant.targets]
-        require_metric(metric, [work.target.loaded.suite for work in self.work])
+        self.variants = [variant for settings in choices for variant in make_variants(self.bases, settings, request)]
+        require_metric(metric, [variant.loaded.suite for variant in self.variants])
         self.request = replace(request, baselines=[workspace, *default_branch(session)])
         self.file_times = [base.modification_times() for base in self.bases]
         self.known = self.store.all()
@@ -61,88 +50,80 @@ class Sweep:
         self.reports: list[RunReport] = []
         self.stopped: BudgetSpent | Interrupted | None = None
 
-    def _similar_runs(self, work: _Work) -> list[Stored[Run]]:
+    def _similar_runs(self, variant: Variant) -> list[Stored[Run]]:
         """The runs of other experiments that are most likely to hold this one's replies."""
-        settings, model = work.variant.experiment.settings.items(), work.target.system.spec.model.id
-        found = {
-            (
-                run.record.model.id == model,
-                sum(item in settings for item in other.settings.items()),
-                run.record.created,
-            ): run
-            for other in self.known.values()
-            if (run := self.runs.get(other.suites.get(work.target.key[0], Outcome()).run or ""))
-        }
+        settings, model = variant.experiment.settings.items(), variant.system.spec.model.id
+        found = {}
+        for other in self.known.values():
+            if run := self.runs.get(other.suites.get(variant.key[0], Outcome()).run or ""):
+                shared = sum(item in settings for item in other.settings.items())
+                found[run.record.model.id == model, shared, run.record.created] = run
         return [found[likeness] for likeness in sorted(found, reverse=True)[:_MOST_SOURCES]]
 
-    def _plan(self, work: _Work) -> RunPlan:
-        target, earlier = work.target, self.known.get(work.name)
-        if earlier and not self.request.no_cache and (outcome := earlier.suites[target.key[0]]).finished:
+    def _plan(self, variant: Variant) -> RunPlan:
+        name = variant.experiment.name
+        earlier = self.known.get(name)
+        if earlier and not self.request.no_cache and (outcome := earlier.suites[variant.key[0]]).finished:
             if not (run := self.runs[outcome.run or ""]).record.metrics["error_rate"].errors:
-                return RunPlan(target, self.request, "experiment", calls_system=False, parent=lambda: run)
-        request = replace(self.request, also_from=self._similar_runs(work))
-        cases = request.chosen(target)
-        plan = plan_cases(target, request, cases)
-        return replace(plan, purpose="experiment", variant=work.name, why_partial=why_partial(target, cases))
+                return RunPlan(variant, self.request, "experiment", calls_system=False, parent=lambda: run)
+        request = replace(self.request, also_from=self._similar_runs(variant))
+        cases = request.chosen(variant)
+        plan = plan_cases(variant, request, cases)
+        return replace(plan, purpose="experiment", variant=name, why_partial=why_partial(variant, cases))
 
     def estimate(self) -> Estimate:
-        plans = map(self._plan, self.work)
+        plans = map(self._plan, self.variants)
         return estimate_plans(plans, label=lambda plan: f"{plan.target.loaded.suite.label}: {plan.variant}")
 
-    def _shares_with(self, work: _Work) -> str:
-        """Work with the same answer may send the same requests."""
-        spec, suite = work.target.system.spec, work.target.loaded.suite
+    def _shares_with(self, variant: Variant) -> str:
+        """Variants with the same answer may send the same requests."""
+        spec, suite = variant.system.spec, variant.loaded.suite
         if any(instrument.judge for instrument in suite.instruments.values()):
             return "a judge"
         if spec.chat:
             return spec.model.model_dump_json(exclude={"files"})
         runs = [report.run.record for report in self.reports if report.run.record.metrics["error_rate"].value != 1]
         may_call_models = not runs or any(run.stored_replies for run in runs)
-        return "an app" if (spec.python or spec.command or spec.start) and may_call_models else work.name
+        return "an app" if (spec.python or spec.command or spec.start) and may_call_models else variant.experiment.name
 
-    def _next_round(self, waiting: Sequence[_Work]) -> list[_Work]:
+    def _take_round(self, waiting: list[Variant]) -> list[Variant]:
         """Variants that may send the same requests take turns, so that each reuses the replies so far."""
-        first: dict[tuple[str, str], _Work] = {}
-        for work in waiting:
-            first.setdefault((work.target.key[0], self._shares_with(work)), work)
-        return list(first.values())
+        first: dict[tuple[str, str], int] = {}
+        for position, variant in enumerate(waiting):
+            first.setdefault((variant.key[0], self._shares_with(variant)), position)
+        return [waiting.pop(position - taken) for taken, position in enumerate(first.values())]
 
-    def _keep(self, work: _Work, report: RunReport | EvregError) -> None:
+    def _keep(self, variant: Variant, report: RunReport | EvregError) -> None:
         run, ending = (None, report) if isinstance(report, EvregError) else (report.run.id, report.stopped)
         if isinstance(report, RunReport):
             self.reports.append(report)
             self.runs[report.run.id] = report.run
-        crash = work.target.redactor.text(str(ending or ""))
+        crash = variant.redactor.text(str(ending or ""))
         if isinstance(ending, BudgetSpent | Interrupted):  # an outage is one variant's own
             self.stopped, crash = ending, ""
-        experiment, suite = work.variant.experiment, work.target.key[0]
+        experiment, suite = variant.experiment, variant.key[0]
         experiment.suites[suite] = Outcome(run=run, finished=ending is None, crash=crash)
-        self.store.save(experiment, work.variant.swapped)
+        self.store.save(experiment, variant.swapped)
         self.known[experiment.name] = experiment
 
-    def _show_progress_as_one(self) -> None:
-        if progress := self.request.progress:
-            targets, done = [work.target for work in self.work], count(1)
-            size = sum(t.loaded.suite.repeats_of(case) for t in targets for case in self.request.chosen(t))
-            self.request.pool.progress = lambda *_: progress("all variants", min(size, next(done)), size)
-
-    def run(self) -> Experiments:
-        self._show_progress_as_one()
+    def run(self, progress: Progress) -> Experiments:
+        size = sum(v.loaded.suite.repeats_of(case) for v in self.variants for case in self.request.chosen(v))
+        done = count(1)
+        self.request.pool.progress = lambda *_: progress("all variants", min(size, next(done)), size)
         for variant in self.variants:
             if earlier := self.known.get(variant.experiment.name):
                 variant.experiment.suites.update(earlier.suites)
             self.store.save(variant.experiment, variant.swapped)
-        waiting = self.work
+        waiting = list(self.variants)
         while waiting and not self.stopped:
             if self.file_times != [base.modification_times() for base in self.bases]:
                 raise UsageError("the work tree changed during the sweep", fix="Undo the edit, and run it again.")
-            chosen = self._next_round(waiting)
+            chosen = self._take_round(waiting)
             plans = list(map(self._plan, chosen))
-            for work, plan, report in zip(chosen, plans, carry_out_all(plans), strict=True):
-                self._keep(work, report)
+            for variant, plan, report in zip(chosen, plans, carry_out_all(plans), strict=True):
+                self._keep(variant, report)
                 if isinstance(report, RunReport) and not report.stopped:
                     journals_of(plan).clear()  # a filtered run's is kept otherwise, and its errors with it
-            waiting = [work for work in waiting if work not in chosen]
         totals = {
             "stopped": self.stopped and self.stopped.cause,
             "calls": sum((report.calls for report in self.reports), CallCounts()),
@@ -150,3 +131,42 @@ class Sweep:
         }
         names = [variant.experiment.name for variant in self.variants]
         return show_with(self.session, names, self.metric).model_copy(update=totals)
+
+
+_KEYS_HELP = "Values for a key of the system, or of a YAML, JSON or TOML file; may be repeated."
+_FILES_HELP = "Files to try in place of one; may be repeated."
+
+
+@command(EVERY_DAY)
+def exp_run(
+    suites: Annotated[Sequence[str], o.argument("Suites to run.", unset="all")] = (),
+    keys: Annotated[Sequence[str], o.option("[FILE:]KEY=A,B", _KEYS_HELP, "-S", "--set")] = (),
+    files: Annotated[Sequence[str], o.option("FILE=A,B", _FILES_HELP, "--file")] = (),
+    metric: Metric = "pass_rate",
+    where: o.Where = None,
+    limit: Annotated[int | None, o.option("N", "Only so many cases of each suite.", min=1)] = None,
+    dry_run: Annotated[bool, o.flag("Count calls and estimate cost; call nothing.")] = False,
+    resume: Annotated[bool, o.flag("A sweep always carries on.", hidden=True)] = False,
+    budget: o.Budget = None,
+    concurrency: o.Concurrency = None,
+    no_cache: o.NoCache = False,
+    html: Html = None,
+    offline: o.Offline = False,
+    as_json: o.Json = False,
+) -> None:
+    """Run every combination of some edits, and rank them. The same command carries on where it stopped.
+
+    Example: evreg exp run -S model.id=small,large --file prompt.txt=ideas/a.txt,ideas/b.txt
+    """
+    request = RunRequest(
+        where=o.filters(where), limit=limit, budget=budget, concurrency=concurrency, no_cache=no_cache, offline=offline
+    )
+    sweep = Sweep(suites, combinations(keys, files), metric, request)
+    if dry_run:
+        emit(sweep.estimate(), as_json, render_estimate)
+        return
+    with progress_bar() as progress:
+        result = sweep.run(progress)
+    present(result, html, as_json)
+    all_crashed = all(entry.status == "crashed" for entry in result.experiments)
+    raise Exit(STOP_CODES[result.stopped or ("outage" if all_crashed else None)])

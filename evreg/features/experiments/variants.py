@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import PurePath
 
@@ -21,17 +20,15 @@ from evreg.workflows.session import Session
 from evreg.workflows.target import RunTarget
 
 
-class VariantTarget(RunTarget):
+class Variant(RunTarget):
+    """One experiment, on one suite."""
+
+    experiment: Experiment
+    swapped: dict[str, bytes]  # the new content of the files that `--file` replaces
+
     def uncommitted(self) -> str:
         """Even a variant that equals HEAD is a draft, so its run is never shared."""
         return "it is an experiment"
-
-
-@dataclass
-class Variant:
-    experiment: Experiment
-    targets: list[RunTarget]
-    swapped: dict[str, bytes]
 
 
 def _path_of(session: Session, setting: Setting) -> str:
@@ -73,12 +70,12 @@ def _refuse_unseen_edits(targets: Sequence[RunTarget], paths: set[str]) -> None:
         raise UsageError(f"{some(sorted(unread))} is no input of the system or the suite", fix=fix)
 
 
-def _target(base: RunTarget, project: Project) -> RunTarget:
+def _target(base: RunTarget, project: Project) -> Variant:
     name, loaded = base.key[0], project.suite(base.key[0], holdout=False)
     held_out = base.project.suite(name, holdout=True)
     if not loaded or (held_out and loaded.suite.cases.keys() & held_out.suite.cases.keys()):
         raise UsageError(f"this changes which cases of {name} are held out", fix="Experiments never use those cases.")
-    return VariantTarget(base.session, project, project, loaded)
+    return Variant(base.session, project, project, loaded)
 
 
 def _name(settings: Sequence[Setting], identity: object) -> str:
@@ -88,7 +85,7 @@ def _name(settings: Sequence[Setting], identity: object) -> str:
     return f"{slug or 'exp'}-{digest(identity)[:6]}"
 
 
-def make_variant(bases: Sequence[RunTarget], settings: Sequence[Setting], request: RunRequest) -> Variant:
+def make_variants(bases: Sequence[RunTarget], settings: Sequence[Setting], request: RunRequest) -> list[Variant]:
     """`bases` are the suites to run, as the work tree defines them."""
     session = bases[0].session
     tree = session.workspace.tree
@@ -119,4 +116,7 @@ def make_variant(bases: Sequence[RunTarget], settings: Sequence[Setting], reques
         files=files,
         suites={target.key[0]: Outcome() for target in targets},
     )
-    return Variant(experiment, targets, {path: data for path, data in contents.items() if not files[path].keys})
+    swapped = {path: data for path, data in contents.items() if not files[path].keys}
+    for target in targets:
+        target.experiment, target.swapped = experiment, swapped
+    return targets

@@ -1,16 +1,23 @@
-"""Experiments in a terminal."""
+"""`evreg exp show` and `list`: experiments in a terminal."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated
 
+from evreg.console import options as o
+from evreg.console.commands import EVERY_DAY, command
+from evreg.console.output import complain, emit
 from evreg.describe import count
-from evreg.features.experiments.show import Entry, Experiments
+from evreg.features.experiments.show import Entry, Experiments, entries, show_with
 from evreg.hashing import short
 from evreg.models.outcomes import one_line
-from evreg.render.escape import printable
 from evreg.render.text import interval, number, share, styled, table
 from evreg.workflows.rows import as_cell
+from evreg.workflows.session import Session
 
 AMOUNT_HEADINGS = {"cost_per_task": "$ per case", "latency_p50": "median ms"}
+Metric = Annotated[str, o.option("NAME", "Rank by this metric.")]
+Html = Annotated[Path | None, o.option("FILE", "Also write a page with a plot and the answers side by side.")]
 
 
 def setting_texts(entry: Entry) -> dict[str, str]:
@@ -46,57 +53,84 @@ def notes(result: Experiments) -> Iterator[str]:
 
 def _ranking(ranking: Sequence[Entry], metric: str) -> list[str]:
     labels = list(dict.fromkeys(label for entry in ranking for label in entry.settings))
-    amounts = [name for name in AMOUNT_HEADINGS if name != metric]
-    rows = [
-        ["", "name", *map(printable, (*labels, metric)), "95% interval", *map(AMOUNT_HEADINGS.__getitem__, amounts)]
-    ]
+    amounts = {name: heading for name, heading in AMOUNT_HEADINGS.items() if name != metric}
+    rows = [["", "name", *labels, metric, "95% interval", *amounts.values(), "errors", "run"]]
     for entry in ranking:
         assert entry.score
-        word, settings, errors = standing(entry, ranking), setting_texts(entry), entry.metrics["error_rate"].errors
-        rows.append(
-            [
-                word and styled(word, "pass" if entry.tied_with_best else "dim"),
-                *map(printable, (entry.name, *(settings.get(label, "") for label in labels))),
-                share(metric, entry.score.value, entry.score.n),
-                interval(metric, entry.score.interval),
-                *("" if (value := entry.value(name)) is None else number(name, value) for name in amounts),
-                str(errors or ""),
-                short(entry.run or ""),
-            ]
-        )
-    rows[0] += ["errors", "run"]
-    return [styled(printable(ranking[0].suite), "bold"), *table(rows), f"  {printable(conclusion(ranking))}", ""]
+        word, settings = standing(entry, ranking), setting_texts(entry)
+        row = [word and styled(word, "pass" if entry.tied_with_best else "dim"), entry.name]
+        row += (settings.get(label, "") for label in labels)
+        row += share(metric, entry.score.value, entry.score.n), interval(metric, entry.score.interval)
+        row += ("" if (value := entry.value(name)) is None else number(name, value) for name in amounts)
+        rows.append([*row, str(entry.metrics["error_rate"].errors or ""), short(entry.run or "")])
+    return [styled(ranking[0].suite, "bold"), *table(rows), f"  {conclusion(ranking)}"]
 
 
 def _described(entry: Entry) -> str:
-    return printable(" ".join(f"{label}={text}" for label, text in setting_texts(entry).items()))
+    return " ".join(f"{label}={text}" for label, text in setting_texts(entry).items())
 
 
-def render_experiments(result: Experiments) -> str:
+def _remarks(result: Experiments) -> Iterator[str]:
     if not result.experiments:
-        return "There are no experiments. Try: evreg exp run -S model.id=small,large"
-    rankings = result.rankings()
-    lines = [line for ranking in rankings for line in _ranking(ranking, result.metric or "")]
+        yield "There are no experiments. Try: evreg exp run -S model.id=small,large"
     for entry in result.unranked():
         word = styled(entry.status, "block") if entry.status != "finished" else "not ranked"
-        lines.append(f"{word}  {printable(entry.name)} on {printable(entry.suite)}  {_described(entry)}".rstrip())
-        lines.append(f"  {printable(one_line(why_unranked(entry, result.metric)))}")
-    lines += map(printable, notes(result))
+        yield f"{word}  {entry.name} on {entry.suite}  {_described(entry)}".rstrip()
+        yield f"  {one_line(why_unranked(entry, result.metric))}"
+    yield from notes(result)
     if result.stopped:
-        lines.append("The budget ran out." if result.stopped == "budget" else "The sweep was interrupted.")
+        yield "The budget ran out." if result.stopped == "budget" else "The sweep was interrupted."
     if result.calls:
         spent = f" Spent ${result.spent:,.4g}." if result.spent else ""
-        lines.append(f"Made {count(result.calls.made, 'call')} and reused {result.calls.reused:,}.{spent}")
-    winners = {ranking[0].name for ranking in rankings}
-    if len(winners) == 1 and rankings[0][0].is_experiment and not result.stopped:
-        lines.append(f"To keep it: evreg exp apply {winners.pop()}")
-    return "\n".join(lines).rstrip()
+        yield f"Made {count(result.calls.made, 'call')} and reused {result.calls.reused:,}.{spent}"
+    winners = [ranking[0] for ranking in result.rankings()]
+    if len({winner.name for winner in winners}) == 1 and winners[0].is_experiment and not result.stopped:
+        yield f"To keep it: evreg exp apply {winners[0].name}"
 
 
-def render_list(result: Experiments) -> str:
+def _view(result: Experiments) -> list[str]:
+    parts = [*(_ranking(ranking, result.metric or "") for ranking in result.rankings()), list(_remarks(result))]
+    return [line for part in parts if part for line in ("", *part)][1:]
+
+
+def present(result: Experiments, html: Path | None, as_json: bool) -> None:
+    emit(result, as_json, _view)
+    if html:
+        from evreg.features.experiments.page import write_html
+
+        write_html(result, html)
+        complain(f"wrote {html}")
+
+
+@command(EVERY_DAY)
+def exp_show(
+    names: Annotated[Sequence[str], o.argument("Experiments, revisions or run ids.", unset="every experiment")] = (),
+    metric: Metric = "pass_rate",
+    suite: o.Suite = None,
+    html: Html = None,
+    offline: o.Offline = False,
+    as_json: o.Json = False,
+) -> None:
+    """Rank experiments or revisions, and mark those that are tied with the best.
+
+    Example: evreg exp show main new-prompt new-model --html compare.html
+    """
+    present(show_with(Session(fetch=bool(names) and not offline), names, metric, suite), html, as_json)
+
+
+def _list_view(result: Experiments) -> list[str]:
     rows = [
-        [e.name, printable(e.suite), e.status, e.created[:16].replace("T", " "), e.commit[:8], _described(e)]
+        [e.name, e.suite, e.status, e.created[:16].replace("T", " "), e.commit[:8], _described(e)]
         for e in result.experiments
     ]
     header = ["name", "suite", "status", "made (UTC)", "on commit", "settings"]
-    return "\n".join(table([header, *rows], "")) if rows else render_experiments(result)
+    return table([header, *rows], "") if rows else _view(result)
+
+
+@command(EVERY_DAY, _list_view)
+def exp_list() -> Experiments:
+    """List this clone's experiments, oldest first.
+
+    Example: evreg exp list
+    """
+    return Experiments(experiments=[entry for entry, _ in entries(Session(fetch=False), (), None)])

@@ -14,7 +14,7 @@ from evreg.models.base import Result
 from evreg.models.rubric import ERROR, UNCERTAIN, Rubric
 from evreg.render.case_rows import write_jsonl
 from evreg.render.escape import spreadsheet_cell
-from evreg.systems.templates import as_prose
+from evreg.systems.dialogue import as_prose
 from evreg.workflows.outputs import default_path, shown_path, writing
 from evreg.workflows.session import Session
 from evreg.workflows.sides import run_named

@@ -104,6 +104,11 @@ def test_a_yaml_edit_changes_only_its_own_value(key, value, old, new):
     assert edited(PARAMS, key, value) == PARAMS.replace(old, new)
 
 
+@pytest.mark.parametrize(("name", "text"), [("p.yaml", "a: 1\r\nb: 2\nc: 3\r\n"), ("p.toml", "a = 1\nb = 2\r\n")])
+def test_a_file_of_mixed_line_ends_keeps_each_of_them(name, text):
+    assert set_key(text.encode(), name, "a", 7) == text.replace("1", "7").encode()
+
+
 def test_line_ends_and_the_byte_order_mark_are_kept():
     assert edited("\ufeffa: 1\r\nb: é # c\r\n", "+c", 2) == "\ufeffa: 1\r\nb: é # c\r\nc: 2\r\n"
 
