@@ -23,7 +23,7 @@ ClassPair = tuple[str, str]  # the class that a case expects, and the one that t
 NO_CLASS = "(none)"
 
 
-@dataclass(slots=True)  # not frozen, for the same reason as `Sample`
+@dataclass(frozen=True, slots=True)
 class Outcome:
     """One check's word on one output. The message and details go to evidence, never to the ledger."""
 
@@ -32,12 +32,15 @@ class Outcome:
     details: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, passed: bool, why_not: str) -> Self:
-        return cls(1.0) if passed else cls(0.0, why_not)
+    def of(cls, passed: bool, why_not: str) -> "Outcome":
+        return PASSED if passed else cls(0.0, why_not)
 
     @classmethod
     def error(cls, message: str) -> Self:
         return cls(Unscored.ERROR, message)
+
+
+PASSED = Outcome(1.0)
 
 
 @dataclass(slots=True)  # a frozen one takes four times as long to make

@@ -141,7 +141,9 @@ def require_playable(caller: Caller, cases: Iterable[Case]) -> None:
                 script_of(case.stimulus)
 
 
-async def answer(caller: Caller, case: Case, stimulus: dict[str, Any], repeat: int, log: CostLog | None = None) -> Call:
+async def answer(
+    caller: Caller, case: Case, stimulus: Mapping[str, Any], repeat: int, log: CostLog | None = None
+) -> Call:
     """The system gets the id and the stimulus, never the answer key or labels."""
     request = {"id": case.id, **stimulus}
     if not (caller.spec.chat or "tools" in stimulus or "turns" in stimulus):

@@ -1,5 +1,6 @@
 """Answering and scoring a suite's samples, each of which is written to a journal as it is finished."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -53,7 +54,7 @@ class Engine:
                 with self.run_context.tolerating(loaded.name), located_at(loaded.where):
                     await loaded.check.start(self.run_context)
 
-    async def _answer(self, case: Case, stimulus: dict[str, Any], repeat: int, tape: Tape) -> Evidence:
+    async def _answer(self, case: Case, stimulus: Mapping[str, Any], repeat: int, tape: Tape) -> Evidence:
         assert self.caller
         lost = self.journal.lost_attempts(case.id, repeat)
         log = partial(self.journal.add_cost, case.id, repeat)
@@ -72,18 +73,20 @@ class Engine:
             "attempts": attempts,
             "checks": {},
         }
-        if tape.calls and (original := tape.original):
-            row["replays"] = original, repeat
         if reference := stimulus.get("context_ref"):
             row["context_id"] = self.context_id(reference)
-        tape.move_calls_to(row)
+        if tape.calls:
+            if original := tape.original:
+                row["replays"] = original, repeat
+            tape.move_calls_to(row)
         return row
 
     async def complete(self, task: Task) -> None:
         case, repeat, prior = task
         if self.journal.has(case.id, repeat):
             return
-        stimulus, checks = self.with_context(case.stimulus), self.suite.checks_of(case)
+        stimulus = self.with_context(case.stimulus) if "context_ref" in case.stimulus else case.stimulus
+        checks = self.suite.checks_of(case)
         with self.recorder.tape(case.id, repeat) as tape:
             row = self.journal.unscored(case.id, repeat) or prior or await self._answer(case, stimulus, repeat, tape)
             row["case"], kept = {"id": case.id, **case.stimulus, **case.key}, row["checks"]
@@ -96,7 +99,7 @@ class Engine:
                 output["latency_ms"] = row["latency_ms"]
                 if self.has_slow_checks and not prior and any(loaded.is_slow for loaded in checks):
                     self.journal.add_unscored(row)
-                row["checks"] = await score(checks, row["case"] | stimulus, output, self.run_context, kept)
+                row["checks"] = await score(checks, {**row["case"], **stimulus}, output, self.run_context, kept)
             tape.move_calls_to(row)
         self.journal.add(row)
         if self.reads:

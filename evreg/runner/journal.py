@@ -32,7 +32,7 @@ class Journal:
         self.redactor = redactor
         self._file = file
         self._size = 0
-        self._spans: dict[SampleKey, tuple[int, int]] = {}
+        self._spans: dict[SampleKey, tuple[int, int]] = {}  # offset and length in the file
         self._samples: dict[SampleKey, Sample] = {}
         self.served_models: set[str] = set()
         self.served_judges: dict[str, set[str]] = {}
@@ -71,7 +71,7 @@ class Journal:
             known.pop(key, None)
 
     def _note_models(self, row: Evidence) -> None:
-        if served := (row["output"] or {}).get("model"):
+        if row["output"] and (served := row["output"].get("model")):
             self.served_models.add(served)
         for name, check in row["checks"].items():
             if details := check.get("details"):
@@ -81,10 +81,10 @@ class Journal:
                     self.judge_costs.append(details["cost"])
 
     def _write(self, row: Mapping[str, Any], line: bytes) -> None:
-        remaining = line
         try:
-            while remaining:
-                remaining = remaining[self._file.write(remaining) :]
+            written = self._file.write(line)
+            while written < len(line):
+                written += self._file.write(line[written:])
         except OSError as error:
             self._file.truncate(self._size)
             fix = "Free some space, then run the same command with --resume."
@@ -138,12 +138,9 @@ class Journal:
     def has(self, case: str, repeat: int) -> bool:
         return (case, repeat) in self._samples
 
-    def _line(self, key: SampleKey) -> bytes:
-        offset, length = self._spans[key]
-        return os.pread(self._file.fileno(), length, offset)
-
     def unscored(self, case: str, repeat: int) -> Evidence | None:
-        return json.loads(self._line((case, repeat))) if (case, repeat) in self._spans else None
+        span = self._spans.get((case, repeat))
+        return json.loads(os.pread(self._file.fileno(), span[1], span[0])) if span else None
 
     def results(self) -> Results:
         results: dict[str, list[Sample]] = {}
@@ -152,7 +149,10 @@ class Journal:
         return {case: tuple(samples) for case, samples in results.items()}
 
     def lines(self) -> Iterator[bytes]:
-        return map(self._line, sorted(self._samples))
+        with Path(self._file.name).open("rb") as file:
+            for offset, length in map(self._spans.__getitem__, sorted(self._samples)):
+                file.seek(offset)
+                yield file.read(length)
 
     def close(self) -> None:
         if not self._spans and all(cost == 0 for paid in self._paid.values() for cost in paid):

@@ -90,21 +90,18 @@ class Pool:
 
         async def worker() -> None:
             nonlocal done
-            while not stops:
-                try:
-                    item = next(waiting)
-                except StopIteration:
-                    return
-                try:
+            try:
+                for item in waiting:
+                    if stops:
+                        return
                     await work(item)
-                except RunStopped as stop:
-                    stops.append(stop)
-                    return
-                done += 1
-                if self.progress and label:
-                    self.progress(label, done, total)
-                if done % 256 == 0:
-                    await asyncio.sleep(0)  # lets signals in when nothing else ever waits
+                    done += 1
+                    if self.progress and label:
+                        self.progress(label, done, total)
+                    if done % 256 == 0:
+                        await asyncio.sleep(0)  # lets signals in when nothing else ever waits
+            except RunStopped as stop:
+                stops.append(stop)
 
         try:
             async with asyncio.TaskGroup() as group:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
-from evreg.checks.base import Case, Output, Unreadable, worst
+from evreg.checks.base import PASSED, Case, Output, Unreadable, worst
 from evreg.checks.turns import chosen_turns, whole_conversation
 from evreg.errors import EvregError
 from evreg.models.metrics import EPSILON
@@ -113,5 +113,5 @@ async def score(
             outcome = Outcome(Unscored.UNCERTAIN, "the reply was cut off before its answer began")
         if outcome.score != 1 and (details := check.unscored_details(seen)):
             outcome = replace(outcome, details={**details, **outcome.details})
-        done[name] = _stored(outcome, run_context)
+        done[name] = {"score": 1.0} if outcome is PASSED else _stored(outcome, run_context)
     return done

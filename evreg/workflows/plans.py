@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, starmap
 from typing import Any
 
 from evreg.errors import DamagedRecord, EvidenceMissing, UsageError
@@ -23,7 +23,7 @@ from evreg.runner.engine import Task
 from evreg.stats.summary import ruled_error_rate
 from evreg.systems.secrets import is_masked
 from evreg.workflows.options import RunOptions
-from evreg.workflows.reuse import EarlierRuns, kept_output, kept_scores, same_stimulus, without_errors
+from evreg.workflows.reuse import EarlierRuns, kept_output, kept_scores, same_stimulus
 from evreg.workflows.shards import full_set, join
 from evreg.workflows.target import RunTarget
 
@@ -66,17 +66,19 @@ def plan_cases(target: RunTarget, options: RunOptions, cases: Sequence[Case] | N
     suite, earlier = target.loaded.suite, _earlier(target, options)
     cases = list(suite.cases.values()) if cases is None else cases
     plan = RunPlan(target, options, target.purpose, cases, earlier=earlier, resumes=True)
-    if not (earlier and (stored := earlier.outputs(cases))):
+    wanted = {(case.id, repeat) for case in cases for repeat in range(suite.repeats_of(case))}
+    if not (earlier and (found := earlier.stored_samples(wanted))):
         return plan
-    begun = {case for _, keys in stored.found for case, _ in keys}
-    more_repeats = [Task(suite.cases[case], repeat) for case, repeat in sorted(stored.lacking) if case in begun]
+    stored = {key for _, keys in found for key in keys}
+    begun = {case for case, _ in stored}
+    more_repeats = [Task(suite.cases[case], repeat) for case, repeat in sorted(wanted - stored) if case in begun]
     return replace(
         plan,
         cases=[case for case in cases if case.id not in begun],
-        tasks=lambda: chain(stored, more_repeats),
+        tasks=lambda: chain(*starmap(earlier.outputs_in, found), more_repeats),
         task_count=len(stored) + len(more_repeats),
-        calls_system=bool(stored.lacking),
-        built_on=[source for source, _ in stored.found],
+        calls_system=stored != wanted,
+        built_on=[source for source, _ in found],
     )
 
 
@@ -85,18 +87,12 @@ def _adopted(target: RunTarget, found: selection.Chain, options: RunOptions) -> 
     if found.last.record.status != "draft" or target.uncommitted():
         return found.last
     session, tree = target.session, target.project.tree
-    update = {
-        "status": "complete",
-        "status_reason": "",
-        "commit": tree.commit,
-        "tree": tree.tree_id,
-        "branch": target.branch,
-    }
+    update = {"commit": tree.commit, "tree": tree.tree_id, "branch": target.branch}
 
     def adopt(draft: Stored[Run], parent: str) -> Stored[Run]:
         cited = list(draft.record.objects())
         objects = dict(zip(cited, session.ledger.objects(cited), strict=True))
-        record = draft.record.model_copy(update=update | {"parent": parent})
+        record = draft.record.model_copy(update=update | {"status": "complete", "status_reason": "", "parent": parent})
         return session.ledger.append(record, objects, session.signing_key(options.key))
 
     adopted = found.first
@@ -171,11 +167,10 @@ def plan_run(target: RunTarget, options: RunOptions) -> RunPlan:
 def _retry_tasks(target: RunTarget, run: Stored[Run]) -> Iterator[Task]:
     cases = target.loaded.suite.cases
     for row in target.session.evidence.rows(run):
-        scored = without_errors(row)
+        scored = {name: check for name, check in row["checks"].items() if check["score"] != Unscored.ERROR}
         ask_again = row["error"] or (scored != row["checks"] and is_masked(row["output"]))
-        yield Task(
-            cases[row["id"]], row["repeat"], None if ask_again else kept_output(row, run, scored, keeps_verdicts=True)
-        )
+        prior = None if ask_again else kept_output(row, run, scored, keeps_verdicts=True)
+        yield Task(cases[row["id"]], row["repeat"], prior)
 
 
 def _plan_retry(target: RunTarget, options: RunOptions, found: selection.Chain) -> RunPlan:

@@ -86,10 +86,6 @@ def _required(suite: Suite, case: Case) -> set[str]:
     return {suite.instruments[name].hash for name in case.metrics if suite.instruments[name].required}
 
 
-def without_errors(row: Evidence) -> dict[str, CheckEvidence]:
-    return {name: check for name, check in row["checks"].items() if check["score"] != Unscored.ERROR}
-
-
 @dataclass
 class EarlierRuns:
     """The stored runs that a new run of `target` may be built on."""
@@ -153,9 +149,8 @@ class EarlierRuns:
     @cached_property
     def _recent(self) -> list[Stored[Run]]:
         """The project's latest runs, newest first."""
-        ledger = self.target.session.ledger
         with suppress(EvregError):
-            found = ledger.newest_runs(_RECENT_RUNS)
+            found = self.target.session.ledger.newest_runs(_RECENT_RUNS)
             return [run for run in found if run.record.root == self.target.project.root]
         return []
 
@@ -173,13 +168,10 @@ class EarlierRuns:
         record = run.record
         # A laptop may build on CI's results, but not the other way round.
         anywhere = self.environment == "local" and not self.needs_same_environment
-        return (
-            (run in self.options.also_from or (record.status != "partial" and record.purpose in _REUSABLE_PURPOSES))
-            and not record.imported
-            and (anywhere or record.environment == self.environment)
-            and not has_expired(record.created)
-            and (run in self.options.also_from or self.trusts(run))
-        )
+        if record.imported or has_expired(record.created) or not (anywhere or record.environment == self.environment):
+            return False
+        is_whole = record.status != "partial" and record.purpose in _REUSABLE_PURPOSES
+        return run in self.options.also_from or (is_whole and self.trusts(run))
 
     def _sources(self, *groups: Iterable[Stored[Run]]) -> list[Stored[Run]]:
         """The first few usable runs of each group, in order."""
@@ -223,10 +215,8 @@ class EarlierRuns:
         for row in session.evidence.rows(source):
             if row["id"] not in same or row["error"] or (row["id"], row["repeat"]) not in wanted:
                 continue
-            case, kept = (
-                suite.cases[row["id"]],
-                kept_output(row, source, kept_scores(row, source.record, old, self.target.loaded)),
-            )
+            case = suite.cases[row["id"]]
+            kept = kept_output(row, source, kept_scores(row, source.record, old, self.target.loaded))
             gradable = len(kept["checks"]) == len(case.metrics) or not is_masked(row["output"])
             if gradable and self._is_current(kept, case):
                 yield Task(case, row["repeat"], kept)
@@ -277,32 +267,12 @@ class EarlierRuns:
             self._add_replies(store, source, ("judge",))
         return store
 
-    def outputs(self, cases: Sequence[Case]) -> "StoredOutputs":
-        """The samples of these cases that need no call to the system."""
-        suite = self.target.loaded.suite
-        lacking = {(case.id, repeat) for case in cases for repeat in range(suite.repeats_of(case))}
-        found = {}
+    def stored_samples(self, wanted: set[SampleKey]) -> list[tuple[Stored[Run], set[SampleKey]]]:
+        """Which run has which of these samples. The outputs are not kept, but read again when they are used."""
+        found = []
         for source in self._of_same_system:
             with suppress(EvregError):  # evidence that is purged, damaged or out of reach means calling again
-                if keys := {(task.case.id, task.repeat) for task in self.outputs_in(source, lacking)}:
-                    found[source.id] = source, keys
-                    lacking -= keys
-            if not lacking:
-                break
-        return StoredOutputs(self, list(found.values()), lacking)
-
-
-@dataclass(frozen=True)
-class StoredOutputs:
-    """Holds only which run has which sample. The outputs are read again when they are used."""
-
-    earlier: EarlierRuns
-    found: Sequence[tuple[Stored[Run], set[SampleKey]]]
-    lacking: set[SampleKey]
-
-    def __len__(self) -> int:
-        return sum(len(keys) for _, keys in self.found)
-
-    def __iter__(self) -> Iterator[Task]:
-        for source, keys in self.found:
-            yield from self.earlier.outputs_in(source, keys)
+                if wanted and (keys := {(task.case.id, task.repeat) for task in self.outputs_in(source, wanted)}):
+                    found.append((source, keys))
+                    wanted = wanted - keys
+        return found

@@ -124,9 +124,8 @@ class RunTarget:
         return next((side for side in (self.project, self.suite_project) if isinstance(side.tree, WorkTree)), None)
 
     def _watched(self) -> set[str]:
-        suite_files = (
-            self.loaded.resources.parsed | self.loaded.resources.hashed if self._live is self.suite_project else set()
-        )
+        resources = self.loaded.resources
+        suite_files = resources.parsed | resources.hashed if self._live is self.suite_project else ()
         return {*suite_files, *(self.system.files if self._live is self.project else ())}
 
     def _fingerprint(self, project: Project) -> str | None:
@@ -201,15 +200,9 @@ class RunTarget:
         before, after = self._live.tree, self.session.snapshot()
         now = self.modification_times()
         touched = sorted(path for path in times if times[path] != now.get(path))
-        different = sorted(
-            path for path in {*before.files, *after.files} if before.files.get(path) != after.files.get(path)
-        )
-        if (
-            not touched
-            and different
-            and self._fingerprint(Project(after, self.project.root)) != self._fingerprint(self._live)
-        ):
-            touched = different
+        if not touched and (different := {path for path, _ in before.files.items() ^ after.files.items()}):
+            same_inputs = self._fingerprint(Project(after, self.project.root)) == self._fingerprint(self._live)
+            touched = [] if same_inputs else sorted(different)
         if touched:
             return f"its inputs changed while it ran: {some(touched)} (have Git ignore files that the system writes)"
         return "HEAD moved while it ran" if before.commit != after.commit else ""
