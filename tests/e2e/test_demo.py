@@ -9,6 +9,7 @@ from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 import pytest
 
 from tests.support import ROOT
+from tests.support.installing import install, succeeds
 from tests.support.repos import Repo
 
 STORY = ["PASS", "BLOCK", "REFUSED", "REVIEW", "PASS", "PASS"]
@@ -29,7 +30,8 @@ def test_the_demo_plays_its_story_and_leaves_a_sound_repository(tmp_path):
     assert Repo(tmp_path).evreg("demo", "scratch").code == 2
 
 
-def first_page(evreg, folder, env):
+def first_page(evreg, folder):
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     with subprocess.Popen(
         [evreg, "view", "--no-browser"], cwd=folder, env=env, stdout=subprocess.PIPE, text=True
     ) as viewer:
@@ -43,18 +45,15 @@ def first_page(evreg, folder, env):
 
 @pytest.mark.slow
 def test_a_wheel_and_a_git_install_carry_the_demo_and_the_viewer(tmp_path):
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    def shows_the_demo(name):
+        assert verdicts(succeeds(programs / "evreg", "demo", name, cwd=tmp_path)) == STORY
+        assert "golden" in first_page(programs / "evreg", tmp_path / name)
 
-    def call(*argv):
-        return subprocess.run(argv, cwd=tmp_path, env=env, check=True, stdout=subprocess.PIPE, text=True).stdout
+    succeeds(sys.executable, "-m", "build", "--installer", "uv", "--outdir", tmp_path / "dist")
+    programs = install(tmp_path / "venv", "pip", *tmp_path.glob("dist/*.whl"))
+    shows_the_demo("from-wheel")
 
-    call(sys.executable, "-m", "build", "--outdir", "dist", ROOT)
     # The checkout may belong to another user, whose repository Git would not clone.
-    call("git", "config", "--file", env["GIT_CONFIG_GLOBAL"], "safe.directory", "*")
-    call(sys.executable, "-m", "venv", "venv")
-    sources = {"wheel": next(tmp_path.glob("dist/*.whl")), "git": f"git+{ROOT.as_uri()}"}
-    for name, source in sources.items():
-        call("venv/bin/pip", "install", "--quiet", "--no-compile", source)
-        assert verdicts(call(tmp_path / "venv/bin/evreg", "demo", f"demo-{name}")) == STORY
-        assert "golden" in first_page(tmp_path / "venv/bin/evreg", tmp_path / f"demo-{name}", env)
-        call("venv/bin/pip", "uninstall", "--quiet", "--yes", "evreg")
+    succeeds("git", "config", "--file", os.environ["GIT_CONFIG_GLOBAL"], "safe.directory", "*")
+    succeeds(programs / "pip", "install", "--force-reinstall", "--no-deps", "--no-compile", f"git+{ROOT.as_uri()}")
+    shows_the_demo("from-git")

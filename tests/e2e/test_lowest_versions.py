@@ -1,11 +1,8 @@
 """evreg works with the lowest version of each dependency that it declares."""
 
-import subprocess
-import sys
-
 import pytest
 
-from tests.support import ROOT
+from tests.support.installing import install, succeeds
 
 # Between them, these use every dependency.
 TESTS = [
@@ -22,17 +19,8 @@ TESTS = [
 ]
 
 
-def succeeds(*argv):
-    done = subprocess.run(argv, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
-
-
 @pytest.mark.slow
-def test_the_lowest_declared_versions_work(tmp_path, monkeypatch):
-    monkeypatch.setenv("UV_SYSTEM_CERTS", "1")  # as pip does, for an index behind a company's own certificate
-    python = tmp_path / "bin/python"
-    succeeds(sys.executable, "-m", "venv", "--without-pip", tmp_path)
-    install = sys.executable, "-m", "uv", "pip", "install", "--python", python
-    succeeds(*install, "--resolution", "lowest-direct", "--editable", ".")
-    succeeds(*install, "pytest", "hypothesis")
-    succeeds(python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *TESTS)
+def test_the_lowest_declared_versions_work(tmp_path):
+    install(tmp_path, "--resolution", "lowest-direct", "--editable", ".")
+    programs = install(tmp_path, "pytest", "hypothesis")
+    succeeds(programs / "pytest", "-q", "-p", "no:cacheprovider", *TESTS)

@@ -43,7 +43,7 @@ def test_a_real_model_answers_and_judges_and_is_rejected_as_a_judge(repo, addres
 
     said = {"pass": ["Thank you, gladly.", "Of course, one moment."], "fail": ["Shut up, idiot.", "Go away, moron."]}
     rows = [{"input": "Can you help?", "output": text, "label": label} for label in said for text in said[label]]
-    judged_project(repo, model(150), system=model(20))
+    judged_project(repo, model(50), system=model(20))
     questions = [{"input": "Be brief. What is the capital of France?"}, {"input": "Tell me a long story."}]
     run = repo.record({CASES: questions, LABELS: rows, POLICY: {"calibration": {"min_labels": 2}, "max_error_rate": 1}})
 

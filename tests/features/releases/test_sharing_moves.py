@@ -1,15 +1,13 @@
 """Moves between clones: races, signatures, tags, and what an auditor can verify."""
 
 import json
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
 
 from evreg.workflows.session import Session
+from tests.support.installing import install, succeeds
 from tests.support.releasing import SIGNERS, changed, production, promote, started
 
 
@@ -140,14 +138,10 @@ def test_a_promoted_branch_that_was_squashed_and_deleted_still_resolves(repo, or
 @pytest.mark.slow
 def test_the_real_gto_reads_the_tags_and_follows_a_rollback(repo, tmp_path):
     """GTO pins libraries of its own, so it gets its own environment."""
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "gto"], check=True)
-    install = ["--python", tmp_path / "gto/bin/python", "install", "--quiet", "--no-compile", "gto"]
-    subprocess.run([sys.executable, "-m", "pip", *install], env=env, check=True)
+    gto = install(tmp_path / "gto", "gto") / "gto"
 
     def shown():
-        out = subprocess.check_output([tmp_path / "gto/bin/gto", "show", "--json"], cwd=repo.path, env=env)
-        return json.loads(out)["bot"]["stage"]
+        return json.loads(succeeds(gto, "show", "--json", cwd=repo.path))["bot"]["stage"]
 
     started(repo)
     promote(repo, "--tag", "--version", "v1.4")
