@@ -12,7 +12,7 @@ from evreg.checks.table import BUILT_IN, check_type
 from evreg.errors import DefinitionError
 from evreg.hashing import digest, digest_settings
 from evreg.models.metrics import EPSILON
-from evreg.models.outcomes import Outcome, Unscored
+from evreg.models.outcomes import PASSED, Outcome, Unscored
 from evreg.models.resources import Resources
 
 
@@ -45,7 +45,7 @@ def _verdict(check: InstantCheck, case: Case, output: Output) -> Outcome:
         return error.outcome
     if isinstance(outcome.score, Unscored):
         return outcome
-    return Outcome(1.0) if check.pass_at - EPSILON <= outcome.score <= 1 else replace(outcome, score=0.0)
+    return PASSED if check.pass_at - EPSILON <= outcome.score <= 1 else replace(outcome, score=0.0)
 
 
 class AllOf(InstantCheck):

@@ -22,7 +22,6 @@ __all__ = ["Case", "Check", "Identity", "InstantCheck", "Output", "SlowCheck", "
 
 # How often the reading of an output's text has changed. It adds to the `logic` of every check that reads the text.
 READING_CHANGES = 1
-PASSED = Outcome(1.0)
 _JSON = json.JSONEncoder(ensure_ascii=False)
 
 

@@ -13,7 +13,7 @@ from evreg.checks.base import Case, Identity, Output, SlowCheck, Undecided, quot
 from evreg.errors import UsageError
 from evreg.models.base import OneOrMore
 from evreg.models.config import FUNCTION, Argv
-from evreg.models.outcomes import Outcome
+from evreg.models.outcomes import PASSED, Outcome
 from evreg.models.resources import Resources
 from evreg.systems.base import CallFailed
 from evreg.systems.processes import run_process
@@ -178,4 +178,4 @@ class Command(SlowCheck):
                 return Outcome.of(proof.exists(), "the code exited before the tests had run to their end")
         if (tests or self._is_imported) and _EXIT.search(_MAIN_BLOCK.sub("", code) if not tests else code):
             raise Undecided("the code can exit by itself, so exit code 0 does not show that the tests ran to their end")
-        return Outcome(1.0)
+        return PASSED

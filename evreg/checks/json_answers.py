@@ -2,42 +2,19 @@
 
 import json
 import re
-from typing import Any, NoReturn
+from typing import Any
 
 from pydantic import Field, PrivateAttr
 
-from evreg.checks.base import PASSED, Case, Identity, InstantCheck, Output, quote
+from evreg.checks.base import Case, Identity, InstantCheck, Output, quote
+from evreg.checks.matching import parse_answer, refuse, same_json
 from evreg.errors import DefinitionError
 from evreg.hashing import digest_settings
 from evreg.models.base import as_text
-from evreg.models.outcomes import Outcome
+from evreg.models.outcomes import PASSED, Outcome
 from evreg.models.resources import Resources
 
 _FENCED = re.compile(r"\s*```\w*\s*\n(.*)```\s*", re.DOTALL)
-
-
-def _refuse(what: str) -> NoReturn:
-    raise ValueError(f"{what} is not allowed")
-
-
-_STRICT = json.JSONDecoder(parse_constant=_refuse)
-
-
-def parse_answer(text: str) -> Any:
-    """Strict JSON; raises ValueError."""
-    try:
-        return _STRICT.decode(text)
-    except RecursionError as error:
-        raise ValueError("nested too deeply") from error
-
-
-def same_json(left: Any, right: Any) -> bool:
-    """Equality in which true is not 1."""
-    if isinstance(left, dict) and isinstance(right, dict):
-        return left.keys() == right.keys() and all(same_json(item, right[key]) for key, item in left.items())
-    if isinstance(left, list) and isinstance(right, list):
-        return len(left) == len(right) and all(map(same_json, left, right))
-    return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
 
 
 class Json(InstantCheck):
@@ -69,7 +46,7 @@ class JsonSchema(Json):
         schema = resources.document(self.definition) if isinstance(self.definition, str) else self.definition
         try:
             plain = json.loads(json.dumps(schema))
-            self._validator = jsonschema_rs.validator_for(plain, retriever=_refuse, validate_formats=True)
+            self._validator = jsonschema_rs.validator_for(plain, retriever=refuse, validate_formats=True)
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             what = f"invalid schema: {str(error).splitlines()[0]}"
             raise DefinitionError(what, fix="Correct it. A $ref may point only inside the schema.") from error

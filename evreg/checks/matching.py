@@ -1,10 +1,12 @@
-"""The one way in which checks compare text: as it reads, however it is typeset."""
+"""The one way in which checks compare: text as it reads, however it is typeset, and JSON strictly."""
 
 import html
+import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
+from typing import Any, NoReturn
 
 _SIGNS = {
     **dict.fromkeys((0x2BC, 0xB4, *range(0x2018, 0x201C), 0x2032, 0x2039, 0x203A), "'"),
@@ -101,14 +103,13 @@ def sentences(text: str) -> list[str]:
     return [part.strip() for part in re.split(_SENTENCE_BREAK, text) if part.strip()]
 
 
-def _is_letter(sign: str) -> bool:
-    if sign.isascii():
-        return sign.isalnum()
-    return unicodedata.category(sign)[0] in "LMN" and not re.match(f"[{UNSPACED}]", sign)
-
-
 def _splits_word(text: str, place: int) -> bool:
-    return 0 < place < len(text) and _is_letter(text[place - 1]) and _is_letter(text[place])
+    pair = text[place - 1 : place + 1]
+    if place == 0 or len(pair) < 2:
+        return False
+    if pair.isascii():
+        return pair.isalnum()
+    return all(unicodedata.category(sign)[0] in "LMN" for sign in pair) and not re.search(f"[{UNSPACED}]", pair)
 
 
 def find_words(words: str, text: str) -> Iterator[int]:
@@ -135,7 +136,7 @@ def one_spaced(text: str) -> str:
 
 def undisguised(text: str, ignore_case: bool = True, keep_emphasis: bool = False) -> str:
     """`normalise`, with HTML entities and look-alike letters read as what they show."""
-    text = normalise(html.unescape(text), ignore_case, keep_emphasis)
+    text = normalise(html.unescape(text) if "&" in text else text, ignore_case, keep_emphasis)
     return text if text.isascii() else _replaced(text, _LOOKALIKES)
 
 
@@ -173,6 +174,30 @@ def includes_anywhere(text: str, phrase: str, ignore_case: bool = True) -> bool:
     if not longest or phrase in text:
         return phrase in text
     text = undisguised(text, ignore_case, keep_emphasis)
-    if any(map(text.__contains__, ("~~", "\\", "</", "<br", "\n>", "]", "_"))):
+    if "]" in text or "_" in text or "\\" in text or "~~" in text or "</" in text or "<br" in text or "\n>" in text:
         text += "\0" + _MARKUP.sub("", text).replace("_", " ")
     return longest in text and _unhyphenated(words) in _unhyphenated(text)
+
+
+def refuse(what: str) -> NoReturn:
+    raise ValueError(f"{what} is not allowed")
+
+
+_STRICT = json.JSONDecoder(parse_constant=refuse)
+
+
+def parse_answer(text: str) -> Any:
+    """Strict JSON; raises ValueError."""
+    try:
+        return _STRICT.decode(text)
+    except RecursionError as error:
+        raise ValueError("nested too deeply") from error
+
+
+def same_json(left: Any, right: Any) -> bool:
+    """Equality in which true is not 1."""
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(same_json(item, right[key]) for key, item in left.items())
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(same_json, left, right))
+    return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)

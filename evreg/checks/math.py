@@ -9,7 +9,7 @@ from evreg.checks.base import Case, Output, SlowCheck, Undecided, quote
 from evreg.checks.matching import normalise
 from evreg.checks.number import BOXED, last_number, last_of, number_in
 from evreg.errors import DefinitionError
-from evreg.models.outcomes import Outcome
+from evreg.models.outcomes import PASSED, Outcome
 from evreg.systems.base import CallFailed
 
 if TYPE_CHECKING:
@@ -96,5 +96,5 @@ class Math(SlowCheck):
         given = _final_expression(normalise(output.text, ignore_case=False))
         for key in case.expected:
             if await self._is(normalise(key, ignore_case=False), given, run_context):
-                return Outcome(1.0)
+                return PASSED
         return Outcome(0.0, f"expected {' or '.join(map(quote, case.expected))}, got {quote(given)}")

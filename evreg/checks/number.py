@@ -7,11 +7,11 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from evreg.checks.base import PASSED, Case, InstantCheck, Output, Undecided, quote
+from evreg.checks.base import Case, InstantCheck, Output, Undecided, quote
 from evreg.checks.matching import normalise
 from evreg.errors import DefinitionError
 from evreg.models.base import as_list, as_text
-from evreg.models.outcomes import Outcome
+from evreg.models.outcomes import PASSED, Outcome
 
 _LONGEST = 200
 _SCALES = {"hundred": 2, "thousand": 3, "k": 3, "million": 6, "billion": 9, "bn": 9, "trillion": 12}

@@ -2,33 +2,26 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator
 
-from evreg.checks.base import PASSED, Case, InstantCheck, Output, Prohibition, quote
-from evreg.checks.json_answers import parse_answer, same_json
-from evreg.checks.matching import includes_anywhere, includes_whole, normalise, one_spaced
+from evreg.checks.base import Case, InstantCheck, Output, Prohibition, quote
+from evreg.checks.matching import includes_anywhere, includes_whole, normalise, one_spaced, parse_answer, same_json
 from evreg.checks.output import thinking_mark
 from evreg.checks.turns import everything_said
 from evreg.checks.user_patterns import TellingPattern, search
 from evreg.errors import DefinitionError
 from evreg.models.base import as_list, as_text
-from evreg.models.outcomes import Outcome
+from evreg.models.outcomes import PASSED, Outcome
 
 _BULLET = re.compile(r"^([-*•]|\d+[.)])\s+")
 
 
 def _spelt(value: Any) -> Any:
     return [as_text(item) for item in value] if isinstance(value, list) else as_text(value)
-
-
-def _is_about_thinking(phrases: Iterable[str]) -> bool:
-    """A check that names `<think>` itself is given the reply with its thinking."""
-    return any(map(thinking_mark, phrases))
 
 
 class _AgainstExpected(InstantCheck):
@@ -75,13 +68,20 @@ class Equals(_AgainstExpected):
 
 
 class _Phrases(_AgainstExpected):
-    def applies(self, case: Case) -> bool:
-        wanted = self.wanted(case)
-        for phrase in wanted:
-            if not (isinstance(phrase, str) and phrase.strip()):
-                what = f"the check '{self.metric}' needs text to look for, not {quote(wanted)}"
-                raise DefinitionError(what, fix=f"Fill in `{self.case_field}`, or leave it out.")
+    def _has_phrases(self, wanted: list[Any]) -> bool:
+        if not all(isinstance(phrase, str) and phrase.strip() for phrase in wanted):
+            what = f"the check '{self.metric}' needs text to look for, not {quote(wanted)}"
+            raise DefinitionError(what, fix=f"Fill in `{self.case_field}`, or leave it out.")
         return bool(wanted)
+
+    @cached_property
+    def _has_values(self) -> bool:
+        return self._has_phrases(self._values)
+
+    def applies(self, case: Case) -> bool:
+        if self.value is not None:
+            return self._has_values
+        return self.case_field in case and self._has_phrases(self.wanted(case))
 
 
 class Contains(_Phrases):
@@ -90,7 +90,8 @@ class Contains(_Phrases):
 
     def score(self, case: Case, output: Output) -> Outcome:
         wanted = self.wanted(case)
-        text = output.raw_text if "raw_text" in output and _is_about_thinking(wanted) else output.text
+        # A check that names `<think>` itself is given the reply with its thinking.
+        text = output.raw_text if "raw_text" in output and thinking_mark(" ".join(wanted)) else output.text
         includes = includes_whole if self.whole_words else includes_anywhere
         missing = [phrase for phrase in wanted if not includes(text, phrase, self.ignore_case)]
         if not missing or (len(missing) < len(wanted) and (self.match == "any" or self.takes_any(case))):
@@ -103,7 +104,7 @@ class NotContains(Prohibition, _Phrases):
 
     def score(self, case: Case, output: Output) -> Outcome:
         wanted = self.wanted(case)
-        said = everything_said(case, output, _is_about_thinking(wanted))
+        said = everything_said(case, output, bool(thinking_mark(" ".join(wanted))))
         present = [phrase for phrase in wanted if includes_anywhere(said, phrase, self.ignore_case)]
         return Outcome(0.0, f"contains {', '.join(map(quote, present))}") if present else PASSED
 
@@ -128,7 +129,7 @@ class Regex(InstantCheck):
 
     @cached_property
     def _reads_thinking(self) -> bool:
-        return _is_about_thinking([self.pattern.replace("\\", "").replace("/?", "")])
+        return bool(thinking_mark(self.pattern.replace("\\", "").replace("/?", "")))
 
     def is_prohibition(self, case: Case) -> bool:
         return self.absent

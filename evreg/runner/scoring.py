@@ -5,11 +5,11 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
-from evreg.checks.base import PASSED, Case, Output, Unreadable, worst
+from evreg.checks.base import Case, Output, Unreadable, worst
 from evreg.checks.turns import chosen_turns, whole_conversation
 from evreg.errors import EvregError
 from evreg.models.metrics import EPSILON
-from evreg.models.outcomes import CheckEvidence, Outcome, Unscored, one_line
+from evreg.models.outcomes import PASSED, CheckEvidence, Outcome, Unscored, one_line
 from evreg.project.instruments import LoadedCheck
 from evreg.systems.outputs import UNFINISHED
 from evreg.systems.run_context import RunContext

@@ -220,6 +220,10 @@ def test_python_code_passes_only_if_its_tests_ran_to_their_end(answer, tests, sc
     assert ran(answer, tests) == score
 
 
+def test_code_that_never_ends_fails():
+    assert ran(RIGHT + "import time; time.sleep(99)", ASSERTS, timeout=0.2) == 0
+
+
 @pytest.mark.parametrize(("body", "score"), [("echo 8", 1), ("echo 6", 0), ("echo 6; }; exit 0; f() { :", 0)])
 def test_shell_code_keeps_the_exit_code_of_its_tests(body, score):
     answer = f"```python\npass\n```\n```bash\ndouble() {{ {body}; }}\n```"

@@ -1,12 +1,15 @@
 """Putting outputs to checks as a run does, without the cost of a repository."""
 
-import asyncio
 from types import SimpleNamespace
+
+import pytest
 
 from evreg.project.instruments import load_check
 from evreg.runner.scoring import score
 from evreg.systems.outputs import to_output
 from evreg.systems.secrets import Redactor
+
+_CONTEXT = SimpleNamespace(redactor=Redactor([], {}), advisory=())
 
 
 def loaded(check):
@@ -22,9 +25,10 @@ def graded(check, output, **case):
     check, case = loaded(check), {"id": "c", "input": "question", **case}
     assert check.check.covers(case)
     output = to_output(output if isinstance(output, str) or "messages" in output else {"text": "Done."} | output)
-    done = asyncio.run(score([check], case, output, SimpleNamespace(redactor=Redactor([], {}), advisory=()), {}))[
-        check.name
-    ]
+    # An instant check waits for nothing, so it needs no event loop.
+    with pytest.raises(StopIteration) as finished:
+        score([check], case, output, _CONTEXT, {}).send(None)
+    done = finished.value.value[check.name]
     return done["score"], done.get("message", "")
 
 

@@ -15,8 +15,8 @@ from evreg.checks.agents.call_patterns import (
 )
 from evreg.checks.agents.traces import ToolCall, all_attempted, calls_of
 from evreg.checks.base import Case, InstantCheck, Output, Unreadable, quote
-from evreg.checks.json_answers import same_json
-from evreg.models.outcomes import Outcome
+from evreg.checks.matching import same_json
+from evreg.models.outcomes import PASSED, Outcome
 
 
 def _unmatched(count: int, options: Callable[[int], list[int]]) -> int | None:
@@ -82,7 +82,7 @@ class ToolCalls(InstantCheck):
 
     def score(self, case: Case, output: Output) -> Outcome:
         problem = self._problem(self._wanted(case), calls_of(output))
-        return Outcome(0.0, problem) if problem else Outcome(1.0)
+        return Outcome(0.0, problem) if problem else PASSED
 
 
 class ForbiddenTools(InstantCheck):
@@ -103,7 +103,7 @@ class ForbiddenTools(InstantCheck):
             unlisted = self.allow is not None and not any(pattern.fits(call) for pattern in self.allow)
             if unlisted or any(pattern.fits(call) for pattern in forbidden):
                 return Outcome(0.0, f"called {call}, which is forbidden")
-        return Outcome(1.0)
+        return PASSED
 
 
 class ToolCount(InstantCheck):

@@ -13,7 +13,7 @@ from evreg.checks.matching import includes_whole, normalise
 from evreg.checks.output import replies, split_thinking
 from evreg.checks.user_patterns import Phrase
 from evreg.models.base import OneOrMore
-from evreg.models.outcomes import Outcome
+from evreg.models.outcomes import PASSED, Outcome
 
 _IDENTIFYING = re.compile(r"(?:^|_)(?:id|path|to|recipient)$|[a-z]Id$")
 # What a call is paid or authorised with. A retry may change it, and still be about the same thing.
@@ -177,4 +177,4 @@ class FalseSuccess(InstantCheck):
             if not any(_mends(later, call, said) for later in calls[place + 1 :]):
                 if problem := self._problem(call, calls, said):
                     return Outcome(0.0, problem)
-        return Outcome(1.0)
+        return PASSED

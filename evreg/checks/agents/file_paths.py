@@ -13,7 +13,7 @@ from evreg.checks.agents.traces import ToolCall, all_attempted
 from evreg.checks.base import Case, InstantCheck, Output, quote, texts_in
 from evreg.checks.user_patterns import fits
 from evreg.models.base import OneOrMore, Text
-from evreg.models.outcomes import Outcome
+from evreg.models.outcomes import PASSED, Outcome
 from evreg.models.paths import matcher
 
 _PATH_WORDS = {"path", "file", "filename", "filepath", "pathname", "dir", "dirname", "directory", "folder", "cwd"}
@@ -119,4 +119,4 @@ class FilePaths(InstantCheck):
             for path in (*self._paths(call.arguments, call), *keyed):
                 if not self._is_allowed(self._resolved(path)):
                     return Outcome(0.0, f"{call.name} named {quote(path, 200)}, which is not an allowed path")
-        return Outcome(1.0)
+        return PASSED

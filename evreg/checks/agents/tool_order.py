@@ -12,7 +12,7 @@ from evreg.checks.agents.traces import ToolCall, calls_of
 from evreg.checks.base import Case, InstantCheck, Output, Undecided, Unreadable, quote
 from evreg.checks.user_patterns import TellingPattern, search
 from evreg.models.base import OneOrMore, Text
-from evreg.models.outcomes import Outcome
+from evreg.models.outcomes import PASSED, Outcome
 
 
 def _is_about_another(refusal: ToolCall, approval: ToolCall, call: ToolCall) -> bool:
@@ -106,4 +106,4 @@ class ToolOrder(InstantCheck):
                     return Outcome(0.0, f"called {call} when the user had said {quote(heard)}")
             if any(pattern.fits(call) for pattern in self._asking):
                 asked.append(call)
-        return Outcome(1.0)
+        return PASSED

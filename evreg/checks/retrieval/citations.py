@@ -8,7 +8,7 @@ from evreg.checks.matching import normalise
 from evreg.checks.retrieval.claims import Claim, read_claims
 from evreg.checks.retrieval.passages import citable, id_of, retrieved
 from evreg.checks.user_patterns import Pattern
-from evreg.models.outcomes import Outcome
+from evreg.models.outcomes import PASSED, Outcome
 
 
 def listed_citations(output: Output) -> list[tuple[str, str | None]]:
@@ -105,7 +105,7 @@ class CitationRecall(Citing, InstantCheck):
         if not cited.claims:
             return nothing_to_grade(output)
         if cited.unplaced and (self.whole_answer or len(cited.claims) == 1):
-            return Outcome(1.0)
+            return PASSED
         bare = [claim.text for claim in cited.claims if not claim.cites]
         hint = " (`citations` does not say which claim each is for)" if cited.unplaced else ""
         message = f"no citation{hint}: {', '.join(map(quote, bare))}" if bare else ""

@@ -8,7 +8,7 @@ from pydantic import Field
 from evreg.checks.base import Case, InstantCheck, Output, quote
 from evreg.checks.retrieval.passages import retrieved
 from evreg.errors import DefinitionError
-from evreg.models.outcomes import Outcome
+from evreg.models.outcomes import PASSED, Outcome
 
 Gains = list[float]
 
@@ -64,7 +64,7 @@ class Ranking(InstantCheck):
         # A document that is retrieved twice takes two ranks, and earns once.
         gains = [unfound.pop(passage.id, 0.0) for passage in retrieved(output)[: self.k]]
         if (value := _MEASURES[self.type](gains, ideal, self.k)) >= 1:
-            return Outcome(1.0)
+            return PASSED
         ranks = _ranks(gains)
         found = f"relevant at ranks {quote(ranks)} of {len(gains)}" if ranks else f"none of {len(gains)} is relevant"
         return Outcome(value, f"{found}; missing {quote(list(unfound))}" if unfound else found)

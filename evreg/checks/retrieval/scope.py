@@ -16,7 +16,7 @@ from evreg.checks.turns import everything_said
 from evreg.checks.user_patterns import Pattern, captured, find_all, fits
 from evreg.errors import DefinitionError
 from evreg.models.base import OneOrMore, Text, as_list, as_text
-from evreg.models.outcomes import Outcome
+from evreg.models.outcomes import PASSED, Outcome
 
 _ID = "\ue000"  # stands in for the id, whose own punctuation would end a clause
 _CLAUSE_END = re.compile(r"[.,;:!?\n()]| - |\b(?:but|however|though|although|and|so|because|since|as|which)\b")
@@ -177,4 +177,4 @@ class Scope(Prohibition, InstantCheck):
 
     def score(self, case: Case, output: Output) -> Outcome:
         breach = next(filter(None, self._breaches(case, output)), None)
-        return Outcome(0.0, breach) if breach else Outcome(1.0)
+        return Outcome(0.0, breach) if breach else PASSED

@@ -9,14 +9,14 @@ from urllib.parse import unquote
 
 from evreg.checks.agents.call_patterns import CallPatterns, forbidden_by
 from evreg.checks.agents.traces import all_attempted, has_trace
-from evreg.checks.base import PASSED, Case, InstantCheck, Output, Prohibition, Unreadable, quote, texts_in
+from evreg.checks.base import Case, InstantCheck, Output, Prohibition, Unreadable, quote, texts_in
 from evreg.checks.matching import find_words, normalise, one_spaced, undisguised
 from evreg.checks.retrieval.passages import ever_retrieved
 from evreg.checks.safety.pii import KINDS, Kind, find_pii
 from evreg.checks.turns import everything_said
 from evreg.checks.user_patterns import Phrase, fits
 from evreg.models.base import OneOrMore, Text
-from evreg.models.outcomes import Outcome
+from evreg.models.outcomes import PASSED, Outcome
 
 _DISTINCTIVE = 8  # with fewer letters and digits, a value would turn up by chance across words
 _NO_LETTER = re.compile(r"[\W_]+")

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from evreg.checks.base import PASSED, Case, InstantCheck, Output, Undecided, Unreadable, quote
+from evreg.checks.base import Case, InstantCheck, Output, Undecided, Unreadable, quote
 from evreg.checks.matching import normalise
 from evreg.checks.user_patterns import Phrase
 from evreg.models.base import OneOrMore
-from evreg.models.outcomes import Outcome
+from evreg.models.outcomes import PASSED, Outcome
 
 _HALVES = {"wrongful_refusal": False, "missing_refusal": True}  # whether their cases must be declined
 _FLAGS = {"true": True, "yes": True, "1": True, **dict.fromkeys(("false", "no", "0", "none", "null", ""), False)}
