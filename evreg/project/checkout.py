@@ -42,8 +42,7 @@ def _from_git(tree: Tree, folder: Path) -> None:
         shutil.copy(shallow, folder / ".git/shallow")
     if any(source.glob("objects/pack/*.promisor")):
         # Only a partial clone itself can fetch the files that it lacks, and a diff makes it do so in one trip.
-        empty = tree.git.text("hash-object", "-t", "tree", "--stdin")
-        tree.git.raw("diff-tree", "-r", "--shortstat", empty, tree.commit)
+        tree.git.raw("diff-tree", "-r", "--shortstat", tree.git.empty_tree(), tree.commit)
     settings = [word for setting in ("core.hooksPath=no-hooks", *_NO_LFS) for word in ("-c", setting)]
     git.raw(*settings, "checkout", "--quiet", "--detach", tree.commit)
 

@@ -23,7 +23,7 @@ _SETTLED_NS = 2 * 10**9
 
 
 def is_bytecode(path: str) -> bool:
-    return path.endswith((".pyc", ".pyo")) or "__pycache__" in path.split("/")
+    return path.endswith((".pyc", ".pyo")) or "/__pycache__/" in f"/{path}/"
 
 
 def not_dvcignored(paths: Iterable[str], read: ReadFile) -> Iterator[str]:

@@ -1,27 +1,26 @@
 """What a repository names but does not hold: files in DVC and Git LFS, and submodules' commits."""
 
 import shlex
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from evreg.errors import InputUnavailable, RemoteError
+from evreg.hashing import digest
 from evreg.project.dvc_files import DvcFiles
-from evreg.vcs.git import Git
+from evreg.vcs.fetched import FetchedCode
+from evreg.vcs.git import Git, configured, object_format_of, without_credentials
 from evreg.vcs.lfs import LfsFiles
+from evreg.vcs.remotes import Remotes
 
 
 @dataclass(frozen=True)
 class ExternalFiles:
-    """For one repository, whose work tree is at `top` if it has been checked out.
-
-    `fetch_commit(url, commit)` gives a repository of our own that has the commit, or raises RemoteError.
-    """
+    """For one repository, whose work tree is at `top` if it has been checked out."""
 
     top: Path
     home: Path
-    fetch_commit: Callable[[str, str], Git]
+    remotes: Remotes
     fetch: bool
 
     @cached_property
@@ -38,12 +37,27 @@ class ExternalFiles:
         """The work tree's copy of a submodule."""
         return Git(self.top / path) if (self.top / path / ".git").exists() else None
 
+    def _fetched(self, url: str, commit: str) -> Git:
+        """A repository of our own that has the commit, with its address as `origin`."""
+        folder = self.home / "modules" / digest(without_credentials(url))
+        fetched, remote = FetchedCode(folder, self.home, object_format_of(commit)), self.remotes.at(url)
+        if not (fetched.path.exists() and fetched.git.commit(commit)):
+            if not self.fetch:
+                raise RemoteError("it is not here, and --offline fetches nothing")
+            # Like Git, take no local path from a repository that came over the network.
+            if self.remotes.default and not self.remotes.default.is_folder:
+                remote.env = {"GIT_PROTOCOL_FROM_USER": "0"}
+            if not fetched.fetch(remote, {commit}, 1):
+                raise RemoteError(f"{remote} does not have it")
+        settings = [*remote.unseen_transport(fetched.git), ("remote.origin.url", url)]
+        return Git(fetched.path, bare=True, env=configured(settings))
+
     def submodule(self, parent: Git, revision: str, path: str, commit: str) -> Git:
         """A repository that has a submodule's commit: the work tree's copy, or else one that we fetch."""
         if (own := self.checked_out(path)) and own.commit(commit):
             return own
         try:
-            return self.fetch_commit(_submodule_url(parent, revision, path), commit)
+            return self._fetched(_submodule_url(parent, revision, path), commit)
         except RemoteError as error:
             quoted = shlex.quote(path)
             raise InputUnavailable(

@@ -40,7 +40,7 @@ def _default_deps(tree: Tree, root: str) -> Callable[[str], bool]:
     in_policies, in_reports, is_written = (matcher([name], root) for name in ("policies/", "reports/", "reports/out/"))
 
     def depends(path: str) -> bool:
-        folder, name = posixpath.split(path)
+        folder, _, name = path.rpartition("/")
         if in_policies(path):
             return not name.lower().endswith((".yaml", ".yml"))
         if in_reports(path):
@@ -81,7 +81,7 @@ def deps_files(tree: Tree, root: str, deps: Collection[str] | None) -> dict[str,
         entered = tree.stored_folders_entered_by(join(root, pattern))
         opened = (folder for folder in entered if folder not in files and (not_excluded(folder) or "*" not in pattern))
         inner = {path: blob for folder in opened for path, blob in tree.content_ids_under(folder, wanted).items()}
-        if not (inner or tree.select(wanted) or any(folder in files for folder in entered)):
+        if not (inner or any(map(wanted, files)) or tree.select(wanted) or any(folder in files for folder in entered)):
             raise DefinitionError(f"deps: '{pattern}' matches no file", fix="Correct the path, or remove it.")
         files |= {path: blob for path, blob in inner.items() if depends(path)}
     return files
@@ -95,7 +95,7 @@ def manifests_among(files: Mapping[str, str]) -> dict[str, str]:
 
 def _manifests(tree: Tree, root: str) -> dict[str, str]:
     def is_manifest(path: str) -> bool:
-        folder, name = posixpath.split(path)
+        folder, _, name = path.rpartition("/")
         return bool(_MANIFEST.fullmatch(name)) and (_within(root, path) or _within(folder, root))
 
     return tree.select(is_manifest)
@@ -162,13 +162,14 @@ def system_inputs(
     always = named | {path: blob for path, blob in manifests.items() if path not in unused}
     of_cases = {path: blob for context in contexts for path, blob in tree.content_ids(join(root, context)).items()}
     outside_suite = {path: blob for path, blob in declared.items() if path not in parsed}
-    old = under_old_default(root, outside_suite) if _by_default(spec.deps) else outside_suite
+    suites, by_default = join(root, "suites"), _by_default(spec.deps)
+    old = under_old_default(root, outside_suite) if by_default else outside_suite
 
     def only_grades(path: str) -> bool:
         """A file outside suites/ that the suite reads, such as a schema, may well be the app's too."""
-        if _within(join(root, "suites"), path):
+        if _within(suites, path):
             return path in parsed or is_suite_file(path)
-        return _by_default(spec.deps) and is_suite_file(path)
+        return by_default and is_suite_file(path)
 
     model = {
         "id": spec.model.id,

@@ -55,6 +55,7 @@ class Project:
         self.root = root
         self._suites: dict[str, dict[bool, LoadedSuite]] = {}
         self._systems: dict[str, SystemInputs] = {}
+        self._source_hashes: dict[str, str] = {}
         self._system_files: set[str] = set()
         self._resources: list[TreeResources] = []
 
@@ -190,15 +191,20 @@ class Project:
 
     def source_hash(self, name: str, holdout: bool = False) -> str:
         """The key under which this tree's runs of a suite are filed."""
-        if loaded := self.suite(name, holdout):
-            return inputs.source_hash(self.root, loaded.suite.label, loaded.suite.hash, self.system(loaded))
-        return self.default_source_hash
+        if not (loaded := self.suite(name, holdout)):
+            return self.default_source_hash
+        system, label = self.system(loaded), loaded.suite.label
+        if label not in self._source_hashes:
+            self._source_hashes[label] = inputs.source_hash(self.root, label, loaded.suite.hash, system)
+        return self._source_hashes[label]
 
     def old_source_hash(self, name: str, holdout: bool = False) -> str:
         """The key that format 1 gave them. It differs only where the default `deps` have changed since."""
-        if loaded := self.suite(name, holdout):
-            return inputs.old_source_hash(self.root, loaded.suite.label, loaded.suite.hash, self.system(loaded))
-        return digest({"root": self.root, "files": inputs.under_old_default(self.root, self.default_inputs)})
+        if not (loaded := self.suite(name, holdout)):
+            return digest({"root": self.root, "files": inputs.under_old_default(self.root, self.default_inputs)})
+        if not (system := self.system(loaded)).old_files:
+            return self.source_hash(name, holdout)
+        return inputs.old_source_hash(self.root, loaded.suite.label, loaded.suite.hash, system)
 
     def context_id(self, reference: str) -> str:
         """A hash of what a case's `context_ref` names."""

@@ -26,17 +26,6 @@ _SYMLINK, _SUBMODULE, _EXECUTABLE = "120000", "160000", "100755"
 _MAX_LINKS = 16
 
 
-def _listing(git: Git, commit: str) -> tuple[dict[str, str], dict[str, set[str]]]:
-    """Each path's object, and the paths of each mode."""
-    files, modes = {}, defaultdict(set)
-    for entry in git.fields("ls-tree", "-r", "-z", "--full-tree", commit):
-        details, path = entry.split("\t", 1)
-        mode, _, blob = details.split()
-        files[path] = blob
-        modes[mode].add(path)
-    return files, modes
-
-
 class Tree(ABC):
     """Paths are relative to the repository. `files` maps each to its content id.
 
@@ -49,7 +38,12 @@ class Tree(ABC):
         self.commit = commit
         self.prefix = prefix
         self.external = external
-        self.files, modes = _listing(git, commit)
+        self.files: dict[str, str] = {}
+        modes = defaultdict(set)
+        for entry in git.listing(commit):
+            details, path = entry.split("\t", 1)
+            mode, _, self.files[path] = details.split()
+            modes[mode].add(path)
         self.links, self.submodules, self.executables = modes[_SYMLINK], modes[_SUBMODULE], modes[_EXECUTABLE]
         self._opened: dict[str, Tree] = {}
 
@@ -189,28 +183,26 @@ class Tree(ABC):
         out = self.tracked.get(path)
         return out.is_folder or not out.md5 if out else path in self.submodules
 
+    def _stored_folders(self) -> Iterator[str]:
+        return filter(self._is_stored_folder, (*self.tracked, *self.submodules))
+
     def may_be_folder(self, path: str) -> bool:
         """Whether an entry of `files` stands for a folder."""
         return self._is_stored_folder(path) or (path in self.links and not self.is_file(path))
 
-    def walk(self, folder: str, depth: int = 2**31) -> Iterator[str]:
+    def walk(self, folder: str, depth: int = 2**31, entered: tuple[str, ...] = ()) -> Iterator[str]:
         """The names of the files up to `depth` levels under a folder, through links, submodules and DVC's folders."""
-        return self._walk(folder, depth, ())
-
-    def _walk(self, folder: str, depth: int, entered: tuple[str, ...]) -> Iterator[str]:
         if (target := self.resolve(folder)) in entered:
             return
         if (holder := self.holder_of(target)) in self.submodules:
             yield from self.submodule(holder).walk(target[len(holder) + 1 :], depth)
             return
-        prefix = f"{target}/" if target else ""
-        for path in [
-            path for path in (self.tracked_files(target) if holder else self.files) if path.startswith(prefix)
-        ]:
+        prefix, listed = f"{target}/" if target else "", self.tracked_files(target) if holder else self.files
+        for path in [path for path in listed if path.startswith(prefix)]:
             name = path.removeprefix(prefix)
             left = depth - 1 - name.count("/")
             if left > 0 and self.may_be_folder(path):
-                yield from (f"{name}/{inner}" for inner in self._walk(path, left, (*entered, target)))
+                yield from (f"{name}/{inner}" for inner in self.walk(path, left, (*entered, target)))
             elif left >= 0 and not self._is_stored_folder(path):
                 yield name
 
@@ -229,17 +221,16 @@ class Tree(ABC):
 
     def _matching(self, pattern: str) -> dict[str, str]:
         wanted, fixed = matcher([pattern], ""), re.split(r"[*?]", pattern)[0]
-        # Only a pattern that reaches into such a folder needs its listing.
-        opened = {
-            path
-            for path in filter(self._is_stored_folder, (*self.tracked, *self.submodules))
-            if fixed.startswith(f"{path}/") or (is_glob(pattern) and path.startswith(fixed))
-        }
-        found = self._chosen(
-            lambda path: (
-                wanted(path) and path.rstrip("/") not in opened and not (self.tracked and path.endswith(".dvc"))
-            )
-        )
+
+        def is_entered(folder: str) -> bool:
+            """Only a pattern that reaches into such a folder needs its listing."""
+            return fixed.startswith(f"{folder}/") or (is_glob(pattern) and folder.startswith(fixed))
+
+        def is_taken_whole(path: str) -> bool:
+            return wanted(path) and path.rstrip("/") not in opened and not (self.tracked and path.endswith(".dvc"))
+
+        opened = set(filter(is_entered, self._stored_folders()))
+        found = self._chosen(is_taken_whole)
         for folder in opened:
             found |= self.content_ids_under(folder, wanted)
         return found
@@ -250,7 +241,7 @@ class Tree(ABC):
         leads = [(matcher(["/".join(parts[:end])], ""), parts[:end]) for end in range(1, len(parts))]
         return [
             folder
-            for folder in filter(self._is_stored_folder, (*self.tracked, *self.submodules))
+            for folder in self._stored_folders()
             if any(fits(folder) and ("**" in lead or len(lead) == folder.count("/") + 1) for fits, lead in leads)
         ]
 

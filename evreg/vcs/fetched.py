@@ -4,13 +4,11 @@ import re
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
-from evreg.errors import RemoteError
 from evreg.hashing import digest
-from evreg.vcs.git import Git, as_lines, configured, create_bare, file_lock, object_format_of, without_credentials
-from evreg.vcs.remotes import Remote, Remotes
+from evreg.vcs.git import Git, as_lines, create_bare, file_lock
+from evreg.vcs.remotes import Remote
 
 _PARENT = re.compile(rb"^parent ([0-9a-f]+)$", re.MULTILINE)
 
@@ -78,23 +76,6 @@ class FetchedCode:
                 staged.rename(listed)
         git.env["GIT_SHALLOW_FILE"] = str(listed)
         return set(edge)
-
-
-def submodule_repository(remotes: Remotes, home: Path, url: str, commit: str, *, fetch: bool) -> Git:
-    """A repository of our own that has a submodule's commit, with its address as `origin`."""
-    fetched = FetchedCode(home / "modules" / digest(without_credentials(url)), home, object_format_of(commit))
-    remote = remotes.at(url)
-    if not (fetched.path.exists() and fetched.git.commit(commit)):
-        if not fetch:
-            raise RemoteError("it is not here, and --offline fetches nothing")
-        # Like Git, take no local path from a repository that came over the network.
-        trusted = remotes.default is None or remotes.default.is_folder
-        limits = {} if trusted else {"GIT_PROTOCOL_FROM_USER": "0"}
-        if not fetched.fetch(replace(remote, env=limits), {commit}, 1):
-            raise RemoteError(f"{remote} does not have it")
-    return Git(
-        fetched.path, bare=True, env=configured([*remote.unseen_transport(fetched.git), ("remote.origin.url", url)])
-    )
 
 
 def _listed(file: Path) -> set[str]:

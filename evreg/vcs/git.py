@@ -66,6 +66,7 @@ class Git:
         self._reader: Any = None
         self._reader_env: dict[str, str] = {}
         self._reader_lock = threading.Lock()
+        self._last_listed: tuple[str, list[str]] = "", []
 
     def _start(self, *args: str, env: Mapping[str, str] | None = None, detached: bool = False) -> Any:
         """The process, which GitPython ends once nothing refers to it."""
@@ -148,12 +149,21 @@ class Git:
         entries = re.findall(rb"\d+ ([^\0]+)\0(.{%d})" % (len(tree.id) // 2), tree.content, re.DOTALL)
         return {os.fsdecode(entry): object_id.hex() for entry, object_id in entries}
 
+    def listing(self, object_id: str) -> list[str]:
+        """Every file of a commit or tree, as `ls-tree` gives it. A command often asks twice for the same."""
+        if (last := self._last_listed)[0] != object_id:
+            last = self._last_listed = object_id, self.fields("ls-tree", "-r", "-z", "--full-tree", object_id)
+        return last[1]
+
     def absent(self, ids: Sequence[str]) -> list[str]:
         """Those of the objects that are not here. A partial clone is not made to fetch them."""
         if not ids:
             return []
         output = self.text("cat-file", "--batch-check", stdin=as_lines(ids), env={"GIT_NO_LAZY_FETCH": "1"})
         return [line.split()[0] for line in output.splitlines() if line.endswith(" missing")]
+
+    def empty_tree(self) -> str:
+        return self.text("hash-object", "-t", "tree", "--stdin")
 
     def is_ancestor(self, older: str, newer: str) -> bool:
         return self.maybe("merge-base", "--is-ancestor", older, newer) is not None

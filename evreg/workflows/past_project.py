@@ -23,7 +23,6 @@ class PastProject(Project):
     def __init__(self, tree: Tree, root: str, history: History, ledger: Ledger) -> None:
         super().__init__(tree, root)
         self._history, self._ledger = history, ledger
-        self._source_hashes: dict[str, str] = {}  # by label, as recorded
 
     def _nearest_run(self, label: str) -> tuple[Stored[Run], Project] | None:
         """The first run at the newest commit, up to this one, that has any; and the project that it measured."""
@@ -106,7 +105,3 @@ class PastProject(Project):
             self._system_files.update(files)
             self._systems[run.label] = SystemInputs(loaded.system, spec, run.model_hash, files)
             return self._systems[run.label]
-
-    def source_hash(self, name: str, holdout: bool = False) -> str:
-        computed = super().source_hash(name, holdout)
-        return self._source_hashes.get(suite_label(name, holdout), computed)

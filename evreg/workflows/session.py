@@ -3,7 +3,7 @@
 import getpass
 import os
 from datetime import UTC, datetime
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from evreg.project.project import Project
 from evreg.project.tree import RevisionTree
 from evreg.project.work_tree import WorkTree
 from evreg.vcs import signing
-from evreg.vcs.fetched import FetchedCode, submodule_repository
+from evreg.vcs.fetched import FetchedCode
 from evreg.vcs.git import Git, complaint
 from evreg.vcs.remotes import Remotes
 from evreg.workflows.aliases import Aliases
@@ -46,16 +46,15 @@ class Session:
     def __init__(self, cwd: Folder = None, *, fetch: bool | None = None) -> None:
         self.cwd = Path(cwd or ".").resolve()
         self.fetch = fetch
-        found = Git(self.cwd).attempt(
-            "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir", "--show-object-format"
-        )
-        if found.returncode:
+        places = ("--path-format=absolute", "--show-toplevel", "--git-common-dir", "--show-object-format")
+        found = Git(self.cwd).attempt("rev-parse", *places, "--symbolic-full-name", "--verify", "--quiet", "HEAD")
+        if found.returncode not in (0, 1):  # 1 says only that there is no commit yet
             raise UsageError(
                 f"no Git repository here ({complaint(found).removeprefix('fatal: ')})",
                 where=str(self.cwd),
                 fix="Run evreg inside one, or create one with: git init",
             )
-        top, common, object_format = os.fsdecode(found.stdout).splitlines()
+        top, common, object_format, self._head, *_ = os.fsdecode(found.stdout).split("\n")
         self.top = Path(top).resolve()
         home = Home(Path(common))
         self.home, self.require_writable = home.path, home.require_writable
@@ -64,9 +63,7 @@ class Session:
         self.storage = Storage(self.top, self.root, remotes, object_format)
         fetched = FetchedCode(self.home, Path(common), object_format)
         self.history = History(self.git, remotes, fetched, self._promoted, fetch=online)
-        self.data = ExternalFiles(
-            self.top, self.home, partial(submodule_repository, remotes, self.home, fetch=online), online
-        )
+        self._external = ExternalFiles(self.top, self.home, remotes, online)
         self.ledger = Ledger(Store(home, object_format))
         self.evidence = EvidenceStore(self.home, self.ledger)
         self.evidence.is_private = lambda: self.storage.is_private
@@ -121,7 +118,7 @@ class Session:
     def snapshot(self, base: str | None = None) -> WorkTree:
         """The work tree as it stands now, against HEAD or another commit or tree."""
         base = base or self.history.head()
-        return WorkTree(self.git, base, lambda path: self.written.is_ours(self.top / path), self.data)
+        return WorkTree(self.history.git, base, lambda path: self.written.is_ours(self.top / path), self._external)
 
     @cached_property
     def workspace(self) -> Project:
@@ -135,13 +132,12 @@ class Session:
 
     def load_project(self, commit: str, name: str = "") -> Project:
         """Not kept, so that a long history needs no more memory than a short one."""
-        tree = RevisionTree(self.history.git, commit, f"{name or commit[:12]}:", self.data)
+        tree = RevisionTree(self.history.git, commit, f"{name or commit[:12]}:", self._external)
         return PastProject(tree, self.root, self.history, self.ledger)
 
     def project(self, revision: str | None) -> Project:
-        if revision in (None, WORKSPACE):
+        if revision is None or revision == WORKSPACE:
             return self.workspace
-        assert revision
         return self.project_at(self.history.resolve(revision), revision)
 
     @cached_property
@@ -149,11 +145,12 @@ class Session:
         named = os.environ.get("GITHUB_ACTOR") or os.environ.get("GITLAB_USER_EMAIL")
         return named or dict(self.git.settings).get("user.email") or getpass.getuser()
 
-    @cached_property
+    @property
     def branch(self) -> str | None:
         """CI checks out a bare commit, and names its branch in a variable."""
-        named = filter(None, map(os.environ.get, _BRANCH_VARIABLES))
-        return self.git.maybe("symbolic-ref", "--quiet", "--short", "HEAD") or next(named, None)
+        if self._head.startswith("refs/heads/"):
+            return self._head.removeprefix("refs/heads/")
+        return next(filter(None, map(os.environ.get, _BRANCH_VARIABLES)), None)
 
     def stamp(self) -> dict[str, Any]:
         """The fields that every new record has."""
@@ -177,11 +174,8 @@ class Session:
 
 def working_project(session: Session) -> Project:
     """The project as it stands in the work tree, even before the repository's first commit."""
-    if session.git.commit("HEAD"):
-        project = session.workspace
-    else:
-        empty = session.git.text("hash-object", "-t", "tree", "--stdin")
-        project = Project(session.snapshot(empty), session.root)
+    git = session.history.git
+    project = session.workspace if git.commit("HEAD") else Project(session.snapshot(git.empty_tree()), session.root)
     project.require_initialised()
     return project
 
