@@ -8,6 +8,8 @@ from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
+from pydantic_core import from_json
+
 from evreg.errors import DamagedRecord
 from evreg.hashing import canonical, digest, digest_bytes, short
 from evreg.ledger.ledger import Ledger
@@ -39,48 +41,49 @@ class Objects:
         return {path: self.add_rows([{"format": FORMAT, "text": text}])[0] for path, text in texts.items()}
 
 
-def _public_labels(suite: Suite, case: Case) -> dict[str, Any]:
-    """Only what rules and slices need: any other label may be free text."""
-    labels = {
-        name: case.labels[name]
-        for name in (*ALWAYS_SLICED, "holdout", "high_impact", *suite.slices)
-        if name in case.labels
-    }
-    if until := case.excused_until:
-        labels["known_failure"] = {"until": until.isoformat()}
-    if suite.cluster and suite.cluster not in labels and (shared := case.values(suite.cluster)):
-        labels[suite.cluster] = short(digest(shared))
-    return labels
-
-
 def manifest_rows(suite: Suite) -> Iterator[dict[str, Any]]:
-    for _, case in sorted(suite.cases.items()):
-        labels = _public_labels(suite, case)
-        yield {
-            "id": case.id,
-            "stimulus": case.stimulus_hash,
-            "key": case.key_hash,
-            "labels": labels,
-            "metrics": case.metrics,
-        }
+    """With only the labels that rules and slices need: any other may be free text."""
+    public = {*ALWAYS_SLICED, "holdout", "high_impact", *suite.slices}
+    for name in sorted(suite.cases):
+        case = suite.cases[name]
+        labels = {label: value for label, value in case.labels.items() if label in public}
+        if until := case.excused_until:
+            labels["known_failure"] = {"until": until.isoformat()}
+        if suite.cluster and suite.cluster not in labels and (shared := case.values(suite.cluster)):
+            labels[suite.cluster] = short(digest(shared))
+        stimulus, key = case.stimulus_hash, case.key_hash
+        yield {"id": case.id, "stimulus": stimulus, "key": key, "labels": labels, "metrics": case.metrics}
 
 
 def _sample_row(sample: Sample) -> dict[str, Any]:
-    known = {name: value for name in _OPTIONAL if (value := getattr(sample, name)) is not None}
-    return {"scores": sample.scores, **known} | ({"classes": sample.classes} if sample.classes else {})
+    row: dict[str, Any] = {"scores": sample.scores}
+    for name in _OPTIONAL:
+        if (value := getattr(sample, name)) is not None:
+            row[name] = value
+    if sample.classes:
+        row["classes"] = sample.classes
+    return row
 
 
 def result_rows(results: Results) -> Iterator[dict[str, Any]]:
     return ({"id": case, "samples": list(map(_sample_row, results[case]))} for case in sorted(results))
 
 
-def parse_rows(chunks: Iterable[bytes]) -> Iterator[Any]:
-    return (json.loads(line) for chunk in chunks for line in chunk.splitlines())
+def _parse(data: bytes) -> Any:
+    try:
+        return from_json(data)
+    except ValueError:
+        return json.loads(data)  # slower, but takes the lone surrogates that real text holds
+
+
+def parse_rows(chunks: Iterable[bytes], containing: bytes = b"") -> Iterator[Any]:
+    """Lines without the bytes `containing` are not parsed, which finds one case of a large run quickly."""
+    return (_parse(line) for chunk in chunks for line in chunk.splitlines() if containing in line)
 
 
 def _small_rows(chunks: Iterable[bytes]) -> Iterator[Any]:
-    """One call parses a whole chunk three times as fast as one for each row."""
-    return chain.from_iterable(json.loads(b"[%b]" % b",".join(chunk.splitlines())) for chunk in chunks)
+    """One call parses a whole chunk faster than one for each row."""
+    return chain.from_iterable(_parse(b"[%b]" % b",".join(chunk.splitlines())) for chunk in chunks)
 
 
 @contextmanager
@@ -126,9 +129,12 @@ def _scores(metrics: tuple[str, ...], may_lack_some: bool, *stored: tuple[str, A
 
 
 def _sample(row: dict[str, Any], scores: dict[str, Score]) -> Sample:
-    replays = (str(origin[0]), int(origin[1])) if (origin := row.get("replays")) else None
-    classes = {name: (pair[0], pair[1]) for name, pair in row["classes"].items()} if "classes" in row else _NOTHING
-    return Sample(scores, row.get("error"), row.get("latency_ms"), row.get("cost"), row.get("tokens"), replays, classes)
+    sample = Sample(scores, row.get("error"), row.get("latency_ms"), row.get("cost"), row.get("tokens"), None, _NOTHING)
+    if "replays" in row and (origin := row["replays"]):
+        sample.replays = str(origin[0]), int(origin[1])
+    if "classes" in row:
+        sample.classes = {name: (pair[0], pair[1]) for name, pair in row["classes"].items()}
+    return sample
 
 
 def decode_results(stored: Stored[Run], suite: Suite, chunks: Iterable[bytes]) -> Results:

@@ -13,6 +13,7 @@ from typing import Any
 
 from evreg.errors import DamagedRecord, EvidenceMissing, RemoteError
 from evreg.hashing import canonical, digest_bytes, short
+from evreg.ledger.contents import parse_rows
 from evreg.ledger.evidence_remotes import EvidenceRemote, fanned_out
 from evreg.ledger.ledger import Ledger
 from evreg.ledger.privacy import FLAG, WITHHELD, is_flagged, stand_in
@@ -62,14 +63,14 @@ class EvidenceStore:
 
     def _write_chunk(self, lines: Iterator[bytes]) -> str:
         self.folder.mkdir(parents=True, exist_ok=True)
-        hasher = hashlib.sha256()
+        hasher, size = hashlib.sha256(), 0
         descriptor, staged = tempfile.mkstemp(dir=self.folder, prefix="incoming-")
         try:
             with os.fdopen(descriptor, "wb") as file:
                 for line in lines:
                     hasher.update(line)
-                    file.write(line)
-                    if file.tell() >= CHUNK_BYTES:
+                    size += file.write(line)
+                    if size >= CHUNK_BYTES:
                         break
             target = self.path(hasher.hexdigest())
             target.parent.mkdir(exist_ok=True)
@@ -136,9 +137,7 @@ class EvidenceStore:
         """A record's evidence, one chunk in memory at a time. A run's rows are `Evidence`.
 
         Flagged rows come in full on the machine that made them. Whatever passes rows on asks for them `as_shared`.
-        Lines without the bytes `containing` are not parsed, which finds one case of a large run quickly.
         """
         self.require(stored)
-        chunks = map(self.chunk, stored.record.evidence_hashes())
-        rows = (json.loads(line) for chunk in chunks for line in chunk.splitlines() if containing in line)
+        rows = parse_rows(map(self.chunk, stored.record.evidence_hashes()), containing)
         return rows if as_shared else map(self._in_full, rows)

@@ -1,10 +1,10 @@
 """Rows of evidence that a privacy check flagged, and what is shared in their place."""
 
-import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from evreg.hashing import canonical
+from evreg.ledger.contents import parse_rows
 from evreg.models.records import Record, Run
 from evreg.systems.outputs import UNFINISHED
 from evreg.systems.secrets import MASK
@@ -31,7 +31,7 @@ def may_leak(record: Record, chunks: Iterable[bytes]) -> bool:
     """
     checks = privacy_checks(record)
     unchecked = {"score": 0} if isinstance(record, Run) and record.purpose == "sample" else {"score": 1}
-    rows = (json.loads(line) for chunk in chunks if checks or FLAG in chunk for line in chunk.splitlines())
+    rows = parse_rows(chunk for chunk in chunks if checks or FLAG in chunk)
     return any(
         is_flagged(row) or any(row["checks"].get(name, unchecked)["score"] == 0 for name in checks)
         for row in rows

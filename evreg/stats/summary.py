@@ -65,12 +65,21 @@ def _summary_of_tally(metric: str, tally: tuple[tuple[Cell, int], ...]) -> Metri
     return _summary(metric, [cell for cell, count in tally for _ in range(count)], _apart)
 
 
+def _alike(results: Results) -> Counter[str]:
+    """One case for each set of outcomes, and how many have it. Samples from the ledger share their equal scores."""
+    examples: dict[object, str] = {}
+    found = []
+    for case, samples in results.items():
+        key: tuple[object, ...] = ()
+        for sample in samples:
+            key += (id(sample.scores), sample.error, *sample.classes.items())
+        found.append(examples.setdefault(key, case))
+    return Counter(found)
+
+
 def summarise(suite: Suite, results: Results) -> dict[str, Metric]:
-    """Where cases are independent, one case of each pattern of scores stands for all that have it."""
-    columns, marks, metrics = Columns(results), suite.pass_marks, {}
-    _, places = columns.patterns
-    example = dict(zip(places, results, strict=True))
-    counts = {example[place]: count for place, count in Counter(places).items()}
+    """Where cases are independent, an example stands for all that are like it."""
+    columns, counts, marks, metrics = Columns(results), _alike(results), suite.pass_marks, {}
     examples = Columns({case: results[case] for case in counts})
     for name in metric_names(suite.instruments, examples.results):
         if name in AMOUNTS or suite.cluster:
@@ -85,8 +94,6 @@ def summarise(suite: Suite, results: Results) -> dict[str, Metric]:
 
 
 def ruled_error_rate(suite: Suite, results: Results, today: date) -> float:
-    if not any(sample.errored for samples in results.values() for sample in samples):
-        return 0.0
     ruled = {case: samples for case, samples in results.items() if suite.cases[case].is_ruled(today)}
     return value_of("error_rate", column("error_rate", ruled, suite.pass_marks).values()) or 0.0
 

@@ -73,7 +73,8 @@ def metric_mismatches(measured: Measured) -> Iterator[str]:
     # Known failures expire by date, and a command may run past midnight.
     started = datetime.fromisoformat(run.created).date()
     rates = (ruled_error_rate(suite, results, started + timedelta(days=days)) for days in (0, -1, 1))
-    if not any(_same(run.ruled_error_rate, rate) for rate in rates):
+    has_errors = "error_rate" in derived and derived["error_rate"].errors
+    if not any(_same(run.ruled_error_rate, rate) for rate in (rates if has_errors else [0.0])):
         yield f"the record's error rate of {run.ruled_error_rate} does not follow from the case results"
     replayed = {sample.replays[0] for samples in results.values() for sample in samples if sample.replays}
     for origin in sorted(replayed - {*run.reused_from, *run.joined, run.parent}):

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
@@ -27,17 +28,32 @@ from evreg.project.documents import decode, read_file
 from evreg.project.project import SIGNERS
 from evreg.render.text import at_most, styled
 from evreg.vcs import signing
-from evreg.vcs.git import as_lines
+from evreg.vcs.git import Git, as_lines
 from evreg.workflows.aliases import Aliases
 from evreg.workflows.push import by_project
 from evreg.workflows.session import Session
 from evreg.workflows.storage import Storage
 
+Commit = tuple[str, list[str], list[Edit]]  # its id, its parents and its edits
 _MOST_PROBLEMS = 30
 
 
 def _purged(records: Iterable[Stored[Record]]) -> set[str]:
     return {name for stored in records if isinstance(stored.record, Purge) for name in stored.record.records}
+
+
+def _history(git: Git, tip: str) -> list[Commit]:
+    """Oldest first."""
+    lines = [line.split() for line in git.text("rev-list", "--reverse", "--parents", tip).splitlines()]
+    options = ("--stdin", "--root", "-r", "-z", "--no-renames")
+    output = git.raw("diff-tree", *options, stdin=as_lines(line[0] for line in lines))
+    edits, commit, fields = defaultdict(list), "", iter(os.fsdecode(output).split("\0"))
+    for row in fields:
+        if row.startswith(":"):
+            edits[commit].append(Edit(row[-1], next(fields), ""))
+        else:
+            commit = row
+    return [(commit, parents, edits[commit]) for commit, *parents in lines]
 
 
 class LedgerInspection(Inspection):
@@ -59,27 +75,21 @@ class LedgerInspection(Inspection):
             raise NotFetched("the ledger's history has not been fetched", fix="Leave out --offline, or run: evreg pull")
         return self.store.tip(SHARED), self.store.tip(FETCHED)
 
-    def _edits_by_commit(self, commits: Iterable[str]) -> dict[str, list[Edit]]:
-        options = ("--stdin", "--root", "-r", "-z", "--no-renames")
-        fields = iter(os.fsdecode(self.store.git.raw("diff-tree", *options, stdin=as_lines(commits))).split("\0"))
-        edits, commit = defaultdict(list), ""
-        for row in fields:
-            if row.startswith(":"):
-                edits[commit].append(Edit(row[-1], next(fields), ""))
-            else:
-                commit = row
-        return edits
-
-    def check_history(self, tip: str) -> None:
-        lines = [line.split() for line in self.store.git.text("rev-list", "--reverse", "--parents", tip).splitlines()]
-        edits, last = self._edits_by_commit(line[0] for line in lines), 0
-        for commit, *parents in lines:
+    def _check_history(self, commits: Sequence[Commit]) -> None:
+        last = 0
+        for commit, parents, edits in commits:
             if len(parents) > 1:
                 self.fail(f"commit {short(commit)}", "it is a merge, and a ledger is linear")
-            for fault in layout.faults(edits[commit], last):
+            for fault in layout.faults(edits, last):
                 self.fail(f"commit {short(commit)}", fault)
-            last = max([last, *(entry.position for entry in layout.appended(edits[commit]))])
-        self.checked["commits"] += len(lines)
+            last = max([last, *(entry.position for entry in layout.appended(edits))])
+        self.checked["commits"] += len(commits)
+
+    def check_shared_branch(self, tip: str) -> None:
+        with ThreadPoolExecutor() as pool:  # Git walks the history while we read the records
+            history = pool.submit(_history, self.store.git, tip)
+            self.check_contents(tip)
+        self._check_history(history.result())
 
     def check_contents(self, tip: str) -> None:
         files = self.store.files(tip)
@@ -246,9 +256,9 @@ def verify(
     inspection, store = LedgerInspection(session), session.ledger.store
     tip, shared = inspection.tips(offline)
     if tip:
-        inspection.check_history(tip)
-    for branch in filter(None, (tip, store.tip(LOCAL))):
-        inspection.check_contents(branch)
+        inspection.check_shared_branch(tip)
+    if local := store.tip(LOCAL):
+        inspection.check_contents(local)
     inspection.check_moves()
     # Unpushed records get new commits when they are pushed, and must not stand in for ones that the remote lost.
     anchor = shared if session.storage.ledger_remote else tip
