@@ -158,5 +158,7 @@ def sample_of(evidence: Evidence) -> Sample:
 
 
 def one_line(text: str, limit: int = MESSAGE_LIMIT) -> str:
-    line = " ".join(text[: limit * 4].split())
+    line = text[: limit * 4].strip()
+    if "  " in line or not line.isprintable():
+        line = " ".join(line.split())
     return line if len(line) <= limit else line[: limit - 1] + "…"

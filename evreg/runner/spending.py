@@ -59,10 +59,12 @@ class Spending:
 
     def add(self, row: Evidence, sign: int = 1) -> None:
         output = row["output"]
-        if output and len(row["attempts"]) == 1 and not ("calls" in row or "replays" in row or "model" in output):
+        if output and len(row["attempts"]) == 1 and not ("calls" in row or "replays" in row):
             # The commonest row of a very large suite, counted without building its list of calls.
             self._whole["made"] += sign
             _add_cost(self._whole, output.get("cost"), sign)
+            if served := output.get("model"):
+                self.fresh_models[WHOLE_SYSTEM].add(served)
             return
         calls = calls_of(row)
         own = [call for call in calls if call["role"] == "system"]
