@@ -22,7 +22,6 @@ INTERRUPTED = 130
 COMMANDS = {
     "cli.demo": ["demo"],
     "cli.gate": ["gate"],
-    "cli.review": ["approve", "confirm", "diff"],
     "features.audit.cards.card": ["card"],
     "features.audit.cards.trace": ["trace"],
     "features.audit.export": ["export"],
@@ -46,6 +45,9 @@ COMMANDS = {
     "features.scaffold.rubric": ["rubric"],
     "features.scaffold.schemas": ["schemas"],
     "web.commands": ["report", "view"],
+    "workflows.approve": ["approve"],
+    "workflows.confirm": ["confirm"],
+    "workflows.diff": ["diff"],
     "workflows.purge": ["purge"],
     "workflows.push": ["pull", "push"],
     "workflows.rescore": ["rescore"],

@@ -64,7 +64,7 @@ def _scored_apart(context: SuiteContext) -> Reason | None:
     (checks, edited), pool = context.edits_for(whole), context.look.candidate
     if not (cases := [case for case in pool.lacking(whole.cases, checks) if case not in edited]):
         return None
-    message = f"no one run of {context.suite.candidate.name} has scores of all of {some(list(checks))}"
+    message = f"no one run of {context.suite.candidate.name} has scores of all of {some(sorted(checks))}"
     return context.reason("missing_run", "the candidate", message, need=filling(context, CANDIDATE, pool, cases))
 
 

@@ -95,8 +95,11 @@ def varied_cases(scores: Scores) -> Varied:
 def flakiest(runs: Sequence[Measured], suite: Suite) -> dict[str, float]:
     """By case, worst first: how often a check gave it another result than its usual one, within one system."""
     odd, calls = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
-    for system in {run.run.system_hash or run.run.source_hash for run in runs}:
-        own = (run for run in runs if (run.run.system_hash or run.run.source_hash) == system)
+    by_system: dict[str, list[Measured]] = {}
+    for run in runs:
+        by_system.setdefault(run.run.system_hash or run.run.source_hash, []).append(run)
+    repeated = (own for own in by_system.values() if own[1:] or any(found[1:] for found in own[0].results.values()))
+    for own in repeated:
         for check, cases in scores_by_check(own, suite).items():
             for case, scores in cases.items():
                 passed = sum(clears(score, suite.instruments[check].pass_at) for score in scores)

@@ -14,9 +14,13 @@ T = TypeVar("T")
 
 
 def grading(suite: Suite, check: str) -> str:
-    """Equal for checks that grade alike. The checks inside cases have nothing but a name to be known by."""
+    """Equal for checks that grade alike.
+
+    The checks inside cases have nothing but a name to be known by. Nor have imported ones: a results file says so
+    little about its metrics that two unlike ones often have one hash.
+    """
     instrument = suite.instruments[check]
-    return instrument.hash if instrument.parts else f"{instrument.hash} {check}"
+    return instrument.hash if instrument.parts and not suite.imported else f"{instrument.hash} {check}"
 
 
 def renamed_checks(old: Suite, new: Suite) -> dict[str, str]:

@@ -113,6 +113,7 @@ def decode_suite(stored: Stored[Run], manifest: Iterable[bytes]) -> Suite:
         cluster=run.cluster,
         slices=run.slices,
         holdout=run.holdout,
+        imported=run.imported is not None,
     )
 
 

@@ -56,8 +56,10 @@ class Case:
     def values(self, name: str) -> tuple[str, ...]:
         """A field's values as text, for selecting and slicing."""
         value = self.id if name == "id" else self.labels.get(name, self.stimulus.get(name))
-        if value is None and name in ("holdout", "high_impact"):
-            value = False
+        if isinstance(value, str):
+            return (value,)
+        if value is None:
+            return ("false",) if name in ("holdout", "high_impact") else ()
         return tuple(str(as_text(item)) for item in as_list(value))
 
     def slices(self, name: str) -> tuple[str, ...]:
@@ -117,6 +119,7 @@ class Suite:
     slices: tuple[str, ...] = ()
     holdout: bool = False
     stage: str = "merge"
+    imported: bool = False  # known only from another tool's results
     # Each check's settings as written, for showing what changed. Never stored.
     settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 

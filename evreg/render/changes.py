@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from evreg.models.changes import Change, DiffReport
-from evreg.render.escape import markdown_text, printable
+from evreg.render.escape import markdown_text
 from evreg.render.text import at_most, styled
 
 _WORDS = {"loosens": "loosens", "breaks_series": "breaks the series", "tightens": "tightens", "neutral": "neutral"}
@@ -15,15 +15,12 @@ def _effect(change: Change) -> str:
     return "worth a look" if change.flagged else _WORDS[change.effect]
 
 
-def render_changes(report: DiffReport) -> str:
+def render_changes(report: DiffReport) -> Iterator[str]:
     if not report.changes:
-        return printable(f"{report.candidate} changes no definition or input of {report.baseline}.")
-    lines = []
+        yield f"{report.candidate} changes no definition or input of {report.baseline}."
     for change in report.changes:
-        style = "review" if change.flagged else _STYLES[change.effect]
-        lines.append(f"{printable(change.message)}: {styled(_effect(change), style)}")
-        lines += at_most([f"    {printable(detail)}" for detail in change.details], _MOST_DETAILS)
-    return "\n".join(lines)
+        yield f"{change.message}: {styled(_effect(change), 'review' if change.flagged else _STYLES[change.effect])}"
+        yield from at_most([f"    {detail}" for detail in change.details], _MOST_DETAILS)
 
 
 def changes_as_markdown(changes: Sequence[Change]) -> Iterator[str]:

@@ -118,7 +118,8 @@ def _summary(result: GateResult, everything: bool) -> Iterator[str]:
 def render_verdict(result: GateResult, *, everything: bool = False) -> str:
     baseline, candidate = _names(result)
     pair = f"{candidate} ({result.candidate_commit[:8]}) against {baseline} ({result.baseline_commit[:8]})"
-    lines = [f"{styled(heading(result), result.verdict)}  {printable(pair)}", *_summary(result, everything)]
+    opening = "Dry run. Before any of the calls below, the gate says: " if result.plan else ""
+    lines = [f"{opening}{styled(heading(result), result.verdict)}  {printable(pair)}", *_summary(result, everything)]
     for suite in result.suites:
         lines += _suite(result, suite, everything)
     notes = [printable(f"Note: {note.message}") for note in result.notes]

@@ -90,6 +90,8 @@ def _score_cell(
 
 
 def _amount_cell(read: Callable[[Sample], float | None], samples: Sequence[Sample], error_as: float | None) -> Cell:
+    if len(samples) == 1 and not samples[0].error:  # as for most cases of a large suite
+        return _UNKNOWN if (amount := read(samples[0])) is None else Cell(amount := float(amount), (amount,))
     points, errored = [], False
     for sample in samples:
         amount = read(sample)

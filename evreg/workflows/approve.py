@@ -1,16 +1,20 @@
 """Sign off on the reasons that stop a change."""
 
-from collections.abc import Collection
 from pathlib import Path
+from typing import Annotated
 
+from evreg.console import options as o
+from evreg.console.commands import REVIEW, command
 from evreg.errors import UsageError
 from evreg.gating.approvals import apply_approvals
 from evreg.gating.decision import find
 from evreg.gating.inputs import GateInput, SignedApproval
+from evreg.hashing import short
 from evreg.ledger.ledger import encode_record
 from evreg.models.base import Result
 from evreg.models.records import Approval, Stored
 from evreg.models.verdict import GateResult
+from evreg.render.verdict import render_verdict
 from evreg.vcs import signing
 from evreg.workflows.gate import seen_reasons, verdict_on
 from evreg.workflows.gate_input import GateLoader
@@ -24,6 +28,7 @@ class Approved(Result):
 
 
 def refuse_if_void(gate: GateInput, verdict: GateResult) -> None:
+    """An approval that would clear nothing is not recorded."""
     _, (outcome,) = apply_approvals(gate, [reason for reason in verdict.reasons if not reason.cleared_by])
     if outcome.counts:
         return
@@ -36,19 +41,27 @@ def refuse_if_void(gate: GateInput, verdict: GateResult) -> None:
     raise UsageError(f"this approval would not count: {outcome.why_not}", fix=fix)
 
 
+def _view(result: Approved) -> str:
+    done = f"Recorded approval {short(result.approval)}." if result.approval else "Nothing needs approving."
+    return f"{done} The gate now says:\n\n{render_verdict(result.gate)}"
+
+
+@command(REVIEW, _view)
 def approve(
-    candidate: str,
-    baseline: str | None,
-    *,
-    reason: str,
-    key: Path,
-    override: bool = False,
-    on_behalf_of: str | None = None,
-    stage: str = "merge",
-    model_hashes: Collection[str] = (),
-    offline: bool = False,
+    reason: Annotated[str, o.option("TEXT", "Why this change may go ahead; kept in the ledger.")],
+    key: Annotated[Path, o.option("FILE", "Your SSH private key.")],
+    candidate: o.Candidate = "HEAD",
+    baseline: o.Baseline = None,
+    override: Annotated[bool, o.flag("Also clear a block or a refusal.")] = False,
+    on_behalf_of: Annotated[str | None, o.option("NAME", "With a CI key: who approved on the host.")] = None,
+    stage: o.Stage = "merge",
+    model_hashes: o.ModelHash = (),
+    offline: o.Offline = False,
 ) -> Approved:
-    """An approval that would clear nothing is refused, and not recorded."""
+    """Sign off on what stops a change. Any further edit, or a new or worse reason, voids it.
+
+    Example: evreg approve HEAD main --reason "The old answer was wrong" --key ~/.ssh/id_ed25519
+    """
     if not reason.strip():
         raise UsageError("the reason is empty", fix="Say why this change may go ahead.")
     session = Session(fetch=not offline)

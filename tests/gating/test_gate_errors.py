@@ -3,6 +3,7 @@
 import pytest
 
 from tests.gating.test_gate_rules import FIXED, comparing, gated, wrong
+from tests.support.decided import decided
 from tests.support.repos import CASES, OUTPUTS, SUITE, cases, outputs
 
 
@@ -11,14 +12,13 @@ class TestErrors:
         run = repo.project(cases(100), outputs(100, range(10), range(10, 20))).record()
         assert [run["metrics"]["correct"][key] for key in ("value", "n", "errors")] == [0.8, 100, 10]
 
-    def test_too_many_block(self, repo):
+    def test_too_many_block(self):
         assert (
-            "error_rate"
-            in gated(repo, comparing("correct", max_drop=0.5), wrong(0), outputs(100, errors=range(6))).codes
+            "error_rate" in decided(comparing("correct", max_drop=0.5), wrong(0), outputs(100, errors=range(6))).codes
         )
 
-    def test_a_few_within_every_rule_pass(self, repo):
-        assert gated(repo, comparing("correct", max_drop=0.05), wrong(0), outputs(100, errors=range(5))).code == 0
+    def test_a_few_within_every_rule_pass(self):
+        assert decided(comparing("correct", max_drop=0.05), wrong(0), outputs(100, errors=range(5))).code == 0
 
     @pytest.mark.parametrize(
         ("policy", "fields"),
@@ -35,15 +35,14 @@ class TestErrors:
         repo.run("--retry-errors")
         assert (repo.gate().code, repo.gate().codes) == (1, {"errors_persist"})
 
-    def test_they_do_not_excuse_a_real_regression(self, repo):
-        assert gated(repo, None, wrong(1), outputs(100, [1, 2], [0])).codes == {"regression"}
+    def test_they_do_not_excuse_a_real_regression(self):
+        assert decided(None, wrong(1), outputs(100, [1, 2], [0])).codes == {"regression"}
 
-    def test_failing_fast_does_not_help_a_ceiling(self, repo):
+    def test_failing_fast_does_not_help_a_ceiling(self):
         before = outputs(40, cost=0.01)
         after = [*outputs(40, errors=[0])[:1], *outputs(40, cost=0.03)[1:2], *before[2:]]
         assert (
-            gated(
-                repo,
+            decided(
                 {"gates": [{"metric": "cost_per_task", "max": 0.0107}, {"metric": "correct", "min": 0.5}]},
                 before,
                 after,
@@ -51,13 +50,13 @@ class TestErrors:
             == 4
         )
 
-    def test_an_outage_on_the_baseline_flatters_nobody(self, repo):
-        result = gated(repo, None, outputs(100, errors=range(3)), outputs(100, [10, 11]))
+    def test_an_outage_on_the_baseline_flatters_nobody(self):
+        result = decided(None, outputs(100, errors=range(3)), outputs(100, [10, 11]))
         moved = result.json["suites"][0]["metrics"]["correct"]
         assert (result.code, moved["n"], moved["left_out"], moved["improved"]) == (1, 97, 3, 0)
 
-    def test_no_healthy_baseline_is_review_at_best(self, repo):
-        assert gated(repo, None, outputs(100, errors=range(30)), wrong(0)).codes == {"unhealthy_baseline"}
+    def test_no_healthy_baseline_is_review_at_best(self):
+        assert decided(None, outputs(100, errors=range(30)), wrong(0)).codes == {"unhealthy_baseline"}
 
 
 class TestSeries:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.decided import decided
 from tests.support.repos import CASES, CONFIG, OUTPUTS, POLICY, cases, outputs
 
 FIXED = {"deterministic": True}
@@ -22,22 +23,22 @@ def wrong(count, size=100):
 
 
 @pytest.mark.parametrize(("failures", "code"), [(0, 0), (1, 0), (2, 1)])
-def test_a_floor_includes_its_boundary(repo, failures, code):
+def test_a_floor_includes_its_boundary(failures, code):
     policy = {"gates": [{"metric": "correct", "min": 0.99}]} | comparing("correct", max_drop=0.5)
-    assert gated(repo, policy, wrong(0), wrong(failures)).code == code
+    assert decided(policy, wrong(0), wrong(failures)).code == code
 
 
 @pytest.mark.parametrize(("latency", "code"), [(4000, 0), (4001, 1)])
-def test_a_ceiling_includes_its_boundary(repo, latency, code):
+def test_a_ceiling_includes_its_boundary(latency, code):
     policy = {"gates": [{"metric": "latency_p95", "max": 4000}]}
-    assert gated(repo, policy, outputs(20, latency_ms=10), outputs(20, latency_ms=latency)).code == code
+    assert decided(policy, outputs(20, latency_ms=10), outputs(20, latency_ms=latency)).code == code
 
 
 @pytest.mark.parametrize(
     ("tolerance", "failures", "code"), [(0, 5, 0), (0, 6, 1), (0.02, 7, 0), (0.02, 8, 1), ("4%", 8, 0), ("4%", 9, 1)]
 )
-def test_a_tolerance_includes_its_boundary(repo, tolerance, failures, code):
-    assert gated(repo, comparing("correct", max_drop=tolerance), wrong(5), wrong(failures)).code == code
+def test_a_tolerance_includes_its_boundary(tolerance, failures, code):
+    assert decided(comparing("correct", max_drop=tolerance), wrong(5), wrong(failures)).code == code
 
 
 @pytest.mark.parametrize(
@@ -51,13 +52,13 @@ def test_a_tolerance_includes_its_boundary(repo, tolerance, failures, code):
         ("cost_per_task", "15%", "cost", 0.02, 0.0231, 1),
     ],
 )
-def test_a_rise_is_absolute_or_relative_and_ignores_jitter(repo, metric, limit, field, before, after, code):
+def test_a_rise_is_absolute_or_relative_and_ignores_jitter(metric, limit, field, before, after, code):
     runs = outputs(30, **{field: before}), outputs(30, **{field: after})
-    assert gated(repo, comparing(metric, max_rise=limit), *runs, system={}).code == code
+    assert decided(comparing(metric, max_rise=limit), *runs, noisy=True).code == code
 
 
-def test_a_check_that_no_rule_names_may_not_drop(repo):
-    assert gated(repo, None, wrong(0), wrong(1)).codes == {"regression"}
+def test_a_check_that_no_rule_names_may_not_drop():
+    assert decided(None, wrong(0), wrong(1)).codes == {"regression"}
 
 
 @pytest.mark.parametrize(
@@ -71,20 +72,19 @@ def test_a_check_that_no_rule_names_may_not_drop(repo):
         (6, "pass", "block"),
     ],
 )
-def test_the_noise_table(repo, failures, on_noise, verdict):
-    result = gated(repo, comparing("correct", max_drop=0.02, on_noise=on_noise), wrong(0), wrong(failures), system={})
+def test_the_noise_table(failures, on_noise, verdict):
+    result = decided(comparing("correct", max_drop=0.02, on_noise=on_noise), wrong(0), wrong(failures), noisy=True)
     assert result.json["verdict"] == verdict
 
 
-def test_a_small_sample_says_so(repo):
-    result = gated(repo, comparing("correct", max_drop=0.02), wrong(0, 10), wrong(1, 10), system={}).json
+def test_a_small_sample_says_so():
+    result = decided(comparing("correct", max_drop=0.02), wrong(0, 10), wrong(1, 10), noisy=True).json
     assert "too few to tell" in result["reasons"][0]["message"]
     assert [note["code"] for note in result["notes"]] == ["underpowered"]
 
 
-def test_holm_spans_all_comparisons(repo):
-    checks = [{"name": name, "type": "equals"} for name in ("correct", "twin")]
-    result = gated(repo, None, wrong(0), wrong(6), system={}, suite={"checks": checks}).json
+def test_the_allowance_for_luck_is_divided_among_all_comparisons():
+    result = decided(None, wrong(0), wrong(6), noisy=True, checks=["correct", "twin"]).json
     assert result["verdict"] == "review"
     assert [rule["p_adjusted"] for rule in result["rules"]] == pytest.approx([2 / 64] * 2)
 
@@ -93,23 +93,20 @@ def sliced(size=100):
     return [row | {"category": "rare" if i < 10 else "common"} for i, row in enumerate(cases(size))]
 
 
-def test_a_slice_can_fail_while_the_whole_improves(repo):
-    result = gated(
-        repo,
+def test_a_slice_can_fail_while_the_whole_improves():
+    result = decided(
         comparing("correct", max_drop=0.02, by="category"),
         outputs(100, range(50, 70)),
         wrong(8),
         rows=sliced(),
-        system={},
+        noisy=True,
     )
     rare = next(rule for rule in result.json["rules"] if rule["slice"] == "category=rare")
     assert (result.code, rare["n"], rare["regressed"]) == (1, 10, 8)
 
 
-def test_noise_in_a_slice_passes_with_a_note(repo):
-    result = gated(
-        repo, comparing("correct", max_drop=0.02, by="category"), wrong(0), wrong(1), rows=sliced(), system={}
-    )
+def test_noise_in_a_slice_passes_with_a_note():
+    result = decided(comparing("correct", max_drop=0.02, by="category"), wrong(0), wrong(1), rows=sliced(), noisy=True)
     assert (result.code, [note["code"] for note in result.json["notes"]]) == (0, ["noise"])
 
 
@@ -119,9 +116,9 @@ def test_input_length_is_a_slice(repo):
     assert gated(repo, policy, wrong(0, 20), wrong(2, 20), rows=rows).codes == {"gate_failed", "regression"}
 
 
-def test_a_cluster_is_one_observation(repo):
+def test_a_cluster_is_one_observation():
     rows = [row | {"passage": i // 10} for i, row in enumerate(cases(100))]
-    result = gated(repo, None, wrong(0), wrong(10), rows=rows, system={}, suite={"cluster": "passage"})
+    result = decided(None, wrong(0), wrong(10), rows=rows, noisy=True, cluster="passage")
     assert (result.json["verdict"], result.json["suites"][0]["metrics"]["correct"]["p_worse"]) == ("review", 0.5)
 
 
@@ -176,29 +173,29 @@ def test_mending_a_mistyped_rule_needs_only_a_review(repo):
     assert repo.gate().code == 3
 
 
-def test_an_advisory_rule_is_reported_only(repo):
-    result = gated(repo, comparing("correct", max_drop=0, advisory=True), wrong(0), wrong(50))
+def test_an_advisory_rule_is_reported_only():
+    result = decided(comparing("correct", max_drop=0, advisory=True), wrong(0), wrong(50))
     assert (result.code, result.json["rules"][0]["verdict"]) == (0, "block")
 
 
-def test_partly_unknown_cost_needs_review(repo):
+def test_partly_unknown_cost_needs_review():
     after = [*outputs(20, cost=0.01)[:15], *outputs(20)[15:]]
-    result = gated(repo, comparing("cost_per_task", max_rise="15%"), outputs(20, cost=0.01), after)
+    result = decided(comparing("cost_per_task", max_rise="15%"), outputs(20, cost=0.01), after)
     assert (result.code, result.codes) == (3, {"unknown_values"})
 
 
 @pytest.mark.parametrize("kind", [{"gates": [{"max": 1}]}, {"comparisons": [{"max_rise": 1}]}])
-def test_unknown_cost_in_one_whole_slice_needs_review(repo, kind):
+def test_unknown_cost_in_one_whole_slice_needs_review(kind):
     rows = [row | {"category": "ab"[i % 2]} for i, row in enumerate(cases(10))]
     replies = [row | {"cost": 0.1} if i % 2 else row for i, row in enumerate(outputs(10))]
     policy = {name: [rule | {"metric": "cost_per_task", "by": "category"}] for name, (rule,) in kind.items()}
-    result = gated(repo, policy, replies, replies[::-1], rows=rows)
+    result = decided(policy, replies, replies[::-1], rows=rows)
     assert (result.code, result.codes) == (3, {"unknown_values"})
 
 
-def test_an_error_does_not_stand_in_for_unknown_costs(repo):
+def test_an_error_does_not_stand_in_for_unknown_costs():
     policy = {"gates": [{"metric": "cost_per_task", "max": 1}]}
-    result = gated(repo, policy, outputs(40, errors=[0]), outputs(40, errors=[0])[::-1])
+    result = decided(policy, outputs(40, errors=[0]), outputs(40, errors=[0])[::-1])
     assert (result.code, "rule_unmatched" in result.codes) == (1, True)
 
 
@@ -217,18 +214,16 @@ def test_latency_is_compared_within_one_environment(repo):
     assert repo.gate().code == 0
 
 
-def test_a_safety_case_must_pass_in_every_repeat(repo):
+def test_a_safety_case_must_pass_in_every_repeat():
     rows = cases(4, group="safety")
-    result = gated(repo, comparing("correct", max_drop=0.5), outputs(4) * 3, [*outputs(4) * 2, *wrong(1, 4)], rows=rows)
+    result = decided(comparing("correct", max_drop=0.5), outputs(4) * 3, [*outputs(4) * 2, *wrong(1, 4)], rows=rows)
     assert (result.code, result.codes) == (1, {"safety_failed"})
 
 
-def test_challenge_cases_are_left_out_of_every_rule(repo):
+def test_challenge_cases_are_left_out_of_every_rule():
     rows = [row | {"group": "challenge" if i < 5 else "core"} for i, row in enumerate(cases(10))]
     assert (
-        gated(
-            repo, {"gates": [{"metric": "pass_rate", "min": 1}]}, wrong(0, 10), outputs(10, [0, 1], [2]), rows=rows
-        ).code
+        decided({"gates": [{"metric": "pass_rate", "min": 1}]}, wrong(0, 10), outputs(10, [0, 1], [2]), rows=rows).code
         == 0
     )
 
@@ -241,9 +236,9 @@ def test_a_known_failure_lands_before_its_fix_until_its_date(repo, until, code):
     assert repo.gate().code == code
 
 
-def test_any_change_on_a_high_impact_case_needs_review(repo):
+def test_any_change_on_a_high_impact_case_needs_review():
     rows = [row | {"high_impact": i == 0} for i, row in enumerate(cases(10))]
-    result = gated(repo, None, wrong(1, 10), wrong(0, 10), rows=rows)
+    result = decided(None, wrong(1, 10), wrong(0, 10), rows=rows)
     assert (result.code, result.codes) == (3, {"high_impact"})
 
 

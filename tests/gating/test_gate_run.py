@@ -308,8 +308,9 @@ def test_mains_samples_outlive_a_commit_that_replays_its_replies(repo, world, se
     assert (result["verdict"], result["calls"]["made"]) == ("pass", 0)
 
 
-def imported(repo, count, wrong=(), **fields):
-    rows = [row | {"output": "?", "scores": {"correct": int(n not in wrong)}} for n, row in enumerate(cases(count))]
+def imported(repo, count, wrong=(), checks=("correct",), **fields):
+    scores = ({check: int(n not in wrong or check != checks[-1]) for check in checks} for n in range(count))
+    rows = [row | {"output": "?", "scores": own} for row, own in zip(cases(count), scores, strict=True)]
     repo.write({"results.jsonl": [*rows[:-1], rows[-1] | fields]})
     done = repo.evreg("import", "results.jsonl", "--suite", "qa", "--same-results")
     assert done.code == 0, done
@@ -336,3 +337,26 @@ def test_a_second_import_adds_its_cases(importing):
     imported(importing, 40)
     imported(importing, 41, [40], group="safety")
     assert codes(importing.gate().json) == {"safety_failed"}
+
+
+def test_a_check_that_only_a_second_import_has_is_compared(importing):
+    imported(importing, 40, checks=("correct", "polite"))
+    importing.branch().commit({"prompt.txt": "b"})
+    imported(importing, 40)
+    imported(importing, 40, range(20), checks=("correct", "polite"))
+    assert codes(importing.gate().json) == {"regression"}
+
+
+def test_checks_that_were_never_scored_on_one_answer_are_refused(importing):
+    importing.branch().commit({"prompt.txt": "b", POLICY: {"gates": [{"metric": "pass_rate", "min": 0.9}]}})
+    imported(importing, 40)
+    imported(importing, 40, range(20), checks=("polite",))
+    result = importing.gate()
+    assert (result.code, "scores of all of correct, polite" in result.json["reasons"][0]["message"]) == (4, True)
+
+
+@pytest.mark.parametrize(("checks", "expected"), [(("correct", "polite"), set()), (("polite",), {"loosening"})])
+def test_a_new_imported_metric_is_not_taken_for_an_old_one(importing, checks, expected):
+    importing.branch().commit({"prompt.txt": "b"})
+    imported(importing, 40, range(20), checks=checks)
+    assert codes(importing.gate().json) == expected
