@@ -8,8 +8,7 @@ import random
 from collections import Counter
 
 from benchmarks.simulation import CHECKS, RULES, gate_input, make_suite, pass_chances, sample_run
-from evreg.features.drift.action import context_for
-from evreg.features.drift.findings import decide
+from evreg.features.drift.findings import context_for, decide
 from evreg.features.drift.reruns import Reruns
 
 # Runs before the change, and since.
@@ -26,7 +25,7 @@ def simulate_drift(size: int, change: str, history: tuple[int, int], trials: int
     for _ in range(trials):
         *earlier, newest = (sample_run(suite, run, generator) for run in chances)
         examination = Reruns(context_for(gate, gate.suites[0], newest), earlier).examine()
-        result = decide(gate, [examination], mode="rerun", paired=True, method="")
+        result = decide(gate, [examination])
         verdicts[result.verdict] += 1
     return verdicts
 

@@ -27,7 +27,7 @@ COMMANDS = {
     "features.audit.export": ["export"],
     "features.audit.verify": ["verify"],
     "features.cases.commands": ["add-case", "textconv"],
-    "features.drift.commands": ["drift"],
+    "features.drift.drift": ["drift"],
     "features.experiments.apply": ["exp apply"],
     "features.experiments.store": ["exp remove"],
     "features.experiments.sweep": ["exp run"],

@@ -6,12 +6,11 @@ never become the norm, and a drop too small to show in one run shows in several.
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import compress
 from statistics import fmean
-from typing import TypeVar
 
 from evreg.describe import some
-from evreg.features.drift.findings import Examination, Shift, evaluate_limits, is_breached, whole_suite_movements
-from evreg.features.drift.result import DriftedSuite
+from evreg.features.drift.findings import DriftedSuite, Examination, Shift, evaluate_limits, is_breached
 from evreg.gating import errors
 from evreg.gating.context import Evaluation, SuiteContext
 from evreg.gating.decision import evaluate
@@ -28,17 +27,8 @@ from evreg.stats.paired import Paired
 from evreg.stats.shifts import p_later_higher
 from evreg.stats.summary import value_of
 
-T = TypeVar("T")
-
-METHOD = "Paired by case: the newest run against earlier runs of the same inputs."
-OLDEST, NEWEST = 4, 4
 # With this many runs that vary at one point only, the step is no accident.
 _RUNS_TO_SETTLE = 4
-
-
-def window(runs: Sequence[T]) -> list[T]:
-    """The oldest runs never leave, so that a slow slide is measured from where it began."""
-    return [*runs[:OLDEST], *runs[OLDEST:][-NEWEST:]]
 
 
 def _pooled(cells: Sequence[Cell]) -> Cell:
@@ -68,9 +58,7 @@ class Series:
             else:
                 self.lost += cells[0].value is not None and cells[-1].value is None
         self.values = {case: [cell.value or 0.0 for cell in cells] for case, cells in self.cells.items()}
-        self.levels = [
-            value_of(metric, [cells[run] for cells in self.cells.values()]) or 0.0 for run in range(self.count)
-        ]
+        self.levels = [value_of(metric, run) or 0.0 for run in zip(*self.cells.values(), strict=True)]
 
     def paired(self, split: int) -> Paired:
         before = [_pooled(cells[:split]) for cells in self.cells.values()]
@@ -132,14 +120,10 @@ class Reruns:
             ]
             # One run without costs must not make every case's cost unknown.
             known = [sum(cell.value is not None for cell in cells.values()) for cells in found]
-            self._columns[metric] = [
-                cells
-                for cells, size in zip(found, known, strict=True)
-                if metric not in AMOUNTS or size * 2 >= known[-1]
-            ]
-        return Series(
-            metric, worse, self._columns[metric], [case for case in ids if case in self.pairing.cases], self.first.suite
-        )
+            enough = (metric not in AMOUNTS or size * 2 >= known[-1] for size in known)
+            self._columns[metric] = list(compress(found, enough))
+        shared = [case for case in ids if case in self.pairing.cases]
+        return Series(metric, worse, self._columns[metric], shared, self.first.suite)
 
     @cached_property
     def _is_quiet(self) -> bool:
@@ -194,9 +178,8 @@ class Reruns:
             splits = range(1, series.count)
             if context.scope.deterministic or min(map(series.p_worse, splits)) * len(splits) <= sequential.ALPHA:
                 what = f"cases that used to be answered ({some(new)}) now fail"
-                yield errors.through_errors(
-                    context, context.timeline().last.candidate.errors(new, checks), checks, "errors", what
-                )
+                failed = context.look.candidate.errors(new, checks)
+                yield errors.through_errors(context, failed, checks, "errors", what)
             else:
                 yield context.reason("errors", "errors", f"errored, and not compared: {some(new)}", "pass")
 
@@ -210,9 +193,8 @@ class Reruns:
             yield self.context.reason("model_changed", "served model", message)
 
     def _regressed(self) -> list[str]:
-        pairs = (
-            pair for check in self.pairing.checks for pair in self.pairing.paired(check, self.context.scope.cases).pairs
-        )
+        pairing, cases = self.pairing, self.context.scope.cases
+        pairs = (pair for check in pairing.checks for pair in pairing.paired(check, cases).pairs)
         return sorted({pair.id for pair in pairs if pair.change < -EPSILON})
 
     def examine(self) -> Examination:
@@ -234,7 +216,6 @@ class Reruns:
             candidate_run=self.newest.id,
             candidate_created=self.newest.run.created,
             runs=[run.id for run in self.runs],
-            metrics=whole_suite_movements(evaluations),
             regressed=self._regressed(),
         )
-        return Examination(summary, [*evaluations, Evaluation(reasons=reasons)])
+        return summary, [*evaluations, Evaluation(reasons=reasons)]

@@ -8,11 +8,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from evreg.checks.base import Case as CheckedCase
 from evreg.checks.base import Output, SlowCheck
-from evreg.checks.judge.grader import shown_of_case
+from evreg.checks.judge.grader import Judge, shown_of_case
 from evreg.checks.output import replies
+from evreg.checks.safety.refusal import Refusal
 from evreg.errors import DefinitionError, EvidenceMissing, UsageError, suggest
-from evreg.features.drift.keyless import judge_needs, judge_sees_key, reads_key
 from evreg.features.drift.traffic_findings import ScoredTraffic
 from evreg.models.facts import Measured
 from evreg.models.outcomes import CheckEvidence, Sample, Score, Unscored
@@ -34,6 +35,7 @@ from evreg.workflows.sides import Side
 
 NEEDS_KEY = "it needs an answer key"
 SEES_KEY = "its judge was shown each case's `expected`; --check vouches that it can do without"
+NO_OUTPUTS = "the baseline's outputs, which show whether it needs a key, are missing; --check vouches for it"
 _PROBES = 100
 
 
@@ -75,6 +77,31 @@ def _as_played(stimulus: dict[str, Any], output: Mapping[str, Any] | None) -> di
         return stimulus
     rest = {name: value for name, value in stimulus.items() if name != "input"}
     return rest | {"turns": [turn["input"] for turn in turns]}
+
+
+def _reads_key(loaded: LoadedCheck, scored: Sequence[Case]) -> bool:
+    """As far as its settings tell. `scored` are the suite's cases that it applies to."""
+    check = loaded.check
+    if isinstance(check, Refusal):
+        # Whether a request deserves a refusal is a key, even where the suite leaves it unsaid.
+        return check.value is None or (check.value and not check.where) or not check.applies(CheckedCase())
+    with suppress(DefinitionError):
+        return not all(check.applies(CheckedCase(case.stimulus, id=case.id)) for case in scored)
+    return True
+
+
+def _always_shown(loaded: LoadedCheck, scored: Sequence[Case]) -> set[str]:
+    """The stimulus that a judge was shown for every case. Without it, it would still give a verdict."""
+    uses = loaded.check.grader.prompt.uses if isinstance(loaded.check, Judge) else ()
+    return {
+        name
+        for name, fields in (("input", {"input", "turns"}), ("context", {"context", "context_ref"}))
+        if name in uses and all(fields & case.stimulus.keys() for case in scored)
+    }
+
+
+def _scored_by(check: str, suite: Suite) -> list[Case]:
+    return [case for case in suite.cases.values() if check in case.metrics]
 
 
 def _applies(loaded: LoadedCheck, case: Case) -> bool:
@@ -141,48 +168,35 @@ class TrafficScorer:
                 return True
         return False
 
-    async def _unfit(
-        self, loaded: LoadedCheck, suite: LoadedSuite, baseline: Measured, run_context: RunContext
-    ) -> str | None:
-        """Why traffic cannot be put to a check."""
-        check = loaded.check
-        if reads_key(loaded, suite.suite):
+    async def _unfit(self, loaded: LoadedCheck, suite: Suite, baseline: Measured, run_context: RunContext) -> str:
+        """Why traffic cannot be put to a check, if it cannot. Choosing a check vouches for what is only in doubt."""
+        check, scored, vouched = loaded.check, _scored_by(loaded.name, suite), loaded.name in self.only
+        if self.only and not vouched:
+            return "not chosen"
+        if _reads_key(loaded, scored):
             return NEEDS_KEY
-        if judge_sees_key(loaded, suite.suite) and loaded.name not in self.only:
-            return SEES_KEY
+        if isinstance(check, Judge) and "expected" in check.grader.prompt.uses and not vouched:
+            if any("expected" in case.key for case in scored):
+                return SEES_KEY
         if isinstance(check, SlowCheck):
             await check.start(run_context)
             if check.costly:
-                return None
+                return ""
         try:
-            return NEEDS_KEY if await self._depends_on_key(loaded, baseline, run_context) else None
+            return NEEDS_KEY if await self._depends_on_key(loaded, baseline, run_context) else ""
         except EvidenceMissing:
-            if isinstance(check, SlowCheck):
-                return "the baseline's outputs, which show whether it needs a key, are missing; --check vouches for it"
-            return None
-
-    async def _usable(
-        self, suite: LoadedSuite, baseline: Measured, run_context: RunContext
-    ) -> tuple[dict[str, LoadedCheck], dict[str, str]]:
-        usable, unfit = {}, dict.fromkeys(suite.suite.instruments.keys() - suite.shared_checks.keys(), NEEDS_KEY)
-        for name, loaded in suite.shared_checks.items():
-            why = (
-                await self._unfit(loaded, suite, baseline, run_context)
-                if name in (self.only or [name])
-                else "not chosen"
-            )
-            if why is None or (name in self.only and why != NEEDS_KEY):
-                usable[name] = loaded
-            else:
-                unfit[name] = why
-        return usable, unfit
+            return NO_OUTPUTS if isinstance(check, SlowCheck) and not vouched else ""
 
     async def _score(self, suite: LoadedSuite, baseline: Measured, run_context: RunContext) -> ScoredTraffic:
         written = self.project.written_suite(suite.suite.name)
         records = read_log(self.data, str(self.log), written.fields, self.fields)
         outputs = {str(record.line): _output(record) for record in records}
         self.records = len(records)
-        usable, unfit = await self._usable(suite, baseline, run_context)
+        unfit = dict.fromkeys(suite.suite.instruments.keys() - suite.shared_checks.keys(), NEEDS_KEY)
+        for name, loaded in suite.shared_checks.items():
+            if why := await self._unfit(loaded, suite.suite, baseline, run_context):
+                unfit[name] = why
+        usable = {name: loaded for name, loaded in suite.shared_checks.items() if name not in unfit}
         cases = {}
         for record in records:
             stimulus = self._stimulus(record.fields, (*STIMULUS, *written.vars), suite.suite)
@@ -190,7 +204,7 @@ class TrafficScorer:
             labels = {name: value for name, value in record.fields.items() if name not in RULING_LABELS}
             case = Case(str(record.line), "", "", labels, (), stimulus)
             cases[case.id] = replace(case, metrics=tuple(name for name in usable if _applies(usable[name], case)))
-        needs = {name: {*judge_needs(loaded, suite.suite)} for name, loaded in usable.items()}
+        needs = {name: _always_shown(loaded, _scored_by(name, suite.suite)) for name, loaded in usable.items()}
         graded = {}
 
         async def grade(case: Case) -> None:
@@ -209,7 +223,7 @@ class TrafficScorer:
             served_models={output["model"] for output in outputs.values() if output and output.get("model")},
             served_judges=judges,
             not_scored=unfit,
-            unverified=[name for name, why in unfit.items() if not self.only and why not in (NEEDS_KEY, SEES_KEY)],
+            unverified=[name for name, why in unfit.items() if why == NO_OUTPUTS],
         )
 
     def score(self, baseline: Measured) -> ScoredTraffic:

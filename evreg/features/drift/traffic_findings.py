@@ -4,15 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from evreg.features.drift.findings import (
-    Examination,
-    Shift,
-    allowed,
-    evaluate_limits,
-    is_breached,
-    whole_suite_movements,
-)
-from evreg.features.drift.result import DriftedSuite
+from evreg.features.drift.findings import DriftedSuite, Examination, Shift, allowed, evaluate_limits, is_breached
 from evreg.gating.context import Evaluation, SuiteContext
 from evreg.gating.requirements import Requirement, max_error_rate, requirements_of
 from evreg.models.facts import Measured
@@ -24,10 +16,6 @@ from evreg.stats.columns import column
 from evreg.stats.means import clustered, mean
 from evreg.stats.shifts import p_other_higher, unpaired_interval
 
-METHOD = (
-    "This comparison is unpaired: the traffic and the suite hold different requests, so a difference may come "
-    "from what users ask as well as from the system."
-)
 # Without pairs, a small sample can hide a large drop behind a large p-value.
 _TOO_LARGE_TO_IGNORE = 0.15
 
@@ -119,20 +107,12 @@ def examine_traffic(context: SuiteContext, traffic: ScoredTraffic) -> Examinatio
     live = {(item.policy, item.subject): item.cases for item in of_traffic}
 
     def test(limit: Requirement) -> Shift | None:
-        return (
-            _shift(run, limit, traffic, live.get((limit.policy, limit.subject), ())) if limit.metric in checks else None
-        )
+        records = live.get((limit.policy, limit.subject), ())
+        return _shift(run, limit, traffic, records) if limit.metric in checks else None
 
     evaluations = list(evaluate_limits(context, test))
     compared = {item.row.metric for item in evaluations if item.row}
     unmatched = {check: "no record could be compared" for check in traffic.suite.instruments if check not in compared}
-    summary = DriftedSuite(
-        suite=context.suite.name,
-        baseline_run=run.id,
-        runs=[run.id],
-        metrics=whole_suite_movements(evaluations),
-        not_scored={**traffic.not_scored, **unmatched},
-    )
-    return Examination(
-        summary, [*evaluations, Evaluation(reasons=[*_error_reasons(context, traffic), *_doubts(context, traffic)])]
-    )
+    not_scored = {**traffic.not_scored, **unmatched}
+    summary = DriftedSuite(suite=context.suite.name, baseline_run=run.id, runs=[run.id], not_scored=not_scored)
+    return summary, [*evaluations, Evaluation(reasons=[*_error_reasons(context, traffic), *_doubts(context, traffic)])]
