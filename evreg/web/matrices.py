@@ -81,10 +81,10 @@ class Answers:
 
 def flips(view: SuiteView) -> Iterator[Matrix]:
     """For each check on which some case passed on one side only."""
-    for check, pairs in view.pairs.items():
+    for check, paired in view.paired.items():
         mark, counts = view.candidate.measured.suite.pass_marks[check], Counter[tuple[str, str]]()
-        for points, count in Counter((pair.before.points, pair.after.points) for pair in pairs).items():
-            before, after = ("pass" if clears(min(side), mark) else "fail" for side in points)
+        for cells, count in Counter(zip(paired.before, paired.after, strict=True)).items():
+            before, after = ("pass" if clears(min(cell.points), mark) else "fail" for cell in cells)
             counts[before, after] += count
         if any(before != after for before, after in counts):
             title = f"{check}, case by case"

@@ -12,7 +12,7 @@ from evreg.models.metrics import EPSILON
 from evreg.models.records import Run, Stored
 from evreg.models.verdict import Movement, SuiteResult
 from evreg.stats.columns import Columns
-from evreg.stats.paired import Pair
+from evreg.stats.paired import Paired
 from evreg.stats.summary import reported_slices
 from evreg.workflows.outputs import why_scores_only
 from evreg.workflows.session import Session
@@ -65,15 +65,19 @@ class SuiteView:
         return {*challenges, *self.result.known_failures} if self.result else set()
 
     @cached_property
-    def pairs(self) -> dict[str, Sequence[Pair]]:
+    def paired(self) -> dict[str, Paired]:
         """By check."""
         pairing = self.pairing
-        return {check: pairing.paired(check, pairing.cases).pairs for check in pairing.checks} if pairing else {}
+        return {check: pairing.paired(check, pairing.cases) for check in pairing.checks} if pairing else {}
 
     @cached_property
     def _changes(self) -> list[tuple[str, str, float]]:
-        changed = ((check, pair) for check, pairs in self.pairs.items() for pair in pairs if pair.before != pair.after)
-        return [(pair.id, check, pair.change) for check, pair in changed if pair.id not in self.ungated]
+        return [
+            (case, check, change)
+            for check, paired in self.paired.items()
+            for case, change in zip(paired.ids, paired.changes, strict=True)
+            if change and case not in self.ungated
+        ]
 
     def _moved(self, direction: int) -> Iterator[tuple[str, str]]:
         return ((case, check) for case, check, change in self._changes if change * direction > EPSILON)
