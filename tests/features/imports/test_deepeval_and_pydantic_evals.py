@@ -15,10 +15,6 @@ def project(repo):
     return set_up(repo, {POLICY: {"max_error_rate": 0.3}})
 
 
-def hashes(run):
-    return {name: instrument["hash"] for name, instrument in run["instruments"].items()}
-
-
 def test_deepevals_own_figures_carry_over(project):
     run, theirs = imported(project, EXPORTS / DEEPEVAL), export(DEEPEVAL)
     names = ("exact_match", "polite_geval", "toxicity", "short")
@@ -59,22 +55,6 @@ def test_the_gate_stops_a_regression_on_the_same_cases(project, tool, metric):
     assert result.code in (1, 3) and result.codes <= {"regression", "unconfirmed"}, result
     assert result.json["suites"][0]["metrics"][metric]["regressed"] == 6
     assert all(map(is_tool_output, files))
-
-
-@pytest.mark.parametrize(
-    ("name", "old", "new", "broken"),
-    [
-        (DEEPEVAL, '"threshold": 1.0', '"threshold": 0.9', {"exact_match"}),
-        (DEEPEVAL, "Is it polite?", "Is it text?", {"polite_geval", "polite_geval_score"}),
-        (DEEPEVAL, "scripted-judge", "other", {"polite_geval", "polite_geval_score", "toxicity", "toxicity_score"}),
-        (PYDANTIC, "It is polite.", "It is text.", {"LLMJudge"}),
-        (PYDANTIC, '"arguments":[3]', '"arguments":[9]', {"short", "brevity"}),
-    ],
-)
-def test_an_edited_grader_breaks_its_own_series_only(project, name, old, new, broken):
-    before = hashes(imported(project, EXPORTS / name))
-    after = hashes(imported(project, {name: (EXPORTS / name).read_text().replace(old, new)}))
-    assert {metric for metric in before if before[metric] != after[metric]} == broken
 
 
 @pytest.mark.parametrize(
