@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -35,7 +35,6 @@ ModelHash = Annotated[
     Sequence[str],
     option("PREFIX", "Choose among a commit's runs under different declared environments.", "--model-hash"),
 ]
-ModelHashes = Annotated[list[str] | None, get_args(ModelHash)[1]]
 Key = Annotated[Path | None, option("FILE", "Sign the record with this SSH private key.", unset="$EVREG_SIGNING_KEY")]
 Markdown = Annotated[Path | None, option("FILE", "Also write it as Markdown.")]
 Holdout = Annotated[bool, flag("Use the held-out cases instead of the ordinary ones.")]

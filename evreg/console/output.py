@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 # A view yields lines, which are escaped here. One that returns a whole text has escaped it itself.
 View = Callable[..., Iterable[str]]
 
-STOP_CODES = {"budget": 0, "outage": 2, "interrupted": 130}
 _LOG_SECONDS = 10
 
 
