@@ -41,13 +41,17 @@ class Journal:
         # What was paid for samples that are not finished. None is a call that had not ended.
         self._paid: dict[SampleKey, list[float | None]] = {}
         self._unpriced: dict[SampleKey, int] = {}  # the billable attempts of failed samples whose cost is unknown
-        with Path(file.name).open("rb") as earlier:
+        with self._reader() as earlier:
+            earlier.seek(0)
             for line in earlier:
                 try:
                     self._note(json.loads(line[: line.index(b"\n")]), len(line))
                 except ValueError:
                     break  # the line that was being written when the run died
         file.truncate(self._size)
+
+    def _reader(self) -> BinaryIO:
+        return os.fdopen(self._file.fileno(), "rb", closefd=False)
 
     def _note(self, row: Any, length: int) -> None:
         key, offset = (row["id"], row["repeat"]), self._size
@@ -149,7 +153,7 @@ class Journal:
         return {case: tuple(samples) for case, samples in results.items()}
 
     def lines(self) -> Iterator[bytes]:
-        with Path(self._file.name).open("rb") as file:
+        with self._reader() as file:
             for offset, length in map(self._spans.__getitem__, sorted(self._samples)):
                 file.seek(offset)
                 yield file.read(length)

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.judged import CHECK, LABELS, POLITE, RUBRIC, judged_project, labels, replies
 from tests.support.repos import CONFIG, OUTPUTS, POLICY, SUITE, cases
+from tests.support.servers import serving
 
 FLOOR = {"gates": [{"metric": "polite", "min": 0.9}], "comparisons": [{"metric": "polite", "max_drop": 0.1}]}
 ANSWERS = {"name": "answers", "type": "contains", "value": "answer"}
@@ -94,3 +95,18 @@ def test_a_judge_that_is_out_stops_a_change_only_if_it_binds(repo, judge, adviso
     repo.branch().commit({"bot.py": f"{BOT}  # refactored"})
     assert gate(repo).json["verdict"] == verdict
     assert not advisory or gate(repo).json["calls"]["made"] == 0
+
+
+def test_a_judge_that_is_down_is_not_asked_about_every_case(repo):
+    asked = []
+
+    def down(request, _):
+        asked.append(request)
+        return 503, "down", {"retry-after": 0}
+
+    with serving(down) as url:
+        judged_project(repo, {"http": url}, count=100, policy=FLOOR).commit()
+        repo.branch().commit({OUTPUTS: replies(100, FINE=[1])})
+        result = gate(repo)
+    assert (result.json["verdict"], "503" in result.out) == ("refused", True)
+    assert len(asked) < 100, len(asked)

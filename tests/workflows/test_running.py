@@ -39,24 +39,30 @@ def test_a_function_gets_the_stimulus_and_nothing_else(repo, define):
     assert received == {"id": "c000", "input": "question 0", "plan": "gold", "context_ref": "kb.md", "context": "facts"}
 
 
+QUICK_FAULTS = {
+    "os._exit(1)": "crash",
+    "raise SystemExit(0)": "exception",
+    "1 / 0": "exception",
+    "return None": "malformed",
+    "return {'text': 'yes', 'cost': float('nan')}": "malformed",
+}
+
+
 @pytest.mark.parametrize(
-    ("define", "fault", "kind"),
+    ("define", "faults"),
     [
-        ("def", "time.sleep(600)", "timeout"),
-        ("def", "import re; re.match('(a+)+$', 'a' * 60 + 'b')", "timeout"),
-        ("async def", "await asyncio.sleep(600)", "timeout"),
-        ("async def", "time.sleep(600)", "timeout"),
-        ("def", "os._exit(1)", "crash"),
-        ("def", "raise SystemExit(0)", "exception"),
-        ("def", "1 / 0", "exception"),
-        ("def", "return None", "malformed"),
-        ("def", "return {'text': 'yes', 'cost': float('nan')}", "malformed"),
+        ("def", QUICK_FAULTS | {"time.sleep(600)": "timeout"}),
+        ("def", {"import re; re.match('(a+)+$', 'a' * 60 + 'b')": "timeout"}),
+        ("async def", {"await asyncio.sleep(600)": "timeout"}),
+        ("async def", {"time.sleep(600)": "timeout"}),
     ],
 )
-def test_one_faulty_call_is_a_stored_outcome_that_spares_the_others(repo, define, fault, kind):
-    source = f"{define} answer(case):\n    if case['id'] == 'c001':\n        {fault}\n    return 'yes'"
-    run = python_system(repo, source, cases(4), timeout=1).record()
-    assert (score(run), samples(repo, run, "c001")[0]["error"]["kind"]) == ((3, 1), kind)
+def test_a_faulty_call_is_a_stored_outcome_that_spares_the_others(repo, define, faults):
+    branches = "".join(f"    if case['id'] == 'c00{n}':\n        {fault}\n" for n, fault in enumerate(faults, start=1))
+    source = f"{define} answer(case):\n{branches}    return 'yes'"
+    run = python_system(repo, source, cases(len(faults) + 3), timeout=1).record()
+    kinds = [samples(repo, run, f"c00{n + 1}")[0]["error"]["kind"] for n in range(len(faults))]
+    assert (score(run), kinds) == ((3, len(faults)), list(faults.values()))
 
 
 def test_calls_overlap_up_to_the_limit_and_latency_excludes_queueing(repo):
@@ -92,11 +98,13 @@ def test_repeats_can_be_limited_to_some_cases(repo):
     assert [len(samples(repo, run, case)) for case in ("c000", "c001")] == [3, 1]
 
 
-@pytest.mark.parametrize("value", ["float('nan')", "float('inf')", "None", "1.5", "-1", "'yes'"])
-def test_a_score_that_is_no_score_is_an_error(repo, value):
-    repo.project(cases(2), suite={"checks": [{"name": "correct", "type": "python", "function": "grade:score"}]})
-    run = repo.record({"grade.py": f"def score(case, output):\n    return 1 if case['id'] == 'c000' else {value}\n"})
-    assert score(run) == (1, 1)
+def test_a_score_that_is_no_score_is_an_error(repo):
+    source = """
+        def score(case, output):
+            return [1, float("nan"), float("inf"), None, 1.5, -1, "yes"][int(case["id"][1:])]
+    """
+    repo.project(cases(7), suite={"checks": [{"name": "correct", "type": "python", "function": "grade:score"}]})
+    assert score(repo.record({"grade.py": source})) == (1, 6)
 
 
 def test_a_command_answers_with_text_or_json(repo):
