@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.auditing import built_once
 from tests.support.git_host import WRITE_TOKEN, hosting
 from tests.support.repos import CONFIG, EVREG, OUTPUTS, POLICY, SUITE, Repo, cases, outputs
 
@@ -15,13 +16,19 @@ CONTAINS = [{"name": "correct", "type": "contains"}]
 PLACES = ["clone", "linked worktree", "subfolder"]
 
 
-@pytest.fixture
-def shared(repo, origin):
+@built_once
+def pushed_run(repo, signers):
     """Main, with one pushed run. What the system says is in no file."""
     app = 'def answer(case):\n    return "yes, " + "siht dias ledom eht"[::-1]\n'
     repo.project(cases(5), system={"python": "app:answer"}, suite={"checks": CONTAINS}).write({"app.py": app})
-    repo.run_id = repo.record()["id"]
+    run = repo.record()
     repo.publish()
+    return run["id"]
+
+
+@pytest.fixture
+def shared(repo, pushed_run):
+    repo.run_id = pushed_run
     return repo
 
 

@@ -1,6 +1,9 @@
 """Projects with a model card, and the clone that an auditor makes of one."""
 
 import re
+import shutil
+
+import pytest
 
 from tests.support import ROOT
 from tests.support.repos import Repo, cases, outputs
@@ -10,6 +13,23 @@ CARD = "reports/card.md"
 DEFAULT_TEMPLATE = (ROOT / "reports/model-card.md.j2").read_bytes()
 CLAIM = 'It gets {{ claim("qa", "correct") }} right.\n'
 SECRET = "zanzibar"
+
+
+def built_once(build):
+    """A fixture that `build`s `repo` and `origin` for its first test, and copies them for the others."""
+    built = {}
+
+    @pytest.fixture
+    def fixture(repo, origin, signers, tmp_path, tmp_path_factory):
+        if built:
+            shutil.copytree(built["folder"], tmp_path, dirs_exist_ok=True)
+            repo.git("remote", "set-url", "origin", origin.path)
+        else:
+            built["value"] = build(repo, signers)
+            built["folder"] = shutil.copytree(tmp_path, tmp_path_factory.mktemp("built") / "copy")
+        return built["value"]
+
+    return fixture
 
 
 def split_cases(count=20):

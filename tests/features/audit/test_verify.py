@@ -6,18 +6,25 @@ import pytest
 
 from evreg.workflows.session import Session
 from evreg.workflows.sides import find_run
+from tests.support.auditing import built_once
 from tests.support.repos import outputs
 
 
-@pytest.fixture
-def ledger(repo, origin, signers):
-    """A checkout of a ledger with two signed runs: main's, and a worse one of the branch `change`."""
+@built_once
+def worse_run(repo, signers):
+    """Two signed runs are pushed: main's, and this one of the branch `change`."""
     repo.project(system={"deterministic": True}).commit()
     repo.run("--key", signers["ci"].key)
     repo.publish()
     repo.branch().commit({"outputs.jsonl": outputs(20, wrong={1})})
-    repo.run_id = repo.run("--key", signers["ci"].key)["id"]
+    run = repo.run("--key", signers["ci"].key)
     repo.publish()
+    return run["id"]
+
+
+@pytest.fixture
+def ledger(origin, worse_run):
+    """A checkout of the shared ledger."""
     return origin.clone("ledger", "--branch=evreg-ledger")
 
 
@@ -49,26 +56,26 @@ def rewritten(ledger, origin, damage, run):
     return origin.clone("fresh")
 
 
-def test_a_sound_ledger_verifies(ledger, origin):
+def test_a_sound_ledger_verifies(worse_run, origin):
     result = origin.clone("fresh").evreg("verify", "--json")
     checked = result.json["checked"]
     assert (result.code, checked["runs"], checked["signatures"], checked["shared evidence files"]) == (0, 2, 2, 2)
 
 
 @pytest.mark.parametrize("damage", [edit_score, edit_record, delete_record])
-def test_damage_fails_verify_and_stops_the_gate(repo, ledger, origin, damage):
-    fresh = rewritten(ledger, origin, damage, repo.run_id)
+def test_damage_fails_verify_and_stops_the_gate(repo, worse_run, ledger, origin, damage):
+    fresh = rewritten(ledger, origin, damage, worse_run)
     result = fresh.evreg("verify")
-    assert (result.code, repo.run_id[:12] in result.out) == (1, True)
+    assert (result.code, worse_run[:12] in result.out) == (1, True)
     assert fresh.evreg("gate", "origin/change", "main").code == repo.evreg("gate").code == 2
 
 
-def test_a_signature_of_another_record(repo, ledger, origin):
-    result = rewritten(ledger, origin, swap_signature, repo.run_id).evreg("verify")
+def test_a_signature_of_another_record(worse_run, ledger, origin):
+    result = rewritten(ledger, origin, swap_signature, worse_run).evreg("verify")
     assert (result.code, "its signature is not of this record" in result.out) == (1, True)
 
 
-def test_a_run_removed_without_a_trace_shows_in_the_history(repo, ledger, origin):
+def test_a_run_removed_without_a_trace_shows_in_the_history(ledger, origin):
     ledger.git("revert", "--no-edit", "HEAD")
     ledger.git("push", "-q", "origin", "HEAD")
     result = origin.clone("fresh").evreg("verify")
@@ -91,21 +98,21 @@ def test_metrics_that_do_not_follow_from_the_cases(repo, monkeypatch):
     assert (result.code, "correct" in result.out) == (1, True)
 
 
-def test_swapped_evidence(repo, ledger, origin):
+def test_swapped_evidence(worse_run, origin):
     first, second = origin.git("for-each-ref", "--format=%(refname)", "refs/evreg").split()
     origin.git("update-ref", first, second)
     result = origin.clone("fresh").evreg("verify")
     assert (result.code, "evidence" in result.out) == (1, True)
 
 
-def test_evidence_edited_on_disk_is_not_used(repo, ledger):
+def test_evidence_edited_on_disk_is_not_used(repo, worse_run):
     for file in repo.path.glob(".git/evreg/evidence/*/*"):
         file.write_text(file.read_text().replace('"no"', '"yes"'))
     assert repo.evreg("verify").code == 1
-    assert repo.evreg("show", repo.run_id, "--case", "c001").code == 2
+    assert repo.evreg("show", worse_run, "--case", "c001").code == 2
 
 
-def test_only_a_checkpoint_shows_a_fresh_clone_that_the_ledger_was_cut_short(repo, ledger, origin, tmp_path):
+def test_only_a_checkpoint_shows_a_fresh_clone_that_the_ledger_was_cut_short(repo, worse_run, origin, tmp_path):
     assert repo.evreg("verify", "--save-checkpoint", tmp_path / "seen").code == 0
     repo.run()
     repo.publish()

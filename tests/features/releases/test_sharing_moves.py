@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from evreg.workflows.session import Session
+from tests.support.auditing import built_once
 from tests.support.installing import install, succeeds
 from tests.support.releasing import SIGNERS, changed, production, promote, started
 
@@ -55,8 +56,8 @@ def test_of_eight_clones_that_promote_at_once_one_wins(repo, origin):
     assert (len(moves_on(origin)), auditor.evreg("verify").code) == (2, 0)
 
 
-@pytest.fixture
-def released(repo, origin, signers):
+@built_once
+def released(repo, signers):
     """Two signed promotions, after which the signer's key was replaced. Gives the first run, and when it was live."""
     first = started(repo, signers["lead"])
     repo.publish()
