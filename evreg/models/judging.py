@@ -135,6 +135,10 @@ class CalibrationReport(Findings, Result):
     warnings: list[str]
     disagreements: list[Disagreement]
 
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.qualified else 1
+
 
 class PairVerdict(Result):
     id: str

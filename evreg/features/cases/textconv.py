@@ -1,9 +1,13 @@
 """A case file as Git's diff should read it: in order of id, one field to a line."""
 
 import json
+import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+from evreg.console import options as o
+from evreg.console.commands import REVIEW, command
 from evreg.errors import DefinitionError
 from evreg.models.base import as_text
 from evreg.project.case_files import read_rows
@@ -21,11 +25,14 @@ def _block(row: dict[str, Any]) -> str:
     return "\n".join(map(printable, (heading, *fields, "")))
 
 
-def case_by_case(path: Path) -> bytes:
-    """A file that does not parse is shown as it is, so that `git diff` still works on it."""
-    data = path.read_bytes()
-    try:
-        blocks = sorted(_block(row) for row, _ in read_rows(data, path.name))
-    except DefinitionError:
-        return data
-    return "\n".join(blocks).encode()
+@command(REVIEW, hidden=True)
+def textconv(file: Annotated[Path, o.argument("A case file.")]) -> None:
+    """Print a case file in order of id, one field to a line. Git's diff driver calls this.
+
+    Example: evreg textconv suites/support/cases.jsonl
+    """
+    data = file.read_bytes()
+    # A file that does not parse is shown as it is, so that `git diff` still works on it.
+    with suppress(DefinitionError):
+        data = "\n".join(sorted(_block(row) for row, _ in read_rows(data, file.name))).encode()
+    sys.stdout.buffer.write(data)

@@ -1,87 +1,72 @@
-"""`evreg calibrate`, `evreg label`, `evreg prefer` and `evreg queue`."""
+"""`evreg calibrate` and `evreg prefer`."""
 
-import shlex
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
-
 from evreg.console import options as o
 from evreg.console.commands import REVIEW, SUITES, command
-from evreg.console.output import emit, progress_bar
-from evreg.describe import count
-from evreg.features.judging.label import Merge, label
-from evreg.features.judging.queue import Queue, queue
-from evreg.features.judging.view import render_calibration, render_preferences
-from evreg.render.escape import printable
-from evreg.workflows.judging.calibrate import calibrate
-from evreg.workflows.judging.prefer import prefer
+from evreg.errors import UsageError
+from evreg.features.judging.view import calibration_view, preferences_view
+from evreg.models.judging import CalibrationReport, PreferenceList
+from evreg.models.rubric import Rubric
+from evreg.runner.pool import Progress
+from evreg.workflows.gate_input import GateLoader
+from evreg.workflows.gate_sides import GateSides, open_sides
+from evreg.workflows.judging.calibrate import judges_of, plan_calibration
+from evreg.workflows.judging.prefer import match_of, plan_preference
+from evreg.workflows.judging.session import JudgeSession, find_rubric
 from evreg.workflows.options import RunOptions
+from evreg.workflows.session import Session
 
 
-@command(SUITES)
-def calibrate_command(
-    rubric: Annotated[str, Argument(metavar="RUBRIC_FILE", help="The rubric's file, or its name in suites/rubrics.")],
-    judge: Annotated[
-        str | None, Option(metavar="NAME", help="A judge from the config.", show_default="the one that suites use")
-    ] = None,
-    labels: Annotated[
-        Path | None, Option(metavar="FILE", help="Other labels to measure against.", show_default="the rubric's")
-    ] = None,
+@command(SUITES, calibration_view)
+def calibrate(
+    rubric: Annotated[str, o.argument("The rubric's file, or its name in suites/rubrics.", metavar="RUBRIC_FILE")],
+    judge: Annotated[str | None, o.option("NAME", "A judge from the config.", unset="the one that suites use")] = None,
+    labels: Annotated[Path | None, o.option("FILE", "Other labels to measure against.", unset="the rubric's")] = None,
     budget: o.Budget = None,
     concurrency: o.Concurrency = None,
     key: o.Key = None,
-    everything: o.Everything = False,
-    as_json: o.Json = False,
-) -> None:
+    progress: Progress | None = None,
+) -> CalibrationReport:
     """Measure a judge against people's labels, and record it. Exits 1 if the judge may not gate.
 
     Example: evreg calibrate suites/rubrics/groundedness.yaml
     """
-    with progress_bar() as progress:
-        options = RunOptions(concurrency=concurrency, budget=budget, key=key, progress=progress)
-        report = calibrate(rubric, judge=judge, labels=labels, options=options)
-    emit(report, as_json, partial(render_calibration, everything=everything))
-    raise Exit(0 if report.qualified else 1)
+    session, options = Session(), RunOptions(concurrency=concurrency, budget=budget, key=key, progress=progress)
+    path = find_rubric(session, rubric)
+    names = judges_of(session.workspace, path)
+    if not judge and len(names) > 1:
+        raise UsageError(f"the judges {', '.join(names)} all use this rubric", fix="Calibrate each, with --judge NAME.")
+    judging = JudgeSession.open(session, path, judge or next(iter(names), None), options)
+    return plan_calibration(judging, labels).carry_out()[0]
 
 
-def _render_label(result: Merge) -> str:
-    lines = [f"{f.file}: {f.added} added, {f.updated} updated, {f.unchanged} already there" for f in result.files]
-    lines += [f"Passed over {count(result.blank, 'row')} with no label."] if result.blank else []
-    lines.append("Labels hold the text of cases and outputs, so read them before you commit. Then run:")
-    lines += [f"  evreg calibrate {shlex.quote(f.rubric)}" for f in result.files]
-    return "\n".join(map(printable, lines))
+def _rubrics(sides: GateSides, suite: str, given: str | None) -> list[str]:
+    """The one that is named, else those that policies set a floor on, else the project's only pairwise rubric."""
+    session = sides.session
+    if given:
+        return [find_rubric(session, given)]
+    rules = [rule for policy in sides.policies(suite) for rule in policy.preferences if policy.reaches(rule, suite)]
+    if rules:
+        return [find_rubric(session, name) for name in sorted({rule.rubric for rule in rules})]
+    resources, files = session.workspace.resources(""), session.workspace.rubric_files
+    found = {name: path for name, path in files.items() if resources.settings(path, Rubric).kind == "pairwise"}
+    if not found:
+        raise UsageError("there is no pairwise rubric", fix="Copy one with: evreg rubric preference")
+    if len(found) > 1:
+        raise UsageError("there are several pairwise rubrics", fix=f"Choose one with --rubric: {', '.join(found)}.")
+    return list(found.values())
 
 
-@command(SUITES)
-def label_command(
-    file: Annotated[Path, Argument(help="A file from `evreg queue`, filled in: CSV, TSV, XLSX or JSONL.")],
-    reviewer: Annotated[
-        str | None, Option(metavar="NAME", help="Who labelled it.", show_default="its `reviewer` column, or you")
-    ] = None,
-    reveal: o.Reveal = False,
-    offline: o.Offline = False,
-    as_json: o.Json = False,
-) -> None:
-    """Merge a filled-in review queue into the labels that calibrate its judges.
-
-    Example: evreg label review.csv --reviewer lead@example.com
-    """
-    emit(label(file, reviewer=reviewer, reveal=reveal, offline=offline), as_json, _render_label)
-
-
-@command(REVIEW)
-def prefer_command(
+@command(REVIEW, preferences_view)
+def prefer(
     candidate: o.Candidate = "HEAD",
     baseline: o.Baseline = None,
     rubric: Annotated[
-        str | None,
-        Option(metavar="FILE|NAME", help="A pairwise rubric.", show_default="the policies', or the only one"),
+        str | None, o.option("FILE|NAME", "A pairwise rubric.", unset="the policies', or the only one")
     ] = None,
-    judge: Annotated[
-        str | None, Option(metavar="NAME", help="A judge from the config.", show_default="the rubric's")
-    ] = None,
+    judge: Annotated[str | None, o.option("NAME", "A judge from the config.", unset="the rubric's")] = None,
     suites: o.Suites = (),
     stage: o.Stage = "merge",
     model_hashes: o.ModelHash = (),
@@ -90,67 +75,30 @@ def prefer_command(
     no_cache: o.NoCache = False,
     key: o.Key = None,
     offline: o.Offline = False,
-    everything: o.Everything = False,
-    as_json: o.Json = False,
-) -> None:
+    progress: Progress | None = None,
+) -> PreferenceList:
     """Have a judge compare two runs' stored outputs, in both orders, and record the win rate.
 
     Example: evreg prefer HEAD main --rubric preference
     """
-    with progress_bar() as progress:
-        result = prefer(
-            candidate,
-            baseline,
-            rubric=rubric,
-            judge=judge,
-            suites=suites,
-            stage=stage,
-            model_hashes=model_hashes,
-            options=RunOptions(concurrency=concurrency, budget=budget, no_cache=no_cache, key=key, progress=progress),
-            offline=offline,
-        )
-    emit(result, as_json, partial(render_preferences, everything=everything))
-
-
-def _render_queue(result: Queue) -> str:
-    kinds = ", ".join(f"{kind}: {number}" for kind, number in result.counts.items())
-    return (
-        f"Wrote {count(result.rows, 'row')} to {printable(result.file)}, shuffled and without the judge's verdicts.\n"
-        f"  {kinds}\nFill in the `label` column, then run: evreg label {printable(shlex.quote(result.file))}"
-    )
-
-
-@command(SUITES)
-def queue_command(
-    run: Annotated[str, Argument(help="A revision or a run id.")] = "HEAD",
-    suite: o.Suite = None,
-    check: Annotated[str | None, Option(metavar="NAME", help="Only this judged check.")] = None,
-    passes: Annotated[int, Option("--passes", "--sample", min=0, metavar="N", help="How many passes to sample.")] = 20,
-    failures: Annotated[
-        int, Option(min=0, metavar="N", help="How many failures to sample, besides the high-impact ones.")
-    ] = 0,
-    seed: Annotated[int, Option(metavar="N", help="The same seed draws the same sample.")] = 0,
-    output: Annotated[
-        Path | None,
-        Option("--output", "-o", metavar="FILE", help="A .csv or .jsonl file.", show_default="a CSV in reports/out"),
-    ] = None,
-    reveal: o.Reveal = False,
-    offline: o.Offline = False,
-    as_json: o.Json = False,
-) -> None:
-    """Export a review queue: a run's uncertain verdicts, high-impact failures and sampled passes, for blind labelling.
-
-    Example: evreg queue HEAD --passes 30 --output review.csv
-    """
-    result = queue(
-        run,
-        suite=suite,
-        check=check,
-        passes=passes,
-        failures=failures,
-        seed=seed,
-        output=output,
-        reveal=reveal,
-        offline=offline,
-    )
-    emit(result, as_json, _render_queue)
+    session = Session(fetch=not offline)
+    options = RunOptions(concurrency=concurrency, budget=budget, no_cache=no_cache, key=key, progress=progress)
+    sides = open_sides(session, candidate, baseline, stage, suites, model_hashes)
+    loader = GateLoader(sides)
+    keys = {pair.ours: pair for pair in loader.pairs if not pair.ours[1] or sides.candidate.pinned}
+    floored = [
+        key
+        for key in keys
+        if any(policy.reaches(rule, key[0]) for policy in sides.policies(key[0]) for rule in policy.preferences)
+    ]
+    # Everything is loaded before the first call is paid for.
+    planned = [
+        plan_preference(sides, match, JudgeSession.open(session, path, judge, options))
+        for key in (keys if suites or rubric else floored or keys)
+        if (match := match_of(loader, keys[key]))
+        for path in _rubrics(sides, key[0], rubric)
+    ]
+    if not planned:
+        raise UsageError(f"{candidate} and {sides.baseline.name} share no suite", fix="A new suite has no baseline.")
+    reports = [task.carry_out()[0] for task in planned]
+    return PreferenceList(candidate=candidate, baseline=sides.baseline.name, preferences=reports)

@@ -1,12 +1,16 @@
 """Read a filled-in review queue, and merge it into the rubrics' labels."""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from evreg.checks.judge.grader import Grader
 from evreg.checks.judge.labels import is_blank, plain_columns, read_answer
+from evreg.console import options as o
+from evreg.console.commands import SUITES, command
+from evreg.describe import count
 from evreg.errors import DefinitionError, UsageError
 from evreg.features.judging.judgements import Judgement, checks_to_label, from_run
 from evreg.features.judging.label_files import MergedFile, Vote, save_votes
@@ -65,12 +69,30 @@ def _votes(session: Session, rows: Sequence[Row], reviewer: str, reveal: bool) -
         yield Vote(item, grader, name, answer)
 
 
-def label(file: Path, *, reviewer: str | None = None, reveal: bool = False, offline: bool = False) -> Merge:
-    """Nothing is written unless every row is sound. Rows whose label is blank are passed over."""
+def _view(result: Merge) -> Iterator[str]:
+    yield from (f"{f.file}: {f.added} added, {f.updated} updated, {f.unchanged} already there" for f in result.files)
+    if result.blank:
+        yield f"Passed over {count(result.blank, 'row')} with no label."
+    yield "Labels hold the text of cases and outputs, so read them before you commit. Then run:"
+    yield from (f"  evreg calibrate {shlex.quote(f.rubric)}" for f in result.files)
+
+
+@command(SUITES, _view)
+def label(
+    file: Annotated[Path, o.argument("A file from `evreg queue`, filled in: CSV, TSV, XLSX or JSONL.")],
+    reviewer: Annotated[str | None, o.option("NAME", "Who labelled it.", unset="its `reviewer` column, or you")] = None,
+    reveal: o.Reveal = False,
+    offline: o.Offline = False,
+) -> Merge:
+    """Merge a filled-in review queue into the labels that calibrate its judges.
+
+    Example: evreg label review.csv --reviewer lead@example.com
+    """
     session = Session(fetch=not offline)
     rows = _rows(session, file)
     filled = [(row, where) for row, where in rows if not is_blank(row.get("label"))]
     if not filled:
         raise UsageError("no row has a label yet", where=str(file), fix="Fill in the `label` column.")
+    # Nothing is written unless every row is sound.
     votes = list(_votes(session, filled, reviewer or session.user, reveal))
     return Merge(files=save_votes(session, votes), blank=len(rows) - len(filled))

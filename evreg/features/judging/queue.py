@@ -1,12 +1,16 @@
 """Judged outputs for people to label, without a hint of what the judge said."""
 
 import csv
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Annotated, Any, TextIO
 
 from evreg.checks.judge.labels import BACKGROUND
+from evreg.console import options as o
+from evreg.console.commands import SUITES, command
+from evreg.describe import count
 from evreg.errors import UsageError
 from evreg.features.judging.judgements import Judgement, checks_to_label, from_run, text_hash
 from evreg.hashing import digest, short
@@ -91,23 +95,34 @@ def _write_csv(file: TextIO, rows: Sequence[dict[str, Any]]) -> None:
     writer.writerows([spreadsheet_cell(as_prose(row.get(name))) for name in header] for row in rows)
 
 
+def _view(result: Queue) -> Iterator[str]:
+    yield f"Wrote {count(result.rows, 'row')} to {result.file}, shuffled and without the judge's verdicts."
+    yield "  " + ", ".join(f"{kind}: {number}" for kind, number in result.counts.items())
+    yield f"Fill in the `label` column, then run: evreg label {shlex.quote(result.file)}"
+
+
+@command(SUITES, _view)
 def queue(
-    name: str = "HEAD",
-    *,
-    suite: str | None = None,
-    check: str | None = None,
-    passes: int = 20,
-    failures: int = 0,
-    seed: int = 0,
-    output: Path | None = None,
-    reveal: bool = False,
-    offline: bool = False,
+    run: Annotated[str, o.argument("A revision or a run id.")] = "HEAD",
+    suite: o.Suite = None,
+    check: Annotated[str | None, o.option("NAME", "Only this judged check.")] = None,
+    passes: Annotated[int, o.option("N", "How many passes to sample.", "--passes", "--sample", min=0)] = 20,
+    failures: Annotated[int, o.option("N", "How many failures to sample, besides the high-impact ones.", min=0)] = 0,
+    seed: Annotated[int, o.option("N", "The same seed draws the same sample.")] = 0,
+    output: Annotated[
+        Path | None, o.option("FILE", "A .csv or .jsonl file.", "--output", "-o", unset="a CSV in reports/out")
+    ] = None,
+    reveal: o.Reveal = False,
+    offline: o.Offline = False,
 ) -> Queue:
-    """Every uncertain verdict and high-impact failure of a run, and a sample of its passes and other failures."""
+    """Export a review queue: a run's uncertain verdicts, high-impact failures and sampled passes, for blind labelling.
+
+    Example: evreg queue HEAD --passes 30 --output review.csv
+    """
     if output and output.suffix.lower() not in FORMATS:
         raise UsageError("a queue cannot be written as this kind of file", where=str(output), fix="Use .csv or .jsonl.")
     session = Session(fetch=not offline)
-    stored = run_named(session, name, suite)
+    stored = run_named(session, run, suite)
     checks = checks_to_label(session, stored.record, check, reveal)
     graders = {judge.grader.path: judge.grader for judge in checks.values()}
     labelled = {(path, text_hash(label.data)) for path, grader in graders.items() for label in grader.labels}

@@ -1,17 +1,17 @@
 """Calibrations and win rates in a terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 from evreg.describe import count
 from evreg.hashing import short
-from evreg.models.judging import Agreement, Bias, CalibrationReport, Interval, PreferenceList, PreferenceReport
+from evreg.models.judging import Bias, CalibrationReport, Interval, PreferenceList
 from evreg.models.outcomes import one_line
-from evreg.render.escape import printable
 from evreg.render.text import at_most, styled, table
 
 SCREENFUL = 10
-_REASON_WIDTH = 80
 _LISTED = ("inconsistent", "error", "uncertain", "loss")
+_brief = partial(one_line, limit=80)
 
 
 def _rate(value: float | None) -> str:
@@ -45,83 +45,54 @@ def _measures(report: CalibrationReport) -> list[list[str]]:
     return [["measure", "value", "95% interval", ""], *(row for row in rows if row[1])]
 
 
-def _category(name: str, item: Agreement) -> list[str]:
-    rates = map(_rate, (item.false_pass, item.false_fail))
-    return [printable(name), str(item.n), _rate(item.accuracy), _kappa(item.kappa), *rates]
-
-
-def _tables(report: CalibrationReport) -> Iterator[list[list[str]]]:
-    verdicts = next(iter(report.confusion.values()))
-    yield [
-        ["label \\ judge", *verdicts],
-        *([label, *map(str, row.values())] for label, row in report.confusion.items()),
-    ]
-    yield [
-        ["category", "labels", "accuracy", "kappa", "false pass", "false fail"],
-        *(_category(*item) for item in report.categories.items()),
-    ]
-    yield [
-        ["reviewers", "rows", "agree", "kappa"],
-        *(
-            [printable(" and ".join(pair.reviewers)), str(pair.n), _rate(pair.agreement), _kappa(pair.kappa)]
-            for pair in report.reviewers
-        ),
-    ]
-    yield [
-        ["disagreement", "label", "judge", "its reason"],
-        *(
-            [printable(item.id), item.label, ", ".join(item.verdicts), printable(one_line(item.reason, _REASON_WIDTH))]
-            for item in report.disagreements
-        ),
-    ]
-
-
-def _section(rows: list[list[str]], everything: bool) -> list[str]:
-    shown = at_most(table(rows), None if everything else SCREENFUL + 1, "; --all shows them")
-    return ["", *shown] if len(rows) > 1 else []
+def _section(header: list[str], rows: Iterable[Sequence[object]], everything: bool) -> list[str]:
+    lines = table([header, *rows])
+    return ["", *at_most(lines, None if everything else SCREENFUL + 1, "; --all shows them")] if lines else []
 
 
 def _notes(warnings: list[str], cost: float | None) -> list[str]:
-    lines = [f"  {styled('warning', 'review')} {printable(text)}" for text in warnings]
+    lines = [f"  {styled('warning', 'review')} {text}" for text in warnings]
     lines += [f"  cost: judge ${cost:.4g}"] if cost else []
     return ["", *lines] if lines else []
 
 
-def render_calibration(report: CalibrationReport, everything: bool = False) -> str:
+def calibration_view(report: CalibrationReport, everything: bool = False) -> Iterator[str]:
     word = styled("QUALIFIED", "pass") if report.qualified else styled("NOT QUALIFIED", "block")
-    model = f" ({'+'.join(report.served_models) or report.model or 'unnamed'})"
+    model = "+".join(report.served_models) or report.model or "unnamed"
     undecided = f", without {report.undecided} that people did not decide" if report.undecided else ""
-    lines = [
-        f"{word}  {printable(f'judge {report.judge}{model} on {report.rubric}')}",
-        f"  calibration {short(report.id)} on {count(report.n, 'label')}{undecided}",
-        *(f"  {printable(text)}" for text in report.shortfalls),
-        "",
-        *table(_measures(report)),
-    ]
-    for rows in _tables(report):
-        lines += _section(rows, everything)
-    return "\n".join([*lines, *_notes(report.warnings, report.judge_cost)])
+    yield f"{word}  judge {report.judge} ({model}) on {report.rubric}"
+    yield f"  calibration {short(report.id)} on {count(report.n, 'label')}{undecided}"
+    yield from (f"  {text}" for text in report.shortfalls)
+    yield ""
+    yield from table(_measures(report))
 
-
-def _preference(report: PreferenceReport, names: str, everything: bool) -> str:
-    apart = ((report.errors, "errored"), (report.uncertain, "uncertain"), (report.left_out, "left out"))
-    counts = [f"{report.wins} won", f"{report.losses} lost", f"{report.ties} tied"]
-    counts += [f"{report.inconsistent} inconsistent between orders", *(f"{n} {word}" for n, word in apart if n)]
-    listed = [case for outcome in _LISTED for case in report.cases if case.outcome == outcome]
-    rows = [[printable(case.id), case.outcome, printable(one_line(case.reason, _REASON_WIDTH))] for case in listed]
-    return "\n".join(
-        [
-            f"{styled(printable(report.suite), 'bold')}  {names} by {printable(report.rubric)}, "
-            f"recorded as {short(report.id)}",
-            f"  win rate {_rate(report.win_rate)} {_range(report.interval)} on {count(report.n, 'case')}; "
-            f"judge: {report.agreement}",
-            f"  {', '.join(counts)}",
-            *_section([["case", "outcome", "the judge's reason"], *rows], everything),
-            *_notes(report.warnings, report.judge_cost),
-        ]
+    confusion = ([label, *row.values()] for label, row in report.confusion.items())
+    yield from _section(["label \\ judge", *next(iter(report.confusion.values()))], confusion, everything)
+    categories = (
+        [name, item.n, _rate(item.accuracy), _kappa(item.kappa), _rate(item.false_pass), _rate(item.false_fail)]
+        for name, item in report.categories.items()
     )
+    yield from _section(["category", "labels", "accuracy", "kappa", "false pass", "false fail"], categories, everything)
+    pairs = ([" and ".join(two.reviewers), two.n, _rate(two.agreement), _kappa(two.kappa)] for two in report.reviewers)
+    yield from _section(["reviewers", "rows", "agree", "kappa"], pairs, everything)
+    wrong = ([row.id, row.label, ", ".join(row.verdicts), _brief(row.reason)] for row in report.disagreements)
+    yield from _section(["disagreement", "label", "judge", "its reason"], wrong, everything)
+    yield from _notes(report.warnings, report.judge_cost)
 
 
-def render_preferences(result: PreferenceList, everything: bool = False) -> str:
-    names = printable(f"{result.candidate} against {result.baseline}")
-    return "\n\n".join(_preference(report, names, everything) for report in result.preferences)
+def preferences_view(result: PreferenceList, everything: bool = False) -> Iterator[str]:
+    names = f"{result.candidate} against {result.baseline}"
+    for report in result.preferences:
+        if report is not result.preferences[0]:
+            yield ""
+        yield f"{styled(report.suite, 'bold')}  {names} by {report.rubric}, recorded as {short(report.id)}"
+        rate = f"{_rate(report.win_rate)} {_range(report.interval)}"
+        yield f"  win rate {rate} on {count(report.n, 'case')}; judge: {report.agreement}"
+        apart = ((report.errors, "errored"), (report.uncertain, "uncertain"), (report.left_out, "left out"))
+        counts = [f"{report.wins} won", f"{report.losses} lost", f"{report.ties} tied"]
+        counts += [f"{report.inconsistent} inconsistent between orders", *(f"{n} {word}" for n, word in apart if n)]
+        yield f"  {', '.join(counts)}"
+        listed = [case for outcome in _LISTED for case in report.cases if case.outcome == outcome]
+        rows = ([case.id, case.outcome, _brief(case.reason)] for case in listed)
+        yield from _section(["case", "outcome", "the judge's reason"], rows, everything)
+        yield from _notes(report.warnings, report.judge_cost)

@@ -18,8 +18,7 @@ from evreg.project.case_files import read_rows
 from evreg.project.documents import read_file
 from evreg.project.project import Project
 from evreg.project.suites import LoadedSuite
-from evreg.workflows.judging.session import Answered, JudgeSession, JudgeTask, find_rubric
-from evreg.workflows.options import RunOptions
+from evreg.workflows.judging.session import Answered, JudgeSession, JudgeTask
 from evreg.workflows.session import Session
 
 
@@ -129,20 +128,3 @@ def plan_calibration(judging: JudgeSession, labels: Path | None = None) -> Judge
     every = _labels(judging.session, judging.grader, labels)
     items = [(label.id, label.data) for label in every if label.answer is not None]
     return JudgeTask(judging, items, partial(_record, judging, every))
-
-
-def calibrate(
-    rubric: str,
-    *,
-    judge: str | None = None,
-    labels: Path | None = None,
-    options: RunOptions | None = None,
-) -> CalibrationReport:
-    """The judge is the one that the suites use with this rubric."""
-    session = Session()
-    path = find_rubric(session, rubric)
-    names = judges_of(session.workspace, path)
-    if not judge and len(names) > 1:
-        raise UsageError(f"the judges {', '.join(names)} all use this rubric", fix="Calibrate each, with --judge NAME.")
-    judging = JudgeSession.open(session, path, judge or next(iter(names), None), options or RunOptions())
-    return plan_calibration(judging, labels).carry_out()[0]

@@ -1,7 +1,7 @@
 """Which of two runs' stored outputs a pairwise judge prefers."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,18 +12,17 @@ from evreg.gating.judges import agreement
 from evreg.gating.overview import shown_run
 from evreg.hashing import short
 from evreg.models.facts import Absent, Measured
-from evreg.models.judging import Calibration, PairOutcome, PairVerdict, Preference, PreferenceList, PreferenceReport
+from evreg.models.judging import Calibration, PairOutcome, PairVerdict, Preference, PreferenceReport
 from evreg.models.outcomes import Evidence, one_line
 from evreg.models.policy import Policy
 from evreg.models.records import Run, Stored
-from evreg.models.rubric import ERROR, UNCERTAIN, Answer, Rubric, spelt
+from evreg.models.rubric import ERROR, UNCERTAIN, Answer, spelt
 from evreg.project.contexts import context_filler
 from evreg.stats.means import clustered, mean, score_interval
 from evreg.systems.dialogue import script_of
 from evreg.workflows.gate_input import GateLoader
-from evreg.workflows.gate_sides import GateSides, open_sides
-from evreg.workflows.judging.session import Answered, JudgeSession, JudgeTask, find_rubric
-from evreg.workflows.options import RunOptions
+from evreg.workflows.gate_sides import GateSides
+from evreg.workflows.judging.session import Answered, JudgeSession, JudgeTask
 from evreg.workflows.session import Session
 from evreg.workflows.system_runs import SuitePair
 
@@ -72,27 +71,6 @@ def match_of(loader: GateLoader, pair: SuitePair) -> RunPair | None:
     return RunPair(ours, theirs, answered, len(shared) - len(answered))
 
 
-def _rubrics(sides: GateSides, suite: str, given: str | None) -> list[str]:
-    """The one that is named, else those that policies set a floor on, else the project's only pairwise rubric."""
-    session = sides.session
-    if given:
-        return [find_rubric(session, given)]
-    rules = [rule for policy in sides.policies(suite) for rule in policy.preferences if policy.reaches(rule, suite)]
-    if rules:
-        return [find_rubric(session, name) for name in sorted({rule.rubric for rule in rules})]
-    resources = session.workspace.resources("")
-    found = {
-        n: path
-        for n, path in session.workspace.rubric_files.items()
-        if resources.settings(path, Rubric).kind == "pairwise"
-    }
-    if not found:
-        raise UsageError("there is no pairwise rubric", fix="Copy one with: evreg rubric preference")
-    if len(found) > 1:
-        raise UsageError("there are several pairwise rubrics", fix=f"Choose one with --rubric: {', '.join(found)}.")
-    return list(found.values())
-
-
 def _first_repeats(session: Session, measured: Measured) -> Iterator[Evidence]:
     rows = session.evidence.rows(measured.stored, as_shared=True)
     return (row for row in rows if row["repeat"] == 0)
@@ -138,6 +116,7 @@ def _earlier(sides: GateSides, candidate: Measured) -> list[Stored[Preference]]:
 
 
 def plan_preference(sides: GateSides, match: RunPair, judging: JudgeSession) -> JudgeTask[PreferenceReport]:
+    """No system is called. Each case's first repeat is judged in both orders."""
     judging.grader.require_kind(pairwise=True)
     cases, items = [], []
     for name, data in _pairs(sides, match):
@@ -189,38 +168,3 @@ def _record(
         warnings=warnings + ([f"both sides are run {short(ours.id)}"] if ours.id == theirs.id else []),
         cases=cases,
     )
-
-
-def prefer(
-    candidate: str = "HEAD",
-    baseline: str | None = None,
-    *,
-    rubric: str | None = None,
-    judge: str | None = None,
-    suites: Collection[str] = (),
-    stage: str = "merge",
-    model_hashes: Collection[str] = (),
-    options: RunOptions | None = None,
-    offline: bool = False,
-) -> PreferenceList:
-    """No system is called. Each case's first repeat is judged in both orders."""
-    session, options = Session(fetch=not offline), options or RunOptions()
-    sides = open_sides(session, candidate, baseline, stage, suites, model_hashes)
-    loader = GateLoader(sides)
-    keys = {pair.ours: pair for pair in loader.pairs if not pair.ours[1] or sides.candidate.pinned}
-    floored = [
-        key
-        for key in keys
-        if any(policy.reaches(rule, key[0]) for policy in sides.policies(key[0]) for rule in policy.preferences)
-    ]
-    # Everything is loaded before the first call is paid for.
-    planned = [
-        plan_preference(sides, match, JudgeSession.open(session, path, judge, options))
-        for key in (keys if suites or rubric else floored or keys)
-        if (match := match_of(loader, keys[key]))
-        for path in _rubrics(sides, key[0], rubric)
-    ]
-    if not planned:
-        raise UsageError(f"{candidate} and {sides.baseline.name} share no suite", fix="A new suite has no baseline.")
-    reports = [task.carry_out()[0] for task in planned]
-    return PreferenceList(candidate=candidate, baseline=sides.baseline.name, preferences=reports)
