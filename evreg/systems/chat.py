@@ -139,10 +139,15 @@ class ChatSystem(System):
         self.has_answered = True
         require_within_limit(output, len(body))
         output |= ending(completion.finish_reason, output)
+        has_text = bool(completion.text.strip())
         if output.get("refusal"):
             output.pop("tool_calls", None)
-        elif "truncated" in output and (completion.tool_calls or not output["text"].strip()):
+        elif "truncated" in output and (completion.tool_calls or not has_text):
             output["error"] = "the token limit was reached before any answer; raise it in the model's `params`"
+        elif completion.finish_reason in ("tool_calls", "tool_use") and not (
+            completion.tool_calls or output["text"].strip()
+        ):
+            output["error"] = "the reply ends in a call to a tool, but holds none"
         return output | {NATIVE: completion.native}
 
     async def call(self, request: Mapping[str, Any], repeat: int) -> Reply:

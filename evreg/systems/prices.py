@@ -27,7 +27,8 @@ def counted_usage(reported: Any, vendor: str, api: str = "default", searches: in
         _, usage = get_snapshot().find_provider(None, vendor, None).extract_usage(reply, api_flavor=api)
     except (LookupError, ValueError, TypeError, AttributeError):
         return {}
-    return NO_TOKENS | {name: count for name, count in ({"web_searches": searches} | vars(usage)).items() if count}
+    counts = {name: count for name, count in ({"web_searches": searches} | vars(usage)).items() if count}
+    return counts and NO_TOKENS | counts  # a server that does not count may say 0 for everything
 
 
 @cache

@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -34,45 +34,6 @@ main(sys.argv[1], sys.argv[2] == "True", {MAX_ESCAPED_BYTES})
 """
 
 
-@dataclass(frozen=True)
-class _Launch:
-    target: str
-    checkout: Checkout
-    interpreter: Sequence[str]  # empty for evreg's own
-    one_at_a_time: bool
-
-    def _found_interpreter(self) -> list[str]:
-        """A virtual environment is ignored by Git. So a temporary checkout uses the work tree's, or its `setup`'s."""
-        checkout = self.checkout
-        words = [checkout.expand(word) for word in self.interpreter]
-        roots = [checkout.root, (checkout.work_top or checkout.top) / checkout.root.relative_to(checkout.top)]
-        for program, *options in ([" ".join(words)], words):  # a path may hold spaces
-            files = [root / Path(program).expanduser() / inner for root in roots for inner in ("", "bin/python")]
-            for name in files if "/" in program else [*files, program]:
-                if found := shutil.which(str(name), path=checkout.env.get("PATH")):
-                    return [found, *options]
-        raise UsageError(
-            f"there is no interpreter '{' '.join(self.interpreter)}'",
-            fix="Create the app's environment, or correct `interpreter`. A relative path starts at the project root.",
-        )
-
-    async def spawn(self) -> asyncio.subprocess.Process:
-        python, env = [sys.executable], dict(self.checkout.env)
-        if self.interpreter:
-            python = self._found_interpreter()
-            # As if the environment were activated, for the programs that the app starts.
-            env["PATH"] = os.pathsep.join([str(Path(python[0]).parent), env.get("PATH", os.defpath)])
-        argv, pipe = [*python, "-u", "-c", _START_WORKER, self.target, str(self.one_at_a_time)], asyncio.subprocess.PIPE
-        return await spawn(argv, self.checkout.root, env, stdin=pipe, stdout=pipe)
-
-    def import_error(self, problem: str) -> DefinitionError:
-        python = " ".join(self.interpreter) or "evreg's own Python, unless the system names an `interpreter`"
-        return DefinitionError(
-            f"cannot import {self.target}: {problem}",
-            fix=f"Correct the name, or install what it needs. It is imported from the project root by {python}.",
-        )
-
-
 def _failure(reply: Mapping[str, Any]) -> CallFailed:
     if reply["kind"] == "size":
         return too_large()
@@ -86,18 +47,17 @@ def _failure(reply: Mapping[str, Any]) -> CallFailed:
 class _Worker:
     """One process, and the requests that it has yet to answer. Number 0 is its greeting."""
 
-    def __init__(self, launch: _Launch) -> None:
-        self.launch, self.loop = launch, asyncio.get_running_loop()
+    def __init__(self, process: asyncio.subprocess.Process, one_at_a_time: bool) -> None:
+        self.process, self.one_at_a_time, self.loop = process, one_at_a_time, asyncio.get_running_loop()
         self.waiting: dict[int, tuple[asyncio.Future[dict[str, Any]], float]] = {}  # each with its deadline
         self.alarm = self.loop.call_at(math.inf, self._expire)  # one timer costs less than one for each call
         self.unsent: list[bytes] = []
         self.numbers = count(1)
         self.lost: CallFailed | None = None
         self.closed = False
-
-    async def start(self) -> "_Worker":
-        self.process = await self.launch.spawn()
         self.reader = asyncio.create_task(self._read())
+
+    async def greet(self) -> None:
         try:
             self.greeting = await self._reply(0, IMPORT_SECONDS)
         except (TimeoutError, CallFailed):
@@ -105,10 +65,6 @@ class _Worker:
         except asyncio.CancelledError:
             await self.close()
             raise
-        if problem := self.greeting.get("error"):
-            await self.close()
-            raise self.launch.import_error(problem)
-        return self
 
     async def _read(self) -> None:
         assert self.process.stdout
@@ -144,7 +100,7 @@ class _Worker:
 
     def _loss(self) -> CallFailed:
         assert self.lost
-        return (CallFailed if self.launch.one_at_a_time else ProcessLost)(**vars(self.lost))
+        return (CallFailed if self.one_at_a_time else ProcessLost)(**vars(self.lost))
 
     def _lose(self, cause: CallFailed) -> None:
         self.lost = self.lost or cause
@@ -203,21 +159,53 @@ class _Worker:
             await end(self.process)
 
 
+@dataclass
 class PythonFunction:
     """Calls share one process, which is started again when it is lost."""
 
-    def __init__(
-        self, target: str, checkout: Checkout, interpreter: Sequence[str] = (), *, one_at_a_time: bool = False
-    ) -> None:
-        self._launch = _Launch(target, checkout, interpreter, one_at_a_time)
-        self._worker: _Worker | None = None
-        self._starting = asyncio.Lock()
+    target: str
+    checkout: Checkout
+    interpreter: Sequence[str] = ()  # empty for evreg's own
+    one_at_a_time: bool = False
+    _worker: _Worker | None = None
+    _starting: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def _found_interpreter(self) -> list[str]:
+        """A virtual environment is ignored by Git. So a temporary checkout uses the work tree's, or its `setup`'s."""
+        checkout = self.checkout
+        words = [checkout.expand(word) for word in self.interpreter]
+        roots = [checkout.root, (checkout.work_top or checkout.top) / checkout.root.relative_to(checkout.top)]
+        for program, *options in ([" ".join(words)], words):  # a path may hold spaces
+            files = [root / Path(program).expanduser() / inner for root in roots for inner in ("", "bin/python")]
+            for name in files if "/" in program else [*files, program]:
+                if found := shutil.which(str(name), path=checkout.env.get("PATH")):
+                    return [found, *options]
+        raise UsageError(
+            f"there is no interpreter '{' '.join(self.interpreter)}'",
+            fix="Create the app's environment, or correct `interpreter`. A relative path starts at the project root.",
+        )
+
+    async def _new_worker(self, one_at_a_time: bool) -> _Worker:
+        python, env = [sys.executable], dict(self.checkout.env)
+        if self.interpreter:
+            python = self._found_interpreter()
+            # As if the environment were activated, for the programs that the app starts.
+            env["PATH"] = os.pathsep.join([str(Path(python[0]).parent), env.get("PATH", os.defpath)])
+        argv, pipe = [*python, "-u", "-c", _START_WORKER, self.target, str(one_at_a_time)], asyncio.subprocess.PIPE
+        worker = _Worker(await spawn(argv, self.checkout.root, env, stdin=pipe, stdout=pipe), one_at_a_time)
+        await worker.greet()
+        if problem := worker.greeting.get("error"):
+            await worker.close()
+            used = " ".join(self.interpreter) or "evreg's own Python, unless the system names an `interpreter`"
+            fix = f"Correct the name, or install what it needs. It is imported from the project root by {used}."
+            raise DefinitionError(f"cannot import {self.target}: {problem}", fix=fix)
+        return worker
 
     async def start(self) -> _Worker:
         async with self._starting:
             if self._worker is None or self._worker.lost:
                 await self.close()
-                self._worker = await _Worker(self._launch).start()
+                self._worker = await self._new_worker(self.one_at_a_time)
             return self._worker
 
     async def attempt(self, request: dict[str, Any], seconds: float, *, alone: bool = False) -> Reply:
@@ -225,7 +213,7 @@ class PythonFunction:
         if not alone:
             worker = self._worker if self._worker and not self._worker.lost else await self.start()
             return await worker.call(request, seconds)
-        worker = await _Worker(replace(self._launch, one_at_a_time=True)).start()
+        worker = await self._new_worker(one_at_a_time=True)
         try:
             return await worker.call(request, seconds)
         finally:
@@ -247,9 +235,7 @@ class PythonFunction:
 class PythonSystem(System):
     def __init__(self, spec: SystemSpec, checkout: Checkout) -> None:
         assert spec.python
-        self.function = PythonFunction(
-            spec.python, checkout, spec.interpreter or (), one_at_a_time=spec.concurrency == 1
-        )
+        self.function = PythonFunction(spec.python, checkout, spec.interpreter or (), spec.concurrency == 1)
         self.timeout = spec.timeout
         self._no_tools: dict[str, Any] | None = None
 

@@ -183,6 +183,12 @@ def test_a_completed_response_that_used_up_its_token_limit_is_marked_as_cut_off(
     assert ["truncated" in ask(system).output for _ in range(2)] == [True, False]
 
 
+def test_a_completed_response_whose_message_is_not_is_an_error(server):
+    message = {"type": "message", "status": "incomplete", "content": [{"type": "output_text", "text": "So far"}]}
+    server.script = [Says(raw={"output": [message]})]
+    assert ask(server.spec("openai-responses")).error["kind"] == "unfinished"
+
+
 def test_a_tool_loop_is_bounded(server):
     server.answer = lambda request: Says("", calls=[("refund", {})])
     call = ask(server.spec(), input="Refund it", tools={"refund": {"error": "permission"}})

@@ -87,6 +87,14 @@ def test_a_refusal_is_an_output_whichever_way_it_arrives(server, system):
     assert all(call.cost > 0 for call in calls)
 
 
+def test_a_filtered_reply_needs_no_message_but_a_call_to_a_tool_needs_its_tool(server, system):
+    filtered = {"choices": [{"finish_reason": "content_filter"}], "output": None, "content": None}
+    lost = {"choices": [{"finish_reason": "stop"}], "output": None, "content": None}
+    server.script = [Says(filtered=True, raw=filtered), Says(raw=lost), Says("", finish="tool_calls")]
+    refused, *others = ask_each(system(concurrency=1), [{"input": "q"}] * 3)
+    assert refused.output["refusal"] and [call.output for call in others] == [None, None]
+
+
 def test_a_fault_of_one_case_is_its_error_and_keeps_the_servers_reason(server, system):
     server.script = [
         error(400, "max_tokens is too large for this context length", param="max_tokens"),
@@ -136,10 +144,10 @@ def test_passing_faults_are_retried_and_those_that_may_be_billed_count(server, s
 
 
 def test_cached_tokens_have_their_own_prices_and_missing_usage_is_unknown(server, system):
-    server.script = [Says(usage=(100, 10), cached=(40, 20)), Says(usage=None)]
-    counted, unknown = ask_each(system(concurrency=1), [{"input": "q"}] * 2)
+    server.script = [Says(usage=(100, 10), cached=(40, 20)), Says(usage=None), Says(usage=(0, 0))]
+    counted, unknown, zeros = ask_each(system(concurrency=1), [{"input": "q"}] * 3)
     assert counted.output["usage"]["input_tokens"] == 100
-    assert (counted.cost, unknown.cost) == (pytest.approx((40 + 20 + 40 + 100) / 1e6), None)
+    assert (counted.cost, unknown.cost, zeros.cost) == (pytest.approx((40 + 20 + 40 + 100) / 1e6), None, None)
 
 
 def test_a_tool_loop_sends_the_models_turn_back_whole(server, system):

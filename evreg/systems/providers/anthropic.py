@@ -13,6 +13,7 @@ from evreg.systems.dialogue import NATIVE, Message, as_prose, image_of
 from evreg.systems.outputs import call_arguments
 from evreg.systems.prices import counted_usage
 from evreg.systems.providers.base import ChatRequest, Completion, Connection
+from evreg.systems.providers.endings import stated
 
 MAX_TOKENS = 4096  # the API demands a limit
 _DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,(.*)", re.DOTALL)
@@ -114,7 +115,7 @@ class Anthropic:
         return response.http_response.content
 
     def read(self, reply: Any) -> Completion:
-        blocks = reply["content"]
+        blocks = stated(reply.get("content"), reply.get("stop_reason"), [])
         return Completion(
             text="".join(block["text"] for block in blocks if block["type"] == "text"),
             finish_reason=reply.get("stop_reason"),

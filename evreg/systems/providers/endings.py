@@ -15,17 +15,27 @@ FINISHED |= {"tool_calls", "tool_use", "function_call"}
 CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
 REFUSED = {"content_filter", "refusal", "safety", "prohibited_content", "blocklist", "spii", "guardrail_intervened"}
 REFUSED |= {"content_filtered", "image_safety"}
+ENDINGS = FINISHED | CUT_OFF | REFUSED
 _SERVERS_FAULT = {"", "error", "abort", "failed", "insufficient_system_resource"}
+
+
+def reason_in(finish_reason: Any) -> str:
+    return str(finish_reason or "").partition(":")[0].lower()  # Gemini's is like `content_filter: SAFETY`
 
 
 def ending(finish_reason: Any, reported: Any = None) -> dict[str, Any]:
     """The fields that a finish reason adds to an output. Any reason that is not listed above is an error."""
-    reason = str(finish_reason or "").partition(":")[0].lower()  # Gemini's is like `content_filter: SAFETY`
-    if reason not in FINISHED | CUT_OFF | REFUSED:
+    reason = reason_in(finish_reason)
+    if reason not in ENDINGS:
         what = f"the reply did not finish: its finish reason is {finish_reason or 'missing'}"
         raise CallFailed("unfinished", what, retryable=reason in _SERVERS_FAULT, reported=reported)
     marks = {"truncated": reason in CUT_OFF, "refusal": reason in REFUSED}
     return {"finish_reason": finish_reason} | {name: True for name, holds in marks.items() if holds}
+
+
+def stated(content: Any, finish_reason: Any, nothing: Any) -> Any:
+    """A reply that was filtered or cut off may come with no content at all. Any other is malformed without it."""
+    return nothing if content is None and reason_in(finish_reason) in CUT_OFF | REFUSED else content
 
 
 # A message may quote the case, so a refusal is known only by its code, or by the way in which its message starts.

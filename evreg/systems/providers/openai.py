@@ -12,6 +12,7 @@ from evreg.systems.dialogue import NATIVE, Message, as_prose, image_of
 from evreg.systems.outputs import call_arguments
 from evreg.systems.prices import counted_usage
 from evreg.systems.providers.base import ChatRequest, Completion, Connection
+from evreg.systems.providers.endings import stated
 
 
 def _is_closed(schema: Any) -> bool:
@@ -86,7 +87,7 @@ class OpenAIChat(_Client):
 
     def read(self, reply: Any) -> Completion:
         choice, usage = reply["choices"][0], reply.get("usage") or {}
-        turn = _turn(choice["message"])
+        turn = _turn(stated(choice.get("message"), choice.get("finish_reason"), {}))
         content, refusal = turn["content"], turn.get("refusal") or _text(turn["content"], "refusal")
         functions = [(call["id"], call["function"]) for call in turn.get("tool_calls", ())]
         return Completion(
@@ -152,7 +153,8 @@ class OpenAIResponses(_Client):
         return response.http_response.content
 
     def read(self, reply: Any) -> Completion:
-        items = reply["output"]
+        reason = (reply.get("incomplete_details") or {}).get("reason") or reply.get("status")
+        items = stated(reply.get("output"), reason, [])
         messages = [item for item in items if item["type"] == "message"]
         said = [part for message in messages for part in message["content"]]
         reasoning = (item for item in items if item["type"] == "reasoning")
@@ -160,9 +162,10 @@ class OpenAIResponses(_Client):
         texts = ("".join(part.get("text") or part.get("refusal") or "" for part in m["content"]) for m in messages)
         searches = sum(item["type"] == "web_search_call" for item in items)
         usage = counted_usage(reply.get("usage"), "openai", "responses", searches)
-        reason = (reply.get("incomplete_details") or {}).get("reason") or reply.get("status")
         if reason == "completed" and self.token_limit and usage.get("output_tokens") == self.token_limit:
             reason = "max_output_tokens"  # llama.cpp calls a reply that it cut off completed
+        elif reason == "completed" and messages:
+            reason = messages[-1].get("status") or reason
         return Completion(
             text="\n\n".join(filter(None, texts)),
             finish_reason=reason,

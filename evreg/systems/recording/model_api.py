@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from evreg.hashing import digest, short
 from evreg.systems.prices import NO_TOKENS, counted_usage, list_price
+from evreg.systems.providers.endings import ENDINGS, reason_in
 
 # Credentials, and what differs from one call or SDK version to the next. Any other header is part of the request.
 _IGNORED = re.compile(
@@ -122,16 +123,16 @@ class ModelReply:
         answers = [
             answer for part in parts for name in ("choices", "candidates") for answer in _objects(part.get(name))
         ]
-        failed = any(part.get("error") or part.get("type") == "error" for part in parts) or any(
-            answer.get("finish_reason") == "error" or answer.get("error") for answer in answers
-        )
+        reasons = {reason_in(answer.get("finish_reason") or answer.get("finishReason")) for answer in answers}
+        failed = any(part.get("error") or part.get("type") == "error" for part in (*parts, *answers))
         if is_stream:
             endings = ("done", "message_stop", "response.completed")
             ended = any(part.get("type") in endings for part in parts) or any(a.get("finishReason") for a in answers)
         else:
             content = ("choices", "candidates", "content", "output", "data", "embedding", "embeddings")
             ended = any(events[0].get(name) for name in content)
-        unfinished = [part["status"] for part in parts if "status" in part][-1:] not in ([], ["completed"])
+        statuses = [part["status"] for part in parts if "status" in part]
+        unfinished = statuses[-1:] not in ([], ["completed"]) or not reasons <= {"", *ENDINGS}
         served = next((str(name) for part in parts if (name := part.get("model") or part.get("modelVersion"))), None)
         usage = _usage(request, parts)
         cost = list_price(usage, (served, request.model), request.api[0], request.address)
