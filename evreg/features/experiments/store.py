@@ -1,15 +1,11 @@
 """The experiments of this clone: one folder each, beside the ledger. Their runs are in the ledger, and stay local."""
 
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from pydantic import ValidationError
 
-from evreg.console import options as o
-from evreg.console.commands import EVERY_DAY, command
-from evreg.console.output import say
-from evreg.describe import count
 from evreg.errors import DamagedRecord, UsageError, suggest
 from evreg.features.experiments.edits import set_key
 from evreg.features.experiments.settings import Setting
@@ -85,27 +81,13 @@ class ExperimentStore:
         (staged := folder / f"{_FILE}.new").write_text(experiment.model_dump_json(indent=1))
         staged.replace(folder / _FILE)
 
+    def remove(self, experiment: Experiment) -> None:
+        """Its runs stay in the local ledger, whose outputs `purge` deletes."""
+        shutil.rmtree(self.folder / experiment.name)
+
     def swapped(self, experiment: Experiment, path: str) -> bytes:
         return (self.folder / experiment.name / experiment.files[path].after).read_bytes()
 
     def runs(self, experiments: Iterable[Experiment]) -> dict[str, Stored[Run]]:
         ids = [outcome.run for experiment in experiments for outcome in experiment.suites.values() if outcome.run]
         return {run.id: run for run in self.session.ledger.load(Run, [Entry(0, "run", name) for name in ids])}
-
-
-@command(EVERY_DAY)
-def exp_remove(
-    names: Annotated[Sequence[str], o.argument("Experiments.")] = (),
-    everything: Annotated[bool, o.flag("Remove every experiment.", "--all")] = False,
-) -> None:
-    """Forget experiments. The work tree is not touched.
-
-    Example: evreg exp remove --all
-    """
-    if bool(names) == everything:
-        raise UsageError("name experiments or give --all, but not both", fix="`evreg exp list` shows their names.")
-    store = ExperimentStore(Session(fetch=False))
-    chosen = list(store.all().values()) if everything else store.named(names)
-    for experiment in chosen:
-        shutil.rmtree(store.folder / experiment.name)
-    say(f"Removed {count(len(chosen), 'experiment')}.")

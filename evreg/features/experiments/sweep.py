@@ -3,23 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
-from typing import Annotated
 
-from typer import Exit
-
-from evreg.console import options as o
-from evreg.console.commands import EVERY_DAY, command
-from evreg.console.output import emit, progress_bar
 from evreg.errors import BudgetSpent, EvregError, Interrupted, UsageError
-from evreg.features.experiments.settings import Setting, combinations
+from evreg.features.experiments.settings import Setting
 from evreg.features.experiments.show import Experiments, require_metric, show_with
 from evreg.features.experiments.store import ExperimentStore, Outcome
 from evreg.features.experiments.variants import Variant, make_variants
-from evreg.features.experiments.view import Html, Metric, present
 from evreg.models.estimate import Estimate
 from evreg.models.records import CallCounts, Run, Stored
-from evreg.models.summaries import STOP_CODES
-from evreg.render.estimate import render_estimate
 from evreg.runner.pool import Progress
 from evreg.workflows.estimate import estimate_plans
 from evreg.workflows.measuring import RunReport, carry_out_all, journals_of
@@ -131,42 +122,3 @@ class Sweep:
         }
         names = [variant.experiment.name for variant in self.variants]
         return show_with(self.session, names, self.metric).model_copy(update=totals)
-
-
-_KEYS_HELP = "Values for a key of the system, or of a YAML, JSON or TOML file; may be repeated."
-_FILES_HELP = "Files to try in place of one; may be repeated."
-
-
-@command(EVERY_DAY)
-def exp_run(
-    suites: Annotated[Sequence[str], o.argument("Suites to run.", unset="all")] = (),
-    keys: Annotated[Sequence[str], o.option("[FILE:]KEY=A,B", _KEYS_HELP, "-S", "--set")] = (),
-    files: Annotated[Sequence[str], o.option("FILE=A,B", _FILES_HELP, "--file")] = (),
-    metric: Metric = "pass_rate",
-    where: o.Where = None,
-    limit: Annotated[int | None, o.option("N", "Only so many cases of each suite.", min=1)] = None,
-    dry_run: Annotated[bool, o.flag("Count calls and estimate cost; call nothing.")] = False,
-    resume: Annotated[bool, o.flag("A sweep always carries on.", hidden=True)] = False,
-    budget: o.Budget = None,
-    concurrency: o.Concurrency = None,
-    no_cache: o.NoCache = False,
-    html: Html = None,
-    offline: o.Offline = False,
-    as_json: o.Json = False,
-) -> None:
-    """Run every combination of some edits, and rank them. The same command carries on where it stopped.
-
-    Example: evreg exp run -S model.id=small,large --file prompt.txt=ideas/a.txt,ideas/b.txt
-    """
-    request = RunRequest(
-        where=o.filters(where), limit=limit, budget=budget, concurrency=concurrency, no_cache=no_cache, offline=offline
-    )
-    sweep = Sweep(suites, combinations(keys, files), metric, request)
-    if dry_run:
-        emit(sweep.estimate(), as_json, render_estimate)
-        return
-    with progress_bar() as progress:
-        result = sweep.run(progress)
-    present(result, html, as_json)
-    all_crashed = all(entry.status == "crashed" for entry in result.experiments)
-    raise Exit(STOP_CODES[result.stopped or ("outage" if all_crashed else None)])

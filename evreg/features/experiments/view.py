@@ -1,14 +1,10 @@
-"""`evreg exp show` and `list`: experiments in a terminal."""
+"""Experiments in a terminal, and `evreg exp list`."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Annotated
 
-from evreg.console import options as o
 from evreg.console.commands import EVERY_DAY, command
-from evreg.console.output import complain, emit
 from evreg.describe import count
-from evreg.features.experiments.show import Entry, Experiments, entries, show_with
+from evreg.features.experiments.show import Entry, Experiments, entries
 from evreg.hashing import short
 from evreg.models.outcomes import one_line
 from evreg.render.text import interval, number, share, styled, table
@@ -16,8 +12,6 @@ from evreg.workflows.rows import as_cell
 from evreg.workflows.session import Session
 
 AMOUNT_HEADINGS = {"cost_per_task": "$ per case", "latency_p50": "median ms"}
-Metric = Annotated[str, o.option("NAME", "Rank by this metric.")]
-Html = Annotated[Path | None, o.option("FILE", "Also write a page with a plot and the answers side by side.")]
 
 
 def setting_texts(entry: Entry) -> dict[str, str]:
@@ -88,34 +82,9 @@ def _remarks(result: Experiments) -> Iterator[str]:
         yield f"To keep it: evreg exp apply {winners[0].name}"
 
 
-def _view(result: Experiments) -> list[str]:
+def render_experiments(result: Experiments) -> list[str]:
     parts = [*(_ranking(ranking, result.metric or "") for ranking in result.rankings()), list(_remarks(result))]
     return [line for part in parts if part for line in ("", *part)][1:]
-
-
-def present(result: Experiments, html: Path | None, as_json: bool) -> None:
-    emit(result, as_json, _view)
-    if html:
-        from evreg.features.experiments.page import write_html
-
-        write_html(result, html)
-        complain(f"wrote {html}")
-
-
-@command(EVERY_DAY)
-def exp_show(
-    names: Annotated[Sequence[str], o.argument("Experiments, revisions or run ids.", unset="every experiment")] = (),
-    metric: Metric = "pass_rate",
-    suite: o.Suite = None,
-    html: Html = None,
-    offline: o.Offline = False,
-    as_json: o.Json = False,
-) -> None:
-    """Rank experiments or revisions, and mark those that are tied with the best.
-
-    Example: evreg exp show main new-prompt new-model --html compare.html
-    """
-    present(show_with(Session(fetch=bool(names) and not offline), names, metric, suite), html, as_json)
 
 
 def _list_view(result: Experiments) -> list[str]:
@@ -124,7 +93,7 @@ def _list_view(result: Experiments) -> list[str]:
         for e in result.experiments
     ]
     header = ["name", "suite", "status", "made (UTC)", "on commit", "settings"]
-    return table([header, *rows], "") if rows else _view(result)
+    return table([header, *rows], "") if rows else render_experiments(result)
 
 
 @command(EVERY_DAY, _list_view)
