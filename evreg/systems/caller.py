@@ -195,7 +195,8 @@ class Caller:
         failed: list[Attempt] = []
         self._started += 1
         is_among_first, retries = self._started <= FIRST_CALLS, 0
-        async with self.throttle.slots:
+        await self.throttle.slots.acquire()
+        try:
             while True:
                 call, failure = await self._attempt(request, repeat, read, log)
                 if isinstance(failure, ProcessLost):
@@ -205,6 +206,8 @@ class Caller:
                 else:
                     break
                 failed += call.attempts
+        finally:
+            self.throttle.slots.release()
         if call.error and failure and is_among_first:
             self._stop_if_shared(failure, call.error["message"])
         return call.after(failed) if failed else call

@@ -94,7 +94,7 @@ class Redactor:
         self._escaped = [json.dumps(secret)[1:-1].encode() for secret in self._secrets]
 
     def found_in(self, canonical_json: bytes) -> bool:
-        return any(secret in canonical_json for secret in self._escaped)
+        return any(map(canonical_json.__contains__, self._escaped))
 
     def text(self, text: str) -> str:
         for secret in self._secrets:

@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
+from statistics import fmean
 from typing import Any
 
 from evreg.checks.base import Case as CheckedCase
@@ -15,7 +17,7 @@ from evreg.checks.turns import whole_conversation
 from evreg.errors import EvregError
 from evreg.models.config import SystemSpec
 from evreg.models.estimate import Calls, Estimate
-from evreg.models.records import Run
+from evreg.models.records import Run, Stored
 from evreg.models.suite import Case
 from evreg.project.contexts import context_filler
 from evreg.project.resources import located_at
@@ -23,18 +25,19 @@ from evreg.runner.checkouts import checkout_of
 from evreg.runner.engine import Task
 from evreg.systems.base import CallFailed, Checkout
 from evreg.systems.chat_prompt import ChatPrompt
-from evreg.systems.dialogue import turn_count
+from evreg.systems.dialogue import as_prose, turn_count
 from evreg.systems.prices import CHARACTERS_PER_TOKEN, cost_of
 from evreg.systems.recording.store import ReplyStore
 from evreg.systems.replay import ReplaySystem
-from evreg.systems.templates import as_prose
 from evreg.workflows.judging.session import JudgeTask
+from evreg.workflows.outputs import why_scores_only
 from evreg.workflows.plans import RunPlan
 from evreg.workflows.recording import total
 from evreg.workflows.target import RunTarget
 
 REPLY_TOKENS = 300
 _RECENT_RUNS = 50
+_RECENT_ROWS = 200
 
 
 def _reply_tokens(spec: SystemSpec) -> int:
@@ -49,6 +52,7 @@ class _Tally:
     spec: SystemSpec
     calls: int = 0
     characters: int = 0
+    answers: int = 0  # that the calls give or grade
 
     def add(self, calls: int, characters: int) -> None:
         self.calls += calls
@@ -73,7 +77,6 @@ class _CallCounter:
     def __init__(self, target: RunTarget, replies: ReplyStore) -> None:
         self.target, self.replies = target, replies
         project, spec = target.project, target.system.spec
-        self.answers = 0
         self.system = _Tally(spec)
         self.judges: dict[str, _Tally] = {}
         self.with_context = context_filler(project)
@@ -107,7 +110,7 @@ class _CallCounter:
         case, stimulus = task.case, self.with_context(task.case.stimulus)
         turns = turn_count(stimulus) if "turns" in stimulus else 1
         if not (task.prior or self.replayed):
-            self.answers += times
+            self.system.answers += times
             self.system.add(times * turns, self._prompt_length({"id": case.id, **stimulus}))
         for check in self.target.loaded.checks_of(case):
             grader = getattr(check.check, "grader", None)
@@ -118,14 +121,25 @@ class _CallCounter:
                     size += len(question.system) + len(question.prompt)
                 tally = self.judges.setdefault(check.name, _Tally(grader.judge.spec))
                 tally.add(times * (turns if check.check.turn == "all" else 1), size)
+                tally.answers += times
 
 
-def _recent_runs(target: RunTarget) -> list[Run]:
-    """Of the same suite, system and model, newest first."""
-    ledger, spec = target.session.ledger, target.system.spec
-    wanted = target.project.root, target.loaded.suite.label, target.system.name, spec.model.id
-    runs = (stored.record for stored in ledger.newest_runs(_RECENT_RUNS))
-    return [run for run in runs if (run.root, run.label, run.system, run.model.id) == wanted]
+def _recent_runs(target: RunTarget) -> list[Stored[Run]]:
+    """Of the same suite and system, newest first."""
+    wanted = target.project.root, target.loaded.suite.label, target.system.name
+    runs = target.session.ledger.newest_runs(_RECENT_RUNS)
+    return [run for run in runs if (run.record.root, run.record.label, run.record.system) == wanted]
+
+
+def _as_last_graded(judge: Calls, answers: int, target: RunTarget, recent: Sequence[Stored[Run]]) -> Calls:
+    """Only an earlier run can tell how long the answers, and the judge's replies, really are."""
+    session, instrument = target.session, target.loaded.suite.instruments[judge.name]
+    alike = (run for run in recent if run.record.judge_cost and run.record.instruments.get(judge.name) == instrument)
+    if (last := next(alike, None)) and not why_scores_only(session, last, reveal=True):
+        graded = (row["checks"].get(judge.name, {}) for row in islice(session.evidence.rows(last), _RECENT_ROWS))
+        if paid := [cost for check in graded if (cost := check.get("details", {}).get("cost"))]:
+            return judge.model_copy(update={"cost": fmean(paid) * answers, "basis": "its last run"})
+    return judge
 
 
 def _as_last_time(system: Calls, answers: int, recent: Sequence[Run]) -> Calls:
@@ -152,8 +166,11 @@ def _items(plan: RunPlan, label: str) -> Iterator[Calls]:
             counter.add(Task(case, 0), counter.repeats_of(case))
     counter.replies.close()
     system = counter.system.priced(suite=label, role="system", name=target.system.name)
-    yield _as_last_time(system, counter.answers, _recent_runs(target)) if system.calls else system
-    yield from (tally.priced(suite=label, role="judge", name=check) for check, tally in sorted(counter.judges.items()))
+    recent = _recent_runs(target) if system.calls or counter.judges else []
+    of_model = [run.record for run in recent if run.record.model.id == system.model]
+    yield _as_last_time(system, counter.system.answers, of_model) if system.calls else system
+    for check, tally in sorted(counter.judges.items()):
+        yield _as_last_graded(tally.priced(suite=label, role="judge", name=check), tally.answers, target, recent)
 
 
 def _judge_item(task: JudgeTask[Any]) -> Calls:

@@ -11,6 +11,7 @@ from evreg.models.records import Run
 from evreg.workflows.session import Session
 from tests.support import ROOT
 from tests.support.chat_server import Fails, Says, server  # noqa: F401
+from tests.support.judged import judged_project, verdict
 from tests.support.pipelines import shell
 from tests.support.repos import EVREG, cases
 
@@ -40,6 +41,13 @@ def test_variants_share_one_budget_and_the_same_command_finishes_them(project):
     assert {entry["status"] for entry in done.json["experiments"]} == {"finished"}
     assert len(asked(project)) == len(set(asked(project))) == 18
     assert project.evreg("exp", "run", *MODELS, "--json").json["calls"] == {"made": 0, "reused": 18}
+
+
+def test_a_dry_run_prices_a_judge_by_its_last_run(repo, server):  # noqa: F811
+    server.answer = lambda request: verdict("pass")
+    judged_project(repo, server.spec(price={"input": 0, "output": 1e5}), count=3, system=server.spec()).record()
+    estimate = repo.evreg("exp", "run", *MODELS, "--dry-run", "--json").json
+    assert (estimate["judge_calls"], estimate["judge_cost"]) == (9, pytest.approx(9))
 
 
 def test_variants_run_side_by_side_under_one_concurrency_limit(project):
