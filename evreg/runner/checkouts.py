@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -21,6 +20,7 @@ from evreg.project.suites import LoadedSuite
 from evreg.project.work_tree import WorkTree
 from evreg.systems import import_guard
 from evreg.systems.base import Checkout
+from evreg.systems.processes import scratch_folder
 from evreg.vcs.git import REPOSITORY_VARIABLES, Git
 
 _ALARM = "EVREG_IMPORT_ALARM"
@@ -50,12 +50,12 @@ def guarded_checkout(folder: str, packages: list[str], top: Path, origin: Path |
 @contextmanager
 def checkout_of(project: Project, work_top: Path) -> Iterator[Checkout]:
     """On leaving, refuses the work done within if any of it imported other code than the project's."""
-    with tempfile.TemporaryDirectory(prefix="evreg-", ignore_cleanup_errors=True) as scratch:
-        alarm, packages = Path(scratch, "alarm"), top_level_packages(project.tree, project.root)
+    with scratch_folder() as scratch:
+        alarm, packages = scratch / "alarm", top_level_packages(project.tree, project.root)
         if isinstance(project.tree, WorkTree):
             checkout = guarded_checkout(project.root, packages, work_top.resolve(), None, alarm)
         else:
-            (top := Path(scratch, "checkout").resolve()).mkdir()
+            (top := scratch / "checkout").mkdir()
             if isinstance(project.tree, EditedTree):
                 project.tree.copy_to(top)
             else:

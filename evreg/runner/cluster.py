@@ -7,12 +7,10 @@ records the run, so limits hold across the cluster and each case is recorded onc
 import asyncio
 import io
 import secrets
-import shutil
 import tarfile
-import tempfile
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -28,6 +26,7 @@ from evreg.project.python_sources import top_level_packages
 from evreg.runner.checkouts import guarded_checkout, prepare_checkout, refuse_other_code
 from evreg.systems.base import CallFailed, Checkout, Reply, System
 from evreg.systems.caller import create_system
+from evreg.systems.processes import scratch_folder
 from evreg.systems.secrets import Redactor
 from evreg.vcs.git import without_credentials
 
@@ -74,7 +73,8 @@ class _OnWorker:
     """A shipped system, in a folder of its own."""
 
     def __init__(self, shipment: Shipment) -> None:
-        self.scratch = Path(tempfile.mkdtemp(prefix="evreg-")).resolve()
+        self.files = ExitStack()
+        self.scratch = self.files.enter_context(scratch_folder())
         self.started = asyncio.create_task(self._start(shipment))
 
     def _unpack(self, shipment: Shipment, spec: SystemSpec) -> Checkout:
@@ -135,7 +135,7 @@ async def _release(job: str) -> None:
         with suppress(EvregError):
             await opened.started
             await opened.system.close()
-        shutil.rmtree(opened.scratch, ignore_errors=True)
+        opened.files.close()
 
 
 class ClusterSystem(System):

@@ -101,7 +101,7 @@ def is_running(pid):
 
 
 @pytest.mark.parametrize("system", [{"python": "app:answer"}, {"command": [sys.executable, "app.py"]}], ids=str)
-def test_no_process_outlives_a_killed_run(repo, tmp_path, system):
+def test_no_process_or_temporary_folder_outlives_a_killed_run(repo, tmp_path, system):
     source = """
         import os, signal, subprocess
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -113,11 +113,15 @@ def test_no_process_outlives_a_killed_run(repo, tmp_path, system):
     """
     repo.project(cases(1), system=system | {"concurrency": 1}).commit({"app.py": source})
     (pids := tmp_path / "pids").touch()
-    with subprocess.Popen([EVREG, "run"], cwd=repo.path, env=os.environ | {"PIDS": str(pids)}) as running:
+    (temporary := tmp_path / "temporary").mkdir()
+    env = os.environ | {"PIDS": str(pids), "TMPDIR": str(temporary)}
+    with subprocess.Popen([EVREG, "run"], cwd=repo.path, env=env) as running:
         while not pids.read_text() and running.poll() is None:
             time.sleep(0.02)
+        assert any(temporary.iterdir())
         running.kill()
     deadline = time.monotonic() + 20
-    while (left := list(filter(is_running, pids.read_text().split()))) and time.monotonic() < deadline:
+    started = pids.read_text().split()
+    while (left := [*filter(is_running, started), *temporary.iterdir()]) and time.monotonic() < deadline:
         time.sleep(0.1)
-    assert (len(pids.read_text().split()), left) == (2, [])
+    assert (len(started), left) == (2, [])
