@@ -57,9 +57,9 @@ class Store:
             yield
 
     @contextmanager
-    def exchanging(self, timeout: float = -1) -> Iterator[None]:
+    def exchanging(self, *, wait: bool = True) -> Iterator[None]:
         """Hold the lock for talking to the remote. It is not the writers', whom a slow network must not hold up."""
-        with file_lock(self.home.path / "remote.lock", timeout), self._without_fetching():
+        with file_lock(self.home.path / "remote.lock", wait=wait), self._without_fetching():
             if not self.path.exists():
                 with self.locked():
                     pass
@@ -68,7 +68,7 @@ class Store:
 
     def tidy(self) -> None:
         """Pack the repository if it has grown untidy, unless someone else is busy with it."""
-        with suppress(TimeoutError), self.exchanging(timeout=0):
+        with suppress(BlockingIOError), self.exchanging(wait=False):
             self.git.attempt("gc", "--auto", "--quiet", env=configured([*PARTIAL, ("gc.writeCommitGraph", "false")]))
 
     def tip(self, branch: str) -> str | None:

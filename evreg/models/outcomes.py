@@ -137,6 +137,12 @@ def total(amounts: Iterable[float | None]) -> float | None:
     return None if not listed or None in listed else sum(amount or 0.0 for amount in listed)
 
 
+def typical_cost(samples: Iterable[Sample]) -> float:
+    """The median cost of the answered samples, which stands in for a call that did not say what it cost."""
+    costs = sorted(sample.cost for sample in samples if sample.cost and sample.error is None)
+    return costs[(len(costs) - 1) // 2] if costs else 0.0
+
+
 def sample_of(evidence: Evidence) -> Sample:
     sample = Sample({}, evidence["error"]["kind"] if evidence["error"] else None, evidence["latency_ms"])
     classes = {}

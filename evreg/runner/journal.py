@@ -11,18 +11,12 @@ from typing import Any, BinaryIO
 
 from evreg.errors import UsageError
 from evreg.hashing import canonical
-from evreg.models.outcomes import Attempt, Evidence, Failure, Results, Sample, sample_of
+from evreg.models.outcomes import Attempt, Evidence, Failure, Results, Sample, sample_of, typical_cost
 from evreg.runner.spending import Spending
 from evreg.systems.secrets import Redactor
 
 SampleKey = tuple[str, int]
 _INTERRUPTED = Failure(kind="interrupted", message="the run was stopped before this sample was finished")
-
-
-def typical_cost(samples: Iterable[Sample]) -> float:
-    """The median cost of the answered samples, which stands in for a call that did not say what it cost."""
-    costs = sorted(sample.cost for sample in samples if sample.cost and sample.error is None)
-    return costs[(len(costs) - 1) // 2] if costs else 0.0
 
 
 class Journal:

@@ -1,11 +1,12 @@
 """The one boundary to Git. Only commands are used: GitPython's object layer fails in SHA-256 repositories."""
 
+import fcntl
 import os
 import re
 import shutil
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from subprocess import PIPE, CompletedProcess
@@ -191,12 +192,13 @@ class Git:
         return Path(self.text("rev-parse", "--path-format=absolute", "--git-common-dir"))
 
 
-def file_lock(path: Path, timeout: float = -1) -> AbstractContextManager[object]:
-    """A lock that the operating system releases if we are killed."""
-    from filelock import FileLock
-
+@contextmanager
+def file_lock(path: Path, *, wait: bool = True) -> Iterator[None]:
+    """A lock that the operating system releases if we are killed. Unless we `wait`, `BlockingIOError` if it is held."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    return FileLock(path, timeout=timeout, poll_interval=0.01)
+    with path.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield
 
 
 def create_bare(path: Path, object_format: str, branch: str = "main") -> Git:

@@ -17,7 +17,7 @@ from evreg.gating.pooling import WINDOW
 from evreg.gating.rehearsal import expected_samples, scores_by_check, tolerances_of, varied_cases
 from evreg.gating.sampling import Varied
 from evreg.hashing import short
-from evreg.models.outcomes import one_line
+from evreg.models.outcomes import one_line, total
 from evreg.models.records import CallCounts
 from evreg.models.suite import suite_label
 from evreg.models.verdict import CANDIDATE, GateResult, Need, Reason
@@ -32,7 +32,6 @@ from evreg.workflows.need_plans import NeedPlanner
 from evreg.workflows.options import RunOptions
 from evreg.workflows.plans import RunPlan
 from evreg.workflows.push import push_with
-from evreg.workflows.recording import total
 from evreg.workflows.system_runs import older_runs, system_under
 
 

@@ -23,8 +23,8 @@ from evreg.runner.engine import Task
 from evreg.stats.summary import ruled_error_rate
 from evreg.systems.secrets import is_masked
 from evreg.workflows.options import RunOptions
+from evreg.workflows.recording import full_set, join
 from evreg.workflows.reuse import EarlierRuns, kept_output, kept_scores, same_stimulus
-from evreg.workflows.shards import full_set, join
 from evreg.workflows.target import RunTarget
 
 # A re-scored record describes the same calls as its original.

@@ -1,21 +1,28 @@
-"""Results into a run record."""
+"""Results into a run record: those of one attempt, or those of the shards of a run, joined."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from evreg.ledger.contents import Objects, manifest_rows, result_rows
-from evreg.models.outcomes import Results
+from evreg.errors import DamagedRecord
+from evreg.gating.selection import is_healthy
+from evreg.ledger.contents import Objects, manifest_rows, read_definitions, read_results, read_suite, result_rows
+from evreg.models.outcomes import Results, typical_cost
 from evreg.models.outcomes import total as total
-from evreg.models.records import Run, Stored
+from evreg.models.policy import Policy
+from evreg.models.records import CallCounts, Run, Stored
 from evreg.models.suite import Suite
-from evreg.runner.journal import typical_cost
 from evreg.stats.summary import ruled_error_rate, summarise
 from evreg.vcs.git import without_credentials
 from evreg.workflows.session import Session, ci_url
 
+_SAME_IN_EVERY_SHARD = (
+    *("commit", "tree", "model_hash", "inputs_hash", "source_hash", "system_hash", "system", "system_kind"),
+    *("model", "deterministic", "environment", "suite_version", "branch", "for_gate"),
+)
 
-def system_cost(results: Results, lost_calls: int | None = None) -> float | None:
+
+def _system_cost(results: Results, lost_calls: int | None = None) -> float | None:
     """A call that timed out or crashed may be billed without saying so. Each counts as a typical answer."""
     samples = [sample for samples in results.values() for sample in samples]
     answered = [sample.cost for sample in samples if sample.error is None]
@@ -38,6 +45,8 @@ def record_run(
     objects = Objects()
     answered = [sample for samples in results.values() for sample in samples if sample.error is None]
     tokens, link = total(sample.tokens for sample in answered), ci_url()
+    metrics = summarise(suite, results)
+    has_errors = any(metric.errors for metric in metrics.values())
     derived: dict[str, Any] = {
         "root": session.root,
         "suite": suite.name,
@@ -50,11 +59,60 @@ def record_run(
         "instruments": suite.instruments,
         "ci_url": link and without_credentials(link),
         "tokens": None if tokens is None else round(tokens),
-        "cost": system_cost(results, lost_calls),
-        "ruled_error_rate": ruled_error_rate(suite, results, session.now.date()),
-        "metrics": summarise(suite, results),
+        "cost": _system_cost(results, lost_calls),
+        "ruled_error_rate": ruled_error_rate(suite, results, session.now.date()) if has_errors else 0.0,
+        "metrics": metrics,
         "manifest": objects.add_rows(manifest_rows(suite)),
         "results": objects.add_rows(result_rows(results)),
         "definitions": objects.add_definitions(texts),
     }
     return session.ledger.append(Run(**session.stamp() | derived | fields), objects.by_hash, key)
+
+
+def full_set(records: Sequence[Stored[Run]]) -> list[Stored[Run]]:
+    """For each part, its first healthy shard that no earlier join has used."""
+    used = {shard for run in records for shard in run.record.joined}
+    sets: dict[tuple[str, str, int], dict[int, Stored[Run]]] = {}
+    shards = [run for run in records if run.record.shard and run.record.purpose == "shard" and run.id not in used]
+    for run in sorted(shards, key=lambda run: not is_healthy(run.record, Policy().max_error_rate)):
+        assert run.record.shard
+        index, count = run.record.shard
+        sets.setdefault((run.record.inputs_hash, run.record.environment, count), {}).setdefault(index, run)
+    return next(([parts[i] for i in sorted(parts)] for (*_, count), parts in sets.items() if len(parts) == count), [])
+
+
+def _merged(parts: Iterable[Mapping[str, Sequence[str]]]) -> dict[str, list[str]]:
+    listed = list(parts)
+    return {name: sorted({model for part in listed for model in part.get(name, ())}) for name in set().union(*listed)}
+
+
+def join(session: Session, shards: Sequence[Stored[Run]], key: Path | None) -> Stored[Run]:
+    runs = [shard.record for shard in shards]
+    suite = read_suite(session.ledger, shards[0])
+    parts = [read_results(session.ledger, shard, suite) for shard in shards]
+    results = {case: samples for part in parts for case, samples in part.items()}
+    if not len(results) == sum(map(len, parts)) == len(suite.cases):
+        raise DamagedRecord(
+            f"the shards of {suite.label} do not cover each case once", fix="Run the suite without --shard."
+        )
+    return record_run(
+        session,
+        suite,
+        results,
+        read_definitions(session.ledger, runs[0]),
+        key,
+        **{name: getattr(runs[0], name) for name in _SAME_IN_EVERY_SHARD},
+        status="complete",
+        joined=[shard.id for shard in shards],
+        served_models=sorted({model for run in runs for model in run.served_models}),
+        served_judges=_merged(run.served_judges for run in runs),
+        duration_s=max(run.duration_s for run in runs),
+        judge_cost=total(run.judge_cost for run in runs),
+        calls=sum((run.calls for run in runs if run.calls), CallCounts()),
+        spent=total(run.spent for run in runs),
+        stored_replies=sum(run.stored_replies for run in runs),
+        fresh_models=_merged(run.fresh_models for run in runs),
+        reused_since=min((run.reused_since for run in runs if run.reused_since), default=None),
+        reused_from=sorted({source for run in runs for source in run.reused_from}),
+        evidence=[chunk for run in runs for chunk in run.evidence],
+    )

@@ -22,9 +22,9 @@ from evreg.render.runs import render_recorded
 from evreg.workflows.measuring import RunReport, carry_out, journals_of
 from evreg.workflows.options import RunOptions
 from evreg.workflows.plans import RunPlan, plan_cases, plan_nothing, plan_retry, plan_run
+from evreg.workflows.recording import full_set, join
 from evreg.workflows.reuse import EarlierRuns
 from evreg.workflows.session import Folder, Session
-from evreg.workflows.shards import full_set, join
 from evreg.workflows.target import RunTarget
 
 _RAN_ELSEWHERE = (

@@ -16,7 +16,7 @@ from evreg.project.inputs import manifests_among, model_hash
 from evreg.project.suites import LoadedSuite
 from evreg.workflows.gate_sides import GateSides
 from evreg.workflows.origin import is_ancestor
-from evreg.workflows.shards import full_set
+from evreg.workflows.recording import full_set
 from evreg.workflows.sides import Side
 from evreg.workflows.system_runs import Runs, SuitePair, identity, of_system, recent, system_under
 

@@ -13,7 +13,7 @@ from evreg.features.imports.foreign_json import Entries, ForeignModel, at, valid
 from evreg.features.imports.grader_files import GraderFiles
 from evreg.features.imports.inspect_samples import Calls, Sample, Score, answer_of, case_of
 from evreg.hashing import digest, short
-from evreg.workflows.recording import total
+from evreg.models.outcomes import total
 
 TOOL = "Inspect"
 NEWEST_FORMAT = 2

@@ -8,8 +8,8 @@ from pydantic import AliasPath, Field
 from evreg.features.imports.exports import Answer, ExportedCase, output_of
 from evreg.features.imports.foreign_json import Amount, Count, ForeignModel, map_texts
 from evreg.models.base import as_list
+from evreg.models.outcomes import total
 from evreg.project.columns import ALIASES, LABELS
-from evreg.workflows.recording import total
 
 
 class _Usage(ForeignModel):
