@@ -42,7 +42,8 @@ def without_sheet(path: str) -> tuple[str, str]:
 
 def checked_row(value: Any, where: str) -> Row:
     if not isinstance(value, dict):
-        raise DefinitionError("expected an object with fields", where=where, fix='Write it as {"input": ...}.')
+        fix = 'Write it as {"input": ...}: one case to a line in .jsonl, or all in one list in .json or .yaml.'
+        raise DefinitionError("expected an object with fields", where=where, fix=fix)
     return value, where
 
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
+from evreg.checks.base import Check
 from evreg.checks.table import IMPLIED_BY_FIELD
 from evreg.errors import MOST_ERRORS, DefinitionError, InputUnavailable, suggest
 from evreg.hashing import canonical, digest, digest_bytes, short
@@ -20,6 +21,8 @@ from evreg.project.instruments import LoadedCheck, load_check, per_case_instrume
 from evreg.project.resources import TreeResources, located_at
 from evreg.project.suite_file import SuiteFile
 
+OwnChecks = Mapping[str, Mapping[str, LoadedCheck]]  # by case id, then by name
+
 
 @dataclass(frozen=True)
 class LoadedSuite:
@@ -28,10 +31,10 @@ class LoadedSuite:
     suite: Suite
     system: str
     shared_checks: Mapping[str, LoadedCheck]
-    own_checks: Mapping[str, Mapping[str, LoadedCheck]]  # by case id
+    own_checks: OwnChecks
     resources: TreeResources
     unavailable: InputUnavailable | None = None  # why it is known only from a run's record, and cannot be run
-    splits: Mapping[bool, Suite] | None = None  # held, so that other trees can share them
+    source: object = None  # keeps its entry in `_IN_MEMORY` alive
 
     def checks_of(self, case: Case) -> list[LoadedCheck]:
         if self.unavailable:
@@ -44,7 +47,7 @@ class LoadedSuite:
         return [*self.shared_checks.values(), *own.values()]
 
 
-class _Splits(dict[bool, Suite]):
+class _Splits(dict[bool, tuple[Suite, OwnChecks]]):
     """Keyed by `holdout`. Unlike a plain dict, it can be referred to weakly."""
 
 
@@ -123,7 +126,7 @@ class _SuiteReader:
         entries = (entry for entry in written.cases if isinstance(entry, str))
         self.files = [file for entry in entries for file in _case_files(entry, resources, path)]
         self.file_versions: set[str] = set()
-        self.names_files = False
+        self.reads_more = False  # whether a case, or its own check, has looked at the tree
         self.own_instruments: dict[str, Instrument] = {}
         self.own_checks: dict[int, dict[str, LoadedCheck]] = {}  # by the case's identity, since ids are given last
         self._own_cache: dict[tuple[str, bytes], LoadedCheck] = {}
@@ -132,14 +135,14 @@ class _SuiteReader:
         self._label_sets: dict[bytes, dict[str, Any]] = {}
 
     def ingredients(self) -> list[Any]:
-        """All that decides the suite beside its own file, unless cases name files or have checks of their own."""
+        """All that decides the suite beside its own file, unless it turns out that it `reads_more`."""
         files = [(file.path, file.sheet, file.content_id) for file in self.files]
         instruments = [loaded.instrument.model_dump(mode="json") for loaded in self.shared.values()]
         return [self.path, files, instruments]
 
     def _named_files(self, resources: TreeResources, entry: str, *, of_cases: bool = False) -> list[NamedFile]:
         """The files that a case file names: beside it or, as promptfoo has it, beside the suite."""
-        self.names_files = True
+        self.reads_more = True
         path = entry.removeprefix("file://")
         base = self.resources if self.resources.exists(path) and not resources.exists(path) else resources
         if not of_cases:
@@ -156,23 +159,16 @@ class _SuiteReader:
             self.file_versions.add(opened.version)
             yield opened.rows, file.resources
 
-    def _own_checks(self, parts: CaseParts, resources: TreeResources, where: str) -> dict[str, LoadedCheck]:
-        own: dict[str, LoadedCheck] = {}
-        for entry in parts.key.pop("checks", ()):
-            cache_key = resources.folder, canonical(entry)
-            if cache_key not in self._own_cache:
-                plain = dict(entry) if isinstance(entry, dict) else entry
-                self._own_cache[cache_key] = load_check(plain, resources, where)
-            loaded = self._own_cache[cache_key]
+    def _own_check(self, entry: Any, resources: TreeResources, where: str) -> LoadedCheck:
+        if (key := (resources.folder, canonical(entry))) not in self._own_cache:
+            loaded = load_check(dict(entry) if isinstance(entry, dict) else entry, resources, where)
+            self.reads_more |= type(loaded.check).load is not Check.load
             instrument = per_case_instrument(loaded.instrument)
-            if loaded.name in own or loaded.name in self.shared:
-                raise DefinitionError(f"two checks are named '{loaded.name}'", fix="Give each its own `name`.")
             if self.own_instruments.setdefault(loaded.name, instrument) != instrument:
-                raise DefinitionError(
-                    f"the check '{loaded.name}' has another rubric or pass_at in an earlier case", fix="Rename one."
-                )
-            own[loaded.name] = loaded
-        return own
+                what = f"the check '{loaded.name}' has another rubric or pass_at in an earlier case"
+                raise DefinitionError(what, fix="Rename one.")
+            self._own_cache[key] = loaded
+        return self._own_cache[key]
 
     def _metrics(self, parts: CaseParts, own: Mapping[str, LoadedCheck]) -> tuple[str, ...]:
         seen = {"id": parts.id, **parts.stimulus, **parts.key}
@@ -192,7 +188,12 @@ class _SuiteReader:
 
     def _case(self, row: dict[str, Any], where: str, resources: TreeResources, find: FindFiles) -> Case | None:
         parts = self.reader.split(row, find)
-        own = self._own_checks(parts, resources, where) if "checks" in parts.key else {}
+        own: dict[str, LoadedCheck] = {}
+        for entry in parts.key.pop("checks", ()):
+            loaded = self._own_check(entry, resources, where)
+            if loaded.name in own or loaded.name in self.shared:
+                raise DefinitionError(f"two checks are named '{loaded.name}'", fix="Give each its own `name`.")
+            own[loaded.name] = loaded
         if self.written.where and not parts.matches(self.written.where):
             return None
         if not (metrics := self._metrics(parts, own)):
@@ -274,15 +275,9 @@ class _SuiteReader:
                     stage=written.stage,
                     settings={metric: check.check.settings() for metric, check in self.shared.items()},
                 )
-                splits[holdout] = replace(suite, hash=suite_hash(suite))
+                own = {case.id: self.own_checks[id(case)] for case in cases.values() if id(case) in self.own_checks}
+                splits[holdout] = replace(suite, hash=suite_hash(suite)), own
         return splits
-
-    def loaded(self, splits: _Splits, holdout: bool, system: str) -> LoadedSuite:
-        suite = splits[holdout]
-        shared = {metric: check for metric, check in self.shared.items() if metric in suite.instruments}
-        cases = suite.cases.values() if self.own_checks else ()
-        own = {case.id: self.own_checks[id(case)] for case in cases if id(case) in self.own_checks}
-        return LoadedSuite(suite, system, shared, own, self.resources, splits=splits)
 
 
 def _by_id(cases: Sequence[Case]) -> dict[str, Case]:
@@ -325,6 +320,10 @@ def load_suite(name: str, path: str, resources: TreeResources) -> dict[bool, Loa
         reader = _SuiteReader(written, resources, resources.locate(path))
         key = digest([name, digest_bytes(text), reader.ingredients()])
         splits = _IN_MEMORY.get(key) or reader.splits(name)
-    if not (reader.own_instruments or reader.names_files):
+    if not reader.reads_more:
         _IN_MEMORY[key] = splits
-    return {holdout: reader.loaded(splits, holdout, system) for holdout in splits}
+    loaded = {}
+    for holdout, (suite, own) in splits.items():
+        shared = {metric: check for metric, check in reader.shared.items() if metric in suite.instruments}
+        loaded[holdout] = LoadedSuite(suite, system, shared, own, resources, source=splits)
+    return loaded

@@ -183,6 +183,18 @@ def test_a_cr_between_the_fields_of_a_case_ends_no_line():
     assert load("cases.jsonl", GOOD.replace(", ", ",\r")).hash == load("cases.jsonl", GOOD).hash
 
 
+def test_a_suite_is_read_once_for_all_trees_unless_a_case_reads_a_file():
+    def in_two_trees(check):
+        files = {"suite.yaml": "cases: c.jsonl", "c.jsonl": json_lines([{"input": "q", "checks": [check]}])}
+        return [load_files(files | {"s.json": json.dumps({"type": kind})}) for kind in ("object", "array")]
+
+    one, other = in_two_trees({"type": "regex", "pattern": "a"})
+    assert one.suite is other.suite
+    assert [check.name for case in other.suite.cases.values() for check in other.checks_of(case)] == ["regex"]
+    one, other = in_two_trees({"type": "json_schema", "schema": "s.json"})
+    assert one.suite.hash != other.suite.hash
+
+
 def test_an_escaped_line_end_inside_a_value_changes_the_hash():
     hashes = {load("cases.jsonl", json_lines([{"input": text, "expected": "x"}])).hash for text in ("a\nb", "a\r\nb")}
     assert len(hashes) == 2
