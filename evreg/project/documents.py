@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
@@ -295,6 +295,19 @@ def json_item_lines(text: str, key: str | None = None) -> Iterator[int]:
 
 def parse_document(text: str, name: str) -> Any:
     return parse_json(text, name) if name.lower().endswith(".json") else parse_yaml(text, name)
+
+
+def value_at(document: Mapping[str, Any], path: str) -> Any:
+    """What a key holds, if anything. A dot leads into an object or list."""
+    if path in document:
+        return document[path]
+    value: Any = document
+    for step in path.split("."):
+        if isinstance(value, list | tuple) and step.removeprefix("-").isdecimal():
+            value = value[int(step)] if -len(value) <= int(step) < len(value) else None
+        else:
+            value = value.get(step) if isinstance(value, Mapping) else None
+    return value
 
 
 def position(name: str, data: Any, path: Sequence[str | int] = ()) -> str:

@@ -15,6 +15,7 @@ from typing import Any
 from evreg.errors import StaleStage
 from evreg.models.base import as_list
 from evreg.models.paths import join
+from evreg.project.documents import value_at
 from evreg.project.dvc_files import not_dvcignored
 from evreg.project.dvc_pointers import STAGES, folder_md5, is_outside, stated_md5
 from evreg.project.tree import Tree
@@ -28,15 +29,6 @@ _ADVICE = (
 
 def _overlaps(one: str, other: str) -> bool:
     return one == other or one.startswith(f"{other}/") or other.startswith(f"{one}/")
-
-
-def _value_at(settings: Any, dotted: str) -> Any:
-    for key in dotted.split("."):
-        if isinstance(settings, list | tuple) and key.isdigit():
-            settings = settings[int(key)] if int(key) < len(settings) else None
-        else:
-            settings = settings.get(key) if isinstance(settings, Mapping) else None
-    return settings
 
 
 def _plain(value: Any) -> Any:
@@ -83,7 +75,7 @@ class _Stage:
                 continue
             now, then = read_settings(self.tree.read_if_there, path), locked_params.get(path, {})
             for key in keys or {*now, *then}:
-                if _plain(now[key] if key in now else _value_at(now, key)) != _plain(then.get(key)):
+                if _plain(value_at(now, key)) != _plain(then.get(key)):
                     yield f"the parameter {key}"
         locked_deps = {self._path(dep["path"]): dep for dep in self.locked.get("deps") or ()}
         for named in self.written.get("deps") or ():

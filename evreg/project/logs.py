@@ -7,10 +7,10 @@ from typing import Any, TypeGuard
 
 from evreg.errors import DefinitionError, UsageError, suggest
 from evreg.models.base import SpeltNumber, as_text
-from evreg.project.documents import decode, parse_json, read_json_lines
+from evreg.project.documents import decode, parse_json, read_json_lines, value_at
 from evreg.systems.dialogue import Message, text_of
 
-# Our name -> where logs commonly put it, best first. A dot leads into an object or list.
+# Our name -> where logs commonly put it, best first.
 SPELLINGS = {
     "id": ("id", "request_id", "trace_id"),
     "input": ("input", "prompt", "question", "query", "user_input", "messages", "request.messages", "request"),
@@ -59,18 +59,6 @@ class LogRecord:
         )
 
 
-def _dig(row: Mapping[str, Any], path: str) -> Any:
-    if path in row:
-        return row[path]
-    value: Any = row
-    for step in path.split("."):
-        if isinstance(value, list) and step.removeprefix("-").isdecimal() and -len(value) <= int(step) < len(value):
-            value = value[int(step)]
-        else:
-            value = value.get(step) if isinstance(value, dict) else None
-    return value
-
-
 def _is_chat(value: Any) -> TypeGuard[list[dict[str, Any]]]:
     return isinstance(value, list) and all(isinstance(item, dict) and "role" in item for item in value)
 
@@ -87,10 +75,10 @@ def _renamed(row: dict[str, Any], defaults: Mapping[str, str], chosen: Mapping[s
     fields = {name: value for name, value in (reply | row).items() if value is not None and name not in SPELLINGS}
     for name in dict.fromkeys((*SPELLINGS, *defaults)):
         paths = (*filter(None, [defaults.get(name)]), *SPELLINGS.get(name, ()))
-        fields |= next(({name: value} for path in paths if _fits(name, value := _dig(row, path))), {})
+        fields |= next(({name: value} for path in paths if _fits(name, value := value_at(row, path))), {})
     for name, path in chosen.items():
         fields.pop(name, None)
-        fields |= {} if (value := _dig(row, path)) is None else {name: value}
+        fields |= {} if (value := value_at(row, path)) is None else {name: value}
     if _is_chat(messages := fields.get("input")):
         # What follows the user's last words is the answer, which must not become part of the question.
         asked = max((place for place, item in enumerate(messages) if item["role"] == "user"), default=len(messages))
@@ -105,16 +93,16 @@ def _renamed(row: dict[str, Any], defaults: Mapping[str, str], chosen: Mapping[s
 
 def _chat(row: Mapping[str, Any], defaults: Mapping[str, str], chosen: Mapping[str, str]) -> list[Message]:
     named = (names.get(name) for names in (chosen, defaults) for name in ("input", "messages", "turns"))
-    found = (_dig(row, path) for path in (*filter(None, named), *SPELLINGS["input"], "turns"))
+    found = (value_at(row, path) for path in (*filter(None, named), *SPELLINGS["input"], "turns"))
     return max(filter(_is_chat, found), key=len, default=[])
 
 
 def _answers(row: Mapping[str, Any], chat: list[Message]) -> dict[str, str]:
-    found = {path: value for path in SPELLINGS["text"] if isinstance(value := _dig(row, path), str)}
+    found = {path: value for path in SPELLINGS["text"] if isinstance(value := value_at(row, path), str)}
     # Of these names, only `text` is as often the user's words.
     if [*found] == ["text"] and chat and chat[-1]["role"] == "assistant" and (last := text_of(chat[-1])):
         for path in SPELLINGS["input"]:
-            if _dig(row, path) is chat:
+            if value_at(row, path) is chat:
                 return found | {f"{path}.-1.content": last}
     return found
 

@@ -35,10 +35,29 @@ def inputs(files, deps=""):
         ("reports/card.md.j2", "", False),
         ("reports/v1.md", "A card.\n<!-- evreg sources {} -->", False),
         ("README.md", "", False),
+        ("CHANGELOG.md", "", False),
+        ("docs/README.md", "", True),
     ],
 )
 def test_the_default_deps_leave_out_only_evregs_files_and_prose(path, text, is_input):
     assert (path in inputs({path: text}).files) == is_input
+
+
+@pytest.mark.parametrize(
+    ("deps", "path", "is_input"),
+    [
+        ("[app/]", "docs/page.md", False),
+        ("[app/, '!app/notes/']", "app/notes/a.md", False),
+        ("['app/*.py']", "app/new.py", True),
+        ("[app/]", "helper.py", True),
+        ("[app/]", "requirements.txt", True),
+        ("[app/]", "kb.md", True),
+    ],
+)
+def test_beside_its_deps_a_system_depends_on_its_imports_manifests_and_contexts(deps, path, is_input):
+    case = '{"input": "q", "expected": "yes", "context_ref": "kb.md"}'
+    files = {"app/bot.py": "import helper", CASES: case, "kb.md": "", path: ""}
+    assert (path in inputs(files, f"deps: {deps}").files) == is_input
 
 
 @pytest.mark.parametrize(

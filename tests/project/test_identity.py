@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evreg.hashing import canonical, digest, digest_settings
-from tests.support.repos import CASES, CONFIG, EVREG, OUTPUTS, POLICY, Repo, cases
+from tests.support.repos import CASES, CONFIG, EVREG, OUTPUTS, Repo, cases
 
 APP = {"app/main.py": "from helper import WORD\nanswer = lambda case: WORD\n", "helper.py": "WORD = 'yes'\n"}
 HASHES = ("suite_hash", "model_hash", "inputs_hash")
@@ -60,27 +60,11 @@ def test_an_ancestors_run_never_stands_in_for_the_baseline(repo):
     assert (repo.gate().code, repo.gate().json["next_commands"]) == (4, ["evreg run --at main"])
 
 
-@pytest.mark.parametrize(
-    ("deps", "path", "reused"),
-    [
-        (None, "README.md", True),
-        (None, "CHANGELOG.md", True),
-        (None, POLICY, True),
-        (None, "docs/README.md", False),
-        (["app/"], "docs/page.md", True),
-        (["app/", "!app/notes/"], "app/notes/a.md", True),
-        (["app/*.py"], "app/new.py", False),
-        (["app/"], "helper.py", False),
-        (["app/"], "requirements.txt", False),
-        (["app/"], "kb.md", False),
-    ],
-)
-def test_if_needed_reuses_a_run_until_an_input_changes(repo, deps, path, reused):
-    repo.project(cases(2, context_ref="kb.md"), system={"python": "app.main:answer", "deps": deps}).record(
-        APP | {"kb.md": ""}
-    )
-    repo.commit({path: "{}" if path == POLICY else "WORD = 'no'"})
-    assert repo.run("--if-needed")["reused"] == reused
+def test_if_needed_reuses_a_run_until_an_input_changes(repo):
+    repo.project(cases(2), system={"python": "app.main:answer"}).record(APP)
+    for path, reused in (("README.md", True), ("docs/README.md", False)):
+        repo.commit({path: ""})
+        assert repo.run("--if-needed")["reused"] == reused
 
 
 def test_line_ends_on_checkout_change_nothing_but_content_does(repo, tmp_path):

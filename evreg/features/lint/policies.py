@@ -1,9 +1,9 @@
 """Findings about policies: rules that can never apply, and stops that nobody can clear."""
 
-import posixpath
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePosixPath
 from typing import Any
 
 from evreg.errors import suggest
@@ -12,7 +12,7 @@ from evreg.models.metrics import BUILT_IN, MACRO_F1, check_of
 from evreg.models.paths import matcher
 from evreg.models.policy import Policy, Rule
 from evreg.models.project import Definitions
-from evreg.models.suite import Suite, describe_where
+from evreg.models.suite import Case, Suite, describe_where
 from evreg.project.documents import position
 
 
@@ -21,15 +21,12 @@ def _why_unmatched(rule: Rule, suites: Sequence[Suite]) -> tuple[str, str] | Non
     metrics |= {name + MACRO_F1 for suite in suites for name, item in suite.instruments.items() if item.type == "label"}
     if rule.metric not in metrics:
         return "names no metric of its suites", suggest(rule.metric, metrics)
-    # A known failure comes back under the rules, but a challenge case never does.
-    scored = [
-        [
-            case
-            for case in suite.cases.values()
-            if case.group != "challenge" and (rule.metric in BUILT_IN or check_of(rule.metric) in case.metrics)
-        ]
-        for suite in suites
-    ]
+
+    def is_scored(case: Case) -> bool:
+        """A known failure comes back under the rules, but a challenge case never does."""
+        return case.group != "challenge" and (rule.metric in BUILT_IN or check_of(rule.metric) in case.metrics)
+
+    scored = [list(filter(is_scored, suite.cases.values())) for suite in suites]
     chosen = [[case for case in cases if case.matches(rule.where)] for cases in scored]
     labels = {name for cases in scored for case in cases for name in case.labels}
     if not any(scored):
@@ -77,17 +74,14 @@ class PolicyLint:
 
     def _rules(self) -> Iterator[Finding]:
         policy, unknown = self.policy, {*self.unreadable, *(self.policy.named_suites - self._known)}
+        judged = [suite for suite in self.definitions.suites.values() if policy.holdout or not suite.holdout]
         for kind, rules in (("gates", policy.gates), ("comparisons", policy.comparisons)):
             for place, rule in enumerate(rules):
-                reached = [
-                    suite
-                    for suite in self.definitions.suites.values()
-                    if policy.reaches(rule, suite.name) and (policy.holdout or not suite.holdout)
-                ]
-                if not any(policy.reaches(rule, name) for name in unknown) and (why := _why_unmatched(rule, reached)):
-                    yield finding(
-                        "rule_unmatched", self._at(kind, place), f"the rule on {rule.metric} {why[0]}", why[1]
-                    )
+                if any(policy.reaches(rule, name) for name in unknown):
+                    continue
+                if why := _why_unmatched(rule, [suite for suite in judged if policy.reaches(rule, suite.name)]):
+                    message = f"the rule on {rule.metric} {why[0]}"
+                    yield finding("rule_unmatched", self._at(kind, place), message, why[1])
 
     def _files(self) -> Iterator[Finding]:
         files, root = self.definitions.files, self.definitions.root
@@ -95,27 +89,23 @@ class PolicyLint:
             if not pattern.startswith("!") and not any(map(matcher([pattern], root), files)):
                 fix = "Correct the path, which is relative to the project root."
                 yield finding("rule_unmatched", self._at("review_when", "paths"), f"'{pattern}' matches no file", fix)
-        stems = (
-            {_stem(path) for path in files if path.endswith((".yaml", ".yml"))} if self.policy.preferences else set()
-        )
         for place, rule in enumerate(self.policy.preferences):
-            if _stem(rule.rubric) not in stems and rule.rubric not in stems:
+            stems = {PurePosixPath(path).stem for path in files if path.endswith((".yaml", ".yml"))}
+            if stems.isdisjoint((rule.rubric, PurePosixPath(rule.rubric).stem)):
                 message = f"there is no rubric '{rule.rubric}'"
                 yield finding("rule_unmatched", self._at("preferences", place), message, suggest(rule.rubric, stems))
 
     def _owners(self) -> Iterator[Finding]:
         policy = self.policy
         if not policy.owner:
-            yield finding(
-                "no_owner", self.file, "the policy has no owner, so any signer can clear its stops", "Add `owner`."
-            )
+            message = "the policy has no owner, so any signer can clear its stops"
+            yield finding("no_owner", self.file, message, "Add `owner`.")
         signers = {name.casefold() for name in self.definitions.signer_names}
         for owners in dict.fromkeys((policy.owner, *(rule.owner for rule in policy.rules))):
             if signers and owners and signers.isdisjoint(map(str.casefold, owners)):
                 message = f"no key in allowed_signers belongs to {' or '.join(owners)}, so nobody can approve for them"
-                yield finding(
-                    "owner_cannot_sign", self._at("owner"), message, "Add one: evreg init --key FILE --signer EMAIL"
-                )
+                fix = "Add one: evreg init --key FILE --signer EMAIL"
+                yield finding("owner_cannot_sign", self._at("owner"), message, fix)
 
     def findings(self) -> Iterator[Finding]:
         if self._known:
@@ -124,7 +114,3 @@ class PolicyLint:
             message = "its rules cannot be checked, since no suite is defined or imported yet"
             yield finding("unchecked", self.file, message, "Define a suite, or import or pull a run.")
         yield from (*self._files(), *self._owners())
-
-
-def _stem(path: str) -> str:
-    return posixpath.splitext(posixpath.basename(path))[0]
