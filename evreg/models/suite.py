@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from evreg.models.base import OneOrMore, StoredModel, Text, as_list, as_text
+from pydantic import Field
+
+from evreg.models.base import OneOrMore, StoredModel, Strict, Text, as_list, as_text
 
 Where = dict[str, OneOrMore[Text]]
 Group = Literal["challenge", "core", "safety"]
@@ -74,6 +76,29 @@ class Case:
 
 def describe_where(where: Where) -> str:
     return ", ".join(f"{name}={'|'.join(values)}" for name, values in sorted(where.items()))
+
+
+class SuiteFile(Strict):
+    """`suite.yaml` as written."""
+
+    version: Text = ""
+    description: str = ""
+    owner: OneOrMore[str] = ()
+    system: str | None = None
+    cases: OneOrMore[Any]
+    fields: dict[str, Text] = {}
+    lists: dict[str, Annotated[str, Field(min_length=1)]] = {}  # column -> what separates its items
+    where: Where = {}
+    vars: OneOrMore[str] = ()
+    answer_key: OneOrMore[str] = ()
+    slices: OneOrMore[str] = ()
+    labels: OneOrMore[str] = ()
+    cluster: str | None = None
+    stage: Literal["merge", "release"] = "merge"
+    group: Group = "core"
+    repeats: int = Field(default=1, ge=1, le=1000)
+    repeat_where: Where = {}
+    checks: OneOrMore[Any] = ()
 
 
 class Judged(StoredModel):

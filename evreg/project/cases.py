@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 from evreg.errors import DefinitionError
 from evreg.hashing import canonical, digest
 from evreg.models.base import SpeltNumber, as_list, as_text
-from evreg.models.suite import GROUPS, Case, Where
+from evreg.models.suite import GROUPS, Case, SuiteFile, Where
 from evreg.project.case_files import FindFiles, is_promptfoo, no_files
 from evreg.project.cells import cell_value, list_value
 from evreg.project.columns import Columns, Origin, Target
-from evreg.project.suite_file import SuiteFile
 from evreg.project.tables import Table, TableRow, squashed
 
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True) | dict.fromkeys(

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from evreg.errors import DefinitionError, suggest
 from evreg.models.base import as_list
-from evreg.project.suite_file import SuiteFile
+from evreg.models.suite import SuiteFile
 from evreg.project.tables import HEADER_MARKS, plain, squashed
 
 STIMULUS = ("input", "context", "context_ref", "turns", "tools", "choices")

@@ -3,11 +3,11 @@
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from evreg.errors import DefinitionError, UsageError, suggest
 from evreg.hashing import digest, short
@@ -16,14 +16,14 @@ from evreg.models.paths import join, matcher
 from evreg.models.policy import Policy
 from evreg.models.project import Definitions, SystemInputs
 from evreg.models.rubric import RUBRICS, Rubric
-from evreg.models.suite import Judged
+from evreg.models.suite import Judged, SuiteFile
 from evreg.project import inputs
 from evreg.project.case_files import without_sheet
 from evreg.project.documents import decode_with_lf, parse_yaml, position, validate
 from evreg.project.resources import TreeResources, located_at
-from evreg.project.suite_file import SuiteFile
 from evreg.project.suites import LoadedSuite, load_suite
 from evreg.project.tree import Tree
+from evreg.project.work_tree import EditedTree, WorkTree
 from evreg.systems.secrets import Redactor
 
 if TYPE_CHECKING:
@@ -58,6 +58,11 @@ class Project:
         self._source_hashes: dict[str, str] = {}
         self._system_files: set[str] = set()
         self._resources: list[TreeResources] = []
+
+    def edited(self, contents: Mapping[str, bytes]) -> "Project":
+        """The work tree's project, as it would be if these files had these contents."""
+        assert isinstance(self.tree, WorkTree)
+        return Project(EditedTree(self.tree, contents), self.root)
 
     def path(self, relative: str) -> str:
         return join(self.root, relative)
@@ -209,6 +214,21 @@ class Project:
     def context_id(self, reference: str) -> str:
         """A hash of what a case's `context_ref` names."""
         return short(digest(self.tree.content_ids(self.path(reference))))
+
+    def _context(self, reference: str) -> str | None:
+        """Folders and binary files are left for the system to open."""
+        data = self.tree.read_if_there(path := self.path(reference))
+        return None if data is None or b"\0" in data else decode_with_lf(data, path)
+
+    def context_filler(self) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
+        """A function that gives a case's fields the `context` that they refer to."""
+        read = lru_cache(maxsize=64)(self._context)
+
+        def fill(fields: Mapping[str, Any]) -> dict[str, Any]:
+            refers = "context" not in fields and "context_ref" in fields
+            return {**fields, "context": read(fields["context_ref"])} if refers else dict(fields)
+
+        return fill
 
     @cached_property
     def default_inputs(self) -> dict[str, str]:

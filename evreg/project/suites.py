@@ -13,13 +13,12 @@ from evreg.checks.table import IMPLIED_BY_FIELD
 from evreg.errors import MOST_ERRORS, DefinitionError, InputUnavailable, suggest
 from evreg.hashing import canonical, digest, digest_bytes, short
 from evreg.models.paths import is_glob
-from evreg.models.suite import Case, Instrument, Suite, describe_where
+from evreg.models.suite import Case, Instrument, Suite, SuiteFile, describe_where
 from evreg.project.case_files import FindFiles, NamedFile, Row, checked_row, open_cases, without_sheet
 from evreg.project.cases import CaseParts, CaseReader, labels_hash, part_hash
 from evreg.project.documents import alike_once, all_of, decode, parse_yaml, position, validate
 from evreg.project.instruments import LoadedCheck, load_check, per_case_instrument
 from evreg.project.resources import TreeResources, located_at
-from evreg.project.suite_file import SuiteFile
 
 OwnChecks = Mapping[str, Mapping[str, LoadedCheck]]  # by case id, then by name
 

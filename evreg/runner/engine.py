@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from evreg.checks.base import Output, SlowCheck
 from evreg.models.outcomes import Evidence
 from evreg.models.suite import Case
-from evreg.project.contexts import context_filler
 from evreg.project.project import Project
 from evreg.project.resources import located_at
 from evreg.project.suites import LoadedSuite
@@ -42,7 +41,7 @@ class Engine:
     reads: ReadLog | None
 
     def __post_init__(self) -> None:
-        self.with_context = context_filler(self.project)
+        self.with_context = self.project.context_filler()
         self.context_id = lru_cache(maxsize=64)(self.project.context_id)
         self.has_slow_checks = any(loaded.is_slow for loaded in self.suite.all_checks())
 

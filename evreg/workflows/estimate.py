@@ -19,7 +19,6 @@ from evreg.models.config import SystemSpec
 from evreg.models.estimate import Calls, Estimate
 from evreg.models.records import Run, Stored
 from evreg.models.suite import Case
-from evreg.project.contexts import context_filler
 from evreg.project.resources import located_at
 from evreg.runner.checkouts import checkout_of
 from evreg.runner.engine import Task
@@ -79,7 +78,7 @@ class _CallCounter:
         project, spec = target.project, target.system.spec
         self.system = _Tally(spec)
         self.judges: dict[str, _Tally] = {}
-        self.with_context = context_filler(project)
+        self.with_context = project.context_filler()
         where = project.config_position("systems", target.system.name)
         with checkout_of(project, target.session.top) as checkout, located_at(where):
             self.prompt = ChatPrompt(spec.chat, checkout.root) if spec.chat else None

@@ -9,8 +9,8 @@ from evreg.models.config import Config
 from evreg.models.policy import Policy
 from evreg.models.risks import RiskRegister
 from evreg.models.rubric import Rubric
+from evreg.models.suite import SuiteFile
 from evreg.project.documents import parse_yaml
-from evreg.project.suite_file import SuiteFile
 from tests.support import ROOT
 from tools import command_reference
 

@@ -13,15 +13,13 @@ from evreg.errors import DefinitionError, UsageError, suggest
 from evreg.features.cases.incidents import Incident, choose_record, from_record, from_run
 from evreg.models.base import Result, as_list
 from evreg.models.paths import is_glob, join, matcher
-from evreg.models.suite import LINT_IGNORE, Case, describe_where
+from evreg.models.suite import LINT_IGNORE, Case, SuiteFile, describe_where
 from evreg.project.appending import ELSEWHERE, addition, can_append
 from evreg.project.cases import CaseReader, part_hash
 from evreg.project.columns import ALIASES, STIMULUS
-from evreg.project.edited_tree import edited
 from evreg.project.logs import read_log
 from evreg.project.project import Project
 from evreg.project.scrubbing import Scrubber, personal_values, placeholders
-from evreg.project.suite_file import SuiteFile
 from evreg.project.words import likeness
 from evreg.vcs.git import file_lock
 from evreg.vcs.lfs import pointer_in
@@ -136,12 +134,12 @@ def _append(
     existing: list[Case] = []
     # A suite that is waiting for its first case does not load yet.
     with suppress(DefinitionError):
-        existing = _cases(edited(project, {path: data}), suite)
+        existing = _cases(project.edited({path: data}), suite)
     stimulus = CaseReader(suite_file).split(_in_columns(row, suite_file)).stimulus
     _refuse_duplicate(existing, stimulus, suite)
     row = {"id": f"reg-{part_hash(stimulus)[:8]}", **row}
     added = addition(data, path, _in_columns(row, suite_file))
-    _require_loadable(project, edited(project, {path: data + added}), suite, path, str(row["id"]).strip())
+    _require_loadable(project, project.edited({path: data + added}), suite, path, str(row["id"]).strip())
     if not dry_run:
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open("ab") as out:

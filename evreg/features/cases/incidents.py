@@ -11,10 +11,10 @@ from evreg.hashing import short
 from evreg.ledger.privacy import WITHHELD
 from evreg.models.base import as_list
 from evreg.models.facts import Measured
+from evreg.models.suite import SuiteFile
 from evreg.project.columns import ANSWER_KEY, STIMULUS
 from evreg.project.logs import LogRecord
 from evreg.project.scrubbing import found_values, personal_values
-from evreg.project.suite_file import SuiteFile
 from evreg.stats.columns import passes
 from evreg.workflows.session import Session
 from evreg.workflows.sides import Side, find_run, open_side

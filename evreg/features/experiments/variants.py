@@ -12,7 +12,6 @@ from evreg.features.experiments.settings import Setting
 from evreg.features.experiments.store import Experiment, FileEdit, Outcome, with_keys
 from evreg.hashing import digest, digest_bytes
 from evreg.project.documents import read_file
-from evreg.project.edited_tree import edited
 from evreg.project.project import CONFIG, Project
 from evreg.runner.checkouts import reaches_into
 from evreg.workflows.run import RunRequest
@@ -102,7 +101,7 @@ def make_variants(bases: Sequence[RunTarget], settings: Sequence[Setting], reque
             with_keys(before, path, keys, system) if keys else read_file(session.cwd / own[0].text, own[0].text)
         )
         files[path] = FileEdit(before=digest_bytes(before), after=digest_bytes(contents[path]), keys=keys)
-    project = edited(session.workspace, contents)
+    project = session.workspace.edited(contents)
     targets = [_target(base, project) for base in bases]
     _refuse_unseen_edits(targets, contents.keys() - {tree.resolve(project.path(CONFIG))})
     identity = [settings, [target.inputs_hash for target in targets], request.where, request.limit]

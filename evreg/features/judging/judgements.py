@@ -16,7 +16,6 @@ from evreg.ledger.contents import read_suite
 from evreg.models.outcomes import Evidence
 from evreg.models.records import Run, Stored
 from evreg.models.rubric import ERROR, Answer
-from evreg.project.contexts import context_filler
 from evreg.project.documents import read_file
 from evreg.project.logs import read_log
 from evreg.project.scrubbing import Scrubber, personal_values
@@ -81,9 +80,9 @@ def _graded(check: Judge, name: str, case: Case, row: Evidence) -> Iterator[tupl
 def from_run(session: Session, stored: Stored[Run], checks: Mapping[str, Judge]) -> Iterator[Judgement]:
     run, cases = stored.record, read_suite(session.ledger, stored).cases
     try:
-        with_context = context_filler(session.project(run.commit if run.status == "complete" else None))
+        with_context = session.project(run.commit if run.status == "complete" else None).context_filler()
     except UnknownRevision:
-        with_context = context_filler(session.workspace)
+        with_context = session.workspace.context_filler()
     for row in session.evidence.rows(stored, as_shared=True):
         for name in sorted(checks.keys() & row["checks"].keys()) if row["output"] and not row["error"] else ():
             case, grader = cases[row["id"]], checks[name].grader

@@ -20,11 +20,10 @@ from evreg.ledger.contents import read_suite
 from evreg.models.base import as_list
 from evreg.models.policy import Policy
 from evreg.models.project import Definitions
-from evreg.models.suite import Suite
+from evreg.models.suite import Suite, SuiteFile
 from evreg.project.documents import parse_yaml, validate
 from evreg.project.instruments import load_check
 from evreg.project.project import CONFIG, Project, parse_policy
-from evreg.project.suite_file import SuiteFile
 from evreg.systems.providers.base import provider_location
 from evreg.workflows.session import Folder, Session, working_project
 from evreg.workflows.system_runs import older_runs

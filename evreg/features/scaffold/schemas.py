@@ -20,9 +20,8 @@ from evreg.models.config import Config
 from evreg.models.policy import Policy
 from evreg.models.risks import RiskRegister
 from evreg.models.rubric import Rubric
-from evreg.models.suite import GROUPS
+from evreg.models.suite import GROUPS, SuiteFile
 from evreg.project.columns import ALIASES, ANSWER_KEY, LABELS, STIMULUS
-from evreg.project.suite_file import SuiteFile
 
 Schema = dict[str, Any]
 

@@ -17,7 +17,6 @@ from evreg.models.outcomes import Evidence, one_line
 from evreg.models.policy import Policy
 from evreg.models.records import Run, Stored
 from evreg.models.rubric import ERROR, UNCERTAIN, Answer, spelt
-from evreg.project.contexts import context_filler
 from evreg.stats.means import clustered, mean, score_interval
 from evreg.systems.dialogue import script_of
 from evreg.workflows.gate_input import GateLoader
@@ -79,7 +78,7 @@ def _first_repeats(session: Session, measured: Measured) -> Iterator[Evidence]:
 def _pairs(sides: GateSides, match: RunPair) -> Iterator[tuple[str, dict[str, Any] | None]]:
     """What the judge is shown for each case; None where the candidate has no output."""
     session, wanted = sides.session, set(match.cases)
-    with_context = context_filler(sides.candidate.project or session.workspace)
+    with_context = (sides.candidate.project or session.workspace).context_filler()
     theirs = {row["id"]: row["output"]["text"] for row in _first_repeats(session, match.baseline) if row["output"]}
     for row in _first_repeats(session, match.candidate):
         if row["id"] not in wanted:
