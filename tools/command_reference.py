@@ -17,6 +17,7 @@ _INTRODUCTION = """# Commands
 `evreg COMMAND --help` explains each option and gives an example. `make docs` generates this page from it.
 
 Every command exits 2 on bad input or a crash, and 130 when interrupted. `EVREG_DEBUG=1` shows a crash's traceback.
+JSON goes to standard output, unrounded, and progress to standard error.
 Many commands share these options, which are not repeated below:
 """
 
