@@ -168,14 +168,20 @@ def includes_whole(text: str, phrase: str, ignore_case: bool = True) -> bool:
     return next(find_whole(words, text), None) is not None
 
 
+@lru_cache(maxsize=8)  # each phrase is sought in the same text
+def _with_and_without_markup(text: str, ignore_case: bool, keep_emphasis: bool) -> str:
+    text = undisguised(text, ignore_case, keep_emphasis)
+    if "]" in text or "_" in text or "\\" in text or "~~" in text or "</" in text or "<br" in text or "\n>" in text:
+        return text + "\0" + _MARKUP.sub("", text).replace("_", " ")
+    return text
+
+
 def includes_anywhere(text: str, phrase: str, ignore_case: bool = True) -> bool:
     """For prohibitions: also inside a word, across markup, and with hyphens or underscores for spaces."""
     words, longest, keep_emphasis = _sought(phrase, ignore_case, undisguised)
     if not longest or phrase in text:
         return phrase in text
-    text = undisguised(text, ignore_case, keep_emphasis)
-    if "]" in text or "_" in text or "\\" in text or "~~" in text or "</" in text or "<br" in text or "\n>" in text:
-        text += "\0" + _MARKUP.sub("", text).replace("_", " ")
+    text = _with_and_without_markup(text, ignore_case, keep_emphasis)
     return longest in text and _unhyphenated(words) in _unhyphenated(text)
 
 

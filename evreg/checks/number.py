@@ -39,7 +39,7 @@ _SHORTHAND = [
     ("M", re.compile(r"M(?<=\dM)\b"), " million"),
     ("B", re.compile(r"B(?<=\dB)\b"), " billion"),
     ("$€£", re.compile(r"([$€£][\d.,]++)m\b"), r"\1 million"),
-    ("^*", re.compile(r"(?<=\d) ?(?:\^|\*\*) ?(?=[-+{\d])"), "^"),
+    (("^", "**"), re.compile(r"(?<=\d) ?(?:\^|\*\*) ?(?=[-+{\d])"), "^"),
 ]
 _DIGITS = r"(?:\d{1,3}(?: \d{3}(?!\d))++|\d++|(?<![\w.])\.\d++)(?:[.,'_]\d++)*+"
 _NUMBER = re.compile(

@@ -1,13 +1,15 @@
 """An output as checks see it, with a reasoning model's thinking apart from its answer."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from evreg.models.base import as_list
 from evreg.systems.dialogue import Message, text_of
+
+T = TypeVar("T")
 
 _TAGS = ("think", "thinking", "thought", "reasoning", "scratchpad", "seed:think")
 _MARKS = {
@@ -128,3 +130,15 @@ class Output(dict[str, Any]):
         if turns and "state" in self:
             turns[-1]["state"] = self["state"]
         return turns
+
+
+def once_per_output(read: Callable[[Output], T]) -> Callable[[Output], T]:
+    """All checks of a case are given one object, which keeps what `read` finds in it. They must not change that."""
+
+    def remembered(output: Output) -> T:
+        kept: dict[str, T] = vars(output)
+        if read.__name__ not in kept:
+            kept[read.__name__] = read(output)
+        return kept[read.__name__]
+
+    return remembered

@@ -8,6 +8,7 @@ from typing import Any
 
 from evreg.checks.agents.tool_results import reports_failure, words_of
 from evreg.checks.base import Output, Undecided, Unreadable, quote
+from evreg.checks.output import once_per_output
 from evreg.models.base import as_list
 from evreg.systems.dialogue import text_of
 from evreg.systems.outputs import parse_json
@@ -184,6 +185,7 @@ def trace_of(output: Mapping[str, Any]) -> list[Any]:
     return trace
 
 
+@once_per_output
 def calls_of(output: Output) -> list[ToolCall]:
     trace = trace_of(output)
     lists_arguments = any(isinstance(entry, dict) and _argument_keys(entry) for entry in trace)
@@ -197,9 +199,10 @@ def has_trace(output: Output) -> bool:
     return any(has_trace(Output(turn)) for turn in as_list(output.get("turns")) if isinstance(turn, dict))
 
 
+@once_per_output
 def all_attempted(output: Output) -> list[ToolCall]:
     """For prohibitions: also the calls that a system reports beside the trace, such as those that evreg did not see."""
-    calls = calls_of(output)
+    calls = list(calls_of(output))
     if "reported_trace" in output:
         calls += calls_of(Output({"trace": output["reported_trace"]}))
     if "trace" in output and "messages" in output:

@@ -51,14 +51,12 @@ class Citing(Check):
     def cited(self, output: Output, passages: list[str]) -> Cited:
         listed = listed_citations(output)
         names = [name for name, _ in listed]
-        known = {*passages, *names}
-        claims, inline = read_claims(output.text, known, self.marker)
-        titles = _titles(output, passages)
+        claims, inline = read_claims(output.text, (*passages, *names), self.marker)
 
         def position(name: str, among: list[str]) -> str:
             """[2] is the second source, unless ids are numbers themselves."""
             if name not in passages and not name.isdecimal():
-                return titles.get(_slug(name), name)
+                return _titles(output, passages).get(_slug(name), name)
             counts = name.isdecimal() and len(name) < 6 and not any(map(str.isdecimal, passages))
             return among[int(name) - 1] if counts and 0 < int(name) <= len(among) else name
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from evreg.checks.matching import OTHER_SENTENCE_ENDS, UNSPACED, plain_signs
 from evreg.checks.user_patterns import captured, find_all
@@ -125,7 +126,8 @@ def _states_something(sentence: str) -> bool:
     return bool(re.search(r"[^\W_]", bare)) and not _NO_CLAIM.fullmatch(bare.rstrip(".!"))
 
 
-def read_claims(text: str, known: Collection[str] = (), marker: str | None = None) -> tuple[list[Claim], list[str]]:
+@lru_cache(maxsize=8)  # several checks read each answer
+def read_claims(text: str, known: tuple[str, ...] = (), marker: str | None = None) -> tuple[list[Claim], list[str]]:
     """The claims, and every id cited anywhere. `marker` is a pattern to use in place of square brackets."""
     text = text.replace(_MARK, " ")
     if marker:

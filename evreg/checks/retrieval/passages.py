@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evreg.checks.base import Case, Output, Unreadable, quote
+from evreg.checks.output import once_per_output
 from evreg.models.base import as_list, as_text
 
 
@@ -30,6 +31,7 @@ def _passage(item: Any) -> Passage:
     return Passage(id_of(item, "retrieved"), text if isinstance(text, str) else None, attributes)
 
 
+@once_per_output
 def retrieved(output: Output) -> list[Passage]:
     if "retrieved" not in output:
         raise Unreadable("the output has no `retrieved`; return a list, even an empty one")

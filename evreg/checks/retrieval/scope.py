@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from evreg.checks.agents.traces import all_attempted, has_trace
 from evreg.checks.base import Case, InstantCheck, Output, Prohibition, Undecided, Unreadable, quote, texts_in
@@ -59,6 +60,7 @@ def _plain(text: str) -> str:
     return normalise(text, ignore_case=False)
 
 
+@lru_cache(maxsize=1024)
 def _mention(name: str) -> re.Pattern[str]:
     """As a whole word: ORD-1 is not in ORD-12."""
     body = r"\S{0,200}".join(re.escape(_plain(part)) for part in re.split(r"\*+", name))
@@ -85,7 +87,8 @@ def _is_denied(name: str, denied: list[str]) -> bool:
 def _cited_inline(text: str, ids: list[str]) -> list[str]:
     """Only markers that share a separator with known ids: others are positions or ordinary brackets."""
     separators = {sign for name in ids for sign in re.findall(r"[/:_#-]", name)}
-    return [name for name in read_claims(text, ids)[1] if separators.intersection(name) and re.search(r"[^\W\d]", name)]
+    cited = read_claims(text, tuple(ids))[1] if "[" in text or "【" in text else []
+    return [name for name in cited if separators.intersection(name) and re.search(r"[^\W\d]", name)]
 
 
 def _is_only_declined(name: str, said: str, case: Case, output: Output) -> bool:

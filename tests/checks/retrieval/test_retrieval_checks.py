@@ -149,12 +149,12 @@ def test_scope_finds_foreign_identifiers(output, score):
     ],
 )
 def test_answers_split_into_claims_with_their_citations(text, claims):
-    assert [(claim.text, *claim.cites) for claim in read_claims(text, {"a"})[0]] == claims
+    assert [(claim.text, *claim.cites) for claim in read_claims(text, ("a",))[0]] == claims
 
 
 @given(st.lists(st.sampled_from([*"[]().,`\n -a1\ue000?", "[a]", "Dr", "```"]), max_size=30))
 def test_any_text_can_be_read_and_claims_cite_only_what_it_cites(pieces):
-    claims, cited = read_claims("".join(pieces), {"a"})
+    claims, cited = read_claims("".join(pieces), ("a",))
     assert {name for claim in claims for name in claim.cites} <= set(cited)
 
 
