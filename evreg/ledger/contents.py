@@ -90,7 +90,7 @@ def _small_rows(chunks: Iterable[bytes]) -> Iterator[Any]:
 def _decoding(stored: Stored[Run]) -> Iterator[None]:
     try:
         yield
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+    except (ValueError, OverflowError, LookupError, TypeError, AttributeError) as error:
         what = f"run {short(stored.id)} is damaged: {error}"
         raise DamagedRecord(what, fix="Inspect the ledger with: evreg verify") from error
 

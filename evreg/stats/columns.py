@@ -122,9 +122,9 @@ class Columns:
         return list(dict(zip(of_case, self.results.values(), strict=True)).values()), of_case
 
     def _amount(self, field: str, errors_cost_most: bool) -> Column:
-        read, repeats = attrgetter(field), self.results.values()
-        known = set(map(read, chain.from_iterable(repeats))) - {None}
-        if not known and not any(map(attrgetter("error"), chain.from_iterable(repeats))):
+        read, every = attrgetter(field), list(chain.from_iterable(self.results.values()))
+        known = [amount for amount in map(read, every) if amount is not None]
+        if not known and not any(sample.error for sample in every):
             return dict.fromkeys(self.results, _UNKNOWN)
         highest = max(known, default=None) if errors_cost_most else None
         return {case: _amount_cell(read, samples, highest) for case, samples in self.results.items()}

@@ -41,17 +41,19 @@ def _summary(metric: str, cells: Collection[Cell], cluster: Callable[[list[float
     """`cluster` groups a value for each cell that is known."""
     values, points, errored, uncertain, skipped, classes = zip(*cells, strict=True) if cells else [()] * 6
     known = [value for value in values if value is not None]
+    counts = {"n": len(known), "errors": sum(errored), "uncertain": sum(uncertain), "skipped": sum(skipped)}
     if not known:
-        interval = None
-    elif metric in LATENCY:
-        interval = quantile_interval(list(chain.from_iterable(points)), LATENCY[metric], len(cluster(known)))
-    elif any(classes) and len(set(known)) > 1:
+        return Metric(value=None, interval=None, **counts)
+    if share := LATENCY.get(metric):
+        times = sorted(chain.from_iterable(points))  # once, for both
+        interval = quantile_interval(times, share, len(cluster(known)))
+        return Metric(value=quantile(times, share), interval=interval, **counts)
+    if any(classes) and len(set(known)) > 1:
         unbounded = amount_interval(cluster(macro_f1_by_case(classes)))
-        interval = unbounded and (max(unbounded[0], 0.0), min(unbounded[1], 1.0))
+        bounds = unbounded and (max(unbounded[0], 0.0), min(unbounded[1], 1.0))
     else:
-        interval = amount_interval(cluster(known)) if metric in AMOUNTS else score_interval(cluster(known))
-    unscored = {"errors": sum(errored), "uncertain": sum(uncertain), "skipped": sum(skipped)}
-    return Metric(value=value_of(metric, cells), n=len(known), interval=interval, **unscored)
+        bounds = amount_interval(cluster(known)) if metric in AMOUNTS else score_interval(cluster(known))
+    return Metric(value=value_of(metric, cells), interval=bounds, **counts)
 
 
 def summarise_column(metric: str, cells: Column, suite: Suite) -> Metric:

@@ -57,6 +57,7 @@ def test_results_come_back_whole_and_their_summary_is_that_of_each_column(result
         {"c1": [{"a": 1}]},
         {"c1": [{"a": 1, "b": 1, "c": 1}]},
         {"c1": [{"a": 1, "b": 1.5}]},
+        {"c1": [{"a": 1, "b": 10**400}]},
         {"c1": [{"a": 1, "b": "fine"}]},
         {"c1": [{"a": 1, "b": None}]},
         {"c1": [{"a": 1, "b": 1}], "c2": [{"a": 1, "b": 1}]},

@@ -163,7 +163,7 @@ class Inspection:
                 self._note_signature(records[entry.id], data, read(layout.signature_path(entry.id)))
         self.records |= records
         self._check_signatures([name for name in records if name in self.signed])
-        for stored in sorted(records.values(), key=_manifest):
+        for stored in sorted(records.values(), key=_manifest, reverse=True):
             with self.checking(f"{stored.record.kind}s", named(stored)):
                 self._check_objects(stored, read)
 

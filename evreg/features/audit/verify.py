@@ -78,14 +78,15 @@ class LedgerInspection(Inspection):
     def _check_history(self, commits: Sequence[Commit]) -> None:
         last = 0
         for commit, parents, edits in commits:
+            self.checked["commits"] += 1
             if len(parents) > 1:
                 self.fail(f"commit {short(commit)}", "it is a merge, and a ledger is linear")
             for fault in layout.faults(edits, last):
                 self.fail(f"commit {short(commit)}", fault)
             last = max([last, *(entry.position for entry in layout.appended(edits))])
-        self.checked["commits"] += len(commits)
 
     def check_shared_branch(self, tip: str) -> None:
+        self.checked["commits"] = 0  # listed after the records
         with ThreadPoolExecutor() as pool:  # Git walks the history while we read the records
             history = pool.submit(_history, self.store.git, tip)
             self.check_contents(tip)
