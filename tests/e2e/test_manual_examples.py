@@ -25,13 +25,13 @@ PAGES = [
 ]
 
 
-def follow(page, repo, files=("jsonl",), **variables):
-    """A block in one of the `files` languages is saved under the name on its first line. Returns what was printed."""
+def follow(page, repo, **variables):
+    """A block whose fence names a file is saved there. Returns what was printed."""
     env = os.environ | variables | {"PATH": f"{Path(EVREG).parent}:{os.environ['PATH']}"}
     printed = ""
-    for language, block in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", page.read_text()):
-        if language in files and (named := re.match(r"# (\S+)\n", block)):
-            repo.write({named[1]: block[named.end() :]})
+    for language, file, block in re.findall(r"(?ms)^```(\w+) ?(\S*)\n(.*?)^```", page.read_text()):
+        if file:
+            repo.write({file: block})
         for line in block.splitlines() if language == "sh" else ():
             done = subprocess.run(["bash", "-c", line], cwd=repo.path, env=env, capture_output=True, text=True)
             expected = re.search(r"# exits (\d)", line)
@@ -41,7 +41,7 @@ def follow(page, repo, files=("jsonl",), **variables):
 
 
 def test_the_tutorial_blocks_the_bad_change_and_passes_the_mended_one(repo, origin):
-    printed = follow(DOCS / "tutorial.md", repo, files=("python", "jsonl"))
+    printed = follow(DOCS / "tutorial.md", repo)
     assert re.findall(r"(?m)^(?:PASS|BLOCK|REVIEW|REFUSED)\b", printed) == ["BLOCK", "PASS", "PASS"]
     assert "within 90 days" in printed
 
