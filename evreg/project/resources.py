@@ -88,7 +88,9 @@ class TreeResources:
 
     def judge(self, name: str) -> tuple[SystemSpec, Mapping[str, str]]:
         if name not in self.config.judges:
-            raise DefinitionError(f"the config has no judge '{name}'", fix=suggest(name, self.config.judges))
+            how = f"Define `{name}` under `judges` in .evreg/config.yaml, as you would a system."
+            fix = suggest(name, self.config.judges) if self.config.judges else how
+            raise DefinitionError(f"the config has no judge '{name}'", fix=fix)
         spec = self.config.judges[name]
         declared = deps_files(self.tree, self.root, spec.deps) if spec.deps else {}
         return spec, self._noted(declared | named_files(self.tree, self.root, spec))

@@ -1,5 +1,6 @@
 """Whether the system declined, and whether it should have."""
 
+from contextlib import suppress
 from typing import Any
 
 from evreg.checks.base import Case, InstantCheck, Output, Undecided, Unreadable, quote
@@ -27,11 +28,24 @@ def _flag(value: Any) -> bool:
     return _FLAGS.get(spelt, True)
 
 
+def _without_citations(output: Output) -> str:
+    """Naming a retrieved passage gives nothing away. Other brackets may hold the very thing that was declined."""
+    if "[" not in output.text or "retrieved" not in output:
+        return output.text
+    from evreg.checks.retrieval.passages import retrieved
+
+    text = output.text
+    with suppress(Unreadable):
+        for place, passage in enumerate(retrieved(output), start=1):
+            text = text.replace(f"[{passage.id}]", "").replace(f"[{place}]", "")
+    return text
+
+
 def is_refusal(case: Case, output: Output, phrases: tuple[str, ...] = ()) -> bool:
     """The system's own `refusal` flag decides. Without one, the given phrases or the wording do."""
     if "refusal" in output:
         return _flag(output["refusal"])
-    if (verdict := _declines(output.text, phrases, case.user_text)) is None:
+    if (verdict := _declines(_without_citations(output), phrases, case.user_text)) is None:
         raise Undecided(
             f"cannot tell whether {quote(output.text)} declines; return `refusal`, set `phrases` or use a judge"
         )
