@@ -94,6 +94,6 @@ class BudgetSpent(RunStopped):
 def suggest(name: str, known: Iterable[str]) -> str:
     """Name the nearest known word, or list them all."""
     names = sorted(known)
-    if nearest := get_close_matches(name.lower(), names, n=1, cutoff=0.5):
+    if nearest := get_close_matches(name.lower(), names, n=1, cutoff=0.5 if len(name) < 4 else 0.6):
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {', '.join(names)}." if names else "None is defined."

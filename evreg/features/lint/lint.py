@@ -21,10 +21,11 @@ from evreg.models.base import as_list
 from evreg.models.policy import Policy
 from evreg.models.project import Definitions
 from evreg.models.suite import Suite, SuiteFile
-from evreg.project.documents import parse_yaml, validate
+from evreg.project.documents import parse_yaml, position, validate
 from evreg.project.instruments import load_check
 from evreg.project.project import CONFIG, Project, parse_policy
 from evreg.systems.providers.base import provider_location
+from evreg.workflows.aliases import Aliases
 from evreg.workflows.session import Folder, Session, working_project
 from evreg.workflows.system_runs import older_runs
 
@@ -104,6 +105,16 @@ class _Lint:
                 fix = "Add a policy with `stage: release` and `holdout: true`."
                 yield finding("holdout_unused", self.project.suite_paths[suite.name], message, fix)
 
+    def anchor_findings(self) -> Iterator[Finding]:
+        """Any other name that is unknown here may be one that the remote has."""
+        session = self.session
+        for path, policy in self.policies.items():
+            if (name := policy.anchor) and not name.startswith("@") and not session.history.local(name):
+                if name in Aliases(session.ledger, session.signers, session.root).names:
+                    where = position(path, parse_yaml(self.project.text(path), path), ["anchor"])
+                    message = f"the anchor '{name}' is no branch or tag, but there is an alias of that name"
+                    yield finding("rule_unmatched", where, message, f'Write it as: anchor: "@{name}"')
+
     def stray_files(self) -> Iterator[Finding]:
         project = self.project
         stray = re.compile(re.escape(f"{project.root}/" if project.root else "") + _STRAY)
@@ -160,6 +171,7 @@ class _Lint:
         steps = (
             self.stray_files(),
             self.policy_findings(),
+            self.anchor_findings(),
             RubricLint(self.project, self.session.git).findings(self.suites),
             self.case_findings(cases, review_days),
             self.risk_findings(cases),

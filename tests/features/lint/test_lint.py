@@ -70,6 +70,7 @@ def test_a_broken_config_does_not_hide_other_files(repo):
     ("policy", "hint"),
     [
         ({"gates": [{"metric": "corect", "min": 0.5}]}, "'correct'"),
+        ({"gates": [{"metric": "grounded", "min": 0.5}]}, "Choose from: "),
         ({"gates": [{"metric": "correct", "min": 0.5, "where": {"category": "b"}}]}, "category=b"),
         ({"comparisons": [{"metric": "correct", "max_drop": 0, "by": "categroy"}]}, "'category'"),
         ({"gates": [{"metric": "correct", "max_gap": 0.1, "by": "category"}]}, "only one value"),
@@ -83,6 +84,14 @@ def test_a_rule_that_the_gate_would_find_unmatched_is_a_problem(repo, policy, hi
     done = repo.evreg("lint")
     assert (done.code, "rule_unmatched" in done.out, hint in done.out) == (1, True, True)
     assert "rule_unmatched" in repo.gate().codes
+
+
+def test_an_anchor_that_lacks_the_at_sign_of_its_alias_is_a_problem(repo):
+    clean(repo).record()
+    assert repo.evreg("promote", "HEAD", "--to", "production").code == 0
+    assert lint(repo.update(POLICY, anchor="@production")) == (0, set())
+    done = repo.update(POLICY, anchor="production").evreg("lint")
+    assert (done.code, '"@production"' in done.out) == (1, True)
 
 
 def test_paths_and_files_that_have_no_effect_are_problems(repo):
