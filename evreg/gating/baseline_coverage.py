@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from evreg.describe import count, some
+from evreg.describe import count, figure, some
 from evreg.gating.context import SuiteContext
 from evreg.gating.coverage import absence, filling, gaps_in
 from evreg.gating.pairing import series_break, too_few
@@ -11,6 +11,7 @@ from evreg.models.metrics import EPSILON, LATENCY
 from evreg.models.suite import Suite
 from evreg.models.verdict import BASELINE, Reason
 from evreg.stats.columns import passes
+from evreg.stats.summary import value_of
 
 
 class Reference:
@@ -127,6 +128,13 @@ class Reference:
             message = f"{self.anchor} has no scores of {check} to compare with, on {count(len(cases), 'case')}"
             yield self.context.reason("not_anchored", f"{check} against {self.anchor}", message)
 
+    def new_checks(self, theirs: Suite) -> Iterator[Reason]:
+        for check in self.suite.instruments if not self.anchor else ():
+            if check not in theirs.instruments and not self.context.comparable([check]):
+                score = value_of(check, self.look.candidate.counted([check]).columns.of(check, {}).values())
+                message = f"{check} is new, so there is nothing to compare it with; it scores {figure(score or 0.0)}"
+                yield self.context.reason("new_check", check, message)
+
     def fewer_repeats(self, theirs: Suite) -> Iterator[Reason]:
         """Replayed rows can be repeats that no suite declares, so no edit to a suite shows that some were dropped."""
         if self.anchor or self.context.suite.candidate.can_sample:
@@ -141,4 +149,5 @@ class Reference:
         if (missing := self.unmeasured()) or not (theirs := self.side.suite):
             return [missing] if missing else list(self.not_anchored())
         unpaired = [*self.series_breaks(theirs), *self.unpaired(theirs)] or self.not_anchored()
-        return [*unpaired, *self.errors(), *self.other_environment(), *self.other_judge(), *self.fewer_repeats(theirs)]
+        unlike = *self.other_environment(), *self.other_judge(), *self.fewer_repeats(theirs)
+        return [*unpaired, *self.errors(), *unlike, *self.new_checks(theirs)]

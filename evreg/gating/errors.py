@@ -30,12 +30,16 @@ def _diagnosis(context: SuiteContext, errors: Mapping[str, Result], checks: Sequ
     return "outage" if is_outage else "own", context.need("retry", run=last.id)
 
 
+def _kinds(errors: Mapping[str, Result]) -> str:
+    return some(sorted({result.sample.error or "in a check" for result in errors.values()}))
+
+
 def through_errors(
     context: SuiteContext, errors: Mapping[str, Result], checks: Sequence[str], subject: str, what: str, **more: Any
 ) -> Reason:
     """The reason for a requirement that would hold but for these errors."""
     kind, need = _diagnosis(context, errors, checks)
-    named = f"errors ({some(sorted({result.sample.error or 'in a check' for result in errors.values()}))})"
+    named = f"errors ({_kinds(errors)})"
     code, words = {
         "new": ("errors", f"only through {named}"),
         "outage": ("errors", f"through {named} that {context.suite.baseline.name} has too, so this is an outage"),
@@ -54,5 +58,5 @@ def evaluate_error_rate(context: SuiteContext, requirement: Requirement) -> Eval
     what = f"{len(errors):,} of {size:,} cases errored ({rate:.1%}), above the max_error_rate of {limit:.1%}"
     reason = through_errors(context, errors, checks, "errors", what, severity=rate)
     if _diagnosis(context, errors, checks)[0] != "outage":
-        reason = reason.but(code="error_rate", level="block", message=f"{context.label}: {what}")
+        reason = reason.but(code="error_rate", level="block", message=f"{context.label}: {what} ({_kinds(errors)})")
     return Evaluation(reasons=[reason])

@@ -117,7 +117,8 @@ def _summary(result: GateResult, everything: bool) -> Iterator[str]:
 
 def render_verdict(result: GateResult, *, everything: bool = False) -> str:
     baseline, candidate = _names(result)
-    pair = f"{candidate} ({result.candidate_commit[:8]}) against {baseline} ({result.baseline_commit[:8]})"
+    held = "empty" if any(note.code == "first_release" for note in result.notes) else result.baseline_commit[:8]
+    pair = f"{candidate} ({result.candidate_commit[:8]}) against {baseline} ({held})"
     opening = "Dry run. Before any of the calls below, the gate says: " if result.plan else ""
     lines = [f"{opening}{styled(heading(result), result.verdict)}  {printable(pair)}", *_summary(result, everything)]
     for suite in result.suites:

@@ -74,7 +74,8 @@ class GateLoader:
         try:
             side = open_side(self.sides.session, name)
         except UnknownRevision:
-            return SideRuns(name, absent=Absent("missing_anchor", f"the anchor '{name}' is not a known revision"))
+            hint = "" if name.startswith("@") else f' (an alias is written "@{name}")'
+            return SideRuns(name, absent=Absent("missing_anchor", f"the anchor '{name}' is not a known revision{hint}"))
         new_names = renamed_suites(side.definitions.suites, self.sides.candidate.definitions.suites)
         if then := next((was for was, now in new_names.items() if now == pair.ours[0]), None):
             pair = replace(pair, theirs=(then, pair.ours[1]))

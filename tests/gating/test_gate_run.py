@@ -290,9 +290,10 @@ def test_lint_lists_the_cases_that_flip(repo, world):
 def test_mains_samples_outlive_a_commit_that_replays_its_replies(repo, world, server):  # noqa: F811
     calling = f"""
         import httpx2
+        client = httpx2.Client()
         def answer(case):
             request = {{"model": "m", "messages": [{{"role": "user", "content": open("prompt").read() + case["id"]}}]}}
-            return httpx2.post("{server.url}/chat/completions", json=request).json()["choices"][0]["message"]["content"]
+            return client.post("{server.url}/chat/completions", json=request).json()["choices"][0]["message"]["content"]
     """
     start(repo, cases(10)).commit({"app.py": calling, "prompt": "a"})
     server.answer = lambda request: "yes"
@@ -359,4 +360,6 @@ def test_checks_that_were_never_scored_on_one_answer_are_refused(importing):
 def test_a_new_imported_metric_is_not_taken_for_an_old_one(importing, checks, expected):
     importing.branch().commit({"prompt.txt": "b"})
     imported(importing, 40, range(20), checks=checks)
-    assert codes(importing.gate().json) == expected
+    result = importing.gate().json
+    assert codes(result) == expected
+    assert any("polite is new" in note["message"] and "0.5" in note["message"] for note in result["notes"])

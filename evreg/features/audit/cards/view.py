@@ -92,7 +92,8 @@ def _decisions(trail: TracedRun) -> Iterator[tuple[str, str]]:
         outcome = verdict.verdict + (" (overridden)" if verdict.overridden else "")
         outcome += f" (only {', '.join(verdict.only)})" if verdict.only else ""
         reasons = f", for {', '.join(codes)}" if codes else ""
-        sides = f"{verdict.commit[:8]} against {verdict.baseline[:8]}, at {verdict.stage}"
+        against = "alone" if verdict.baseline == verdict.commit else f"against {verdict.baseline[:8]}"
+        sides = f"{verdict.commit[:8]} {against}, at {verdict.stage}"
         yield "gate", f"{outcome} for {sides}, on {verdict.created[:10]}{reasons}; {signed_by(verdict)}"
     if not trail.verdicts:
         yield "gate", "no verdict was recorded"
