@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any, Literal, NotRequired, Self
 
 from typing_extensions import TypedDict
@@ -143,15 +144,20 @@ def typical_cost(samples: Iterable[Sample]) -> float:
     return costs[(len(costs) - 1) // 2] if costs else 0.0
 
 
+@lru_cache(maxsize=4096)
+def _shared_scores(scores: tuple[tuple[str, Score], ...]) -> dict[str, Score]:
+    """Most samples of a large suite have one of a few sets of scores, and each set is summarised once."""
+    return {name: Unscored(score) if isinstance(score, str) else score for name, score in scores}
+
+
 def sample_of(evidence: Evidence) -> Sample:
-    sample = Sample({}, evidence["error"]["kind"] if evidence["error"] else None, evidence["latency_ms"])
-    classes = {}
+    scores, classes = [], {}
     for name, check in evidence["checks"].items():
-        score = check["score"]
-        sample.scores[name] = Unscored(score) if isinstance(score, str) else score
+        scores.append((name, check["score"]))
         if "details" in check and (pair := check["details"].get("class_pair")):
             classes[name] = tuple(pair)
-    sample.classes = classes
+    error = evidence["error"]["kind"] if evidence["error"] else None
+    sample = Sample(_shared_scores(tuple(scores)), error, evidence["latency_ms"], classes=classes)
     if output := evidence["output"]:
         sample.cost, usage = output.get("cost"), output.get("usage")
         if usage and None not in (counts := [usage.get("input_tokens"), usage.get("output_tokens")]):

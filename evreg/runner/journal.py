@@ -6,6 +6,7 @@ import os
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -26,8 +27,9 @@ class Journal:
         self.redactor = redactor
         self._file = file
         self._size = 0
-        self._spans: dict[SampleKey, tuple[int, int]] = {}  # offset and length in the file
-        self._samples: dict[SampleKey, Sample] = {}
+        # Each sample's offset and length in the file. Some are answered, but not yet scored.
+        self._finished: dict[SampleKey, tuple[int, int, Sample]] = {}
+        self._unscored: dict[SampleKey, tuple[int, int]] = {}
         self.served_models: set[str] = set()
         self.served_judges: dict[str, set[str]] = {}
         self.judge_costs: list[float | None] = []
@@ -53,20 +55,17 @@ class Journal:
         if "paid" in row:
             self._paid[key] = row["paid"]
             return
-        self._paid.pop(key, None)
-        if key in self._spans:
-            self._drop(key)
-        self._spans[key] = offset, length
+        for earlier in (self._paid, self._finished, self._unscored, self._unpriced):
+            if key in earlier:
+                del earlier[key]
         if row["checks"] or row.get("ungraded"):
-            self._samples[key] = sample = sample_of(row)
+            self._finished[key] = offset, length, (sample := sample_of(row))
             if sample.error and sample.cost is None:
                 self._unpriced[key] = sum("cost" in attempt for attempt in row["attempts"])
             self.spending.add(row)
+        else:
+            self._unscored[key] = offset, length
         self._note_models(row)
-
-    def _drop(self, key: SampleKey) -> None:
-        for known in (self._spans, self._samples, self._unpriced):
-            known.pop(key, None)
 
     def _note_models(self, row: Evidence) -> None:
         if row["output"] and (served := row["output"].get("model")):
@@ -118,7 +117,8 @@ class Journal:
         """What unfinished samples and lost calls cost."""
         unfinished = [cost for paid in self._paid.values() for cost in paid]
         unknown = unfinished.count(None) + self.lost_calls()
-        return sum(filter(None, unfinished)) + (unknown and unknown * typical_cost(self._samples.values()))
+        samples = (sample for *_, sample in self._finished.values())
+        return sum(filter(None, unfinished)) + (unknown and unknown * typical_cost(samples))
 
     def add_unscored(self, row: Evidence) -> None:
         """Keep an answer that is paid for while slow checks run. One that leaks a secret must be scored unmasked."""
@@ -128,32 +128,33 @@ class Journal:
     def forget(self, keys: Iterable[SampleKey]) -> None:
         """Have these samples answered again."""
         for key in keys:
-            self._drop(key)
+            del self._finished[key]
+            self._unpriced.pop(key, None)
         self.served_models, self.served_judges, self.judge_costs = set(), {}, []
         for line in self.lines():
             self._note_models(json.loads(line))
 
     def has(self, case: str, repeat: int) -> bool:
-        return (case, repeat) in self._samples
+        return (case, repeat) in self._finished
 
     def unscored(self, case: str, repeat: int) -> Evidence | None:
-        span = self._spans.get((case, repeat))
+        span = self._unscored.get((case, repeat))
         return json.loads(os.pread(self._file.fileno(), span[1], span[0])) if span else None
 
     def results(self) -> Results:
-        results: dict[str, list[Sample]] = {}
-        for key in sorted(self._samples):
-            results.setdefault(key[0], []).append(self._samples[key])
-        return {case: tuple(samples) for case, samples in results.items()}
+        results: dict[str, tuple[Sample, ...]] = {}
+        for (case, _), (_, _, sample) in sorted(self._finished.items(), key=itemgetter(0)):
+            results[case] = (*results.get(case, ()), sample)
+        return results
 
     def lines(self) -> Iterator[bytes]:
         with self._reader() as file:
-            for offset, length in map(self._spans.__getitem__, sorted(self._samples)):
+            for _, (offset, length, _) in sorted(self._finished.items(), key=itemgetter(0)):
                 file.seek(offset)
                 yield file.read(length)
 
     def close(self) -> None:
-        if not self._spans and all(cost == 0 for paid in self._paid.values() for cost in paid):
+        if not (self._finished or self._unscored) and all(cost == 0 for paid in self._paid.values() for cost in paid):
             Path(self._file.name).unlink(missing_ok=True)
         self._file.close()
 

@@ -177,8 +177,10 @@ class Tape:
     def end_attempt(self, started: float, *, succeeded: bool) -> list[RecordedCall]:
         """The attempt's calls. A reply on which the system failed is not kept, so that a retry can do better."""
         with self.recorder.lock:
-            requests = list(map(self.recorder.awaited.pop, self.requests))
-            self.requests, self.is_answering = [], False
+            self.is_answering = False
+            if not self.requests:
+                return []
+            requests, self.requests = list(map(self.recorder.awaited.pop, self.requests)), []
         calls = [request.replayed or self._finished(request, started, succeeded) for request in requests]
         self.calls += calls
         return calls
