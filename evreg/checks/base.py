@@ -162,7 +162,7 @@ class Check(Strict):
     def covers(self, case: Mapping[str, Any]) -> bool:
         """`applies`, unless the case's conversation ends before this check's turn."""
         too_short = isinstance(self.turn, int) and "turns" in case and abs(self.turn) > turn_count(case)
-        return not too_short and self.applies(Case(case))
+        return not too_short and self.applies(case if isinstance(case, Case) else Case(case))
 
 
 class Prohibition(Check):

@@ -76,7 +76,7 @@ def plain_signs(text: str, keep_emphasis: bool = False) -> str:
     """With ASCII quotes, hyphens and spaces, and without invisible characters or Markdown emphasis."""
     if not text.isascii():
         text = _SIGN.sub(lambda sign: _SIGNS[ord(sign[0])], _PAUSE.sub(" - ", text))
-    if not keep_emphasis and "</" in text:
+    if not keep_emphasis and "<" in text and "</" in text:  # one sign is found ten times as fast as two
         text = _HTML_EMPHASIS.sub("", text)
     if keep_emphasis or not ("*" in text or "_" in text):
         return text
@@ -103,13 +103,15 @@ def sentences(text: str) -> list[str]:
     return [part.strip() for part in re.split(_SENTENCE_BREAK, text) if part.strip()]
 
 
-def _splits_word(text: str, place: int) -> bool:
-    pair = text[place - 1 : place + 1]
-    if place == 0 or len(pair) < 2:
-        return False
+@lru_cache(maxsize=4096)
+def _is_one_word(pair: str) -> bool:
     if pair.isascii():
         return pair.isalnum()
     return all(unicodedata.category(sign)[0] in "LMN" for sign in pair) and not re.search(f"[{UNSPACED}]", pair)
+
+
+def _splits_word(text: str, place: int) -> bool:
+    return 0 < place < len(text) and _is_one_word(text[place - 1 : place + 1])
 
 
 def find_words(words: str, text: str) -> Iterator[int]:
@@ -163,6 +165,8 @@ def includes_whole(text: str, phrase: str, ignore_case: bool = True) -> bool:
         return phrase in text
     if longest not in (text := normalise(text, ignore_case, keep_emphasis)):
         return False
+    if words.isalpha() and f" {words} " in text:  # the usual case
+        return True
     if not words.isalnum():
         words, text = one_spaced(words), one_spaced(text)
     return next(find_whole(words, text), None) is not None
@@ -171,7 +175,8 @@ def includes_whole(text: str, phrase: str, ignore_case: bool = True) -> bool:
 @lru_cache(maxsize=8)  # each phrase is sought in the same text
 def _with_and_without_markup(text: str, ignore_case: bool, keep_emphasis: bool) -> str:
     text = undisguised(text, ignore_case, keep_emphasis)
-    if "]" in text or "_" in text or "\\" in text or "~~" in text or "</" in text or "<br" in text or "\n>" in text:
+    has_tags = ("<" in text and ("</" in text or "<br" in text)) or (">" in text and "\n>" in text)
+    if has_tags or "]" in text or "_" in text or "\\" in text or ("~" in text and "~~" in text):
         return text + "\0" + _MARKUP.sub("", text).replace("_", " ")
     return text
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
+from evreg.checks.base import Case as CheckedCase
 from evreg.checks.base import Check
 from evreg.checks.table import IMPLIED_BY_FIELD
 from evreg.errors import MOST_ERRORS, DefinitionError, InputUnavailable, suggest
@@ -170,7 +171,7 @@ class _SuiteReader:
         return self._own_cache[key]
 
     def _metrics(self, parts: CaseParts, own: Mapping[str, LoadedCheck]) -> tuple[str, ...]:
-        seen = {"id": parts.id, **parts.stimulus, **parts.key}
+        seen = CheckedCase({"id": parts.id, **parts.stimulus, **parts.key})
         implied = map(self.shared.__getitem__, sorted(self.implied.intersection(seen)))
         names = []
         for loaded in (*self.declared, *implied, *own.values()):

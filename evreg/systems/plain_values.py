@@ -6,18 +6,19 @@ import dataclasses
 import datetime
 import json
 import math
+import os
+import sys
 from collections import deque
 from collections.abc import Mapping
 from enum import Enum
 from numbers import Number
-from pathlib import PurePath
 from typing import Any
-from uuid import UUID
 
 _CONVERSIONS: tuple[tuple[Any, Any], ...] = (
     (Enum, lambda member: member.value),
     ((datetime.date, datetime.time), lambda moment: moment.isoformat()),
-    ((datetime.timedelta, PurePath, UUID, complex), str),
+    ((datetime.timedelta, complex), str),
+    (os.PathLike, os.fsdecode),
     (Number, float),
     ((bytes, bytearray), lambda data: data.decode(errors="replace")),
     ((set, frozenset), lambda items: sorted(items, key=repr)),
@@ -37,6 +38,8 @@ def plain(value: Any) -> Any:
     for kinds, convert in _CONVERSIONS:
         if isinstance(value, kinds):
             return convert(value)
+    if isinstance(value, getattr(sys.modules.get("uuid"), "UUID", ())):  # importing it would slow every start
+        return str(value)
     raise TypeError(f"a {type(value).__name__} is not JSON")
 
 
