@@ -1,7 +1,9 @@
 """The tokens that a reply used, and what they cost: the config's price, else the offline list in genai-prices."""
 
 from collections.abc import Iterable, Mapping
-from functools import cache
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from typing import Any
 
 from evreg.models.config import SystemSpec
@@ -31,32 +33,40 @@ def counted_usage(reported: Any, vendor: str, api: str = "default", searches: in
     return counts and NO_TOKENS | counts  # a server that does not count may say 0 for everything
 
 
+@dataclass(frozen=True)
+class _Listed:
+    ids: tuple[str, str]
+    provider: Any = field(compare=False)
+    model: Any = field(compare=False)
+
+
 @cache
-def _listed_model(model: str, provider: str, address: str) -> Any:
+def _listed_model(model: str, provider: str, address: str) -> _Listed | None:
     """An unknown address is taken for a gateway to the provider's own models. Others have no price there."""
     from genai_prices.data_snapshot import get_snapshot
 
     for provider_id, url in ((None, address), (provider, None)) if address else ((provider, None),):
-        try:
-            return get_snapshot().find_provider_model(model, None, provider_id, url)
-        except LookupError:
-            continue
+        with suppress(LookupError):
+            seller, found = get_snapshot().find_provider_model(model, None, provider_id, url)
+            return _Listed((seller.id, found.id), seller, found)
     return None
+
+
+@lru_cache  # it is slow, and a chat call is priced both for its output and for its recording
+def _dollars(listed: _Listed, counts: frozenset[tuple[str, int]]) -> float | None:
+    from genai_prices import Usage
+
+    try:
+        return float(listed.model.calc_price(Usage(**dict(counts)), listed.provider).total_price)
+    except ValueError:  # counts that contradict each other
+        return None
 
 
 def list_price(usage: Mapping[str, Any], names: Iterable[str | None], vendor: str, address: str) -> float | None:
     """At the price of the first of the model's `names` that is listed."""
-    from genai_prices import Usage
-
     listed = next(filter(None, (_listed_model(name, vendor, address) for name in names if name)), None)
-    if not (listed and usage):
-        return None
-    provider, model = listed
-    try:
-        counted = Usage(**{name: round(count) for name, count in usage.items() if count})
-        return float(model.calc_price(counted, provider).total_price)
-    except ValueError:  # counts that contradict each other
-        return None
+    counts = frozenset((name, round(count)) for name, count in usage.items() if count)
+    return _dollars(listed, counts) if listed and usage else None
 
 
 def cost_of(spec: SystemSpec, usage: Mapping[str, Any], served: str = "", address: str = "") -> float | None:
