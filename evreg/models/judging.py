@@ -1,14 +1,13 @@
-"""Records about judges, and what the commands that make them return."""
+"""Records about judges."""
 
 from collections.abc import Iterator
 from typing import Literal
 
-from evreg.models.base import Result, StoredModel
+from evreg.models.base import StoredModel
 from evreg.models.records import IndexKey, Record
 from evreg.models.suite import Judged
 
 Interval = tuple[float, float]
-PairOutcome = Literal["win", "loss", "tie", "inconsistent", "uncertain", "error"]
 
 
 class Bias(StoredModel):
@@ -110,52 +109,3 @@ class Preference(_JudgesWork):
     @property
     def shareable(self) -> bool:
         return not self.draft
-
-
-class Disagreement(Result):
-    id: str
-    label: str
-    verdicts: list[str]  # for a pair, one in each order, both in the label's terms
-    reason: str
-    category: str | None
-
-
-class CalibrationReport(Findings, Result):
-    id: str
-    rubric: str
-    judge: str
-    model: str
-    served_models: tuple[str, ...]
-    instrument: str
-    labels_hash: str
-    judge_cost: float | None
-    undecided: int  # rows on which people were unsure or split
-    qualified: bool
-    shortfalls: list[str]
-    warnings: list[str]
-    disagreements: list[Disagreement]
-
-    @property
-    def exit_code(self) -> int:
-        return 0 if self.qualified else 1
-
-
-class PairVerdict(Result):
-    id: str
-    outcome: PairOutcome
-    verdicts: list[str] = []  # in each order; A is the candidate
-    reason: str = ""
-
-
-class PreferenceReport(Preference):
-    id: str
-    suite: str
-    agreement: str
-    warnings: list[str]
-    cases: list[PairVerdict]
-
-
-class PreferenceList(Result):
-    candidate: str
-    baseline: str
-    preferences: list[PreferenceReport]

@@ -35,7 +35,8 @@ def guarded_checkout(folder: str, packages: list[str], top: Path, origin: Path |
         "packages": packages,
         "alarm": str(alarm),
     }
-    env = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
+    hidden = (*REPOSITORY_VARIABLES, "EVREG_OWN_VARIABLE", os.environ.get("EVREG_OWN_VARIABLE"))
+    env = {name: value for name, value in os.environ.items() if name not in hidden}
     search = (str(Path(import_guard.__file__).parent), env.get("PYTHONPATH"))
     env |= {
         "PYTHONPATH": os.pathsep.join(filter(None, search)),

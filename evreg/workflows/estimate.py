@@ -17,6 +17,7 @@ from evreg.checks.turns import whole_conversation
 from evreg.errors import EvregError
 from evreg.models.config import SystemSpec
 from evreg.models.estimate import Calls, Estimate
+from evreg.models.outcomes import total
 from evreg.models.records import Run, Stored
 from evreg.models.suite import Case
 from evreg.project.resources import located_at
@@ -31,7 +32,6 @@ from evreg.systems.replay import ReplaySystem
 from evreg.workflows.judging.session import JudgeTask
 from evreg.workflows.outputs import why_scores_only
 from evreg.workflows.plans import RunPlan
-from evreg.workflows.recording import total
 from evreg.workflows.target import RunTarget
 
 REPLY_TOKENS = 300

@@ -39,6 +39,11 @@ def test_a_function_gets_the_stimulus_and_nothing_else(repo, define):
     assert received == {"id": "c000", "input": "question 0", "plan": "gold", "context_ref": "kb.md", "context": "facts"}
 
 
+def test_what_evreg_sets_for_its_own_libraries_does_not_reach_the_system(repo):
+    python_system(repo, "answer = lambda case: os.environ.get('PYDANTIC_DISABLE_PLUGINS', 'yes')", cases(1)).commit()
+    assert score(repo.process("run", "--json").json["runs"][0]) == (1, 0)
+
+
 QUICK_FAULTS = {
     "os._exit(1)": "crash",
     "raise SystemExit(0)": "exception",

@@ -7,13 +7,12 @@ from evreg.console import options as o
 from evreg.console.commands import REVIEW, SUITES, command
 from evreg.errors import UsageError
 from evreg.features.judging.view import calibration_view, preferences_view
-from evreg.models.judging import CalibrationReport, PreferenceList
 from evreg.models.rubric import Rubric
 from evreg.runner.pool import Progress
 from evreg.workflows.gate_input import GateLoader
 from evreg.workflows.gate_sides import GateSides, open_sides
-from evreg.workflows.judging.calibrate import judges_of, plan_calibration
-from evreg.workflows.judging.prefer import match_of, plan_preference
+from evreg.workflows.judging.calibrate import CalibrationReport, judges_of, plan_calibration
+from evreg.workflows.judging.prefer import PreferenceList, match_of, plan_preference
 from evreg.workflows.judging.session import JudgeSession, find_rubric
 from evreg.workflows.options import RunOptions
 from evreg.workflows.session import Session

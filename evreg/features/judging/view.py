@@ -5,9 +5,11 @@ from functools import partial
 
 from evreg.describe import count
 from evreg.hashing import short
-from evreg.models.judging import Bias, CalibrationReport, Interval, PreferenceList
+from evreg.models.judging import Bias, Interval
 from evreg.models.outcomes import one_line
 from evreg.render.text import at_most, styled, table
+from evreg.workflows.judging.calibrate import CalibrationReport
+from evreg.workflows.judging.prefer import PreferenceList
 
 SCREENFUL = 10
 _LISTED = ("inconsistent", "error", "uncertain", "loss")

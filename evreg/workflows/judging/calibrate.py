@@ -11,7 +11,8 @@ from evreg.checks.judge.labels import Label, labels_hash, read_labels
 from evreg.describe import count
 from evreg.errors import UsageError
 from evreg.gating.judges import shortfalls_under
-from evreg.models.judging import Calibration, CalibrationReport, Disagreement
+from evreg.models.base import Result
+from evreg.models.judging import Calibration, Findings
 from evreg.models.outcomes import one_line
 from evreg.models.rubric import spelt
 from evreg.project.case_files import read_rows
@@ -20,6 +21,34 @@ from evreg.project.project import Project
 from evreg.project.suites import LoadedSuite
 from evreg.workflows.judging.session import Answered, JudgeSession, JudgeTask
 from evreg.workflows.session import Session
+
+
+class Disagreement(Result):
+    id: str
+    label: str
+    verdicts: list[str]  # for a pair, one in each order, both in the label's terms
+    reason: str
+    category: str | None
+
+
+class CalibrationReport(Findings, Result):
+    id: str
+    rubric: str
+    judge: str
+    model: str
+    served_models: tuple[str, ...]
+    instrument: str
+    labels_hash: str
+    judge_cost: float | None
+    undecided: int  # rows on which people were unsure or split
+    qualified: bool
+    shortfalls: list[str]
+    warnings: list[str]
+    disagreements: list[Disagreement]
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.qualified else 1
 
 
 def _uses(project: Project, path: str) -> list[tuple[LoadedSuite, str]]:

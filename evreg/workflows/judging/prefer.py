@@ -4,15 +4,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from evreg.checks.judge.grader import shown_of_case
 from evreg.errors import UsageError
 from evreg.gating.judges import agreement
 from evreg.gating.overview import shown_run
 from evreg.hashing import short
+from evreg.models.base import Result
 from evreg.models.facts import Absent, Measured
-from evreg.models.judging import Calibration, PairOutcome, PairVerdict, Preference, PreferenceReport
+from evreg.models.judging import Calibration, Preference
 from evreg.models.outcomes import Evidence, one_line
 from evreg.models.policy import Policy
 from evreg.models.records import Run, Stored
@@ -25,10 +26,32 @@ from evreg.workflows.judging.session import Answered, JudgeSession, JudgeTask
 from evreg.workflows.session import Session
 from evreg.workflows.system_runs import SuitePair
 
+PairOutcome = Literal["win", "loss", "tie", "inconsistent", "uncertain", "error"]
 _EARLIER_RUNS = 10
 # The candidate's outcome by the judge's answer, and what each outcome adds to its win rate.
 _OUTCOMES: dict[Answer, PairOutcome] = {"A": "win", "B": "loss", "tie": "tie"}
 _SHARES = {"win": 1.0, "tie": 0.5, "inconsistent": 0.5, "loss": 0.0, "uncertain": 0.0, "error": 0.0}
+
+
+class PairVerdict(Result):
+    id: str
+    outcome: PairOutcome
+    verdicts: list[str] = []  # in each order; A is the candidate
+    reason: str = ""
+
+
+class PreferenceReport(Preference):
+    id: str
+    suite: str
+    agreement: str
+    warnings: list[str]
+    cases: list[PairVerdict]
+
+
+class PreferenceList(Result):
+    candidate: str
+    baseline: str
+    preferences: list[PreferenceReport]
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from evreg.errors import EvregError, RunStopped, UsageError, suggest
 from evreg.hashing import canonical
 from evreg.ledger.contents import Objects
 from evreg.models.judging import Calibration, Preference
-from evreg.models.outcomes import RecordedCall
+from evreg.models.outcomes import RecordedCall, total
 from evreg.models.policy import Policy
 from evreg.models.records import CallCounts, Stored
 from evreg.models.rubric import ERROR, RUBRICS, Answer
@@ -24,7 +24,6 @@ from evreg.systems.base import Checkout
 from evreg.systems.recording.verdict_file import VerdictFile
 from evreg.systems.secrets import Redactor
 from evreg.workflows.options import RunOptions
-from evreg.workflows.recording import total
 from evreg.workflows.session import Session
 
 R = TypeVar("R", Calibration, Preference)
