@@ -15,6 +15,7 @@ from evreg.workflows.sides import find_run, open_side
 from evreg.workflows.trail import purge_note
 
 Format = Literal["bundle", "csv", "jsonl", "in-toto"]
+ADD_A_SUITE = "Commit one (`evreg init` writes an example), or import results: evreg import FILE --suite NAME"
 
 
 class Written(Result):
@@ -31,7 +32,7 @@ def runs_of(session: Session, name: str, suite: str | None) -> tuple[list[Stored
     side = open_side(session, name)
     keys = side.suite_keys(holdout=True)
     if not (wanted := [key for key in keys if suite in (None, key[0])]):
-        fix = suggest(suite, {key[0] for key in keys}) if suite else "Commit one; `evreg init` writes an example."
+        fix = suggest(suite, {key[0] for key in keys}) if suite else ADD_A_SUITE
         raise UsageError(f"{name} has no suite{f' {suite!r}' if suite else ''}", fix=fix)
     runs, missing = [], []
     for key in wanted:

@@ -217,3 +217,10 @@ def test_a_card_of_every_suite_expires_when_one_is_added(repo):
     done = check(repo)
 
     assert done.code == 3 and "more: HEAD has this suite" in done.out
+
+
+def test_a_commit_with_no_suite_is_told_that_results_can_be_imported(repo):
+    repo.commit({CONFIG: {}, TEMPLATE: CLAIM, "reports/all.md.j2": DEFAULT_TEMPLATE})
+    for command in (["card", TEMPLATE], ["card", "reports/all.md"], ["export"]):
+        done = repo.evreg(*command)
+        assert (done.code, "evreg import FILE" in done.err) == (2, True), done

@@ -21,6 +21,7 @@ from evreg.models.records import Run, Stored
 from evreg.models.suite import suite_label
 from evreg.project.project import Project
 from evreg.workflows.origin import has_inputs, merged_as
+from evreg.workflows.outputs import ADD_A_SUITE
 from evreg.workflows.overrides import Overrides
 from evreg.workflows.session import Session
 from evreg.workflows.sides import Side, open_side
@@ -47,7 +48,7 @@ def _source_of(side: Side, suite: str, holdout: bool) -> Source:
     if (suite, holdout) not in (keys := side.suite_keys(holdout=True)):
         names = {name for name, _ in keys}
         fix = f"Write holdout={str(not holdout).lower()}." if suite in names else suggest(suite, names)
-        raise UsageError(f"{side.name} has no suite '{suite_label(suite, holdout)}'", fix=fix)
+        raise UsageError(f"{side.name} has no suite '{suite_label(suite, holdout)}'", fix=fix if names else ADD_A_SUITE)
     stored = side.counted((suite, holdout))
     calibrations = {check: short(item.id) for check, item in sorted(calibrations_for(side, stored.record).items())}
     overrides = [short(item.id) for item in Overrides(side.session).of(stored.record, side.commit, later=True)]
@@ -67,7 +68,7 @@ class CitedRuns:
     def suites(self) -> list[str]:
         at = self.pinned.at
         if not (names := self.asked.suites or self.pinned.suites or _suite_names(self.session, at)):
-            raise UsageError(f"{at} has no suite", fix="Commit one; `evreg init` writes an example.")
+            raise UsageError(f"{at} has no suite", fix=ADD_A_SUITE)
         self.asked = self.asked.model_copy(update={"suites": names})
         return names
 
