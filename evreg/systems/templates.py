@@ -10,8 +10,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from evreg.errors import DefinitionError
 from evreg.models.chat import is_path
 from evreg.systems.base import CallFailed
-from evreg.systems.dialogue import as_prose as as_prose
-from evreg.systems.dialogue import lettered
+from evreg.systems.dialogue import as_prose, lettered
 
 _LIST_FILTERS = ("first", "last", "map", "selectattr", "rejectattr")
 

@@ -43,9 +43,9 @@ def test_template_syntax_in_a_case_reaches_the_model_unchanged(repo, server):
     assert repo.record({"prompts/ask.j2": "{{ input }}"})["model_hash"] != first["model_hash"]
 
 
-def test_without_a_template_the_context_still_reaches_the_model(repo, server):
+def test_without_a_template_the_context_still_reaches_the_model(server):
     talk = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "hi"}]
-    repo.project([{"input": talk, "context": "facts", "expected": "yes"}], system=server.spec()).record()
+    ask(server.spec(), input=talk, context="facts")
     assert server.requests[0].body["messages"] == [
         {"role": "system", "content": "<context>\nfacts\n</context>\n\nBe brief."},
         talk[1],
@@ -131,8 +131,8 @@ def test_a_budget_cannot_be_kept_blind(repo, server):
     assert done.code == 2 and "price" in done.out + done.err and len(server.requests) == 1
 
 
-def test_requests_are_paced(repo, server):
-    repo.project(cases(4), system=server.spec(requests_per_minute=300)).record()
+def test_requests_are_paced(server):
+    ask_each(server.spec(requests_per_minute=300), [{"input": "q"}] * 4)
     assert server.requests[-1].at - server.requests[1].at >= 0.3
 
 

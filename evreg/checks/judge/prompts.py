@@ -14,6 +14,7 @@ from jinja2 import ChainableUndefined, TemplateError, meta, nodes
 from evreg.errors import DefinitionError, suggest
 from evreg.hashing import digest
 from evreg.systems import templates
+from evreg.systems.dialogue import as_prose
 
 _FENCE = "_fence"
 _PROBE = "9081726354"
@@ -73,7 +74,7 @@ def _with_fences(syntax: nodes.Template, data: Collection[str]) -> nodes.Templat
 
 
 def _fenced(tag: str, value: Any) -> str:
-    text = templates.as_prose(value)
+    text = as_prose(value)
     return text if isinstance(value, int | float) else f"<{tag}>\n{text}\n</{tag}>"
 
 
