@@ -16,7 +16,7 @@ from evreg.hashing import digest
 from evreg.models.config import SystemSpec
 from evreg.models.outcomes import Evidence, total
 from evreg.models.records import CallCounts, Run, Stored
-from evreg.models.summaries import RunSummary
+from evreg.models.summaries import RunList, RunSummary
 from evreg.project.resources import located_at
 from evreg.project.tree import RevisionTree
 from evreg.project.work_tree import WorkTree
@@ -288,3 +288,21 @@ def carry_out(plan: RunPlan) -> RunReport:
     if isinstance(report, EvregError):
         raise report
     return report
+
+
+def carry_out_in_turn(
+    plans: Iterable[RunPlan],
+    summaries: Callable[[RunPlan, RunReport], Iterable[RunSummary]] = lambda _, report: [report.summary()],
+) -> RunList:
+    """Until one is stopped. A stop before any result is raised."""
+    runs: list[RunSummary] = []
+    try:
+        for plan in plans:
+            runs += summaries(plan, report := carry_out(plan))
+            if report.stopped:
+                raise report.stopped
+    except RunStopped as stop:
+        if not runs:
+            raise
+        return RunList(runs=runs, stopped=stop.cause)
+    return RunList(runs=runs)

@@ -13,7 +13,7 @@ from evreg.project.project import Project
 from evreg.project.suites import LoadedSuite
 from evreg.render.runs import render_recorded
 from evreg.runner.pool import Progress
-from evreg.workflows.measuring import carry_out
+from evreg.workflows.measuring import carry_out_in_turn
 from evreg.workflows.options import RunOptions
 from evreg.workflows.plans import RunPlan, plan_rescore
 from evreg.workflows.reuse import same_stimulus
@@ -104,10 +104,4 @@ def rescore(
     else:
         chosen = changed if changed and not (suites or options.no_cache) else targets
         jobs = ((side, target) for target in chosen)
-    runs = []
-    for owner, target in jobs:
-        report = carry_out(_plan(owner, target, options, suite_from or "HEAD"))
-        runs.append(report.summary())
-        if report.stopped:
-            return RunList(runs=runs, stopped=report.stopped.cause)
-    return RunList(runs=runs)
+    return carry_out_in_turn(_plan(owner, target, options, suite_from or "HEAD") for owner, target in jobs)

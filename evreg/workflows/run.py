@@ -5,12 +5,13 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from evreg.console import options as o
 from evreg.console.commands import EVERY_DAY, command
-from evreg.errors import EvregError, RunStopped, UsageError
+from evreg.errors import EvregError, UsageError
 from evreg.models.base import as_list, as_text
 from evreg.models.estimate import Estimate
 from evreg.models.suite import Case, describe_where, suite_label
@@ -19,7 +20,7 @@ from evreg.project.project import Project
 from evreg.project.resources import located_at
 from evreg.render.estimate import render_estimate
 from evreg.render.runs import render_recorded
-from evreg.workflows.measuring import RunReport, carry_out, journals_of
+from evreg.workflows.measuring import RunReport, carry_out_in_turn, journals_of
 from evreg.workflows.options import RunOptions
 from evreg.workflows.plans import RunPlan, plan_cases, plan_nothing, plan_retry, plan_run
 from evreg.workflows.recording import full_set, join
@@ -55,6 +56,10 @@ class RunRequest(RunOptions):
             raise UsageError("--suite-from needs --at", fix="For example: evreg run --at main --suite-from HEAD")
         if self.shard and not 1 <= self.shard[0] <= self.shard[1]:
             raise UsageError("a shard's number runs from 1 to the number of shards", fix="For example: --shard 1/4")
+
+    def session(self, cwd: Folder = None) -> Session:
+        reads_ledger = self.if_needed or self.retry_errors or self.at
+        return Session(cwd, fetch=False if self.offline else True if reads_ledger else None)
 
     def chosen(self, target: RunTarget) -> list[Case]:
         cases = list(target.loaded.suite.cases.values())
@@ -123,10 +128,8 @@ def _plan(target: RunTarget, request: RunRequest) -> RunPlan:
     return (plan_nothing(target, request) if request.resume and not journals_of(plan).exist() else None) or plan
 
 
-def _plans(suites: Sequence[str], request: RunRequest, cwd: Folder = None) -> Iterator[RunPlan]:
+def _plans(session: Session, suites: Sequence[str], request: RunRequest) -> Iterator[RunPlan]:
     """Each suite is planned when its turn comes."""
-    reads_ledger = request.if_needed or request.retry_errors or request.at
-    session = Session(cwd, fetch=False if request.offline else True if reads_ledger else None)
     targets = targets_of(session, suites, request)
     if request.if_needed:
         request = replace(request, baselines=default_branch(session))
@@ -137,7 +140,7 @@ def _plans(suites: Sequence[str], request: RunRequest, cwd: Folder = None) -> It
     return (_plan(target, request) for target in targets)
 
 
-def _summaries(plan: RunPlan, report: RunReport, request: RunRequest) -> Iterator[RunSummary]:
+def _summaries(request: RunRequest, plan: RunPlan, report: RunReport) -> Iterator[RunSummary]:
     target, session = plan.target, plan.target.session
     elsewhere = report.is_new and not request.at and target.project is not session.workspace
     yield report.summary(*([_RAN_ELSEWHERE] if elsewhere else []))
@@ -156,20 +159,12 @@ def _write_metrics(session: Session, path: Path, runs: Sequence[RunSummary]) -> 
 
 def run(suites: str | Sequence[str] = (), *, cwd: Folder = None, **options: Any) -> RunList:
     """Run the named suites, or all. The options are the fields of `RunRequest`, which mirror the command line's."""
-    request, runs = RunRequest(**options), list[RunSummary]()
-    for plan in _plans(as_list(suites), request, cwd):
-        try:
-            report = carry_out(plan)
-        except RunStopped as stop:
-            if not runs:
-                raise
-            return RunList(runs=runs, stopped=stop.cause)
-        runs += _summaries(plan, report, request)
-        if report.stopped:
-            return RunList(runs=runs, stopped=report.stopped.cause)
-    if request.metrics:
-        _write_metrics(plan.target.session, request.metrics, runs)
-    return RunList(runs=runs)
+    request = RunRequest(**options)
+    session = request.session(cwd)
+    result = carry_out_in_turn(_plans(session, as_list(suites), request), partial(_summaries, request))
+    if request.metrics and not result.stopped:
+        _write_metrics(session, request.metrics, result.runs)
+    return result
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -199,4 +194,5 @@ def run_command(
         return run(suites, **options)
     from evreg.workflows.estimate import estimate_plans
 
-    return estimate_plans(_plans(suites, RunRequest(**options)))
+    request = RunRequest(**options)
+    return estimate_plans(_plans(request.session(), suites, request))

@@ -9,6 +9,7 @@ from evreg.workflows.options import RunOptions
 from evreg.workflows.plans import plan_run, plan_sample
 from evreg.workflows.session import Session
 from evreg.workflows.target import RunTarget
+from tests.support.judged import judged_project
 from tests.support.repos import CASES, SUITE, cases
 
 APP = """
@@ -95,3 +96,11 @@ def test_a_noise_sample_calls_afresh_for_the_chosen_cases_and_checks(project, ca
     stored = results(project, sample)
     assert [(dict(one.scores), one.replays) for one in stored["c001"]] == [({"correct": 1.0}, None)] * 3
     assert project.evreg("verify").code == 0
+
+
+def test_a_rescore_whose_budget_ends_between_two_suites_reports_the_first(repo):
+    judge = "judge = lambda request: {'reason': 'fine', 'verdict': 'pass', 'cost': 1}"
+    judged_project(repo, count=2).write({"judge.py": judge})
+    repo.record({"suites/second/suite.yaml": repo.read(SUITE) | {"cases": "../qa/cases.jsonl"}})
+    done = repo.evreg("rescore", "HEAD", "--no-cache", "--budget", "2", "--json")
+    assert (done.code, done.json["stopped"], [run["suite"] for run in done.json["runs"]]) == (0, "budget", ["qa"])
