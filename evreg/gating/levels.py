@@ -8,6 +8,7 @@ from evreg.describe import figure
 from evreg.gating.evidence import Evidence
 from evreg.gating.readings import Assume, Pooled
 from evreg.models.metrics import AMOUNTS, LATENCY, check_of, higher_is_better
+from evreg.models.outcomes import NO_CLASS
 from evreg.models.policy import Gate
 from evreg.models.verdict import Movement
 from evreg.stats.columns import Cell, Column
@@ -31,12 +32,22 @@ class Level(Evidence):
         value = value_of(self.metric, cells.values())
         return -math.inf if value is None else (value - self.limit) * self.requirement.worse
 
+    def _with_edited(self, cells: Column, worse: int) -> Column:
+        """Edited cases go as well as they could, so that only the others can fail the limit."""
+        if not self.edited:
+            return cells
+        highest = max((cell.value or 0.0 for cell in cells.values()), default=0.0) if self.metric in AMOUNTS else 1.0
+        value = highest if worse < 0 else 0.0
+        best, edited = Cell(value, (value,)), (case for case in self.requirement.cases if case in self.edited)
+        if check_of(self.metric) == self.metric:
+            return cells | dict.fromkeys(edited, best)
+        expected = {case: self.before[case].classes[0][0] for case in edited if case in self.before}
+        answers = {case: (right, right if value else NO_CLASS) for case, right in expected.items()}
+        return cells | {case: best._replace(classes=(pair,)) for case, pair in answers.items()}
+
     @cached_property
     def cells(self) -> Column:
-        cells = self.after
-        if self.edited and self.metric not in AMOUNTS and check_of(self.metric) == self.metric:
-            best = float(self.requirement.worse < 0)
-            cells = cells | {case: Cell(best, (best,)) for case in self.requirement.cases if case in self.edited}
+        cells = self._with_edited(self.after, self.requirement.worse)
         if not (self.shared and beyond(self._excess(cells), 0)):
             return cells
         # Where the reply is the baseline's own, so are the baseline's other results.
@@ -44,10 +55,10 @@ class Level(Evidence):
         theirs = self.read(Pooled({case: self.theirs[case] for case in alike}), self.assume)
         return min(cells, cells | theirs, key=self._excess)
 
-    def _by_group(self, assume: Assume) -> dict[str, float]:
-        """Each slice's value, signed so that higher is better."""
-        sign = 1 if higher_is_better(self.metric) else -1
-        cells, groups = self.read(self.ours, assume, -sign), self.requirement.groups
+    def _by_group(self, assume: Assume, end: int) -> dict[str, float]:
+        """Each slice's value as the top `end` (1) or the bottom one (-1), signed so that higher is better."""
+        sign, groups = 1 if higher_is_better(self.metric) else -1, self.requirement.groups
+        cells = self._with_edited(self.read(self.ours, assume, -sign), end * sign)
         values = {name: value_of(self.metric, [cells[c] for c in ids if c in cells]) for name, ids in groups.items()}
         return {name: sign * value for name, value in values.items() if value is not None}
 
@@ -55,7 +66,7 @@ class Level(Evidence):
     def ends(self) -> Mapping[str, float]:
         """The best slice and the worst. Unknown results may widen a gap or close it."""
         readings = {Assume.WORST: (Assume.BEST, Assume.WORST), Assume.RECORDED: (Assume.RECORDED, Assume.RECORDED)}
-        tops, bottoms = map(self._by_group, readings.get(self.assume, (Assume.WORST, self.assume)))
+        tops, bottoms = map(self._by_group, readings.get(self.assume, (Assume.WORST, self.assume)), (1, -1))
         highest, lowest = sorted(tops, key=tops.__getitem__)[-2:], sorted(bottoms, key=bottoms.__getitem__)[:2]
         spans = [(tops[top] - bottoms[low], top, low) for top in highest for low in lowest if top != low]
         return {max(spans)[1]: tops[max(spans)[1]], max(spans)[2]: bottoms[max(spans)[2]]} if spans else {}
@@ -73,6 +84,8 @@ class Level(Evidence):
 
     @property
     def size(self) -> int:
+        if self.requirement.groups and not self.ends:
+            return 0  # a gap takes two slices
         return sum(cell.value is not None for cell in self.cells.values())
 
     @property

@@ -277,3 +277,11 @@ def test_some_changes_need_a_person_even_when_green(repo, change, codes):
     ).record()
     repo.branch().record(change)
     assert repo.gate().codes == codes
+
+
+def test_a_gap_that_is_known_in_only_one_slice_needs_review():
+    rows = [row | {"category": "ab"[n % 2]} for n, row in enumerate(cases(4))]
+    replies = [reply | ({"cost": 1} if n % 2 else {}) for n, reply in enumerate(outputs(4))]
+    policy = {"gates": [{"metric": "cost_per_task", "by": "category", "max_gap": 0.1}]}
+    result = decided(policy, replies, replies, rows=rows)
+    assert (result.codes, result.json["rules"][0]["n"]) == ({"unknown_values"}, 0)
