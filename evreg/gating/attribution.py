@@ -41,14 +41,19 @@ def _graded(record: Measured, case: str) -> set[tuple[str, ...]]:
     return {(case, asked.stimulus_hash, asked.key_hash, grading(record.suite, check)) for check in asked.metrics}
 
 
+def _beyond(known: Records, others: Records) -> Iterator[Measured]:
+    """The `others`, on the cases and checks that no run among the `known` records has."""
+    runs = (record for record in known if record.run.purpose != "sample")
+    graded = {way for record in runs for case in record.results for way in _graded(record, case)}
+    return _on_cases(others, lambda record, case: not _graded(record, case) <= graded)
+
+
 def _preferring_ci(records: Records) -> Records:
     """Other machines' results count only for the cases and checks that CI has not run."""
     by_ci, others = ([record for record in records if record.run.is_from_ci == kind] for kind in (True, False))
-    runs = [record for record in by_ci if record.run.purpose != "sample"]
-    if not (runs and others):
+    if not (others and any(record.run.purpose != "sample" for record in by_ci)):
         return records
-    known = {way for record in runs for case in record.results for way in _graded(record, case)}
-    return sorted([*by_ci, *_on_cases(others, lambda one, case: not _graded(one, case) <= known)], key=in_ledger_order)
+    return sorted([*by_ci, *_beyond(by_ci, others)], key=in_ledger_order)
 
 
 def _without_repeats(records: Records, health: float, is_late: Callable[[Measured], bool]) -> Records:
@@ -73,9 +78,12 @@ def _of_reference(side: SideRuns, candidate: SideRuns) -> Records:
         for record in side.records
         if record.run.commit in commits or record.run.branch in branches or record.run.purpose == "rescore"
     ]
-    if side.commit == candidate.commit:
+    others = [record for record in found if record.run.commit != candidate.commit]
+    if side.commit == candidate.commit or len(others) in (0, len(found)):
         return found
-    return [record for record in found if record.run.commit != candidate.commit] or found
+    # Where only the candidate has run this side's inputs, that run is this side's too.
+    shared = _of_own_suite(side, [record for record in found if record.run.commit == candidate.commit])
+    return sorted([*others, *_beyond(others, shared)], key=in_ledger_order)
 
 
 def _of_unchanged_system(suite: SuiteInput, health: float, lineage: Lineage) -> Records:
