@@ -20,9 +20,9 @@ def _served(pool: Pool) -> set[str]:
     return {model for run in runs.values() for model in run.served_models}
 
 
-def _model_change(context: SuiteContext) -> str | None:
+def _model_change(context: SuiteContext, since: Definitions) -> str | None:
     gate, suite = context.gate, context.suite
-    sides = gate.merge_base, gate.candidate, gate.baseline
+    sides = since, gate.candidate, gate.baseline
     suites = zip(sides, (suite.forked, suite.candidate.suite, suite.baseline.suite), strict=True)
     forked, ours, theirs = (side.systems.get(defined.label) if defined else None for side, defined in suites)
     if forked and ours and forked.model_hash != ours.model_hash:
@@ -50,12 +50,14 @@ def _touches(patterns: Sequence[str], root: str, changed: Sequence[str]) -> list
 def review_when_reasons(gate: GateInput, side: Definitions, contexts: Sequence[SuiteContext]) -> Iterator[Reason]:
     for name, policy in active_policies(side, gate.stage).items() if gate.baseline.initialised else ():
         owners, patterns = gate.policy_owners(name), policy.review_when.paths
-        changed = differing(gate.merge_base.files, gate.candidate.files) if patterns else []
+        # What was merged has not yet been put to a policy that waits for the release.
+        since = gate.baseline if gate.default_branch and policy.stage == "release" else gate.merge_base
+        changed = differing(since.files, gate.candidate.files) if patterns else []
         if touched := _touches(patterns, side.root, changed):
             message = f"policy {name} asks for review when these change: {some(touched)}"
             yield reason("review_when", f"{name}: paths", message, owners=owners)
         for context in contexts if policy.review_when.model_changed else ():
-            if name in context.scope.policies and (what := _model_change(context)):
+            if name in context.scope.policies and (what := _model_change(context, since)):
                 message = f"{context.suite.name}: {what}, and policy {name} asks for review of that"
                 yield reason("model_changed", f"{name}: {context.suite.name}: {what}", message, owners=owners)
 
