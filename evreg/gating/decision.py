@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+from evreg.describe import some
 from evreg.gating import baseline_coverage, coverage, needs, oversight
 from evreg.gating.approvals import apply_approvals
 from evreg.gating.context import Evaluation, SuiteContext, Timelines
@@ -153,6 +154,9 @@ def conclude(gate: GateInput, found: Findings, suites: Sequence[SuiteResult] = (
     if gate.behind and any(item.level == "block" for item in standing):
         message = f"this branch is behind {gate.baseline_name}, whose newer work may be the cause: merge it"
         notes.insert(0, reason("behind", "", message, "pass"))
+    if gate.only:
+        message = f"this verdict is only on {some([*gate.only])}, as --suite asked"
+        notes.insert(0, reason("only_some_suites", "", message))
     step, commands = needs.way_forward(gate, standing, notes, suites)
     return GateResult(
         verdict=worst(item.level for item in standing),

@@ -104,7 +104,7 @@ def _after_trying(gate: GateInput, urgent: Sequence[Reason]) -> list[str]:
     again = f"{command_to_run(gate)}  # once that is mended"
     if any(reason.code == "ambiguous_run" for reason in urgent):
         return [f"evreg gate {_pair(gate)} --model-hash PREFIX"]
-    if errors := [reason for reason in urgent if reason.code == "errors"]:
+    if errors := [reason for reason in urgent if reason.code == "errors" and is_for_machine(gate, reason.need)]:
         return [again, *_to_look(gate, errors[0], ())]
     needs = [reason.need for reason in urgent if reason.need and reason.need in gate.unmet]
     if any(need.side != CANDIDATE for need in needs) and gate.trusted_definitions.signer_entries:
