@@ -37,7 +37,7 @@ def renamed_checks(old: Suite, new: Suite) -> dict[str, str]:
     return {was: now for was, now in names.items() if now not in old.instruments or now in names}
 
 
-def renamed_suites(old: Mapping[str, Suite], new: Mapping[str, Suite]) -> dict[str, str]:
+def renamed_suites(old: Definitions, new: Definitions) -> dict[str, str]:
     """Old name -> new name, for a suite that is gone while a new one has most of its questions in common with it."""
 
     def questions(suites: Mapping[str, Suite], others: Mapping[str, Suite]) -> dict[str, set[tuple[str, str]]]:
@@ -47,9 +47,13 @@ def renamed_suites(old: Mapping[str, Suite], new: Mapping[str, Suite]) -> dict[s
                 found.setdefault(suite.name, set()).update((c.id, c.stimulus_hash) for c in suite.cases.values())
         return found
 
-    gone, added, names = questions(old, new), questions(new, old), dict[str, str]()
-    shared = [(len(asked & others), was, now) for was, asked in gone.items() for now, others in added.items()]
-    for size, was, now in sorted(shared, reverse=True):
+    def has_same_system(was: str, now: str) -> bool:
+        """One set of cases may be put to several systems."""
+        return was in old.systems and now in new.systems and old.systems[was].name == new.systems[now].name
+
+    gone, added, names = questions(old.suites, new.suites), questions(new.suites, old.suites), dict[str, str]()
+    shared = [(len(gone[was] & added[now]), has_same_system(was, now), was, now) for was in gone for now in added]
+    for size, _, was, now in sorted(shared, reverse=True):
         if size * 2 >= min(len(gone[was]), len(added[now])) > 0 and was not in names and now not in names.values():
             names[was] = now
     return names
@@ -100,7 +104,7 @@ def _renamed_policy(policy: Policy, suites: Mapping[str, str], checks: Mapping[s
 
 def under_new_names(old: Definitions, new: Definitions) -> tuple[Definitions, list[str]]:
     """The old definitions with the new ones' names for suites, checks and policies; and each rename in words."""
-    names = renamed_suites(old.suites, new.suites)
+    names = renamed_suites(old, new)
     told = [f"{was}: renamed to {now}" for was, now in names.items()]
     suites, systems, checks = {}, {}, dict[str, dict[str, str]]()
     for label, suite in old.suites.items():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 
-from evreg.errors import UnknownRevision, UsageError, suggest
+from evreg.errors import EmptyAlias, UnknownRevision, UsageError, suggest
 from evreg.gating.edits.classify import classify
 from evreg.gating.inputs import GateInput, SideRuns, SuiteInput
 from evreg.gating.renames import renamed_suites
@@ -17,7 +17,7 @@ from evreg.models.project import Definitions
 from evreg.models.records import Run, Stored
 from evreg.models.suite import Suite, suite_label
 from evreg.workflows.branch_runs import branch_runs, sampled_baseline_runs
-from evreg.workflows.gate_sides import GateSides
+from evreg.workflows.gate_sides import GateSides, last_valid
 from evreg.workflows.side_runs import SideFinder
 from evreg.workflows.sides import Side, SuiteKey, open_side
 from evreg.workflows.system_runs import SuitePair
@@ -54,7 +54,7 @@ class GateLoader:
             if len(pinned) > 1:
                 raise UsageError("these two runs are of different suites", fix="Name two runs of one suite.")
             return [SuitePair(key, key) for key in pinned]
-        new_names = renamed_suites(baseline.definitions.suites, candidate.definitions.suites)
+        new_names = renamed_suites(baseline.definitions, candidate.definitions)
         old_names = {now: was for was, now in new_names.items()}
         keys = {
             *self._demanded(candidate),
@@ -73,10 +73,14 @@ class GateLoader:
     def _anchor(self, name: str, pair: SuitePair, since: datetime) -> SideRuns:
         try:
             side = open_side(self.sides.session, name)
+        except EmptyAlias as error:
+            # A first release has no past, or the alias could never be started.
+            absent = Absent("missing_anchor", f"the anchor is empty: {error.what}. {error.fix}")
+            return SideRuns(name, absent=None if self.sides.is_empty else absent)
         except UnknownRevision:
             hint = "" if name.startswith("@") else f' (an alias is written "@{name}")'
             return SideRuns(name, absent=Absent("missing_anchor", f"the anchor '{name}' is not a known revision{hint}"))
-        new_names = renamed_suites(side.definitions.suites, self.sides.candidate.definitions.suites)
+        new_names = renamed_suites(side.definitions, self.sides.candidate.definitions)
         if then := next((was for was, now in new_names.items() if now == pair.ours[0]), None):
             pair = replace(pair, theirs=(then, pair.ours[1]))
         return SideFinder(self.sides, side, pair).runs(self.measured, since)
@@ -123,6 +127,18 @@ class GateLoader:
         own = (run for run in runs if not is_unchanged or run.commit == ours != theirs)
         return min((datetime.fromisoformat(run.created) for run in own), default=self.sides.session.now)
 
+    def _forked(self, pair: SuitePair, theirs: SideRuns, since: datetime) -> Suite | None:
+        """The suite as the change found it. If it has no definition, its import at the merge base says."""
+        sides = self.sides
+        base = (sides.baseline.definitions if sides.policies_from else sides.merge_base).suites
+        defined = base.get(suite_label(*pair.theirs)) or base.get(suite_label(*pair.ours))
+        if defined or sides.baseline.defined(pair.theirs):
+            return defined
+        if sides.fork and sides.is_behind and (valid := last_valid(sides.session, sides.fork)[0]):
+            then = SideFinder(sides, open_side(sides.session, valid), pair).runs(self.measured, since)
+            return then.suite or theirs.suite
+        return theirs.suite
+
     def suite_input(self, pair: SuitePair) -> SuiteInput:
         sides = self.sides
         finder, other = (SideFinder(sides, side, pair) for side in (sides.candidate, sides.baseline))
@@ -130,14 +146,12 @@ class GateLoader:
         since = self._start((run.record for run in finder.stored[0]), is_unchanged)
         ours = finder.runs(self.measured, since if is_unchanged else None)
         theirs = SideRuns(sides.baseline_name) if sides.is_empty else other.runs(self.measured, since)
-        base = (sides.baseline.definitions if sides.policies_from else sides.merge_base).suites
-        forked = base.get(suite_label(*pair.theirs)) or base.get(suite_label(*pair.ours))
         anchors = {policy.anchor for key in (pair.ours, pair.theirs) for policy in sides.policies(key[0])}
         return SuiteInput(
             *pair.ours,
             candidate=ours,
             baseline=theirs,
-            forked=forked or (None if sides.baseline.defined(pair.theirs) else theirs.suite),
+            forked=self._forked(pair, theirs, since),
             anchors={name: self._anchor(name, pair, since) for name in anchors if name},
             earlier=self._earlier(pair, ours, theirs),
             earlier_on_baseline=self._earlier_on_baseline(pair, ours, theirs, since),
@@ -162,7 +176,7 @@ class GateLoader:
         """The merge base's and the candidate's. Suites known only from runs are taken from their manifests."""
         base, ours = self.sides.merge_base, self.sides.candidate.definitions
         for suite in suites:
-            if (new := suite.candidate.suite) and (old := suite.baseline.suite) and not self.sides.policies_from:
+            if (new := suite.candidate.suite) and (old := suite.forked) and not self.sides.policies_from:
                 if old.label not in base.suites and not self.sides.baseline.defined((old.name, old.holdout)):
                     base = replace(base, initialised=True, suites={**base.suites, old.label: old})
                 ours = replace(ours, suites={new.label: new, **ours.suites})
@@ -196,7 +210,7 @@ class GateLoader:
             now=sides.session.now,
             stage=sides.stage,
             sampling=sampling,
-            behind=not sides.policies_from and sides.fork not in (None, sides.baseline_commit),
+            behind=sides.is_behind,
             only=sorted(sides.only),
             selective=bool(sides.only or candidate.pinned or baseline.pinned),
             invalid_baseline=sides.why_invalid,

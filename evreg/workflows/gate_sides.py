@@ -100,6 +100,10 @@ class GateSides:
             return None
         return self.session.history.merge_base(self.candidate.commit, self.baseline_commit)
 
+    @property
+    def is_behind(self) -> bool:
+        return not self.policies_from and self.fork not in (None, self.baseline_commit)
+
     @cached_property
     def merge_base(self) -> Definitions:
         """What edits are measured from. What the default branch already has was reviewed when it was merged."""
@@ -121,12 +125,17 @@ class GateSides:
         base = next(iter(history.first_parents(commit)[1:]), None) if self.policies_from else self.fork
         return history.authors(base, commit) if base else frozenset()
 
+    def _is_of_this_gate(self, approval: Approval) -> bool:
+        """A merge and a release can have one diff, and so have all the projects in a repository."""
+        runs = filter(None, (self.session.ledger.by_prefix(Run, run) for run in approval.runs))
+        is_here = all(run.record.root == self.session.root for run in runs)
+        return is_here and bool(approval.signers_from) == bool(self.policies_from)
+
     def with_approvals(self, gate: GateInput, offered: SignedApproval | None = None) -> GateInput:
         """With those that are recorded for this change, or with just the one that is offered."""
         ledger, signers = self.session.ledger, self.trusted_definitions.signers
         found = ledger.find(Approval, ("change", self.change_hash)) if self.change_hash and not offered else []
-        # A merge and a release can have one diff, but approving one is not approving the other.
-        found = [stored for stored in found if bool(stored.record.signers_from) == bool(self.policies_from)]
+        found = [stored for stored in found if self._is_of_this_gate(stored.record)]
         approvals = (
             [offered] if offered else [SignedApproval(stored, ledger.signers(stored, signers)) for stored in found]
         )

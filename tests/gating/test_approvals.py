@@ -13,7 +13,7 @@ from tests.gating.test_talking_round import (
     policy,
     project,
 )
-from tests.support.repos import CASES, cases
+from tests.support.repos import CASES, OUTPUTS, Repo, cases, outputs
 
 __all__ = ["project"]
 
@@ -144,3 +144,15 @@ def test_the_first_signers_cannot_come_with_other_changes(repo, signers):
     repo.project().record()
     repo.branch().record({SIGNERS: signers["dev"].entry, "app.py": ""})
     assert repo.gate().code == 3
+
+
+def test_an_override_in_one_project_of_a_repository_clears_nothing_in_another(repo, signers):
+    projects = [Repo(repo.path / name).project(system={"deterministic": True}) for name in "ab"]
+    repo.commit({f"{name}/{SIGNERS}": signers["lead"].entry for name in "ab"})
+    for one in projects:
+        one.run()
+    repo.branch().commit({f"{name}/{OUTPUTS}": outputs(20, [1]) for name in "ab"})
+    for one in projects:
+        one.run()
+    assert TestApproval.approve(projects[0], signers["lead"], "--override").code == 0
+    assert [one.gate().code for one in projects] == [0, 1]

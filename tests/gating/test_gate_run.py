@@ -309,6 +309,58 @@ def test_mains_samples_outlive_a_commit_that_replays_its_replies(repo, world, se
     assert (result["verdict"], result["calls"]["made"]) == ("pass", 0)
 
 
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"metric": "correct", "by": "category", "max_gap": 0.1},
+        {"metric": "correct/macro_f1", "min": 0.65},
+        {"metric": "tokens_per_task", "max": 56},
+    ],
+    ids=lambda rule: rule["metric"],
+)
+def test_a_limit_that_holds_does_not_fail_on_the_cases_that_a_change_leaves_unedited(repo, world, rule):
+    rows = [row | {"category": "ab"[n % 2], "expected": "no" if n < 2 else "yes"} for n, row in enumerate(cases(10))]
+    start(repo, rows, DETERMINISTIC, policy={"gates": [rule]}, suite={"checks": [{"name": "correct", "type": "label"}]})
+    behaviour = {"wrong": "number < 4", "tokens": "100 if number % 2 else 10"}
+    repo.commit(app(**behaviour))
+    reworded = [row | {"input": "again"} if n in (0, 4, 6, 8) else row for n, row in enumerate(rows)]
+    repo.branch().commit(app(**behaviour, comment="edited") | {CASES: reworded})
+    assert codes(world.gate(repo)[0]) == {"loosening"}
+
+
+def test_a_run_that_a_branch_made_of_mains_inputs_serves_main(repo, world):
+    start(repo, cases(2)).run()
+    repo.commit({CASES: cases(3)})
+    repo.branch().record({"README.md": "words"})
+    assert world.verdict(repo) == ("pass", 0)
+
+
+@pytest.fixture
+def twins(repo, world):
+    """The suites `qa` and `qb` put the same cases to two systems."""
+    start(repo, SAFETY[:2], suite={"system": "bot"}, policy={"sampling": {"max_runs": 1, "max_calls": 1}})
+    systems = {
+        name: SYSTEM | {"python": f"{file}:answer", "deps": [f"{file}.py"]}
+        for name, file in (("bot", "app"), ("other", "other"))
+    }
+    twin = {"suites/qb/suite.yaml": repo.read(SUITE) | {"system": "other"}, "suites/qb/cases.jsonl": SAFETY[:2]}
+    repo.update(CONFIG, systems=systems).record(twin | {"other.py": app()["app.py"]})
+    return repo.branch()
+
+
+def test_one_systems_safety_failure_is_not_held_against_another(twins):
+    twins.record(app(comment="edited") | {"other.py": app("True")["app.py"]})
+    result = twins.gate("HEAD", "main", "--suite", "qa").json
+    assert (result["verdict"], "only_some_suites" in codes(result, "notes")) == ("pass", True)
+
+
+def test_renamed_suites_with_the_same_cases_are_told_apart_by_their_systems(twins, world):
+    twins.git("mv", "suites/qa", "suites/z")
+    twins.git("mv", "suites/qb", "suites/a")
+    twins.commit()
+    assert world.verdict(twins) == ("pass", 0)
+
+
 def imported(repo, count, wrong=(), checks=("correct",), **fields):
     scores = ({check: int(n not in wrong or check != checks[-1]) for check in checks} for n in range(count))
     rows = [row | {"output": "?", "scores": own} for row, own in zip(cases(count), scores, strict=True)]
@@ -363,3 +415,19 @@ def test_a_new_imported_metric_is_not_taken_for_an_old_one(importing, checks, ex
     result = importing.gate().json
     assert codes(result) == expected
     assert any("polite is new" in note["message"] and "0.5" in note["message"] for note in result["notes"])
+
+
+def test_cases_that_main_has_since_imported_were_not_removed_by_the_change(importing):
+    importing.branch().commit({"prompt.txt": "b"})
+    imported(importing, 40)
+    importing.git("switch", "-q", "main")
+    importing.commit({"tests.yaml": "one more"})
+    imported(importing, 41)
+    result = importing.gate("change", "main").json
+    assert (codes(result), result["next_step"]) == ({"behind"}, "git merge main")
+
+
+def test_imported_errors_are_mended_by_another_import(importing, world):
+    importing.branch().commit({"prompt.txt": "b"})
+    imported(importing, 40, error="503", scores={})
+    assert world.gate(importing)[0]["next_step"].startswith("evreg import")

@@ -141,3 +141,17 @@ def test_a_move_still_counts_once_its_keys_validity_has_run_out(repo, signers, m
         long_ago.setattr("evreg.features.releases.moving._signing_key", lambda session, key: key)
         promote(repo, "--key", signers["lead"].key)
     assert production(repo)["by"] == "lead@example.com"
+
+
+def test_an_alias_that_is_the_anchor_can_be_started(repo):
+    started(repo, anchor="@production")
+    assert "evreg promote REV --to production" in repo.gate().json["reasons"][0]["message"]
+    promote(repo)
+    assert repo.gate().code == 0
+
+
+def test_a_release_policy_asks_for_review_of_what_changed_since_the_last_release(repo):
+    started(repo, stage="release", review_when={"model_changed": True, "paths": ["kb/"]})
+    promote(repo)
+    repo.record({"prompt.txt": "Be long.", "kb/page.md": "new"})
+    assert repo.gate("HEAD", "@production", "--stage", "release").codes == {"review_when", "model_changed"}
