@@ -7,8 +7,7 @@ from typing import Any
 from evreg.errors import DamagedRecord
 from evreg.gating.selection import is_healthy
 from evreg.ledger.contents import Objects, manifest_rows, read_definitions, read_results, read_suite, result_rows
-from evreg.models.outcomes import Results, typical_cost
-from evreg.models.outcomes import total as total
+from evreg.models.outcomes import Results, total, typical_cost
 from evreg.models.policy import Policy
 from evreg.models.records import CallCounts, Run, Stored
 from evreg.models.suite import Suite

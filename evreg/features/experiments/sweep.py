@@ -10,12 +10,12 @@ from evreg.features.experiments.show import Experiments, require_metric, show_wi
 from evreg.features.experiments.store import ExperimentStore, Outcome
 from evreg.features.experiments.variants import Variant, make_variants
 from evreg.models.estimate import Estimate
+from evreg.models.outcomes import total
 from evreg.models.records import CallCounts, Run, Stored
 from evreg.runner.pool import Progress
 from evreg.workflows.estimate import estimate_plans
 from evreg.workflows.measuring import RunReport, carry_out_all, journals_of
 from evreg.workflows.plans import RunPlan, plan_cases
-from evreg.workflows.recording import total
 from evreg.workflows.run import RunRequest, default_branch, targets_of, why_partial
 from evreg.workflows.session import Session
 from evreg.workflows.target import RunTarget
