@@ -2,27 +2,16 @@
 
 import hashlib
 import json
-from _json import encode_basestring_ascii, make_encoder
 from typing import Any
 
-# What `json.dumps` builds anew for every value, which takes longer than encoding a small one.
-_encode = make_encoder(
-    markers=None,
-    default=json.JSONEncoder().default,
-    encoder=encode_basestring_ascii,  # ASCII escapes keep lone surrogates, which real outputs contain
-    indent=None,
-    key_separator=":",
-    item_separator=",",
-    sort_keys=True,
-    skipkeys=False,
-    allow_nan=False,
-)
+# ASCII escapes keep lone surrogates, which real outputs contain.
+_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False, check_circular=False)
 
 SHORT = 12
 
 
 def canonical(value: Any) -> bytes:
-    return "".join(_encode(value, 0)).encode("ascii")
+    return _ENCODER.encode(value).encode("ascii")
 
 
 def digest_bytes(data: bytes) -> str:
