@@ -3,14 +3,17 @@
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AliasPath, BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
+from pydantic_core import PydanticCustomError
 
 from evreg.errors import DefinitionError
-from evreg.project.documents import decode, parse_json, read_file, read_json_lines, refuse_large
+from evreg.models.base import as_list
+from evreg.project.documents import decode, parse_json, read_file, read_json_lines, refuse_large, value_at
 
 _LARGEST = 10**15
 Amount = Annotated[float, Field(ge=0, le=_LARGEST)]
@@ -31,7 +34,22 @@ class ForeignModel(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, data: Any) -> Any:
-        return {name: value for name, value in data.items() if value is not None} if isinstance(data, dict) else data
+        if not isinstance(data, dict):
+            return data
+        # pydantic would take a deeper field for absent if what should hold it is no object.
+        for path in _holders(cls):
+            if not isinstance(value_at(data, path), dict | None):
+                raise PydanticCustomError("model_type", "expected an object", {"path": path})
+        return {name: value for name, value in data.items() if value is not None}
+
+
+@cache
+def _holders(model: type[ForeignModel]) -> list[str]:
+    """The paths of the objects on the way to a model's deeper fields, outermost first."""
+    aliases = (field.validation_alias for field in model.model_fields.values())
+    paths = [alias.path for alias in aliases if isinstance(alias, AliasPath)]
+    holders = (path[:depth] for path in paths for depth in range(1, len(path)) if isinstance(path[depth], str))
+    return sorted({".".join(map(str, holder)) for holder in holders})
 
 
 class CamelCaseModel(ForeignModel):
@@ -68,8 +86,9 @@ def validated(model: type[F], data: Any, where: str) -> F:
     except ValidationError as error:
         first = error.errors()[0]
         problem = "expected an object" if first["type"] == "model_type" else first["msg"]
+        place = (*first["loc"], *as_list(first.get("ctx", {}).get("path")))
         raise DefinitionError(
-            f"{'.'.join(map(str, first['loc'])) or 'this entry'}: {problem}",
+            f"{'.'.join(map(str, place)) or 'this entry'}: {problem}",
             where=where,
             fix="Import the file as its tool wrote it. docs/guides/importing.md describes each format.",
         ) from error

@@ -76,3 +76,17 @@ def test_a_ruling_label_that_cannot_be_read_is_refused(suites_of, labels, cause)
     with pytest.raises(DefinitionError) as refusal:
         suites_of(rows_with(*labels))
     assert cause in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "place"),
+    [
+        (rows_with({"usage": "x"}), "usage"),
+        (json.dumps([{"testCase": {}, "success": True, "provider": {}, "response": "yes"}]), "response"),
+        (json.dumps({"eval": {"task": "t", "model": "m", "revision": "3f2a1c"}}), "eval.revision"),
+        (json.dumps({"results": {"results": [], "stats": [1]}}), "results.stats"),
+    ],
+)
+def test_an_optional_object_of_the_wrong_type_is_refused(suites_of, text, place):
+    with pytest.raises(DefinitionError, match=f"{place}: expected an object"):
+        suites_of(text)
