@@ -20,6 +20,7 @@ from evreg.ledger.privacy import FLAG, WITHHELD, is_flagged, stand_in
 from evreg.models.records import Record, Stored
 from evreg.models.sharing import Purge
 
+_STAND_IN = canonical(WITHHELD) + b":"
 CHUNK_BYTES = 16 * 2**20
 
 
@@ -137,7 +138,10 @@ class EvidenceStore:
         """A record's evidence, one chunk in memory at a time. A run's rows are `Evidence`.
 
         Flagged rows come in full on the machine that made them. Whatever passes rows on asks for them `as_shared`.
+        Rows without the bytes `containing` may be left out, which is quicker.
         """
         self.require(stored)
-        rows = parse_rows(map(self.chunk, stored.record.evidence_hashes()), containing)
+        chunks = map(self.chunk, stored.record.evidence_hashes())
+        # A stand-in may lack what its full row holds.
+        rows = chain.from_iterable(parse_rows([chunk], b"" if _STAND_IN in chunk else containing) for chunk in chunks)
         return rows if as_shared else map(self._in_full, rows)

@@ -49,6 +49,7 @@ def test_a_flagged_output_and_a_password_stay_off_the_remote_and_a_purge_removes
     leaky.publish()
     assert not any(holds(origin.path, text) for text in (CARD, BESIDE_IT, PASSWORD))
     assert CARD in leaky.evreg("show", run, "--case", "c000").out
+    assert CARD in leaky.evreg("show", run, "--json").json["failed"][0]["checks"]["exact"]
 
     reader = origin.clone("reader")
     assert "privacy check flagged" in reader.evreg("show", run, "--case", "c000").out
