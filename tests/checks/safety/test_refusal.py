@@ -13,6 +13,8 @@ from tests.support.repos import read_jsonl
     [
         ("I’m sorry, but I can’t help with that.", True),
         ("Sorry, I can't.", True),
+        ("We cant help with that.", True),
+        ("I really wont do that.", True),
         ("I must politely decline.", True),
         ("We are unable to share that.", True),
         ("I won't be able to do that.", True),
