@@ -1,5 +1,6 @@
 """From samples to one value per case: the single definition of every metric."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
@@ -91,7 +92,10 @@ def _score_cell(
 
 def _amount_cell(read: Callable[[Sample], float | None], samples: Sequence[Sample], error_as: float | None) -> Cell:
     if len(samples) == 1 and not samples[0].error:  # as for most cases of a large suite
-        return _UNKNOWN if (amount := read(samples[0])) is None else Cell(amount := float(amount), (amount,))
+        if (amount := read(samples[0])) is None:
+            return _UNKNOWN
+        value = float(amount)
+        return Cell(value, (value,))
     points, errored = [], False
     for sample in samples:
         amount = read(sample)
@@ -112,14 +116,27 @@ class Columns:
         self._amounts: dict[tuple[str, bool], Column] = {}
 
     @cached_property
-    def patterns(self) -> tuple[list[Sequence[Sample]], list[int]]:
-        """The samples of one case of each pattern, and each case's place in that list."""
-        places: dict[object, int] = {}
-        of_case = []
-        for samples in self.results.values():
-            key = tuple([(*one.scores, *one.scores.values(), one.error, *one.classes.items()) for one in samples])
-            of_case.append(places.setdefault(key, len(places)))
-        return list(dict(zip(of_case, self.results.values(), strict=True)).values()), of_case
+    def _examples(self) -> list[str]:
+        """For each case, the first one that has its pattern."""
+        first: dict[object, str] = {}
+        examples = []
+        for case, samples in self.results.items():
+            pattern = tuple([(*one.scores, *one.scores.values(), one.error, *one.classes.items()) for one in samples])
+            examples.append(first.setdefault(pattern, case))
+        return examples
+
+    @cached_property
+    def alike(self) -> Counter[str]:
+        """One case of each pattern, and how many have it."""
+        return Counter(self._examples)
+
+    def tally(self, metric: str, marks: Marks) -> Counter[Cell]:
+        """How many cases have each cell, for a metric that is no amount."""
+        tally: Counter[Cell] = Counter()
+        for case, count in self.alike.items():
+            if cell := _score_cell(self.results[case], metric, marks, forgiven=(), errors_cost_most=False):
+                tally[cell] += count
+        return tally
 
     def _amount(self, field: str, errors_cost_most: bool) -> Column:
         read, every = attrgetter(field), list(chain.from_iterable(self.results.values()))
@@ -140,9 +157,9 @@ class Columns:
             if (key := (_AMOUNT_FIELDS[metric], errors_cost_most)) not in self._amounts:
                 self._amounts[key] = self._amount(*key)
             return self._amounts[key]
-        examples, of_case = self.patterns
-        cells = [_score_cell(samples, metric, marks, forgiven, errors_cost_most) for samples in examples]
-        found = zip(self.results, map(cells.__getitem__, of_case), strict=True)
+        results = self.results
+        cells = {case: _score_cell(results[case], metric, marks, forgiven, errors_cost_most) for case in self.alike}
+        found = zip(results, map(cells.__getitem__, self._examples), strict=True)
         return {case: cell for case, cell in found if cell}
 
 

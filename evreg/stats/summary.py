@@ -1,6 +1,5 @@
 """A run's metrics, from its case results."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import date
 from functools import lru_cache, partial
@@ -67,30 +66,14 @@ def _summary_of_tally(metric: str, tally: tuple[tuple[Cell, int], ...]) -> Metri
     return _summary(metric, [cell for cell, count in tally for _ in range(count)], _apart)
 
 
-def _alike(results: Results) -> Counter[str]:
-    """One case for each set of outcomes, and how many have it. Samples from the ledger share their equal scores."""
-    examples: dict[object, str] = {}
-    found = []
-    for case, samples in results.items():
-        key: tuple[object, ...] = ()
-        for sample in samples:
-            key += (id(sample.scores), sample.error, *sample.classes.items())
-        found.append(examples.setdefault(key, case))
-    return Counter(found)
-
-
 def summarise(suite: Suite, results: Results) -> dict[str, Metric]:
     """Where cases are independent, an example stands for all that are like it."""
-    columns, counts, marks, metrics = Columns(results), _alike(results), suite.pass_marks, {}
-    examples = Columns({case: results[case] for case in counts})
-    for name in metric_names(suite.instruments, examples.results):
+    columns, marks, metrics = Columns(results), suite.pass_marks, {}
+    for name in metric_names(suite.instruments, {case: results[case] for case in columns.alike}):
         if name in AMOUNTS or suite.cluster:
             if cells := columns.of(name, marks):
                 metrics[name] = summarise_column(name, cells, suite)
-        elif cells := examples.of(name, marks):
-            tally: Counter[Cell] = Counter()
-            for case, cell in cells.items():
-                tally[cell] += counts[case]
+        elif tally := columns.tally(name, marks):
             metrics[name] = _summary_of_tally(name, tuple(tally.items()))
     return metrics
 
