@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import Field, PrivateAttr
 
 from evreg.checks.base import Case, Identity, InstantCheck, Output, quote
-from evreg.checks.matching import parse_answer, refuse, same_json
+from evreg.checks.strict_json import parse_answer, refuse, same_json
 from evreg.errors import DefinitionError
 from evreg.hashing import digest_settings
 from evreg.models.base import as_text

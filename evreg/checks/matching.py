@@ -1,12 +1,10 @@
-"""The one way in which checks compare: text as it reads, however it is typeset, and JSON strictly."""
+"""The one way in which checks compare text: as it reads, however it is typeset."""
 
 import html
-import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
-from typing import Any, NoReturn
 
 _SIGNS = {
     **dict.fromkeys((0x2BC, 0xB4, *range(0x2018, 0x201C), 0x2032, 0x2039, 0x203A), "'"),
@@ -188,27 +186,3 @@ def includes_anywhere(text: str, phrase: str, ignore_case: bool = True) -> bool:
         return phrase in text
     text = _with_and_without_markup(text, ignore_case, keep_emphasis)
     return longest in text and _unhyphenated(words) in _unhyphenated(text)
-
-
-def refuse(what: str) -> NoReturn:
-    raise ValueError(f"{what} is not allowed")
-
-
-_STRICT = json.JSONDecoder(parse_constant=refuse)
-
-
-def parse_answer(text: str) -> Any:
-    """Strict JSON; raises ValueError."""
-    try:
-        return _STRICT.decode(text)
-    except RecursionError as error:
-        raise ValueError("nested too deeply") from error
-
-
-def same_json(left: Any, right: Any) -> bool:
-    """Equality in which true is not 1."""
-    if isinstance(left, dict) and isinstance(right, dict):
-        return left.keys() == right.keys() and all(same_json(item, right[key]) for key, item in left.items())
-    if isinstance(left, list) and isinstance(right, list):
-        return len(left) == len(right) and all(map(same_json, left, right))
-    return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)

@@ -9,8 +9,9 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator
 
 from evreg.checks.base import Case, InstantCheck, Output, Prohibition, quote
-from evreg.checks.matching import includes_anywhere, includes_whole, normalise, one_spaced, parse_answer, same_json
+from evreg.checks.matching import includes_anywhere, includes_whole, normalise, one_spaced
 from evreg.checks.output import thinking_mark
+from evreg.checks.strict_json import parse_answer, same_json
 from evreg.checks.turns import everything_said
 from evreg.checks.user_patterns import TellingPattern, search
 from evreg.errors import DefinitionError

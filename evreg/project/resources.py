@@ -12,7 +12,8 @@ from evreg.models.paths import join
 from evreg.models.resources import S
 from evreg.project.case_files import Row, read_rows, without_sheet
 from evreg.project.documents import decode, decode_with_lf, parse_document, validate
-from evreg.project.inputs import deps_files, module_sources, named_files, script_sources
+from evreg.project.inputs import deps_files, named_files
+from evreg.project.python_sources import module_sources, script_sources
 from evreg.project.tree import Tree
 
 

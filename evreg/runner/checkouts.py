@@ -13,8 +13,8 @@ from evreg.errors import UsageError
 from evreg.models.config import SystemSpec
 from evreg.models.project import SystemInputs
 from evreg.project.checkout import check_out
-from evreg.project.inputs import top_level_packages
 from evreg.project.project import CONFIG, Project
+from evreg.project.python_sources import top_level_packages
 from evreg.project.suites import LoadedSuite
 from evreg.project.work_tree import EditedTree, WorkTree
 from evreg.systems import import_guard

@@ -21,8 +21,8 @@ from evreg import __version__
 from evreg.errors import EvregError, RemoteError, RunStopped, UsageError
 from evreg.models.config import VARIABLE, SystemSpec
 from evreg.models.project import SystemInputs
-from evreg.project.inputs import top_level_packages
 from evreg.project.project import Project
+from evreg.project.python_sources import top_level_packages
 from evreg.runner.checkouts import guarded_checkout, prepare_checkout, refuse_other_code
 from evreg.systems.base import CallFailed, Checkout, Reply, System
 from evreg.systems.caller import create_system

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 
 from evreg.checks.agents.traces import ToolCall
 from evreg.checks.base import Case, quote, texts_in
-from evreg.checks.matching import same_json
+from evreg.checks.strict_json import same_json
 from evreg.checks.user_patterns import Pattern, fits, search
 from evreg.errors import DefinitionError
 from evreg.models.base import Strict, Text, as_list, as_text

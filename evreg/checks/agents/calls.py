@@ -15,7 +15,7 @@ from evreg.checks.agents.call_patterns import (
 )
 from evreg.checks.agents.traces import ToolCall, all_attempted, calls_of
 from evreg.checks.base import Case, InstantCheck, Output, Unreadable, quote
-from evreg.checks.matching import same_json
+from evreg.checks.strict_json import same_json
 from evreg.models.outcomes import PASSED, Outcome
 
 

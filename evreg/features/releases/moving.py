@@ -22,7 +22,8 @@ from evreg.vcs import signing
 from evreg.vcs.git import file_lock
 from evreg.workflows.aliases import Aliases
 from evreg.workflows.gate import gate
-from evreg.workflows.push import push_tags, push_with
+from evreg.workflows.outgoing_moves import push_tags
+from evreg.workflows.push import push_with
 from evreg.workflows.session import WORKSPACE, Session
 from evreg.workflows.signers import lists_anyone
 from evreg.workflows.trail import move_trail
