@@ -59,8 +59,13 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         return
 
     with ExitStack() as stack:
-        bar = cache(lambda: stack.enter_context(_new_bar()))
-        yield lambda label, done, total: bar().update(bar().task_ids[0], description=label, completed=done, total=total)
+        started_bar = cache(lambda: stack.enter_context(_new_bar()))
+
+        def show(label: str, done: int, total: int) -> None:
+            bar = started_bar()
+            bar.update(bar.task_ids[0], description=label, completed=done, total=total)
+
+        yield show
 
 
 def _new_bar() -> "Progress":

@@ -42,7 +42,8 @@ class Tree(ABC):
         modes = defaultdict(set)
         for entry in git.listing(commit):
             details, path = entry.split("\t", 1)
-            mode, _, self.files[path] = details.split()
+            mode, _, blob = details.split()
+            self.files[path] = blob
             modes[mode].add(path)
         self.links, self.submodules, self.executables = modes[_SYMLINK], modes[_SUBMODULE], modes[_EXECUTABLE]
         self._opened: dict[str, Tree] = {}

@@ -11,6 +11,7 @@ from evreg.models.suite import Case
 from evreg.project.resources import located_at
 from evreg.systems.caller import Caller, CostLog
 from evreg.systems.calls import Call, combined
+from evreg.systems.chat_prompt import opening_messages
 from evreg.systems.dialogue import NATIVE, TURN_COUNT, Message, is_played, script_of, text_of, turn_count
 from evreg.systems.fake_tools import BACKEND, Backend
 from evreg.systems.tool_script import read_script
@@ -109,8 +110,6 @@ def _step(reply: Mapping[str, Any], backend: Backend, step: int) -> list[Message
 
 async def _tool_loop(call_model: Callable[[Request], Awaitable[Call]], request: Request, backend: Backend) -> Call:
     """A chat model calls fake tools until it answers."""
-    from evreg.systems.chat_prompt import opening_messages  # brings Jinja2, which other systems do without
-
     messages, calls = opening_messages(request), list[Call]()
     for step in range(1, MAX_STEPS + 1):
         calls.append(call := await call_model({**request, "messages": messages, "tool_specs": backend.specs}))

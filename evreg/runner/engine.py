@@ -88,7 +88,8 @@ class Engine:
         checks = self.suite.checks_of(case)
         with self.recorder.tape(case.id, repeat) as tape:
             row = self.journal.unscored(case.id, repeat) or prior or await self._answer(case, stimulus, repeat, tape)
-            row["case"], kept = {"id": case.id, **case.stimulus, **case.key}, row["checks"]
+            row["case"] = {"id": case.id, **case.stimulus, **case.key}
+            kept = row["checks"]
             if row["output"] is None:
                 # An error page is never graded as an answer.
                 row["checks"] = unanswered(checks, row["case"])

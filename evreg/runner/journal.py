@@ -47,6 +47,7 @@ class Journal:
         file.truncate(self._size)
 
     def _reader(self) -> BinaryIO:
+        """It shares the file's position, so nothing else may read or write the journal while it is in use."""
         return os.fdopen(self._file.fileno(), "rb", closefd=False)
 
     def _note(self, row: Any, length: int) -> None:
@@ -59,7 +60,8 @@ class Journal:
             if key in earlier:
                 del earlier[key]
         if row["checks"] or row.get("ungraded"):
-            self._finished[key] = offset, length, (sample := sample_of(row))
+            sample = sample_of(row)
+            self._finished[key] = offset, length, sample
             if sample.error and sample.cost is None:
                 self._unpriced[key] = sum("cost" in attempt for attempt in row["attempts"])
             self.spending.add(row)

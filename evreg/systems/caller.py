@@ -58,7 +58,8 @@ class Throttle:
             self.pause(self._interval)
 
     def pause(self, seconds: float) -> None:
-        self.is_paced, self._next_start = True, max(self._next_start, time.monotonic() + seconds)
+        self.is_paced = True
+        self._next_start = max(self._next_start, time.monotonic() + seconds)
 
 
 class Throttles:

@@ -111,7 +111,8 @@ class _Worker:
         self.alarm.cancel()
 
     def _reply(self, number: int, seconds: float) -> asyncio.Future[dict[str, Any]]:
-        future, deadline = self.waiting[number] = self.loop.create_future(), self.loop.time() + seconds
+        future, deadline = self.loop.create_future(), self.loop.time() + seconds
+        self.waiting[number] = future, deadline
         if deadline < self.alarm.when():
             self.alarm.cancel()
             self.alarm = self.loop.call_at(deadline, self._expire)

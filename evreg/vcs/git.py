@@ -152,9 +152,11 @@ class Git:
 
     def listing(self, object_id: str) -> list[str]:
         """Every file of a commit or tree, as `ls-tree` gives it. A command often asks twice for the same."""
-        if (last := self._last_listed)[0] != object_id:
-            last = self._last_listed = object_id, self.fields("ls-tree", "-r", "-z", "--full-tree", object_id)
-        return last[1]
+        listed, entries = self._last_listed
+        if listed != object_id:
+            entries = self.fields("ls-tree", "-r", "-z", "--full-tree", object_id)
+            self._last_listed = object_id, entries
+        return entries
 
     def absent(self, ids: Sequence[str]) -> list[str]:
         """Those of the objects that are not here. A partial clone is not made to fetch them."""

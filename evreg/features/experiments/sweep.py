@@ -82,7 +82,10 @@ class Sweep:
         first: dict[tuple[str, str], int] = {}
         for position, variant in enumerate(waiting):
             first.setdefault((variant.key[0], self._shares_with(variant)), position)
-        return [waiting.pop(position - taken) for taken, position in enumerate(first.values())]
+        chosen = [waiting[position] for position in first.values()]
+        for position in reversed(first.values()):
+            del waiting[position]
+        return chosen
 
     def _keep(self, variant: Variant, report: RunReport | EvregError) -> None:
         run, ending = (None, report) if isinstance(report, EvregError) else (report.run.id, report.stopped)

@@ -196,7 +196,8 @@ def from_document(document: Any, samples: Entries, path: Path, files: GraderFile
         raise DefinitionError(what, where=str(path), fix="Run Inspect to the end, without --no-log-samples.")
     scorers = log.scorers()
     for name, case in log.cases.items():
-        case.answers, case.metrics = [answer for _, (answer, _) in sorted(log.epochs[name].items())], scorers.keys()
+        case.answers = [answer for _, (answer, _) in sorted(log.epochs[name].items())]
+        case.metrics = scorers.keys()
     return Export(
         TOOL,
         [path],

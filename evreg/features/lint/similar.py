@@ -20,7 +20,8 @@ def _hashes(word: str) -> Sequence[int]:
 
 def _bands(vocabulary: Sequence[str]) -> Sequence[int]:
     lowest = map(min, zip(*map(_hashes, vocabulary), strict=True))
-    return array("q", map(hash, zip(*[lowest] * _ROWS, strict=True)))
+    bands = zip(*[lowest] * _ROWS, strict=True)  # each takes the next `_ROWS` of them
+    return array("q", map(hash, bands))
 
 
 def near_duplicates(texts: Sequence[tuple[str, str]]) -> list[list[int]]:
