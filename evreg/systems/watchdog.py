@@ -14,7 +14,8 @@ GRACE_SECONDS = 1
 
 
 def main() -> None:
-    is_open = {note[1:]: note[:1] == b"+" for note in sys.stdin.buffer.read().split(b"\0")}
+    *notes, _ = sys.stdin.buffer.read().split(b"\0")  # a note that was cut short could name a folder's parent
+    is_open = {note[1:]: note[:1] == b"+" for note in notes}
     left = [name for name in is_open if is_open[name]]
     groups = [int(name) for name in left if name.isdigit()]
     for sent, pause in ((signal.SIGTERM, GRACE_SECONDS), (signal.SIGKILL, 0)):

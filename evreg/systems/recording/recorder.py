@@ -66,8 +66,10 @@ class Recorder:
                 if request := self.awaited.get(message["number"]):
                     request.reply = message["reply"]
                 return {}
+            if not token.startswith(self.untied_token):
+                return {"number": None}
             parsed = ModelRequest.parse(message["url"], message["headers"], message["body"].encode("latin-1"))
-            if not (parsed and token.startswith(self.untied_token)):
+            if parsed is None:
                 return {"number": None}
             number, own = next(self._numbers), self.open_tapes.get(token)
             if own and own.is_answering:
