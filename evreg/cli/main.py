@@ -55,6 +55,7 @@ COMMANDS = {
     "workflows.rescore": ["rescore"],
     "workflows.run": ["run"],
 }
+_GROUP_HELP = {"exp": "Try variants of the work tree, rank them, and keep the best."}
 
 
 def _command(module: str, name: str) -> Command:
@@ -96,7 +97,7 @@ def build_app(only: str | None = None) -> typer.Typer:
     for name, command in sorted(commands.items(), key=lambda item: (PANELS.index(item[1].panel), item[0])):
         group, _, word = name.rpartition(" ")
         if group not in groups:
-            groups[group] = typer.Typer(no_args_is_help=True, help=sys.modules[command.function.__module__].__doc__)
+            groups[group] = typer.Typer(no_args_is_help=True, help=_GROUP_HELP[group])
             app.add_typer(groups[group], name=group, rich_help_panel=command.panel)
         groups[group].command(word, rich_help_panel=command.panel, hidden=command.hidden)(command.callback())
     return app

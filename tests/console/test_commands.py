@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from typer.testing import CliRunner
 
+from evreg.cli.main import build_app
 from evreg.console import options as o
 from evreg.console.commands import EVERY_DAY, command
 from evreg.models.base import Result
@@ -50,3 +51,7 @@ def test_a_views_lines_are_escaped_and_keep_their_own_colours(monkeypatch):
     lines = typed("--word", "\x1b[32m\n", "--word", "界", "--all", color=True).stdout.splitlines()
     assert lines[0] == "\x1b[31m\\x1b[32m\\n\x1b[0m"
     assert lines[2:] == ["  \\x1b[32m\\n  6", "  界          1"]
+
+
+def test_a_group_of_commands_has_a_help_of_its_own():
+    assert "Try variants of the work tree" in CliRunner().invoke(build_app("exp"), ["exp", "--help"]).output
