@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from evreg.describe import figure
+from evreg.describe import count, figure
 from evreg.gating.context import Evaluation, SuiteContext
 from evreg.gating.errors import through_errors
 from evreg.gating.evidence import Change
@@ -23,7 +23,9 @@ _FAILURE = {"comparison": "regression", "gate": "gate_failed"}
 
 def _told(test: LimitTest, look: Look, why: str = "") -> str:
     if (seen := test.evidence(look)).is_breached:
-        return seen.told(test.reference.name) + (f" ({why})" if why else "")
+        skipped = sum(cell.skipped for cell in seen.after.values())
+        unjudged = f"; {count(skipped, 'case')} failed a required check, and went unjudged" if skipped else ""
+        return seen.told(test.reference.name) + (f" ({why})" if why else "") + unjudged
     return f"{test.requirement.name} is within its {test.rule.limit}" + (f", but {why}" if why else "")
 
 

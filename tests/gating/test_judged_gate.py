@@ -63,6 +63,14 @@ def test_a_newly_required_check_that_holds_nothing_back_needs_no_ceremony(repo):
     assert repo.gate().code == 0
 
 
+def test_a_fall_says_how_many_cases_a_required_check_kept_from_the_judge(repo):
+    judged_project(repo).update(SUITE, checks=[CHECK, {"type": "not_contains", "value": "RUDE", "required": True}])
+    repo.record()
+    calibrate(repo)
+    repo.branch().record({OUTPUTS: replies(10, RUDE=range(8))})
+    assert "8 cases failed a required check, and went unjudged" in repo.gate().out
+
+
 def test_a_newly_required_check_is_no_regression_of_the_judge_behind_it(repo):
     judged_project(repo).record()
     calibrate(repo)
