@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,9 +12,10 @@ from evreg.gating.readings import Assume, Pooled, Result
 from evreg.gating.requirements import Requirement
 from evreg.gating.timeline import Look
 from evreg.models.metrics import AMOUNTS, LATENCY, OVER_REPEATS, check_of
-from evreg.models.outcomes import Unscored
+from evreg.models.outcomes import ClassPair, Unscored
 from evreg.models.policy import Comparison
 from evreg.models.verdict import Movement
+from evreg.stats.classes import macro_f1_by_answer
 from evreg.stats.columns import Cell, Column
 from evreg.stats.distributions import Z
 from evreg.stats.paired import Paired, pair_up
@@ -137,9 +138,18 @@ class Evidence(ABC):
             and not any(r.is_extra and r.sample.errored and results[-1].time - r.time <= WINDOW for r in tried[case])
         ]
 
+    @cached_property
+    def _score_of_answer(self) -> Callable[[ClassPair], float]:
+        cells = *self.before.values(), *self.after.values()
+        return macro_f1_by_answer([cell.classes for cell in cells if cell.classes])
+
+    def points(self, cell: Cell) -> tuple[float, ...]:
+        """A case's results, as scores whose mean moves as the metric does."""
+        return tuple(map(self._score_of_answer, cell.classes)) if cell.classes else cell.points
+
     def _follow_ups(self, pool: Pool, case: str, assume: Assume) -> tuple[float, ...]:
         found = case in pool.followed and pool.follow_ups(case, self.checks)
-        return self.read(Pooled({case: tuple(found)}), assume)[case].points if found else ()
+        return self.points(self.read(Pooled({case: tuple(found)}), assume)[case]) if found else ()
 
     def draws(self, case: str, ours: Cell, theirs: Sequence[float], weight: float = 1.0) -> Draws:
         # More samples of a safety case that scores as before would only mean more false blocks.
@@ -148,7 +158,7 @@ class Evidence(ABC):
         fixed = case in self.fixed or is_steady or ours.errored  # an error is retried, and not sampled
         later = self._follow_ups(self.look.candidate, case, self.assume)
         earlier = self._follow_ups(self.look.baseline, case, Assume.RECORDED)
-        return Draws(ours.points, tuple(theirs), fixed, weight, later, earlier)
+        return Draws(self.points(ours), tuple(theirs), fixed, weight, later, earlier)
 
     def detect(self, default: float, relative_to: float) -> float:
         """A slice is held to as many cases' worth of evidence as the whole, unless its rule says otherwise."""
@@ -202,11 +212,8 @@ class Change(Evidence):
         return self.detect(default_detect(allowed), baseline)
 
     def _errors(self) -> tuple[float, float]:
-        """The standard errors of the loss upwards and downwards, for a metric that is no mean."""
+        """The standard errors of the loss upwards and downwards, for a percentile."""
         paired = self.paired
-        if self.metric not in LATENCY:
-            low, high = paired.inference[0] or (-1.0, 1.0)
-            return (high - low) / 2 / Z, (high - low) / 2 / Z
         sides = ([point for cell in cells for point in cell.points] for cells in (paired.before, paired.after))
         (old_low, old_high), (new_low, new_high) = (quantile_interval(s, LATENCY[self.metric], len(s)) for s in sides)
         up = math.hypot(new_high - paired.candidate, paired.baseline - old_low)
@@ -215,9 +222,9 @@ class Change(Evidence):
     @cached_property
     def question(self) -> Question:
         required = self.requirement
-        cases = {pair.id: self.draws(pair.id, pair.after, pair.before.points) for pair in self.paired.pairs}
+        cases = {pair.id: self.draws(pair.id, pair.after, self.points(pair.before)) for pair in self.paired.pairs}
         common = cases, self.loss, self.allowed, self.to_detect, required.worse, self.metric not in AMOUNTS
-        if self.metric in LATENCY or self.paired.is_macro_f1:
+        if self.metric in LATENCY:
             return Question(*common, errors=self._errors())
         mark = required.scope.suite.pass_marks.get(check_of(self.metric), 1.0)
         return Question(*common, None if self.metric in (*AMOUNTS, *OVER_REPEATS) else mark)

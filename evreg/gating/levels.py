@@ -136,11 +136,12 @@ class Level(Evidence):
         chosen = {case: len(group) for group in groups for case in group}
         # Without another result of a case, its distance from the mean stands in for its noise.
         centre = (value_of(self.metric, known.values()) or 0.0,) * 2
-        before = {case: cell.points for case, cell in self.before.items() if cell.points and not cell.errored}
+        before = {case: self.points(cell) for case, cell in self.before.items() if cell.points and not cell.errored}
         cases = {c: self.draws(c, known[c], before.get(c, centre), len(chosen) / size) for c, size in chosen.items()}
-        errors = self._errors if self.metric in LATENCY or check_of(self.metric) != self.metric else None
+        errors = self._errors if self.metric in LATENCY else None
+        most_error = self._most_error if check_of(self.metric) == self.metric else math.inf
         common = cases, self.loss, 0.0, self.to_detect, self.requirement.worse, self.metric not in AMOUNTS
-        return Question(*common, is_level=True, most_error=self._most_error, errors=errors)
+        return Question(*common, is_level=True, most_error=most_error, errors=errors)
 
     def movement(self) -> Movement:
         cells = self.cells.values()

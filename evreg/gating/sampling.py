@@ -65,7 +65,7 @@ class OpenQuestion:
         if side not in question.sides or question.is_ruled_out:
             return {}
         calls = self.calls(side, {case: 1 for case, draws in question.cases.items() if not draws.fixed})
-        helps = question.variances[side] >= _LEAST_SHARE * sum(question.variances.values())
+        helps = question.doubts[side] >= _LEAST_SHARE * sum(question.doubts.values())
         return calls if helps and sum(calls.values()) <= self.room[side] else {}
 
     @property
@@ -79,7 +79,10 @@ def _gain(question: Question, side: SideName, group: Sequence[str]) -> float:
     have = min(len(draws.of(side)) for draws in patterns)
     if question.errors:
         return question.variances[side] / (have + 1) / question.detect**2
-    removed = sum(draws.variance(side) * count / (len(draws.of(side)) + 1) for draws, count in patterns.items())
+    removed = sum(
+        draws.variance(side, question.looks_real) * count / (len(draws.of(side)) + 1)
+        for draws, count in patterns.items()
+    )
     if have <= min(len(draws.of(side)) for draws in question.patterns if not draws.fixed):
         removed += question.unseen(side) * (1 - (have / (have + 1)) ** 2)
     # Where nothing varies, as with token counts, the side with fewer results goes next.

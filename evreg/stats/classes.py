@@ -1,7 +1,8 @@
 """A classifier's confusion matrix and macro-F1."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cache
 
 from evreg.models.outcomes import NO_CLASS, ClassPair, Results
 
@@ -41,19 +42,32 @@ def macro_f1(cases: Sequence[Repeats]) -> float:
     return sum(2 * right[name] / mentions[name] for name in classes) / len(classes)
 
 
-def macro_f1_by_case(cases: Sequence[Repeats]) -> list[float]:
-    """A value for each case, whose mean is the macro-F1 and whose spread is its standard error (the delta method).
-
-    Intervals and paired tests for means then serve for macro-F1 too. The values may lie outside 0 to 1.
-    """
-    classes, whole = set(_expected_classes(cases)), macro_f1(cases)
+def _influence(cases: Sequence[Repeats]) -> Callable[[Repeats], float]:
+    """What a case's answers add to the macro-F1 of these cases, were it a mean over them (the delta method)."""
+    classes = set(_expected_classes(cases))
     right, mentions = _tally(cases, classes)
 
     def influence(repeats: Repeats) -> float:
         own_right, own_mentions = _tally([repeats], classes)
-        return sum(
+        total = sum(
             2 * (own_right[name] - right[name] * own_mentions[name] / mentions[name]) / mentions[name]
             for name in sorted(classes & own_mentions.keys())
         )
+        return total * len(cases) / len(classes)
 
-    return [whole + influence(repeats) * len(cases) / len(classes) for repeats in cases]
+    return influence
+
+
+def macro_f1_by_case(cases: Sequence[Repeats]) -> list[float]:
+    """A value for each case, whose mean is the macro-F1 and whose spread is its standard error.
+
+    Intervals and paired tests for means then serve for macro-F1 too. The values may lie outside 0 to 1.
+    """
+    whole, influence = macro_f1(cases), _influence(cases)
+    return [whole + influence(repeats) for repeats in cases]
+
+
+def macro_f1_by_answer(cases: Sequence[Repeats]) -> Callable[[ClassPair], float]:
+    """A score for each answer, whose mean moves as macro-F1 does. A right one is 1, and a rare class's miss below 0."""
+    influence = _influence(cases)
+    return cache(lambda pair: 1 + (influence([pair]) - influence([(pair[0], pair[0])])))

@@ -47,10 +47,10 @@ class Draws(NamedTuple):
     def every(self, side: SideName) -> Points:
         return self.of(side) + (self.candidate_follow_ups if side == "candidate" else self.baseline_follow_ups)
 
-    def variance(self, side: SideName) -> float:
-        """What this side adds to the variance of the total."""
+    def variance(self, side: SideName, alike: bool = False) -> float:
+        """What this side adds to the variance of the total. With `alike`, as if both sides were one system."""
         own, other = (self.candidate, self.baseline) if side == "candidate" else (self.baseline, self.candidate)
-        return self.weight**2 * call_variance(own, other) / len(own)
+        return self.weight**2 * call_variance(own + other if alike else own, other) / len(own)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Question:
     pass_mark: float | None = None  # lets a case that always passed and now fails be followed up
     is_level: bool = False  # it is held to a fixed limit, and not to the baseline
     most_error: float = math.inf  # what a fixed limit itself allows: a floor of 1 leaves no room for luck
-    # The standard errors of the loss upwards and downwards, for a percentile or macro-F1, which is no mean.
+    # The standard errors of the loss upwards and downwards, for a percentile, which is no mean.
     errors: tuple[float, float] | None = None
 
     @property
@@ -108,6 +108,18 @@ class Question:
     def at_most(self) -> float:
         """The largest loss that has not been ruled out."""
         return self.loss + RULE_OUT_Z * self.error
+
+    @cached_property
+    def looks_real(self) -> bool:
+        """A breach that stands out from each side's own noise, so that only the test can settle it."""
+        return not (self.errors or self.is_level) and beyond(self.loss, max(self.allowed, RULE_OUT_Z * self.error))
+
+    @cached_property
+    def doubts(self) -> dict[SideName, float]:
+        """Each side's part in keeping this open. The test needs results of the baseline, even if they never vary."""
+        if not self.looks_real:
+            return self.variances
+        return {side: sum(draws.variance(side, alike=True) * count for draws, count in self._noisy) for side in SIDES}
 
     @cached_property
     def p(self) -> float:

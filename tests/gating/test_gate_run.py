@@ -328,6 +328,14 @@ def test_a_limit_that_holds_does_not_fail_on_the_cases_that_a_change_leaves_uned
     assert codes(world.gate(repo)[0]) == {"loosening"}
 
 
+def test_a_broken_case_of_a_rare_class_is_followed_up_under_a_rule_on_macro_f1(repo, world):
+    rows = [row | {"expected": "no" if n < 2 else "yes"} for n, row in enumerate(cases(20))]
+    policy = {"comparisons": [{"metric": "correct/macro_f1", "max_drop": 0.1}]}
+    start(repo, rows, policy=policy, suite={"checks": [{"name": "correct", "type": "label"}]}).commit(app("number < 2"))
+    verdict, calls = world.verdict(repo.branch().write(app("number < 1")), "workspace", "main")
+    assert (verdict, calls < 60) == ("block", True)
+
+
 def test_a_run_that_a_branch_made_of_mains_inputs_serves_main(repo, world):
     start(repo, cases(2)).run()
     repo.commit({CASES: cases(3)})

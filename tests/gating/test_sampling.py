@@ -16,7 +16,7 @@ def unchanged(ids):
 
 
 def test_an_unchanged_system_is_seldom_stopped_and_seldom_sampled():
-    stopped, extra_runs = cell(quick_trial, 100, "none", HISTORY, trials=40, seed=1)
+    stopped, extra_runs = cell(quick_trial, 100, "none", HISTORY, trials=80, seed=1)
     assert (stopped <= 0.05, extra_runs < 2) == (True, True)
 
 
@@ -38,3 +38,9 @@ def test_a_case_that_may_have_broken_is_followed_up_alone():
     cases = dict.fromkeys("abc", Draws((1.0,), (1.0,))) | {"d": Draws((0.0,), (1.0,))}
     planned = next_round([OpenQuestion(Question(cases, 0.25, 0.0, 0.05, pass_mark=1.0), ROOM)], {})
     assert (planned.repeats, planned.follow_up) == ({"d": 1}, True)
+
+
+def test_a_baseline_that_never_failed_is_sampled_once_the_change_plainly_does():
+    flaky, steady = Draws((1.0, 0.0) * 4, (1.0,)), Draws((1.0,) * 8, (1.0,))
+    cases = dict.fromkeys("abc", flaky) | dict.fromkeys("def", steady)
+    assert next_round([OpenQuestion(Question(cases, 0.25, 0.0, 0.05, pass_mark=1.0), ROOM)], {}).side == "baseline"

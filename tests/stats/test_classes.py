@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evreg.models.outcomes import NO_CLASS, Sample, Unscored
-from evreg.stats.classes import confusion_matrix, macro_f1, macro_f1_by_case
+from evreg.stats.classes import confusion_matrix, macro_f1, macro_f1_by_answer, macro_f1_by_case
 from evreg.stats.columns import column, metric_names
 from evreg.stats.summary import value_of
 
@@ -42,6 +42,13 @@ def test_always_giving_the_commonest_class_scores_low():
 def test_the_values_by_case_average_to_macro_f1(pairs):
     cases = [[pair] for pair in pairs]
     assert sum(macro_f1_by_case(cases)) / len(cases) == pytest.approx(macro_f1(cases))
+
+
+def test_the_scores_of_answers_move_as_macro_f1_does():
+    before = [[("a", "a")]] * 90 + [[("b", "b")]] * 10
+    after = [*before[:-2], [("b", "a")], [("b", NO_CLASS)]]
+    score = macro_f1_by_answer([*before, *after])
+    assert sum(score(pair) for (pair,) in after) / 100 == pytest.approx(macro_f1(after), abs=0.001)
 
 
 @given(PAIRS)
