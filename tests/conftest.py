@@ -36,22 +36,34 @@ def pytest_collection_finish():
     gc.set_threshold(50_000, 50, 100)
 
 
-@pytest.fixture(scope="session")
+def pytest_sessionfinish():
+    """pytest ends with several full collections."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
 def git_config(tmp_path_factory):
-    return tmp_path_factory.mktemp("home") / "gitconfig"
+    """No test or fixture sees the developer's Git configuration or the CI host's variables, or sends analytics."""
+    path = tmp_path_factory.mktemp("home") / "gitconfig"
+    path.write_text(_GIT_CONFIG)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name == "CI" or (
+                name.startswith(("GIT_", "GITHUB_", "GITLAB_", "CI_", "EVREG_")) and "TEST" not in name
+            ):
+                patch.delenv(name)
+        patch.setenv("GIT_CONFIG_GLOBAL", str(path))
+        patch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+        patch.setenv("DVC_NO_ANALYTICS", "1")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        yield path
 
 
 @pytest.fixture(autouse=True)
-def isolated(git_config, monkeypatch):
-    """No test sees the developer's Git configuration or the CI host's variables."""
-    for name in list(os.environ):
-        if name == "CI" or (name.startswith(("GIT_", "GITHUB_", "GITLAB_", "CI_", "EVREG_")) and "TEST" not in name):
-            monkeypatch.delenv(name)
+def restored_git_config(git_config):
+    """A test may edit it."""
+    yield
     git_config.write_text(_GIT_CONFIG)
-    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(git_config))
-    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
-    monkeypatch.setenv("DVC_NO_ANALYTICS", "1")
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
 
 
 @pytest.fixture

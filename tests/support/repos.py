@@ -8,12 +8,14 @@ import sys
 import textwrap
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
+import typer.main
 import yaml
 
-from evreg.cli.main import main
+from evreg.cli.main import build_app, main
 
 EVREG = str(Path(sys.executable).with_name("evreg"))
 SUITE = "suites/qa/suite.yaml"
@@ -21,6 +23,12 @@ CASES = "suites/qa/cases.jsonl"
 POLICY = "policies/release.yaml"
 CONFIG = ".evreg/config.yaml"
 OUTPUTS = "outputs.jsonl"
+
+
+@cache
+def _parser(word):
+    """A process builds one parser. The tests would build thousands."""
+    return typer.main.get_command(build_app(word))
 
 
 @dataclass(frozen=True)
@@ -153,6 +161,7 @@ class Repo:
             redirect_stderr(err),
             mock.patch.object(sys, "argv", ["evreg", *map(str, args)]),
             mock.patch.dict("os.environ", EVREG_DEBUG="1"),
+            mock.patch("evreg.cli.main.build_app", _parser),
         ):
             try:
                 main()

@@ -1,7 +1,6 @@
 """The viewer and the static reports in headless Chromium. Nothing here uses the mouse, except to follow a chart."""
 
 import re
-from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import pytest
@@ -32,24 +31,14 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def shared():
-    with ExitStack() as stack:
-        yield {"stack": stack}
+def project(tmp_path_factory):
+    return projects.build(Repo.create(tmp_path_factory.mktemp("shared") / "shop"))
 
 
-@pytest.fixture
-def project(shared, tmp_path_factory):
-    """Built once, by the first test that asks, since only a test has the isolated Git settings."""
-    if "repo" not in shared:
-        shared["repo"] = projects.build(Repo.create(tmp_path_factory.mktemp("shared") / "shop"))
-    return shared["repo"]
-
-
-@pytest.fixture
-def viewer(shared, project):
-    if "viewer" not in shared:
-        shared["viewer"] = shared["stack"].enter_context(served(project))
-    return shared["viewer"]
+@pytest.fixture(scope="module")
+def viewer(project):
+    with served(project) as running:
+        yield running
 
 
 @pytest.fixture
