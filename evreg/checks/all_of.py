@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field, PrivateAttr, ValidationError
 
 from evreg.checks.base import Case, Identity, InstantCheck, Output, Unreadable, worst
-from evreg.checks.table import BUILT_IN, check_type
+from evreg.checks.table import check_type, own_logic
 from evreg.errors import DefinitionError
 from evreg.hashing import digest, digest_settings
 from evreg.models.metrics import EPSILON
@@ -33,11 +33,6 @@ def _member(written: dict[str, Any]) -> InstantCheck:
     return check
 
 
-def _own_logic(check: InstantCheck) -> int:
-    """An upgrade of evreg must change only `built-in logic`, so that it never looks like an edit to the list."""
-    return 1 if check.type in BUILT_IN else check.logic
-
-
 def _verdict(check: InstantCheck, case: Case, output: Output) -> Outcome:
     try:
         outcome = check.cut_off_outcome(case, output) or check.score(case, output)
@@ -60,16 +55,14 @@ class AllOf(InstantCheck):
     def load(self, resources: Resources) -> Identity:
         self._members = [_member(written) for written in self.checks]
         hashes = [
-            digest(
-                [check.type, _own_logic(check), digest_settings(check.settings()), dict(check.load(resources).parts)]
-            )
+            digest([check.type, own_logic(check), digest_settings(check.settings()), dict(check.load(resources).parts)])
             for check in self._members
         ]
         return Identity({"checks": digest(sorted(hashes))})
 
     @property
     def logic_version(self) -> int:
-        return self.logic + sum(check.logic_version - _own_logic(check) for check in self._members)
+        return self.logic + sum(check.logic_version - own_logic(check) for check in self._members)
 
     def learn_cases(self, keys: Iterable[Mapping[str, Any]]) -> None:
         for check, own in zip(self._members, tee(keys, len(self._members)), strict=True):

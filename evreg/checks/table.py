@@ -80,3 +80,8 @@ def check_type(name: str) -> type[Check]:
             f"the plug-in for '{name}' is not a check type", fix="It must subclass InstantCheck or SlowCheck."
         )
     return found
+
+
+def own_logic(check: Check) -> int:
+    """Its logic number without what upgrades of evreg have added, which must never look like an edit."""
+    return 1 if check.type in BUILT_IN else check.logic

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from evreg.checks.base import Check, SlowCheck
-from evreg.checks.table import check_type
+from evreg.checks.table import check_type, own_logic
 from evreg.errors import DefinitionError
 from evreg.hashing import digest, digest_settings
 from evreg.models.metrics import BUILT_IN
@@ -32,6 +32,12 @@ class LoadedCheck:
     def scoring_order(self) -> tuple[bool, bool, bool]:
         """Cheap before dear, and required ones first."""
         return self.is_slow, self.check.costly, not self.check.required
+
+    @cached_property
+    def first_instrument(self) -> Instrument:
+        """As it was before any upgrade of evreg changed its logic."""
+        parts = self.instrument.parts | {"built-in logic": str(own_logic(self.check))}
+        return self.instrument.model_copy(update={"hash": digest({"type": self.check.type, "parts": parts})})
 
 
 def load_check(written: Any, resources: TreeResources, file: str) -> LoadedCheck:

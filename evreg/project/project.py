@@ -21,7 +21,7 @@ from evreg.project import inputs
 from evreg.project.case_files import without_sheet
 from evreg.project.documents import decode_with_lf, parse_yaml, position, validate
 from evreg.project.resources import TreeResources, located_at
-from evreg.project.suites import LoadedSuite, load_suite
+from evreg.project.suites import LoadedSuite, first_suite_hash, load_suite
 from evreg.project.tree import Tree
 from evreg.project.work_tree import EditedTree, WorkTree
 from evreg.systems.secrets import Redactor
@@ -210,6 +210,12 @@ class Project:
         if not (system := self.system(loaded)).old_files:
             return self.source_hash(name, holdout)
         return inputs.old_source_hash(self.root, loaded.suite.label, loaded.suite.hash, system)
+
+    def first_source_hash(self, name: str, holdout: bool = False) -> str:
+        """The key that they had before any upgrade of evreg changed a check's logic."""
+        if not (loaded := self.suite(name, holdout)):
+            return self.default_source_hash
+        return inputs.source_hash(self.root, loaded.suite.label, first_suite_hash(loaded), self.system(loaded))
 
     def context_id(self, reference: str) -> str:
         """A hash of what a case's `context_ref` names."""

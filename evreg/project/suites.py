@@ -53,6 +53,7 @@ class _Splits(dict[bool, tuple[Suite, OwnChecks]]):
 
 # A gate loads each suite from several trees, in which it is mostly the same. The key covers all that decides it.
 _IN_MEMORY: WeakValueDictionary[str, _Splits] = WeakValueDictionary()
+_FIRST_HASHES: dict[str, str] = {}  # by today's hash, since a history asks at every commit
 _NO_KEY: Mapping[str, Any] = {}
 
 
@@ -77,6 +78,25 @@ def suite_hash(suite: Suite) -> str:
     cases.sort()
     instruments = {name: (instrument.hash, instrument.required) for name, instrument in suite.instruments.items()}
     return digest({"instruments": instruments, "cases": cases, "cluster": suite.cluster})
+
+
+def _key_hash(key: Mapping[str, Any], own: Mapping[str, Instrument]) -> str:
+    return part_hash({**key, "checks": {name: own[name].hash for name in own}} if own else key)
+
+
+def first_suite_hash(loaded: LoadedSuite) -> str:
+    """The hash that the suite had before any upgrade of evreg changed a check's logic."""
+    suite = loaded.suite
+    if suite.hash not in _FIRST_HASHES:
+        instruments = {name: check.first_instrument for name, check in loaded.shared_checks.items()}
+        cases = dict(suite.cases)
+        for name, checks in loaded.own_checks.items():
+            own = {metric: check.first_instrument for metric, check in checks.items()}
+            cases[name] = replace(cases[name], key_hash=_key_hash(cases[name].key, own))
+            instruments |= {metric: item if item.judge else suite.instruments[metric] for metric, item in own.items()}
+        instruments = {name: instruments.get(name, item) for name, item in suite.instruments.items()}
+        _FIRST_HASHES[suite.hash] = suite_hash(replace(suite, instruments=instruments, cases=cases))
+    return _FIRST_HASHES[suite.hash]
 
 
 def _case_files(entry: str, resources: TreeResources, suite_path: str) -> Iterator[_CaseFile]:
@@ -203,7 +223,7 @@ class _SuiteReader:
                 "to the suite. Name a column for a field with: fields: {expected: COLUMN}",
             )
         case_id, stimulus, key, labels = parts
-        key_hash = part_hash(key | {"checks": {name: own[name].instrument.hash for name in own}} if own else key)
+        key_hash = _key_hash(key, {name: own[name].instrument for name in own})
         labels = self._label_sets.setdefault(pickle.dumps(labels), labels)
         case = Case(case_id, part_hash(stimulus), key_hash, labels, metrics, stimulus, key or _NO_KEY, where)
         if own:

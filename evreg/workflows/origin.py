@@ -45,7 +45,8 @@ def has_inputs(session: Session, revision: str, run: Run) -> bool:
     with suppress(EvregError):
         if commit := session.history.git.commit(revision):
             project, key = session.project_at(commit), (run.suite, run.holdout)
-            return run.source_hash == project.source_hash(*key) or is_old_run_of(session, project, run)
+            hashes = (of(*key) for of in (project.source_hash, project.first_source_hash))
+            return run.source_hash in hashes or is_old_run_of(session, project, run)
     return False
 
 

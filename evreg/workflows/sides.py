@@ -61,8 +61,13 @@ class Side:
             self.project.source_hash(*key) if self.project else self.pinned.record.source_hash if self.pinned else ""
         )
         found = self._find(source)
-        if self.project and self.defined(key) and (old := old_runs_of(self.session, self.project, *key)):
-            found = sorted({run.id: run for run in (*found, *old)}.values(), key=lambda run: run.position)
+        if self.project and self.defined(key):
+            old = old_runs_of(self.session, self.project, *key)
+            if not any(run.record.source_hash == source and run.record.status == "complete" for run in found):
+                # An upgrade of evreg's checks must not part a revision from the run that it shared.
+                old += self.session.ledger.find(Run, ("inputs", self.project.first_source_hash(*key)))
+            if old:
+                found = sorted({run.id: run for run in (*found, *old)}.values(), key=lambda run: run.position)
         if drafts and not self.is_workspace:
             # Grading a baseline with the workspace's suite makes a draft too.
             local = self.session.ledger.find(Run, ("inputs", source), local=True)

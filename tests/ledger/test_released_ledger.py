@@ -85,3 +85,14 @@ def test_upgraded_checks_need_only_a_rescore_which_the_gate_makes_itself(clone, 
         if (run["commit"], run["suite"], run["holdout"]) == (result["baseline_commit"], suite, False)
     ]
     assert (result["verdict"], of_main) == ("pass", ["rescore", "measure"])
+
+
+@pytest.mark.parametrize("suite", ["builtin", "own"])
+def test_a_commit_that_shared_a_run_still_has_it(clone, suite):
+    """As a squash merge does. The upgrade has changed the hash by which the run was found."""
+    clone.commit({"README.md": "Not an input"})
+    old = released(clone, suite)["id"]
+    assert clone.evreg("show", "main", "--suite", suite, "--json").json["run"]["id"] == old
+    (traced,) = clone.evreg("trace", f"evreg:{old[:12]}/pass_rate", "--json").json["runs"]
+    (rescored,) = clone.evreg("rescore", "main", "--suite", suite, "--json").json["runs"]
+    assert (traced["current"], rescored["parent"]) == (True, old)
