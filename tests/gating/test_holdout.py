@@ -58,7 +58,8 @@ def test_a_change_cannot_drop_the_demand(project):
     project.record({POLICY: RELEASE | {"holdout": False}, OUTPUTS: outputs(30, wrong=range(20, 26))})
     assert project.gate(*AT_RELEASE).code == 4
     project.run("--holdout")
-    assert project.gate(*AT_RELEASE).code == 1
+    result = project.gate(*AT_RELEASE)
+    assert (result.code, "a looser rule replaces" in result.out) == (1, False)
 
 
 def test_no_command_shows_held_out_text_unless_asked(project):

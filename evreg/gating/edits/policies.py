@@ -104,7 +104,7 @@ def _untold(base: Definitions, lost: Sequence[Loss], told: Sequence[Change]) -> 
     """Whatever was lost is a loosening, whether or not one edit can be named for it."""
     blamed = {change.subject.partition("/")[0] for change in told if change.effect == "loosens"}
     for loss in lost:
-        if isinstance(loss, Requirement) and not (loss.anchor and blamed):
+        if isinstance(loss, Requirement) and not (blamed and (loss.anchor or loss.scope.suite.holdout)):
             suite, against = loss.scope.suite, f" against {loss.anchor}" if loss.anchor else ""
             topic = Topic("rule", suite.label, suite.label, base.owners_of(suite.name), suite.label)
             what = loss.rule and f"had the default of {loss.rule.limit}, which a looser rule replaces"
