@@ -70,14 +70,18 @@ def _without_repeats(records: Records, health: float, is_late: Callable[[Measure
 
 def _of_reference(side: SideRuns, candidate: SideRuns) -> Records:
     """Another branch that merely runs the same inputs again says nothing about this side."""
+    if (side.commit, side.system) == (candidate.commit, candidate.system):
+        return side.records  # a commit cannot do worse than itself
     first = [record.run for record in (*side.records[:1], *_of_own_suite(side, side.records)[:1])]
     branches = {*side.branches, *(run.branch for run in first if run.branch)}
     commits = {side.commit, *side.ancestors, *(run.commit for run in first)}
-    found = [
-        record
-        for record in side.records
-        if record.run.commit in commits or record.run.branch in branches or record.run.purpose == "rescore"
-    ]
+    own: dict[str | None, Measured] = {}
+    for record in side.records:
+        run = record.run
+        completes = run.purpose == "rescore" or (run.purpose == "retry" and run.parent in own)
+        if run.commit in commits or run.branch in branches or completes:
+            own[record.id] = record
+    found = list(own.values())
     others = [record for record in found if record.run.commit != candidate.commit]
     if side.commit == candidate.commit or len(others) in (0, len(found)):
         return found

@@ -132,7 +132,8 @@ class Reference:
         for check in self.suite.instruments if not self.anchor else ():
             if check not in theirs.instruments and not self.context.comparable([check]):
                 score = value_of(check, self.look.candidate.counted([check]).columns.of(check, {}).values())
-                message = f"{check} is new, so there is nothing to compare it with; it scores {figure(score or 0.0)}"
+                scored = "it has no score yet" if score is None else f"it scores {figure(score)}"
+                message = f"{check} is new, so there is nothing to compare it with; {scored}"
                 yield self.context.reason("new_check", check, message)
 
     def fewer_repeats(self, theirs: Suite) -> Iterator[Reason]:

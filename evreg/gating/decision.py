@@ -151,9 +151,13 @@ def conclude(gate: GateInput, found: Findings, suites: Sequence[SuiteResult] = (
     reasons, approvals = apply_approvals(gate, [item for item in distinct if item.level != "pass"])
     standing = [item for item in reasons if not item.cleared_by]
     notes = [item for item in distinct if item.level == "pass"]
-    if gate.behind and any(item.level == "block" for item in standing):
+    is_blocked = any(item.level == "block" for item in standing)
+    if gate.behind and is_blocked:
         message = f"this branch is behind {gate.baseline_name}, whose newer work may be the cause: merge it"
         notes.insert(0, reason("behind", "", message, "pass"))
+    if is_blocked and any((change.kind, change.effect) == ("rule", "loosens") for change in gate.changes):
+        message = f"{gate.baseline_name}'s rules still apply: merge a looser one first, or approve with --override"
+        notes.insert(0, reason("looser_rule_waits", "", message))
     if gate.only:
         message = f"this verdict is only on {some([*gate.only])}, as --suite asked"
         notes.insert(0, reason("only_some_suites", "", message))

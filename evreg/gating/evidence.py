@@ -234,8 +234,11 @@ class Change(Evidence):
 
     def told(self, reference: str) -> str:
         paired, required, (better, worse) = self.paired, self.requirement, self.paired.moved
+        change = figure(paired.candidate - paired.baseline, "+")
+        if isinstance(required.rule, Comparison) and required.rule.tolerance.relative and paired.baseline:
+            change = figure((paired.candidate / paired.baseline - 1) * 100, "+") + "%"
         return (
             f"{required.name} {'fell' if required.worse < 0 else 'rose'} from {figure(paired.baseline)} on {reference} "
-            f"to {figure(paired.candidate)} ({figure(paired.candidate - paired.baseline, '+')}), beyond its "
+            f"to {figure(paired.candidate)} ({change}), beyond its "
             f"{required.limit.limit}: {worse:,} of {self.size:,} cases got worse, {better:,} better"
         )

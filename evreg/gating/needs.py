@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from evreg.gating.inputs import GateInput, SideRuns, SuiteInput
 from evreg.gating.reasons import APPROVE
 from evreg.hashing import short
+from evreg.models.metrics import AMOUNTS
 from evreg.models.suite import suite_label
 from evreg.models.verdict import CANDIDATE, Need, Reason, SuiteResult
 
@@ -94,7 +95,8 @@ def with_way_forward(gate: GateInput, reason: Reason) -> Reason:
 def _to_look(gate: GateInput, reason: Reason, suites: Sequence[SuiteResult]) -> list[str]:
     suite = next((item for item in suites if suite_label(item.suite, item.holdout) == reason.suite), None)
     run = reason.run or (suite and suite.candidate_run)
-    case = reason.case or (suite and suite.regressed and suite.regressed[0].id)
+    is_of_amount = reason.subject.removeprefix(f"{reason.suite}: ").partition(" ")[0] in AMOUNTS
+    case = reason.case or (suite and suite.regressed and not is_of_amount and suite.regressed[0].id)
     show = [f"evreg show {short(run)}" + (f" --case {shlex.quote(case)}" if case else "")] if run else []
     return [*show, *[f"git merge {gate.baseline_name}"] * gate.behind]
 

@@ -25,6 +25,7 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
 
 NeedKind = Literal["run", "retry", "rescore", "sample", "join", "prefer", "calibrate", "merge", "approve"]
 CANDIDATE, BASELINE = "candidate", "baseline"
+ERROR_CODES = ("errors", "errors_persist", "error_rate")
 
 
 class Need(Result):

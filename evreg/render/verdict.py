@@ -35,8 +35,8 @@ def rule_counts(rule: RuleResult) -> str:
         counts.append(f"samples rule out worse than {max(0.0, rule.ruled_out):.2g}")
     if rule.kind == "gate" and rule.note:
         counts.append(rule.note.replace("_", " ") if rule.candidate is None else rule.note)
-    elif rule.note == "series_break":
-        counts.append("series break")
+    elif note := {"series_break": "series break", "unconfirmed": "not settled"}.get(rule.note):
+        counts.append(note)
     return "; ".join([*counts, *([f"judge: {rule.agreement}"] if rule.agreement else [])])
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from evreg.describe import count
+from evreg.models.metrics import AMOUNTS
 from evreg.models.suite import suite_label
-from evreg.models.verdict import CaseChange, GateResult, Reason, rank
+from evreg.models.verdict import ERROR_CODES, CaseChange, GateResult, Reason, SuiteResult, rank
 
 MOST_CAUSES = 2
 _MOST_CASES = 5
-_ERRORS = ("errors", "errors_persist", "error_rate")
+_ALIKE = {"gate_failed": "regression", **dict.fromkeys(ERROR_CODES, "errors")}
 
 
 def heading(result: GateResult) -> str:
@@ -19,8 +20,9 @@ def causes(result: GateResult) -> list[list[Reason]]:
     """The standing reasons, worst first. Those that tell of one cause, as several rules may, stay together."""
     groups: dict[tuple[object, ...], list[Reason]] = {}
     for reason in result.reasons:
-        if not reason.cleared_by:
-            code = "errors" if reason.code in _ERRORS else "regression" if reason.code == "gate_failed" else reason.code
+        # Sampling ends at a worse stop, so what it left open is no cause.
+        if not reason.cleared_by and (reason.code != "unconfirmed" or reason.level == result.verdict):
+            code = _ALIKE.get(reason.code, reason.code)
             whose = reason.need and reason.need.side if reason.code == "missing_run" else None
             groups.setdefault((code, whose), []).append(reason)
     # A safety case says most, and a fall with its counts says more than a missed floor.
@@ -42,7 +44,9 @@ def case_list(changes: Sequence[CaseChange], most: int | None = _MOST_CASES) -> 
 
 
 def worst_cases(result: GateResult) -> str:
-    """Of the first suite that stops the change."""
+    """Of the first suite that stops the change. A case that scored lower does not explain a cost or a latency."""
+    if (failing := {rule.metric for rule in result.rules if rule.verdict == result.verdict}) and failing <= {*AMOUNTS}:
+        return ""
     stopping = [reason.suite for group in causes(result) for reason in group if reason.level != "refused"]
     suites = {suite_label(suite.suite, suite.holdout): suite for suite in result.suites if suite.regressed}
     return next((f"{case_list(suites[label].regressed)}" for label in stopping if label in suites), "")
@@ -56,8 +60,14 @@ def approval_lines(result: GateResult) -> list[str]:
     ]
 
 
+def _samples(suite: SuiteResult) -> int:
+    """Two sides that share a run share its samples."""
+    calls = suite.samples.values()
+    return max(calls, default=0) if suite.candidate_run == suite.baseline_run else sum(calls)
+
+
 def spending(result: GateResult) -> str:
-    sampled = sum(calls for suite in result.suites for calls in suite.samples.values())
+    sampled = sum(map(_samples, result.suites))
     spent = "cost unknown" if result.spent is None else f"${result.spent:,.{2 if result.spent >= 0.1 else 4}f} spent"
     calls = result.calls
     said = f"{count(calls.made, 'call')} made, {calls.reused:,} reused, {spent if calls.made else 'nothing spent'}."

@@ -22,6 +22,7 @@ from evreg.models.records import CallCounts
 from evreg.models.suite import suite_label
 from evreg.models.verdict import CANDIDATE, GateResult, Need, Reason
 from evreg.project import inputs
+from evreg.workflows.error_causes import with_error_causes
 from evreg.workflows.estimate import estimate_plans
 from evreg.workflows.gate import decided, reused_calls, verdict_on
 from evreg.workflows.gate_input import GateLoader
@@ -156,7 +157,7 @@ class GateRun:
             self.found.reasons.append(
                 Reason(code="missing_run", level="refused", subject=need.suite, message=message, need=need)
             )
-        result = verdict_on(self.sides, self.gate, self.found)
+        result = with_error_causes(self.session, verdict_on(self.sides, self.gate, self.found))
         if self.options.budget is not None and self._spent_budget and result.verdict == "refused":
             step = f"{command_to_run(self.gate)} --budget {self.options.budget:g}  # what was paid for is kept"
             return result.but(next_step=step)

@@ -6,6 +6,9 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
+from evreg.models.verdict import GateResult
+from evreg.render.verdict import render_verdict
+from tests.support.decided import decided
 from tests.support.repos import CASES, OUTPUTS, POLICY, cases, outputs
 
 HOSTILE = "@team #12 <img src=x> [a](http://e.example) `x` | **b**\n::error::x\n/merge \x00\x1b[2J\ufffe\ud800"
@@ -92,3 +95,25 @@ def test_a_recorded_verdict_shows_in_the_trace_and_holds_no_case_text(regressed)
     assert regressed.evreg("verify").code == 0
     assert "question" not in regressed.git("--git-dir=.git/evreg/ledger.git", "log", "-p", "evreg-ledger")
     assert regressed.evreg("gate", "workspace", "main", "--record").code == 2
+
+
+def test_a_block_says_that_a_looser_rule_waits_for_its_merge(regressed):
+    assert "merge a looser one first, or approve with --override" in regressed.evreg("gate").out
+
+
+def test_a_dearer_change_is_not_explained_by_a_case_that_scored_lower():
+    rules = {"comparisons": [{"metric": "correct", "max_drop": 0.5}, {"metric": "cost_per_task", "max_rise": "20%"}]}
+    result = decided(rules, outputs(20, cost=0.01), outputs(20, [3], cost=0.015))
+    shown = render_verdict(GateResult.model_validate(result.json))
+    assert result.code == 1
+    assert "(+50%)" in shown
+    assert "c003" not in shown
+
+
+def test_what_sampling_left_open_is_not_named_as_a_cause_of_a_block():
+    rows = [{**cases(1)[0], "group": "safety"}, *cases(20)[1:]]
+    result = decided(None, outputs(20), outputs(20, [0, 1]), rows=rows, noisy=True)
+    shown = render_verdict(GateResult.model_validate(result.json))
+    assert result.codes == {"safety_failed", "unconfirmed"}
+    assert "unconfirmed" not in shown
+    assert "not settled" in shown

@@ -146,7 +146,36 @@ def test_an_outage_is_refused_and_a_crash_of_the_change_blocks(repo, world):
     world.set()
     assert world.verdict(repo)[0] == "pass"
     repo.commit(app("number == 3 and 1 / 0"))
-    assert codes(world.gate(repo)[0]) == {"errors_persist"}
+    result, _ = world.gate(repo)
+    assert codes(result) == {"errors_persist"}
+    assert result["reasons"][0]["message"].endswith("c003 failed with ZeroDivisionError (app.py:11)")
+
+
+def test_a_run_that_another_merge_commit_retried_serves_main_once_it_has_merged(repo, world):
+    """A host makes a new merge commit, on no branch, each time that it runs the job."""
+    start(repo, system=DETERMINISTIC).run()
+    repo.git("checkout", "-q", "--detach")
+    repo.commit(app(comment="tidy"))
+    world.set("down")
+    assert world.verdict(repo)[0] == "refused"
+    world.set()
+    repo.git("commit", "-q", "--amend", "-m", "Merge again")
+    passed, _ = world.gate(repo)
+    repo.git("checkout", "-q", "main")
+    repo.commit(app(comment="tidy"), message="Squashed")
+    result, calls = world.gate(repo)
+    assert (calls, result["suites"][0]["baseline_run"]) == (0, passed["suites"][0]["candidate_run"])
+    repo.branch().commit(app(comment="next"))
+    result, calls = world.gate(repo)
+    assert (calls, result["suites"][0]["baseline_run"]) == (20, passed["suites"][0]["candidate_run"])
+
+
+def test_a_new_advisory_check_has_no_score_until_it_is_run(repo, world):
+    start(repo, system=DETERMINISTIC).run()
+    suite, policy = repo.read(SUITE), {"comparisons": [{"metric": "valid", "max_drop": 0, "advisory": True}]}
+    suite["checks"].append({"name": "valid", "type": "json"})
+    repo.branch().commit({SUITE: suite, "policies/advice.yaml": policy})
+    assert "it has no score yet" in repo.evreg("gate").out
 
 
 def test_a_release_suite_waits_for_its_stage(repo, world):
