@@ -45,6 +45,12 @@ def test_a_fluke_passes_once_samples_rule_out_a_drop(project, calls):
     assert "settled" in {note["code"] for note in result.json["notes"]}
 
 
+def test_a_trace_does_not_set_a_sample_of_a_few_cases_against_a_whole_run(project):
+    run = change(project, "broken", c001=["no"]).json["suites"][0]["candidate_run"]
+    (claim,) = project.evreg("trace", f"evreg:{run[:12]}/correct", "--json").json["claims"]
+    assert (claim["n"], claim["other_runs"]) == (30, [])
+
+
 def test_a_case_that_broke_for_good_blocks_and_only_that_case_is_asked_again(project, calls):
     assert change(project, "broken", c001=["no"]).codes == {"regression"}
     assert project.evreg("confirm", "--json").json["runs"] == []

@@ -198,8 +198,8 @@ class LedgerInspection(Inspection):
                 place = storage.evidence_remote
                 self.fail(named(stored), f"its evidence is not in {place} or not the same, and no purge says why")
         if private := sum(bool(privacy_checks(stored.record)) for stored in lacking):
-            flagged = count(private, "run")
-            self.notes.append(f"the evidence of {flagged} is not shared, since a privacy check flagged it")
+            why = "a privacy check flagged it, or it is a noise sample that the check did not read"
+            self.notes.append(f"the evidence of {count(private, 'run')} is not shared: {why}")
 
     def note_unlisted_signers(self) -> None:
         """Keys come and go, so an unlisted one is no fault."""

@@ -85,8 +85,14 @@ class CheckedRun:
             return value_of(citation.metric, figures.cells(citation.metric, citation.where).values())
         return None
 
+    def _is_comparable(self, rerun: Run, metric: str) -> bool:
+        """Most noise samples ask only the cases that vary, so their score would seem to contradict the card."""
+        ours, theirs = (run.metrics.get(metric) for run in (self.stored.record, rerun))
+        return rerun.purpose != "sample" or bool(ours and theirs and ours.n == theirs.n)
+
     def other_runs(self, citation: Citation) -> Iterator[OtherRun]:
-        for rerun in list(self.reruns.values())[: _RERUNS_SLICED if citation.where else None]:
+        alike = [rerun for rerun in self.reruns.values() if self._is_comparable(rerun.record, citation.metric)]
+        for rerun in alike[: _RERUNS_SLICED if citation.where else None]:
             run, value = rerun.record, self._value_in(rerun, citation)
             yield OtherRun.model_validate(dict(run, id=rerun.id, error_rate=run.ruled_error_rate, value=value))
 
