@@ -199,6 +199,8 @@ class PythonFunction:
             await worker.close()
             used = " ".join(self.interpreter) or "evreg's own Python, unless the system names an `interpreter`"
             fix = f"Correct the name, or install what it needs. It is imported from the project root by {used}."
+            if not problem.startswith(("ModuleNotFoundError", "ImportError", "AttributeError")):
+                fix = "The app raised that as it was loaded. Mend it, or set what it asks for."
             raise DefinitionError(f"cannot import {self.target}: {problem}", fix=fix)
         return worker
 

@@ -273,6 +273,7 @@ class TestAnotherCommit:
         ({POLICY: "gates:\n  - {metric: correct, mni: 1}\n"}, ["run"], "release.yaml:2"),
         ({POLICY: "comparisons:\n  - {metric: correct, max_drop: 2}\n"}, ["gate"], "from 0 to 1"),
         ({CONFIG: "systems:\n  bot:\n    python: nowhere:answer\n"}, ["run"], "config.yaml:2: cannot import"),
+        ({CONFIG: {"systems": {"bot": {"python": "app:f"}}}, "app.py": "{}['KEY']"}, ["run"], "as it was loaded"),
         ({CONFIG: "systems:\n  bot:\n    command: [no-such-program]\n"}, ["run"], "cannot start"),
         ({CONFIG: {"systems": {"bot": {"replay": OUTPUTS, "deps": ["ap/"]}}}}, ["run"], "matches no file"),
         ({CONFIG: {"systems": {"bot": {"replay": "../outside.jsonl"}}}}, ["run"], "outside the repository"),
