@@ -25,6 +25,7 @@ class Entry(Result):
     run: str | None
     settings: dict[str, Any] = {}
     metrics: dict[str, Metric] = {}
+    served_models: tuple[str, ...] = ()
     best: bool = False
     tied_with_best: bool = False
     status: Literal["finished", "unfinished", "crashed"]
@@ -77,6 +78,7 @@ def _entry(session: Session, stored: Stored[Run] | None, outcome: Outcome, **abo
         **about,
         run=stored.id if stored else None,
         metrics=stored.record.metrics if stored else {},
+        served_models=stored.record.served_models if stored else (),
         status="crashed" if crash else "finished" if outcome.finished else "unfinished",
         error=crash,
     )

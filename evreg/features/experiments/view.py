@@ -36,8 +36,19 @@ def why_unranked(entry: Entry, metric: str | None) -> str:
     return entry.error or ("run the same command again to finish it" if unfinished else f"it has no {metric}")
 
 
+def _unread_model_id(result: Experiments) -> str:
+    """An app that names its own model never sees `model.id`, so its variants would differ only by luck."""
+    varied = [entry for entry in result.experiments if entry.served_models and "model.id" in entry.settings]
+    served = {entry.served_models for entry in varied}
+    if len(served) > 1 or len({str(entry.settings["model.id"]) for entry in varied}) < 2:
+        return ""
+    names = ", ".join(served.pop())
+    return f"Whatever `model.id` said, {names} answered. Vary the setting that your app reads, with -S FILE:KEY."
+
+
 def notes(result: Experiments) -> Iterator[str]:
     rankings = result.rankings()
+    yield from filter(None, [_unread_model_id(result)])
     if len({ranking[0].suite for ranking in rankings}) < len(rankings):
         yield "Runs whose checks or cases differ are ranked apart."
     for entry in (entry for ranking in rankings for entry in ranking):
