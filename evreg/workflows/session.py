@@ -31,7 +31,16 @@ from evreg.workflows.signers import SignerHistory
 from evreg.workflows.storage import Storage
 
 WORKSPACE = "workspace"
-_BRANCH_VARIABLES = ("GITHUB_HEAD_REF", "CI_MERGE_REQUEST_SOURCE_BRANCH_NAME", "CI_COMMIT_BRANCH", "GITHUB_REF_NAME")
+_BRANCH_VARIABLES = (
+    "EVREG_BRANCH",
+    "GITHUB_HEAD_REF",
+    "CI_MERGE_REQUEST_SOURCE_BRANCH_NAME",  # GitLab
+    "CHANGE_BRANCH",  # Jenkins
+    "SYSTEM_PULLREQUEST_SOURCEBRANCH",  # Azure Pipelines
+    "BITBUCKET_BRANCH",
+    "CI_COMMIT_BRANCH",
+    "GITHUB_REF_NAME",
+)
 Folder = str | os.PathLike[str] | None
 
 
@@ -150,7 +159,8 @@ class Session:
         """CI checks out a bare commit, and names its branch in a variable."""
         if self._head.startswith("refs/heads/"):
             return self._head.removeprefix("refs/heads/")
-        return next(filter(None, map(os.environ.get, _BRANCH_VARIABLES)), None)
+        named = filter(None, map(os.environ.get, _BRANCH_VARIABLES))
+        return next((name.removeprefix("refs/heads/") for name in named), None)
 
     def stamp(self) -> dict[str, Any]:
         """The fields that every new record has."""

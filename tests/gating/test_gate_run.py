@@ -234,6 +234,16 @@ def test_a_safety_failure_is_not_outrun_by_an_amend(repo, world, edit_check):
     assert world.verdict(repo)[0] == "pass"
 
 
+def test_a_safety_failure_follows_its_branch_across_a_hosts_merge_commits(repo, world, monkeypatch):
+    start(repo, SAFETY).run()
+    monkeypatch.setenv("SYSTEM_PULLREQUEST_SOURCEBRANCH", "refs/heads/change")
+    for comment, failing in (("first", [0]), ("second", [])):
+        repo.git("checkout", "-q", "--detach", "main")
+        world.set(*failing)
+        repo.record(app(comment=comment))
+    assert "29 straight passes" in repo.gate().json["reasons"][0]["message"]
+
+
 def test_a_later_run_of_main_on_another_day_moves_no_verdict(repo, world):
     start(repo, cases(40)).run()
     repo.branch().record(app("number < 4"))
