@@ -141,6 +141,9 @@ def records_of_sides(
     if reference is baseline:
         theirs = [*theirs, *_inherited(theirs, suite.earlier_on_baseline, lineage)]
     if is_measured_by_ci(candidate, ours):
+        if is_measured_by_ci(reference, theirs):
+            # A laptop's run could add only cases that the reference no longer has, and CI does not build on it.
+            theirs = [record for record in theirs if record.run.is_from_ci or record.run.purpose != "measure"]
         ours, theirs = _preferring_ci(ours), _preferring_ci(theirs)
     if ours and candidate.system != reference.system:
         end = max(lineage.times[record.id] for record in ours) + WINDOW  # the provider may have moved since

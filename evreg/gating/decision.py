@@ -89,6 +89,8 @@ def _evaluate_suite(context: SuiteContext, found: Findings, own: set[object], do
         found.reasons += coverage.gaps_under_baselines_suite(context)
     if not context.look.candidate.records:
         return
+    if context.suite.candidate.suite:  # its own policies may no longer ask for it
+        found.measured.setdefault(context.label, context)
     for anchor in dict.fromkeys(item.anchor for item in context.requirements):
         found.reasons += baseline_coverage.Reference(context, anchor).gaps()
     for requirement in context.requirements:

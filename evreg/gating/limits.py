@@ -30,7 +30,8 @@ def _told(test: LimitTest, look: Look, why: str = "") -> str:
 
 
 def _about(test: LimitTest) -> dict[str, Any]:
-    return {"owners": test.context.owners(test.requirement), "severity": max(0.0, test.evidence(test.looks[-1]).loss)}
+    required, loss = test.requirement, test.evidence(test.looks[-1]).loss
+    return {"metric": required.metric, "owners": test.context.owners(required), "severity": max(0.0, loss)}
 
 
 def _reason(test: LimitTest, code: str, message: str, level: Verdict | None = None, **more: Any) -> Reason:

@@ -95,8 +95,7 @@ def with_way_forward(gate: GateInput, reason: Reason) -> Reason:
 def _to_look(gate: GateInput, reason: Reason, suites: Sequence[SuiteResult]) -> list[str]:
     suite = next((item for item in suites if suite_label(item.suite, item.holdout) == reason.suite), None)
     run = reason.run or (suite and suite.candidate_run)
-    is_of_amount = reason.subject.removeprefix(f"{reason.suite}: ").partition(" ")[0] in AMOUNTS
-    case = reason.case or (suite and suite.regressed and not is_of_amount and suite.regressed[0].id)
+    case = reason.case or (suite and suite.regressed and reason.metric not in AMOUNTS and suite.regressed[0].id)
     show = [f"evreg show {short(run)}" + (f" --case {shlex.quote(case)}" if case else "")] if run else []
     return [*show, *[f"git merge {gate.baseline_name}"] * gate.behind]
 

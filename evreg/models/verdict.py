@@ -55,6 +55,7 @@ class Reason(Result):
     subject: str = ""
     severity: float = 0
     suite: str | None = None
+    metric: str | None = None  # of the rule that it is about
     owners: tuple[str, ...] = ()
     run: str | None = None  # where to see the failure
     case: str | None = None

@@ -128,6 +128,17 @@ def test_a_laptop_can_add_a_case_to_what_ci_has_run(repo, world, monkeypatch):
     assert world.verdict(repo) == ("pass", 1)
 
 
+def test_plain_gate_takes_nothing_from_a_laptops_run_of_a_main_that_ci_has_run(repo, world, monkeypatch):
+    start(repo).run()
+    repo.branch().commit(app(comment="tidy"))
+    repo.git("checkout", "-q", "main")
+    repo.commit({CASES: cases(19)})
+    repo.git("checkout", "-q", "change")
+    monkeypatch.setenv("CI", "true")
+    result, _ = world.gate(repo)
+    assert (result["verdict"], repo.gate().json["rules"]) == ("pass", result["rules"])
+
+
 def test_the_draft_and_its_samples_serve_the_commit(repo, world):
     start(repo).branch().write(app(comment="tidy"))
     result, calls = world.gate(repo)

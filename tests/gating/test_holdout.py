@@ -60,6 +60,7 @@ def test_a_change_cannot_drop_the_demand(project):
     project.run("--holdout")
     result = project.gate(*AT_RELEASE)
     assert (result.code, "a looser rule replaces" in result.out) == (1, False)
+    assert result.json["suites"][1]["metrics"]["correct"]["candidate"] == pytest.approx(0.4)
 
 
 def test_no_command_shows_held_out_text_unless_asked(project):
