@@ -3,13 +3,13 @@
 import gc
 import os
 
+from evreg.collector import rare_collections
+
 _NO_PLUGINS = "PYDANTIC_DISABLE_PLUGINS"
 
 
+@rare_collections()
 def launch() -> None:
-    # Modules, cases and results are many small objects that live to the end. By default, the
-    # collector would scan them over and over, and once more on the way out.
-    gc.set_threshold(500_000, 50, 100)
     # pydantic would search every installed package for plug-ins, and import them. Users' systems keep theirs:
     # the variable that EVREG_OWN_VARIABLE names is not passed on to them.
     if _NO_PLUGINS not in os.environ:
@@ -19,7 +19,7 @@ def launch() -> None:
     try:
         main()
     finally:
-        gc.freeze()
+        gc.freeze()  # or everything would be scanned once more on the way out
 
 
 if __name__ == "__main__":

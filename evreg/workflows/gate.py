@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from evreg.collector import rare_collections
 from evreg.describe import some
 from evreg.errors import InputUnavailable, UsageError
 from evreg.gating.decision import Findings, conclude, find
@@ -111,6 +112,7 @@ def _unavailable(session: Session, candidate: str, baseline: str, error: InputUn
     )
 
 
+@rare_collections()
 def gate(
     candidate: str = "HEAD",
     baseline: str | None = None,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from evreg.collector import rare_collections
 from evreg.errors import UsageError
 from evreg.gating.pairing import Pairing
 from evreg.ledger.contents import read_measured
@@ -84,6 +85,7 @@ def score_rows(session: Session, stored: Stored[Run], *, text: bool = True, reve
                 )
 
 
+@rare_collections()
 def read_run(
     name: str = "HEAD",
     *,
@@ -108,6 +110,7 @@ def _change_rows(candidate: Measured, baseline: Measured) -> Iterator[ChangeRow]
             yield ChangeRow._make((candidate.suite.label, case.id, *labels, metric, *values))
 
 
+@rare_collections()
 def read_comparison(
     candidate: str = "HEAD",
     baseline: str | None = None,

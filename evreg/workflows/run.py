@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
+from evreg.collector import rare_collections
 from evreg.console import options as o
 from evreg.console.commands import EVERY_DAY, command
 from evreg.errors import EvregError, UsageError
@@ -157,6 +158,7 @@ def _write_metrics(session: Session, path: Path, runs: Sequence[RunSummary]) -> 
     session.written.write(session.cwd / path, json.dumps(values, indent=2, sort_keys=True).encode() + b"\n")
 
 
+@rare_collections()
 def run(suites: str | Sequence[str] = (), *, cwd: Folder = None, **options: Any) -> RunList:
     """Run the named suites, or all. The options are the fields of `RunRequest`, which mirror the command line's."""
     request = RunRequest(**options)
