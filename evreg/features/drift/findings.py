@@ -9,6 +9,7 @@ from evreg.gating.context import Evaluation, SuiteContext
 from evreg.gating.decision import contexts_of, evaluate
 from evreg.gating.inputs import GateInput, SideRuns, SuiteInput
 from evreg.gating.needs import with_way_forward
+from evreg.gating.reasons import APPROVE
 from evreg.gating.requirements import Requirement
 from evreg.models.base import Result
 from evreg.models.facts import Measured
@@ -150,20 +151,20 @@ def decide(gate: GateInput, examinations: Sequence[Examination], records: int | 
     """`records` is the size of the traffic, if that is what was examined."""
     evaluations = [evaluation for _, found in examinations for evaluation in found]
     rows = [evaluation.row for evaluation in evaluations if evaluation.row]
-    found = [with_way_forward(gate, reason) for evaluation in evaluations for reason in evaluation.reasons]
+    found = [reason for evaluation in evaluations for reason in evaluation.reasons]
+    # An approval is of a change, and here nothing has changed.
+    found = [reason.but(need=None) if reason.need == APPROVE else with_way_forward(gate, reason) for reason in found]
     if not any(row.kind == "comparison" for row in rows) and all(reason.level == "pass" for reason in found):
         found.append(Reason(code="nothing_compared", level="refused", message="no check could be compared"))
     found = sorted({reason.message: reason for reason in found}.values(), key=lambda reason: -rank(reason.level))
     reasons = [reason for reason in found if reason.level != "pass"]
-    # An approval is of a change, and here nothing has changed.
-    commands = (reason.command for reason in reasons if not (reason.need and reason.need.kind == "approve"))
     return DriftResult(
         verdict=worst(reason.level for reason in reasons),
         reasons=reasons,
         notes=[reason for reason in found if reason.level == "pass"],
         rules=rows,
         suites=[_with_metrics(*examination) for examination in examinations],
-        next_commands=list(dict.fromkeys(filter(None, commands)))[:3],
+        next_commands=list(dict.fromkeys(reason.command for reason in reasons if reason.command))[:3],
         revision=gate.candidate_name,
         commit=gate.candidate_commit,
         mode="rerun" if records is None else "traffic",
