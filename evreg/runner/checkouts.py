@@ -2,9 +2,8 @@
 
 import json
 import os
-import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from evreg.project.suites import LoadedSuite
 from evreg.project.work_tree import EditedTree, WorkTree
 from evreg.systems import import_guard
 from evreg.systems.base import Checkout
-from evreg.systems.processes import scratch_folder
+from evreg.systems.processes import run_to_end, scratch_folder
 from evreg.vcs.git import REPOSITORY_VARIABLES, Git
 
 _ALARM = "EVREG_IMPORT_ALARM"
@@ -100,10 +99,10 @@ def prepare_checkout(spec: SystemSpec, checkout: Checkout, work_top: Path) -> No
             )
     if spec.setup:
         argv = [checkout.expand(word) for word in spec.setup]
-        try:
-            subprocess.run(argv, cwd=checkout.root, env=checkout.env, stdin=subprocess.DEVNULL, stdout=2, check=True)
-        except (OSError, subprocess.CalledProcessError) as error:
-            raise UsageError(f"the system's `setup` failed: {' '.join(spec.setup)}", fix="Run it by hand.") from error
+        with suppress(OSError):
+            if run_to_end(argv, checkout.root, checkout.env) == 0:
+                return
+        raise UsageError(f"the system's `setup` failed: {' '.join(spec.setup)}", fix="Run it by hand.")
 
 
 @dataclass

@@ -97,8 +97,10 @@ class Engine:
                 output = Output(row["output"])
                 row["output"] = dict(output)  # the evidence keeps the thinking apart from the answer
                 output["latency_ms"] = row["latency_ms"]
-                if self.has_slow_checks and not prior and any(loaded.is_slow for loaded in checks):
-                    self.journal.add_unscored(row)
+                if self.has_slow_checks and any(loaded.is_slow for loaded in checks):
+                    tape.judge_log = partial(self.journal.add_judge_cost, case.id, repeat)
+                    if not prior:
+                        self.journal.add_unscored(row)
                 row["checks"] = await score(checks, {**row["case"], **stimulus}, output, self.run_context, kept)
             tape.move_calls_to(row)
         self.journal.add(row)

@@ -36,6 +36,9 @@ class Journal:
         self.spending = Spending()
         # What was paid for samples that are not finished. None is a call that had not ended.
         self._paid: dict[SampleKey, list[float | None]] = {}
+        # The same for their judges. A resumed run asks those again, and what was paid before is then lost.
+        self._judging: dict[SampleKey, list[float | None]] = {}
+        self._lost_verdicts: list[float | None] = []
         self._unpriced: dict[SampleKey, int] = {}  # the billable attempts of failed samples whose cost is unknown
         with self._reader() as earlier:
             earlier.seek(0)
@@ -45,6 +48,8 @@ class Journal:
                 except ValueError:
                     break  # the line that was being written when the run died
         file.truncate(self._size)
+        for case, repeat in list(self._judging):
+            self._write_note(case, repeat, judging=[])
 
     def _reader(self) -> BinaryIO:
         """It shares the file's position, so nothing else may read or write the journal while it is in use."""
@@ -56,7 +61,13 @@ class Journal:
         if "paid" in row:
             self._paid[key] = row["paid"]
             return
-        for earlier in (self._paid, self._finished, self._unscored, self._unpriced):
+        if "judging" in row:
+            if not row["judging"]:
+                self._lost_verdicts += self._judging.pop(key)
+            else:
+                self._judging[key] = row["judging"]
+            return
+        for earlier in (self._paid, self._judging, self._finished, self._unscored, self._unpriced):
             if key in earlier:
                 del earlier[key]
         if row["checks"] or row.get("ungraded"):
@@ -90,6 +101,10 @@ class Journal:
             raise UsageError(f"cannot write the run's journal: {error.strerror}", fix=fix) from error
         self._note(row, len(line))
 
+    def _write_note(self, case: str, repeat: int, **costs: list[float | None]) -> None:
+        row = {"id": case, "repeat": repeat, **costs}
+        self._write(row, canonical(row) + b"\n")
+
     def add(self, row: Evidence) -> None:
         """A finished sample. One that was taken only for its cost or latency has no checks."""
         if not row["checks"]:
@@ -103,8 +118,20 @@ class Journal:
     def add_cost(self, case: str, repeat: int, cost: float | None) -> None:
         """None as a call starts, and then its cost. If the run dies meanwhile, the resumed one still counts it."""
         paid = self._paid.get((case, repeat), [])
-        row = {"id": case, "repeat": repeat, "paid": [*paid, None] if cost is None else [*paid[:-1], cost]}
-        self._write(row, canonical(row) + b"\n")
+        self._write_note(case, repeat, paid=[*paid, None] if cost is None else [*paid[:-1], cost])
+
+    def add_judge_cost(self, case: str, repeat: int, cost: float | None) -> None:
+        """As `add_cost`, but one sample's calls to judges may overlap."""
+        paid = [*self._judging.get((case, repeat), ()), cost]
+        if cost is not None:
+            paid.remove(None)
+        self._write_note(case, repeat, judging=paid)
+
+    def lost_judge_costs(self) -> list[float]:
+        """Of the calls that no finished sample holds. One that had not ended counts as the dearest."""
+        lost = [*self._lost_verdicts, *(cost for paid in self._judging.values() for cost in paid)]
+        dearest = max(filter(None, lost + self.judge_costs), default=0.0)
+        return [dearest if cost is None else cost for cost in lost]
 
     def lost_attempts(self, case: str, repeat: int) -> list[Attempt]:
         """The calls that an interrupted run made for this sample."""
@@ -120,7 +147,8 @@ class Journal:
         unfinished = [cost for paid in self._paid.values() for cost in paid]
         unknown = unfinished.count(None) + self.lost_calls()
         samples = (sample for *_, sample in self._finished.values())
-        return sum(filter(None, unfinished)) + (unknown and unknown * typical_cost(samples))
+        known = sum(filter(None, unfinished)) + sum(self.lost_judge_costs())
+        return known + (unknown and unknown * typical_cost(samples))
 
     def add_unscored(self, row: Evidence) -> None:
         """Keep an answer that is paid for while slow checks run. One that leaks a secret must be scored unmasked."""

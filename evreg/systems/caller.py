@@ -17,6 +17,7 @@ from evreg.systems.budget import Budget
 from evreg.systems.calls import Call
 from evreg.systems.outputs import is_amount, to_output
 from evreg.systems.prices import cost_of
+from evreg.systems.recording.recorder import TAPE
 from evreg.systems.secrets import Redactor
 
 # Imported on use: the HTTP client and the SDKs are slow to load.
@@ -193,6 +194,8 @@ class Caller:
         log: CostLog | None = None,
     ) -> Call:
         """`read` turns the raw reply into an output, or raises `CallFailed`."""
+        if self.is_judge and (tape := TAPE.get()):
+            log = tape.judge_log
         failed: list[Attempt] = []
         self._started += 1
         is_among_first, retries = self._started <= FIRST_CALLS, 0

@@ -21,7 +21,7 @@ from evreg.systems.outputs import is_amount, parse_json, require_within_limit
 from evreg.systems.prices import CHARACTERS_PER_TOKEN, NO_TOKENS, list_price
 from evreg.systems.providers.base import ChatRequest, Completion, find_provider
 from evreg.systems.providers.connection import body_params, connect
-from evreg.systems.providers.endings import ServerError, ending
+from evreg.systems.providers.endings import CALLING, ServerError, ending
 from evreg.systems.retries import status_failure
 from evreg.systems.secrets import Redactor
 
@@ -144,9 +144,7 @@ class ChatSystem(System):
             output.pop("tool_calls", None)
         elif "truncated" in output and (completion.tool_calls or not has_text):
             output["error"] = "the token limit was reached before any answer; raise it in the model's `params`"
-        elif completion.finish_reason in ("tool_calls", "tool_use") and not (
-            completion.tool_calls or output["text"].strip()
-        ):
+        elif completion.finish_reason in CALLING and not (completion.tool_calls or has_text):
             output["error"] = "the reply ends in a call to a tool, but holds none"
         return output | {NATIVE: completion.native}
 

@@ -100,6 +100,6 @@ class _Transport(httpx2.AsyncBaseTransport):
             await self._idle.pop().aclose()
 
 
-def http_client(url: httpx2.URL) -> httpx2.AsyncClient:
+def http_client(url: httpx2.URL, query: httpx2.QueryParams | None = None) -> httpx2.AsyncClient:
     """It raises `StatusError` or `CallFailed`. So it follows no redirect, which would carry a key elsewhere."""
-    return httpx2.AsyncClient(transport=_Transport(url), timeout=None)
+    return httpx2.AsyncClient(transport=_Transport(url), params=query, timeout=None)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
+from types import SimpleNamespace
 from typing import Any
 
 from evreg.models.config import SystemSpec
@@ -57,7 +58,8 @@ def _dollars(listed: _Listed, counts: frozenset[tuple[str, int]]) -> float | Non
     from genai_prices import Usage
 
     try:
-        return float(listed.model.calc_price(Usage(**dict(counts)), listed.provider).total_price)
+        usage = Usage.from_raw(SimpleNamespace(**dict(counts)))  # leaves out what a plug-in counts by other names
+        return float(listed.model.calc_price(usage, listed.provider).total_price)
     except ValueError:  # counts that contradict each other
         return None
 

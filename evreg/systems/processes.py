@@ -56,6 +56,23 @@ def scratch_folder() -> Iterator[Path]:
     _tell_watchdog(f"-{name}")
 
 
+def run_to_end(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> int:
+    """The exit code. What it leaves in the background, such as a database, stays until evreg ends."""
+    _watchdog()
+    process = subprocess.Popen(argv, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=2, start_new_session=True)
+    _tell_watchdog(f"+{process.pid}")
+    try:
+        code = process.wait()
+    except BaseException:
+        os.killpg(process.pid, signal.SIGKILL)  # Ctrl-C does not reach another session
+        raise
+    try:
+        os.killpg(process.pid, 0)
+    except OSError:
+        _tell_watchdog(f"-{process.pid}")  # the group is empty, so its number may go to another
+    return code
+
+
 async def spawn(argv: Sequence[str], cwd: Path, env: Mapping[str, str], **streams: Any) -> asyncio.subprocess.Process:
     _watchdog()
     process = await asyncio.create_subprocess_exec(*argv, cwd=cwd, env=env, start_new_session=True, **streams)

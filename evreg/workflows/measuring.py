@@ -233,7 +233,7 @@ class _Attempt:
             duration_s=round(time.monotonic() - self.clock, 3),
             served_models=sorted(journal.served_models),
             served_judges={check: sorted(models) for check, models in journal.served_judges.items()},
-            judge_cost=total(journal.judge_costs),
+            judge_cost=total([*journal.judge_costs, *journal.lost_judge_costs()]),
             evidence=self.session.evidence.write(journal.lines()),
         )
         journal.close()

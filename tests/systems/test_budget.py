@@ -13,10 +13,12 @@ from evreg.errors import RunStopped
 from evreg.models.config import SystemSpec
 from evreg.runner.pool import Pool
 from evreg.systems.base import ALONE, CallFailed, Checkout, ProcessLost, Reply, System, timed_out
+from evreg.systems.prices import list_price
 from evreg.systems.secrets import Redactor
 from tests.support.calling import ask_each
 from tests.support.chat_server import DROP, Fails
-from tests.support.repos import cases
+from tests.support.judged import CHECK, judged_project, verdict
+from tests.support.repos import SUITE, cases
 
 FATES = ["answer", "answer", "time out", "crash", "raise", "rate limit", "unusable reply", "reported error"]
 
@@ -95,3 +97,22 @@ def test_the_record_counts_lost_calls_of_failed_and_of_unfinished_cases(repo, se
     stopped = repo.run("--budget", "4")
     assert (stopped["status"], stopped["cost"], stopped["spent"]) == ("partial", 3, 4)
     assert repo.run("--resume")["cost"] == 5
+
+
+def test_every_attempt_of_a_judge_counts_even_if_its_case_was_not_finished(repo, server, monkeypatch):
+    monkeypatch.setattr("evreg.systems.caller.FIRST_BACKOFF_SECONDS", 0)
+    server.answer = lambda request: verdict("pass")
+    judged_project(repo, server.spec(price={"input": 1e4, "output": 0}, concurrency=1), count=1)
+    other = CHECK | {"name": "other", "rubric": {"question": "Is it short?", "pass": "It is.", "fail": "It is not."}}
+    repo.update(SUITE, checks=[CHECK, other]).commit()
+    assert repo.evreg("run", "--budget", "1").code != 0  # the second check is never asked
+    server.script = [DROP, Fails(503)]
+    run = repo.run("--resume")
+    assert (run["calls"]["made"], run["judge_cost"], run["spent"]) == (4, 4, 4)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_count_that_the_price_list_does_not_know_is_left_out():
+    usage = {"input_tokens": 100, "output_tokens": 10}
+    plain, more = (list_price(usage | extra, ["gpt-4o"], "openai", "") for extra in ({}, {"gpu_seconds": 3}))
+    assert plain == more > 0

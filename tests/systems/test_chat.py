@@ -257,3 +257,11 @@ def test_an_installed_package_can_add_a_provider(server, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     server.script = [Fails(503)]
     assert ask(server.spec("shouting")).output["text"] == "YES"
+
+
+def test_a_reply_that_ends_in_a_call_that_cannot_be_answered_is_an_error(server):
+    half = {"type": "function_call", "call_id": "1", "name": "f", "arguments": "{", "status": "incomplete"}
+    server.script = [Says(raw={"output": [item]}) for item in ({"type": "mcp_approval_request"}, half)]
+    server.script.append(Says("", finish="function_call"))
+    calls = [ask(server.spec(provider)) for provider in ("openai-responses", "openai-responses", "openai")]
+    assert [call.error["kind"] for call in calls] == ["reported", "unfinished", "reported"]

@@ -27,6 +27,14 @@ def typed(kind, **fields):
     return {"type": kind, **fields}
 
 
+def gemini(*parts, **fields):
+    return {"candidates": [{"content": {"parts": list(parts)}, **fields}]}
+
+
+def incomplete(reason):
+    return typed("response.incomplete", response={"status": "incomplete", "incomplete_details": {"reason": reason}})
+
+
 ANSWERED = [
     events("The ze", "bra ", "4", "2", "[DONE]"),
     events('"The ze"', '"bra 42"').replace("\n", "\r\n"),
@@ -48,7 +56,11 @@ ANSWERED = [
         typed("response.completed", response={"output": []}),
     ),
     events(typed("text-delta", delta="The zebra 42"), typed("finish", finishReason="stop"), "[DONE]"),
-    events({"candidates": [{"content": {"parts": [{"text": "The zebra"}, {"text": " 42"}]}}]}),
+    events(
+        gemini({"text": "Hm", "thought": True}), gemini({"text": "The zebra"}, {"text": " 42"}, finishReason="STOP")
+    ),
+    events(typed("text-start"), typed("tool-output-error"), typed("text-delta", delta="The zebra 42"), typed("finish")),
+    events(typed("response.mcp_call_arguments.delta", delta="{}"), {"delta": "The zebra 42"}),
     events({"delta": "The zebra 42"}, ("done", "done")),
     events({"delta": "The zebra 42"}, typed("end", message="Stream finished")),
 ]
@@ -60,7 +72,23 @@ FAILED = [
     events(chunk(content="So far")),
     events(chunk(content="So far"), chunk("error"), "[DONE]"),
     events(typed("response.created"), typed("response.output_text.delta", delta="So far")),
+    events({"delta": "So far"}, incomplete("unheard_of"), "[DONE]"),
+    events(gemini({"text": "So far"})),
+    events(gemini({"text": "So far"}, finishReason="RECITATION")),
+    events(typed("text-start"), typed("text-delta", delta="So far")),
+    events(typed("text-delta", delta="So far"), typed("abort"), "[DONE]"),
+    events({"delta": "So far"}, typed("RUN_ERROR", message="it broke")),
+    events({"delta": "So far"}, {"status": "error", "message": "it broke"}),
+    events({"delta": "So"}, {"delta": " far"})[:-6],
 ]
+MARKED = {
+    events({"delta": "So far"}, incomplete("max_output_tokens"), "[DONE]"): "truncated",
+    events(gemini({"text": "So far"}, finishReason="MAX_TOKENS")): "truncated",
+    events(gemini({"text": "So far"}), gemini(finishReason="SAFETY")): "refusal",
+    events({"promptFeedback": {"blockReason": "SAFETY"}}): "refusal",
+    events(chunk(refusal="No."), chunk("stop")): "refusal",
+    events(typed("response.refusal.delta", delta="No."), typed("response.completed")): "refusal",
+}
 
 
 def streamed(bodies):
@@ -72,6 +100,25 @@ def test_server_sent_events_are_joined_into_the_answer():
     calls = streamed(ANSWERED)
     assert [call.output["text"] for call in calls] == ["The zebra 42"] * len(ANSWERED)
     assert calls[4].cost == 1
+
+
+def test_a_stream_that_was_cut_off_or_refused_is_marked():
+    marks = [{"truncated", "refusal"} & call.output.keys() for call in streamed(list(MARKED))]
+    assert marks == [{mark} for mark in MARKED.values()]
+
+
+def test_a_streams_usage_is_read_in_each_providers_form():
+    cached = {"input_tokens": 1, "cache_creation_input_tokens": 6, "output_tokens": 1}
+    whole = {"input_tokens": 7, "output_tokens": 5, "input_tokens_details": {}}
+    reports = [
+        [{"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 5}}],
+        [typed("response.completed", response={"usage": whole})],
+        [typed("message_start", message={"usage": cached}), typed("message_delta", usage={"output_tokens": 5})],
+        [{"usageMetadata": {"promptTokenCount": 7, "candidatesTokenCount": 2, "thoughtsTokenCount": 3}}],
+        [{"usage": {"input_tokens": 7, "output_tokens": 5}}],
+    ]
+    for call in streamed([events({"delta": "yes"}, *report, "[DONE]") for report in reports]):
+        assert (call.output["usage"]["input_tokens"], call.output["usage"]["output_tokens"]) == (7, 5)
 
 
 def test_a_stream_that_fails_breaks_off_or_holds_no_text_is_an_error():

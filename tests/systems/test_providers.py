@@ -197,13 +197,13 @@ def test_a_schema_and_the_sdks_extra_options_reach_the_server(server, system):
     item = {"type": "object", "properties": {"n": {"type": "integer"}}}
     schema = {"type": "object", "properties": {"item": {"$ref": "#/definitions/item"}}, "definitions": {"item": item}}
     params = {"top_p": 0.5, "extra_body": {"top_k": 1}, "extra_headers": {"X-A": "b"}, "extra_query": {"c": "d"}}
-    ask(system({"response_schema": schema, "base_url": f"{server.url}/?a=1"}, params))
+    ask(system({"response_schema": schema, "base_url": f"{server.url}/?a=1&a=2"}, params))
     (request,) = server.requests
     (sent,) = (part["schema"] for part in dicts_in(request.body) if "schema" in part)
     _, definitions, name = sent["properties"]["item"]["$ref"].split("/")
     assert sent[definitions][name]["properties"] == item["properties"]
     assert (request.body["top_p"], request.body["top_k"], request.headers["x-a"]) == (0.5, 1, "b")
-    assert request.path.endswith("?a=1&c=d") and not any(name.startswith("extra") for name in request.body)
+    assert request.path.endswith("?a=1&a=2&c=d") and not any(name.startswith("extra") for name in request.body)
 
 
 def test_the_accounts_credentials_never_go_to_another_address(server, system, monkeypatch):

@@ -100,8 +100,10 @@ def is_running(pid):
     return bool(state) and not state.startswith("Z")
 
 
-@pytest.mark.parametrize("system", [{"python": "app:answer"}, {"command": [sys.executable, "app.py"]}], ids=str)
-def test_no_process_or_temporary_folder_outlives_a_killed_run(repo, tmp_path, system):
+@pytest.mark.parametrize("kind", ["python", "command", "setup"])
+def test_no_process_or_temporary_folder_outlives_a_killed_run(repo, tmp_path, kind):
+    program = {kind: [sys.executable, "app.py"]} if kind != "python" else {}
+    system = program if kind == "command" else program | {"python": "app:answer"}
     source = """
         import os, signal, subprocess
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -115,7 +117,7 @@ def test_no_process_or_temporary_folder_outlives_a_killed_run(repo, tmp_path, sy
     (pids := tmp_path / "pids").touch()
     (temporary := tmp_path / "temporary").mkdir()
     env = os.environ | {"PIDS": str(pids), "TMPDIR": str(temporary)}
-    with subprocess.Popen([EVREG, "run"], cwd=repo.path, env=env) as running:
+    with subprocess.Popen([EVREG, "run", *["--at=HEAD"] * (kind == "setup")], cwd=repo.path, env=env) as running:
         while not pids.read_text() and running.poll() is None:
             time.sleep(0.02)
         assert any(temporary.iterdir())

@@ -29,7 +29,7 @@ class Connection:
     model: str
     key: str | None
     headers: Mapping[str, str | None]  # None marks one that must not be sent
-    # Limits a reply's size, and turns a failing status or a lost connection into the errors that evreg acts on.
+    # Adds the query, limits a reply's size, and raises the errors that evreg acts on for a bad status or connection.
     http: "httpx2.AsyncClient"
 
     def sdk_options(self, omit: object) -> dict[str, Any]:
@@ -37,7 +37,6 @@ class Connection:
         return {
             "api_key": self.key or "none",  # an SDK without one would look for the user's
             "default_headers": {name: omit if value is None else value for name, value in self.headers.items()},
-            "default_query": self.query,
             "http_client": self.http,
             "max_retries": 0,
             "timeout": None,

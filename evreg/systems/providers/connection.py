@@ -67,12 +67,13 @@ def connect(spec: SystemSpec, provider: type[Provider], checkout: Checkout) -> t
     withheld = [] if at_home else [*_ACCOUNT_HEADERS, *(line.partition(":")[0].strip() for line in custom.splitlines())]
     headers = expanded_headers({**_option(spec.model.params, "extra_headers"), **spec.chat.headers}, checkout)
     has_token = "authorization" in map(str.lower, headers)
+    query = url.params.merge(_option(spec.model.params, "extra_query"))
     connection = Connection(
         address=str(url.copy_with(query=None, fragment=None)).rstrip("/"),
-        query=dict(url.params.merge(_option(spec.model.params, "extra_query"))),
+        query=query,
         model=spec.model.id,
         key=_key(variable, checkout, needed=url.host not in _LOOPBACK and not has_token),
         headers={**dict.fromkeys(withheld), **headers},
-        http=http_client(url),
+        http=http_client(url, query),  # the SDKs would rename a key that is repeated
     )
     return connection, variable

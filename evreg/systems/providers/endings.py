@@ -10,8 +10,8 @@ from evreg.systems.base import CallFailed
 from evreg.systems.dialogue import as_prose
 from evreg.systems.outputs import parse_json
 
-FINISHED = {"stop", "eos", "eos_token", "end_turn", "stop_sequence", "completed"}
-FINISHED |= {"tool_calls", "tool_use", "function_call"}
+CALLING = ("tool_calls", "tool_use", "function_call")
+FINISHED = {"stop", "eos", "eos_token", "end_turn", "stop_sequence", "completed", *CALLING}
 CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
 REFUSED = {"content_filter", "refusal", "safety", "prohibited_content", "blocklist", "spii", "guardrail_intervened"}
 REFUSED |= {"content_filtered", "image_safety"}

@@ -156,6 +156,7 @@ class OpenAIResponses(_Client):
         reason = (reply.get("incomplete_details") or {}).get("reason") or reply.get("status")
         items = stated(reply.get("output"), reason, [])
         messages = [item for item in items if item["type"] == "message"]
+        calls = [item for item in items if item["type"] == "function_call"]
         said = [part for message in messages for part in message["content"]]
         reasoning = (item for item in items if item["type"] == "reasoning")
         thoughts = [part["text"] for item in reasoning for part in item.get("content") or item.get("summary") or ()]
@@ -166,15 +167,17 @@ class OpenAIResponses(_Client):
             reason = "max_output_tokens"  # llama.cpp calls a reply that it cut off completed
         elif reason == "completed" and messages:
             reason = messages[-1].get("status") or reason
+        elif reason == "completed" and items and items[-1]["type"] not in ("reasoning", "function_call"):
+            reason = "tool_calls"  # it waits for an approval, or for a kind of tool that evreg does not run
+        if reason == "completed" and any(item.get("status") == "incomplete" for item in calls):
+            reason = "incomplete"
         return Completion(
             text="\n\n".join(filter(None, texts)),
             finish_reason=reason,
             model=reply.get("model"),
             usage=usage,
             tool_calls=[
-                {"id": item["call_id"], "name": item["name"], "arguments": call_arguments(item)}
-                for item in items
-                if item["type"] == "function_call"
+                {"id": item["call_id"], "name": item["name"], "arguments": call_arguments(item)} for item in calls
             ],
             thinking="\n\n".join(thoughts),
             refusal=any(part["type"] == "refusal" for part in said),

@@ -5,7 +5,7 @@ import secrets
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -97,6 +97,7 @@ class Tape:
 
     is_answering = has_untied_calls = must_start_over = False
     may_replay = True
+    judge_log: Callable[[float | None], None] | None = None  # the `CostLog` of its calls to judges
     _originals: list[str] | None = None  # the runs whose sample had every reply that was replayed so far
     _keeps_state = False  # whether a replayed reply is of a kind that the provider keeps
 
@@ -214,6 +215,8 @@ class Tape:
     def note_verdict(self, judge: str, key: RequestKey | None, details: Mapping[str, Any]) -> None:
         """`key` is None for a reply that gave no verdict."""
         call = RecordedCall(role="judge", asked=judge)
+        # The cost of the last attempt includes that of the earlier ones.
+        self.calls += [{**call, "cost": 0.0} for _ in details.get("attempts", ())[1:]]
         known = {"served": details.get("model"), "cost": details.get("cost", 0.0)}
         call.update({name: value for name, value in known.items() if value is not None})  # type: ignore[typeddict-item]
         self.calls.append(

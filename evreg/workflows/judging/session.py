@@ -192,4 +192,5 @@ class JudgeTask(Generic[T]):
         answered = self.judging.ask(self.items, self.earlier)
         details = [said.details for item in answered for said in item.heard if said.details]
         reused = sum("cached" in said for said in details)
-        return self.record(answered), CallCounts(made=len(details) - reused, reused=reused)
+        made = sum(len(said.get("attempts", ())) or 1 for said in details) - reused
+        return self.record(answered), CallCounts(made=made, reused=reused)
