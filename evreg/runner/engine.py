@@ -44,6 +44,8 @@ class Engine:
         self.with_context = self.project.context_filler()
         self.context_id = lru_cache(maxsize=64)(self.project.context_id)
         self.has_slow_checks = any(loaded.is_slow for loaded in self.suite.all_checks())
+        if self.recorder.shares_verdicts:
+            self.recorder.store.add(self.journal.verdicts)
 
     async def start_checks(self) -> None:
         cases = self.suite.suite.cases.values()
@@ -101,7 +103,12 @@ class Engine:
                     tape.judge_log = partial(self.journal.add_judge_cost, case.id, repeat)
                     if not prior:
                         self.journal.add_unscored(row)
-                row["checks"] = await score(checks, {**row["case"], **stimulus}, output, self.run_context, kept)
+                try:
+                    row["checks"] = await score(checks, {**row["case"], **stimulus}, output, self.run_context, kept)
+                except BaseException:
+                    if verdicts := [call for call in tape.calls if "key" in call and not call.get("reused")]:
+                        self.journal.add_note(case.id, repeat, verdicts=verdicts)
+                    raise
             tape.move_calls_to(row)
         self.journal.add(row)
         if self.reads:

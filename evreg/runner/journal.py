@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 from evreg.errors import UsageError
 from evreg.hashing import canonical
-from evreg.models.outcomes import Attempt, Evidence, Failure, Results, Sample, sample_of, typical_cost
+from evreg.models.outcomes import Attempt, Evidence, Failure, RecordedCall, Results, Sample, sample_of, typical_cost
 from evreg.runner.spending import Spending
 from evreg.systems.secrets import Redactor
 
@@ -36,9 +36,10 @@ class Journal:
         self.spending = Spending()
         # What was paid for samples that are not finished. None is a call that had not ended.
         self._paid: dict[SampleKey, list[float | None]] = {}
-        # The same for their judges. A resumed run asks those again, and what was paid before is then lost.
+        # The same for their judges. On resuming it is set apart, since no row will hold it.
         self._judging: dict[SampleKey, list[float | None]] = {}
         self._lost_verdicts: list[float | None] = []
+        self.verdicts: list[RecordedCall] = []  # those that a stop left without a finished sample
         self._unpriced: dict[SampleKey, int] = {}  # the billable attempts of failed samples whose cost is unknown
         with self._reader() as earlier:
             earlier.seek(0)
@@ -49,7 +50,7 @@ class Journal:
                     break  # the line that was being written when the run died
         file.truncate(self._size)
         for case, repeat in list(self._judging):
-            self._write_note(case, repeat, judging=[])
+            self.add_note(case, repeat, judging=[])
 
     def _reader(self) -> BinaryIO:
         """It shares the file's position, so nothing else may read or write the journal while it is in use."""
@@ -60,6 +61,9 @@ class Journal:
         self._size += length
         if "paid" in row:
             self._paid[key] = row["paid"]
+            return
+        if "verdicts" in row:
+            self.verdicts += row["verdicts"]
             return
         if "judging" in row:
             if not row["judging"]:
@@ -101,8 +105,8 @@ class Journal:
             raise UsageError(f"cannot write the run's journal: {error.strerror}", fix=fix) from error
         self._note(row, len(line))
 
-    def _write_note(self, case: str, repeat: int, **costs: list[float | None]) -> None:
-        row = {"id": case, "repeat": repeat, **costs}
+    def add_note(self, case: str, repeat: int, **fields: list[Any]) -> None:
+        row = {"id": case, "repeat": repeat, **fields}
         self._write(row, canonical(row) + b"\n")
 
     def add(self, row: Evidence) -> None:
@@ -118,20 +122,20 @@ class Journal:
     def add_cost(self, case: str, repeat: int, cost: float | None) -> None:
         """None as a call starts, and then its cost. If the run dies meanwhile, the resumed one still counts it."""
         paid = self._paid.get((case, repeat), [])
-        self._write_note(case, repeat, paid=[*paid, None] if cost is None else [*paid[:-1], cost])
+        self.add_note(case, repeat, paid=[*paid, None] if cost is None else [*paid[:-1], cost])
 
     def add_judge_cost(self, case: str, repeat: int, cost: float | None) -> None:
         """As `add_cost`, but one sample's calls to judges may overlap."""
         paid = [*self._judging.get((case, repeat), ()), cost]
         if cost is not None:
             paid.remove(None)
-        self._write_note(case, repeat, judging=paid)
+        self.add_note(case, repeat, judging=paid)
 
     def lost_judge_costs(self) -> list[float]:
-        """Of the calls that no finished sample holds. One that had not ended counts as the dearest."""
+        """Of the calls that no finished sample holds. One that had not ended counts as the median."""
         lost = [*self._lost_verdicts, *(cost for paid in self._judging.values() for cost in paid)]
-        dearest = max(filter(None, lost + self.judge_costs), default=0.0)
-        return [dearest if cost is None else cost for cost in lost]
+        known = sorted(filter(None, lost + self.judge_costs)) or [0.0]
+        return [known[(len(known) - 1) // 2] if cost is None else cost for cost in lost]
 
     def lost_attempts(self, case: str, repeat: int) -> list[Attempt]:
         """The calls that an interrupted run made for this sample."""

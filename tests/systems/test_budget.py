@@ -108,7 +108,7 @@ def test_every_attempt_of_a_judge_counts_even_if_its_case_was_not_finished(repo,
     assert repo.evreg("run", "--budget", "1").code != 0  # the second check is never asked
     server.script = [DROP, Fails(503)]
     run = repo.run("--resume")
-    assert (run["calls"]["made"], run["judge_cost"], run["spent"]) == (4, 4, 4)
+    assert (run["calls"], run["judge_cost"], run["spent"]) == ({"made": 3, "reused": 1}, 3, 3)
 
 
 @pytest.mark.filterwarnings("error")
