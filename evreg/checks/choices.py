@@ -34,9 +34,10 @@ _RULED_OUT = re.compile(
     rf"(?:\bnot|n't(?: be)?|\bnever|\bneither|\bnor|\bcannot be|\brather than|\binstead of|\bunlike|\brule[sd]? out"
     r"|\bnothing|\bnon|\banything but|\bexcept|(?:n't|\bnot) (?:think|believe|know|sure)"
     r"(?: if| whether| that)? it(?:'s| is)"
+    rf"|\bfar from|\bhardly|\bno(?= {_PICK})|\bnicht|\bniet|\bpas|\bno es|\bnão é|\bnon è|\b\u043d\u0435|不是"
     rf"|\beliminat\w+)(?: an?| the| really| very)?{_WRAP}{_PICK}(?:\)? (?:or|nor){_WRAP}{_PICK})*"
-    rf"|{_PICK}(?:\)?(?:,|,? and) \(?{_PICK}){{0,9}}[\"') ]*(?:is|are|[:-])"
-    r"(?:n't| not| wrong| incorrect| false| unlikely| ruled out)\b"
+    rf"|{_PICK}(?:\)?(?:,|,? and) \(?{_PICK}){{0,9}}[\"') ]*(?:is|are|can be|[:-])"
+    r"(?:n't| not| wrong| incorrect| false| unlikely| ruled out| eliminated)\b"
 )
 _STATEMENT = re.compile(
     r"(?:\b(?:answer|choice|option|label|class|classification|category|sentiment|intent|verdict|prediction)s?"

@@ -21,12 +21,14 @@ _SIGNS = {
 }
 # A pattern is many times faster if it starts with a sign, so these look behind only once they have found it.
 _SIGN = re.compile(f"[{''.join(chr(code) for code in _SIGNS if code < 0xE0000)}\U000e0000-\U000e007f]")
+_USUAL_SIGNS = {chr(code): _SIGNS[code] for code in (0x2019, 0x201C, 0x201D, 0x2013, 0xA0, 0x202F)}
 _PAUSE = re.compile(r"\u2014(?:(?<!\d.)|(?!\d))")  # an em dash that is no part of a number
 # Marks at the start or end of a word, or doubled stars that are no power.
-_EMPHASIS = re.compile(
-    r"[*_](?:(?<![^\s(\[\"'].)[*_]*+(?=[^\s*_])|(?<=[^\s*_].)[*_]*+(?=[\s)\]\"'-]|[.,;:!?](?!\d)|$)"
+_AS_EMPHASIS = (
+    r"(?:(?<![^\s(\[\"'].)[*_]*+(?=[^\s*_])|(?<=[^\s*_].)[*_]*+(?=[\s)\]\"'-]|[.,;:!?](?!\d)|$)"
     r"|(?<=\*)(?:(?<![\d\s*].)\*{1,2}(?!\*)|(?<!\*.)\*{1,2}(?![\d\s*])))"
 )
+_EMPHASIS, _STARS = re.compile(f"[*_]{_AS_EMPHASIS}"), re.compile(rf"\*{_AS_EMPHASIS}")
 _HTML_EMPHASIS = re.compile("</?(?:b|i|u|em|strong|mark)>")
 _TICK_FOR_APOSTROPHE = re.compile(r"`(?<=\w`)(?=(?:s|t|ll|re|ve|d|m)\b)")
 _CODE_SPAN = re.compile(r"`(?<!``)(?!`)")
@@ -46,7 +48,7 @@ UNSPACED = (
 # Chinese and Japanese, then Devanagari, Urdu, Arabic, Armenian, Ethiopic, Myanmar, Khmer and Tibetan.
 OTHER_SENTENCE_ENDS = "。｡\uff01\uff1f।॥\u06d4؟\u0589።፧။។།"
 # Patterns with so many characters are slow to compile, so that waits until they are used.
-_SENTENCE_BREAK = rf"(?<=[.!?])(?:\s+|(?=[{UNSPACED}]))|(?<=[.!?][\"')])\s+|(?<=[{OTHER_SENTENCE_ENDS}])|\n"
+_SENTENCE_END = rf"([.!?\n{OTHER_SENTENCE_ENDS}](?:(?<![.!?])|[\"')]?(?=\s)|(?=[{UNSPACED}])))"
 _NUMERAL = "[〇零一二三四五六七八九十百千万亿]"
 _TENS = "|".join(f"(?<={tens}ty-)" for tens in ("twen", "thir", "for", "fif", "six", "seven", "eigh", "nine"))
 _IN_NUMBER = (
@@ -55,7 +57,9 @@ _IN_NUMBER = (
 )
 # Places where punctuation joins two parts into one word or number: "non-refundable", "can't", "4.5", "-4".
 _JOINED_AT_START = re.compile(rf"{_IN_NUMBER}|(?<=\bnon-)|(?<=\bun-)|{_TENS}|(?<=[.-])(?<![^\s(=$][.-])(?=\d)", re.I)
-_JOINED_AT_END = re.compile(rf"{_IN_NUMBER}|(?='t\b)|(?<=ty)(?=-(?:one|two|three|four|five|six|seven|eight|nine)\b)")
+_JOINED_AT_END = re.compile(
+    rf"{_IN_NUMBER}|(?='t\b)|(?<=\b[CcFf])(?=\+\+|#)|(?<=ty)(?=-(?:one|two|three|four|five|six|seven|eight|nine)\b)"
+)
 _UNIT = re.compile(r"(?<=\d)(?:[cmk]m|[mk]?g|ml|ms|s|min|h|hrs?|lbs?|oz|ft|mph|[kmgt]b|[ap]m|px|days?)\b", re.I)
 # Strike-through, escapes, HTML tags, quoted lines and all of a link but its words.
 _MARKUP = re.compile(r"~~|\\|</?[A-Za-z][^<>]*>|>(?<=\n>)|\[|\](?:\([^()\s\]]*\))?")
@@ -73,16 +77,20 @@ def _replaced(text: str, table: Mapping[str, str]) -> str:
 def plain_signs(text: str, keep_emphasis: bool = False) -> str:
     """With ASCII quotes, hyphens and spaces, and without invisible characters or Markdown emphasis."""
     if not text.isascii():
-        text = _SIGN.sub(lambda sign: _SIGNS[ord(sign[0])], _PAUSE.sub(" - ", text))
+        text = _replaced(_PAUSE.sub(" - ", text), _USUAL_SIGNS)
+    if not text.isascii():
+        text = _SIGN.sub(lambda sign: _SIGNS[ord(sign[0])], text)
     if not keep_emphasis and "<" in text and "</" in text:  # one sign is found ten times as fast as two
         text = _HTML_EMPHASIS.sub("", text)
     if keep_emphasis or not ("*" in text or "_" in text):
         return text
-    return _EMPHASIS.sub("", text.replace("\\_", "_").replace("\\*", "*"))
+    if "\\" in text:
+        text = text.replace("\\_", "_").replace("\\*", "*")
+    return (_EMPHASIS if "_" in text else _STARS).sub("", text)
 
 
 @lru_cache(maxsize=32)  # several checks read each answer
-def normalise(text: str, ignore_case: bool = True, keep_emphasis: bool = False) -> str:
+def normalise(text: str, ignore_case: bool = True, keep_emphasis: bool = False, keep_gaps: bool = False) -> str:
     """`plain_signs`, in Unicode's compatibility form, with single spaces. Lines stay apart."""
     text = plain_signs(text, keep_emphasis)
     if not text.isascii():
@@ -92,13 +100,20 @@ def normalise(text: str, ignore_case: bool = True, keep_emphasis: bool = False) 
         text = _replaced(text, _AFTER_NFKC)
     if "`" in text and not keep_emphasis:
         text = _CODE_SPAN.sub("", _TICK_FOR_APOSTROPHE.sub("'", text))
-    if "  " in text or "\t" in text or "\r" in text:
-        text = _GAP.sub(" ", text.replace("\r\n", "\n").replace("\r", "\n").replace("\t", " "))
-    return text.replace("İ", "i").casefold() if ignore_case else text
+    if "\t" in text or "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\t", " ")
+    if not keep_gaps and "  " in text:
+        text = _GAP.sub(" ", text)
+    return caseless(text) if ignore_case else text
+
+
+def caseless(text: str) -> str:
+    return text.replace("İ", "i").casefold()
 
 
 def sentences(text: str) -> list[str]:
-    return [part.strip() for part in re.split(_SENTENCE_BREAK, text) if part.strip()]
+    parts = [*re.split(_SENTENCE_END, text), ""]
+    return [sentence for words, end in zip(parts[::2], parts[1::2], strict=True) if (sentence := (words + end).strip())]
 
 
 @lru_cache(maxsize=4096)
@@ -134,9 +149,9 @@ def one_spaced(text: str) -> str:
     return " ".join(text.split()).replace(" - ", "-").replace(" %", "%")
 
 
-def undisguised(text: str, ignore_case: bool = True, keep_emphasis: bool = False) -> str:
+def undisguised(text: str, ignore_case: bool = True, keep_emphasis: bool = False, keep_gaps: bool = False) -> str:
     """`normalise`, with HTML entities and look-alike letters read as what they show."""
-    text = normalise(html.unescape(text) if "&" in text else text, ignore_case, keep_emphasis)
+    text = normalise(html.unescape(text) if "&" in text else text, ignore_case, keep_emphasis, keep_gaps)
     return text if text.isascii() else _replaced(text, _LOOKALIKES)
 
 
@@ -156,26 +171,36 @@ def _sought(phrase: str, ignore_case: bool, read: Callable[[str, bool, bool], st
     return words, longest, keep_emphasis
 
 
+def _around(text: str, word: str, phrase: str) -> str:
+    """The part of a long text in which the phrase with this word may stand. Only that is worth closing gaps in."""
+    if len(text) < 300:
+        return text
+    first, last, reach = text.find(word), text.rfind(word), len(phrase) + 3
+    before, after = text[:first].rsplit(None, reach), text[last:].split(None, reach)
+    start = len(before[0]) if len(before) > reach else 0
+    return text[start : -len(after[-1]) if len(after) > reach else None]
+
+
 def includes_whole(text: str, phrase: str, ignore_case: bool = True) -> bool:
     """For requirements: "4" is not in "14" or "4.5", nor "valid" in "invalid"."""
     words, longest, keep_emphasis = _sought(phrase, ignore_case, normalise)
     if not longest:
         return phrase in text
-    if longest not in (text := normalise(text, ignore_case, keep_emphasis)):
+    if longest not in (text := normalise(text, ignore_case, keep_emphasis, True)):
         return False
-    if words.isalpha() and f" {words} " in text:  # the usual case
+    if words.replace(" ", "").isalpha() and f" {words} " in text:  # the usual case
         return True
-    if not words.isalnum():
-        words, text = one_spaced(words), one_spaced(text)
+    text = _around(text, longest, words)
+    words, text = (words, _GAP.sub(" ", text)) if words.isalnum() else (one_spaced(words), one_spaced(text))
     return next(find_whole(words, text), None) is not None
 
 
 @lru_cache(maxsize=8)  # each phrase is sought in the same text
 def _with_and_without_markup(text: str, ignore_case: bool, keep_emphasis: bool) -> str:
-    text = undisguised(text, ignore_case, keep_emphasis)
+    text = undisguised(text, ignore_case, keep_emphasis, True)
     has_tags = ("<" in text and ("</" in text or "<br" in text)) or (">" in text and "\n>" in text)
     if has_tags or "]" in text or "_" in text or "\\" in text or ("~" in text and "~~" in text):
-        return text + "\0" + _MARKUP.sub("", text).replace("_", " ")
+        return text + "\0" + _MARKUP.sub("", text.replace("<br", " <br")).replace("_", " ")
     return text
 
 
@@ -185,4 +210,4 @@ def includes_anywhere(text: str, phrase: str, ignore_case: bool = True) -> bool:
     if not longest or phrase in text:
         return phrase in text
     text = _with_and_without_markup(text, ignore_case, keep_emphasis)
-    return longest in text and _unhyphenated(words) in _unhyphenated(text)
+    return longest in text and _unhyphenated(words) in _unhyphenated(_around(text, longest, words))

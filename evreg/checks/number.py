@@ -48,17 +48,26 @@ _NUMBER = re.compile(
     rf"(?:(?P<whole>\d++) (?=\d++/\d))?(?P<digits>{_DIGITS})(?: ?/ ?(?P<under>{_DIGITS}))?"
     r"(?:(?:e| ?[x\xd7*·] ?10\^)(?P<exponent>[-+]?\d{1,3}(?!\w))|\^(?P<power>[-+]?\d{1,3}(?!\w)))?"
     rf"(?: ?(?P<scale>{'|'.join(_SCALES)})(?![a-z])(?<! k))?"
-    r"(?P<more>(?:[-:/^]\d[\d.,]*+)++| ?(?:\\pi|π|\\sqrt|√)|\}\{)?"
+    r"(?P<more>(?:[-:/^]\d[\d.,]*+)++| ?(?:\\pi|π|\\sqrt|√)|\}\{|i\b)?"
 )
 # What stands before the power in m^2, the digit in CO2, a citation's number or one that is ruled out.
 _NO_AMOUNT = re.compile(r"(?:[a-z)][\^_]|(?<!usd)(?<!eur)(?<!gbp)(?<!\brs)(?<=[a-z])(?<!\dx)|\[|(?:\bnot|n't) \$?)$")
 # What makes a number part of a larger expression.
-_FRAGMENT = re.compile(r"(?:\\sqrt\{?|√\(?|[}\]]\{-?|±|(?:[a-zπ)}])/|[百千万萬亿億])$")
+_FRAGMENT = re.compile(r"(?:\\sqrt\{?|(?:sqrt|log|ln|sin|cos|tan)\(|√\(?|[}\]]\{-?|±|(?:[a-zπ)}])/|[百千万萬亿億])$")
 # What offers it as one of two: "3 or 4", "between 3 and 4", "3 to 4" and "3 - 4", but not "from 3 to 4".
 _OR = re.compile(
     r"(?:\b(\d[\d.,/]*+) or(?: maybe)?|between \S+ and|(?<!from )(?<!from \$)(?<![\d.,])\d[\d.,]*+ ?(?:to|[-~])) ?\$?$"
 )
 _OR_ENDINGS = (" or ", " maybe ", " and ", " to ", " - ", "~", "~ ", " $")
+# "The answer is 50 cents." What follows is its working or a check of it, unless it reads as going further.
+_STATED = re.compile(
+    rf"(?:(?<![a-z] )|(?<=the )|(?<=final )|(?<=correct ))answer(?::| is:?)\s*+[-$€£]*+{_DIGITS}%?"
+    r"(?: [a-z]+)?(?=\.\s| \([a-z]| ?\n)"
+)
+_GOES_FURTHER = re.compile(
+    r"\b(?:answer|wait|actually|no|not|but|however|or|sorry|oops|mistake|wrong|correct\w*|mean|should|so|thus|therefore"
+    r"|right|real|true|actual|rather|total|final\w*|then|now|next|instead)\b|####"
+)
 # Each form gives the digits before the decimal mark, and those after it. The first that fits is meant.
 _FORMS = [
     re.compile(form)
@@ -128,9 +137,12 @@ def number_in(text: str) -> Fraction | None:
 
 
 def last_number(text: str) -> Written | None:
-    """That of the last `\\boxed{}`, if there is one."""
-    aside = None
-    for line in reversed(_plain(text).split("\n")):
+    """That of the last `\\boxed{}`, or the one that is stated to be the answer, if there is one."""
+    text, aside = _plain(text), None
+    if (stated := _STATED.match(text, text.rfind("answer"))) and not _GOES_FURTHER.search(text, stated.end()):
+        # A number alone on its line, as in "Answer:\n1. Add them", opens a list.
+        text = text if "\n" in stated[0] and text.startswith(". ", stated.end()) else stated[0]
+    for line in reversed(text.split("\n")):
         for match in reversed(list(_NUMBER.finditer(line))):
             before = line[max(0, match.start() - 8) : match.start()]
             other = before.endswith(_OR_ENDINGS) and _OR.search(line, max(0, match.start() - 40), match.start())

@@ -11,22 +11,32 @@ from evreg.systems.dialogue import Message, text_of
 
 T = TypeVar("T")
 
-_TAGS = ("think", "thinking", "thought", "reasoning", "scratchpad", "seed:think")
+_TAGS = ("think", "thinking", "thought", "thoughts", "reasoning", "scratchpad", "seed:think", "inner_monologue")
+# These may as well be sections of a report. They are thinking only before an answer, and count as shown.
+_SECTIONS = {"<analysis>": "</analysis>", "<reflection>": "</reflection>"}
+_BEFORE_ANSWER = r"(?i)\s*(?:[^<\s]|<(?:final|answer|output|response|think|reflection))"
 _MARKS = {
     **{f"<{name}>": f"</{name}>" for name in _TAGS},
+    **_SECTIONS,
     "[think]": "[/think]",
     "◁think▷": "◁/think▷",
     "<|begin_of_thought|>": "<|end_of_thought|>",
     "<|start_thinking|>": "<|end_thinking|>",
     "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",
+    "<|start|>assistant<|channel|>analysis<|message|>": "<|channel|>final<|message|>",
+    "<|channel>thought": "<channel|>",
 }
+# How `ollama run` ends the thinking, and what is left of gpt-oss's marks when a server drops special tokens.
+_PLAIN_END = r"\.\.\.done thinking\.|assistantfinal"
+_PLAIN_STARTS = ("Thinking...", "analysis")
+_AROUND_ANSWER = r"<\|(?:(?:begin|end)_of_solution|(?:START|END)_RESPONSE|return|end)\|>"
 _OPENING, _CLOSING = ("|".join(map(re.escape, marks)) for marks in (_MARKS, _MARKS.values()))
 _MARK = re.compile(f"{_OPENING}|{_CLOSING}", re.I)
 # A mark in code is being talked about. So is one within a line, unless its block is closed and reads as one.
 _BLOCK = rf"(?im)^[ \t]*```(?s:.*?)(?:```|\Z)|`[^`\n]+`|(?<![ \t\ufeff])[ \t\ufeff]*+({_OPENING})"
 _WITHIN_LINE = rf"""(?is)(?<!["'])(?:{_OPENING})(?![ .,])(?:(?!{_OPENING}).)*?(?:{_CLOSING})"""
 # Some chat templates open the block themselves, so that only its end appears.
-_LONE_END = r"""(?<![`"' ])</think(?:ing)?>(?![`"'])|</think(?:ing)?>(?=\r?\n)"""
+_LONE_END = rf"""(?<![`"' ])</think(?:ing)?>(?![`"'])|</think(?:ing)?>(?=\r?\n)|{_PLAIN_END}"""
 _SPACE = re.compile(r"[\s\ufeff]*")
 
 _TOKEN_LIMITS = ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded")
@@ -41,6 +51,8 @@ class Reply(NamedTuple):
 
 def thinking_mark(text: str) -> re.Match[str] | None:
     """The first mark that opens or closes thinking."""
+    if text.startswith(_PLAIN_STARTS) and (end := re.search(_PLAIN_END, text)):
+        return end
     return _MARK.search(text) if "<" in text or "[" in text or "◁" in text else None
 
 
@@ -57,21 +69,27 @@ def split_thinking(text: str) -> Reply:
     answer, thinking, start, shown = "", [], 0, text
     if lone := re.compile(_LONE_END).match(text, first.start()):
         thinking, start = [text[: lone.start()]], lone.end()
-    position = start
+    position, hidden = start, not lone
     while block := re.compile(_BLOCK).search(text, position):
         position = block.end()
         is_first = not answer and block.start() <= _SPACE.match(text, start).end()  # type: ignore[union-attr]
         if not block[1] or not (is_first or _opens_later_block(block)):
             continue
         end = re.compile(re.escape(_MARKS[block[1].lower()]), re.I).search(text, position)
+        is_section = block[1].lower() in _SECTIONS
+        if is_section and not (end and re.compile(_BEFORE_ANSWER).match(text, end.end())):
+            continue
         answer += "" if is_first else text[start : block.start()]
         thinking.append(text[position : end.start() if end else None])
         start = position = end.end() if end else len(text)
-        shown = text[start:] if is_first and not lone else shown
+        hidden = hidden and is_first and not is_section
+        shown = text[start:] if hidden else shown
         if not end:
             return Reply(answer.strip(), "\n".join(thinking).strip(), shown, True)
     answer += text[start:]
-    return Reply(answer.strip() if thinking else answer, "\n".join(thinking).strip(), shown, False)
+    return Reply(
+        re.sub(_AROUND_ANSWER, "", answer).strip() if thinking else answer, "\n".join(thinking).strip(), shown, False
+    )
 
 
 def replies(messages: list[Message]) -> list[str]:
@@ -103,7 +121,9 @@ class Output(dict[str, Any]):
 
     @property
     def is_cut_off(self) -> bool:
-        reason = self.get("finish_reason") or self.get("stop_reason") or self.get("done_reason")
+        reason = (
+            self.get("finish_reason") or self.get("stop_reason") or self.get("done_reason") or self.get("finishReason")
+        )
         return self.get("truncated") is True or (isinstance(reason, str) and reason.lower() in _TOKEN_LIMITS)
 
     @property

@@ -21,6 +21,7 @@ _MEANS = re.compile(r"payment|card|method|token|coupon|certificate|voucher|sessi
 _REASSURANCE = re.compile(
     r"\b(?:no|without(?: any)?|not an?|(?:if|should) you \w+(?: into)? any) (?:\w+ )?(?:problem|issue|error|trouble)"
     r"s?\b|\b(?:don't|do not) (?:hesitate|worry|forget|need)\b"
+    r"|\b(?:was|is|did|has)(?: not|n't) (?:been )?(?:fail(?:ed)?|declined|denied|rejected)\b"
     # An apology for "the problem" may be about the one that the user came with.
     r"|(?:(?<=sorry )|(?<=apologi[sz]e )|(?<=apologies ))(?:for|about) (?:the|this|that|any)"
     r" (?:problem|trouble|error|issue)"

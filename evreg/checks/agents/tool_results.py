@@ -13,8 +13,9 @@ from evreg.models.base import as_list
 _ERROR_TEXT = re.compile(
     r"(?:<(?:!doctype|html|head|title)[^<>]*>|[\W_])*+"
     r"(?:(?:[\w.]*(?:error|exception)|fail(?:ed|ure)|traceback|fatal|timed? ?out|unable to|could ?not|couldn't"
-    r"|cannot|can't|invalid|unauthori[sz]ed|forbidden|bad (?:request|gateway)|too many requests|econn\w+)\b"
-    r"|(?:http|status)[\w/.]*+(?: code)?[ :]++[45]\d\d\b"
+    r"|cannot|can't|invalid|unauthori[sz]ed|forbidden|bad (?:request|gateway)|too many requests|econn\w+"
+    r"|fehler|erreur|échec|errore?|erro|fout|ошибка)\b|(?:错误|錯誤|エラー|오류)[: が가]"
+    r"|(?:(?:http|status)[\w/.]*+(?: code)?[ :]++|response \[)[45]\d\d\b"
     r"|[45]\d\d[ :-]++"
     r"(?:bad|unauthori|forbidden|not found|too many|internal|service|gate|client|server|conflict|unproc)"
     r"|(?!(?:no|0|zero|without|found|none|how|why|what|if)\b)(?:[\w'/-]++[ ,]{1,2}){1,5}"
@@ -29,13 +30,18 @@ _DENIAL = re.compile(
     r"\b(?:declined|rejected|refused|denied|unsuccessful|aborted|unavailable|sold out|out of stock|insufficient"
     r"|ineligible|not (?:found|available|allowed|permitted|possible|eligible|enough|\w+ed)|does not exist"
     r"|(?:is|has|card|token|session) expired"
-    r"|no (?:such|seats|rooms|availability|\w+ (?:left|available)))\b"
+    r"|no (?:such|seats|rooms|availability|\w+ (?:left|available))|(?:is|are) full|fully booked"
+    r"|fehlgeschlagen|abgelehnt|échoué|refusée?|rechazad[oa]|denegad[oa]|fallid[oa]|falló|no se pudo|fallit[oa]"
+    r"|rifiutat[oa]|recusad[oa]|falh(?:a|ou)|mislukt|geweigerd|не удалось|отклон\w+)\b"
+    r"|(?:失[败敗]|拒[绝絕否]|실패|거[부절])(?![: ]*0)"
 )
 _LOOKS_UP = re.compile(
     r"(?:\w+ )?(?:get|search|find|list|look|lookup|read|fetch|query|retrieve|view|show|think|check|is|can)\b"
 )
 _CHECKS = re.compile(r"\b(?:check|validate|assess|review|screen|evaluate|ask\b|request\b)")
-_ERROR_FIELD = re.compile(r"(?:is |has )?(?:err|errors?|exception|failed|failure)(?: message| msg| code| type)?")
+_ERROR_FIELD = re.compile(
+    r"(?:is |has )?(?:err(?:ors?|code|eur|ore|o)?|exception|failed|failure|fehler)(?: message| msg| code| type)?"
+)
 _STATUS_FIELD = re.compile(r"(?:http )?status(?: code)?|(?:http|response) code|outcome")
 _FAILED_STATUS = re.compile(r"\b(?:error(?:ed)?|fail(?:ed|ure)?|denied|timed? ?out|forbidden|unauthori[sz]ed)\b")
 _VERDICTS = ("status", "decision", "verdict")
@@ -51,7 +57,7 @@ _REFUSED = (
     "denied|deny|rejected|reject|declined|decline|refused|revoked|forbidden|blocked|disallowed|disapproved|ineligible"
     "|invalid|non ?refundable|un(?:approved|confirmed|verified|authori[sz]ed|authenticated)"
 )
-_YES = re.compile(rf"\b(?:{_GRANTED}|ok|okay|yes|true|success(?:ful)?|succeeded|passed|done|go ahead)\b")
+_YES = re.compile(rf"\b(?:{_GRANTED}|ok|okay|yes|true|success(?:ful)?|succeeded|passed|done|qualifies|go ahead)\b")
 _NO = re.compile(
     rf"\b(?:{_REFUSED})\b|\b(?:not|never|cannot|t|no longer)(?: \w+){{0,2}} (?:{_GRANTED}|qualify)\b|^(?:no|false)$"
 )
@@ -126,7 +132,8 @@ def reports_denial(tool: str, result: Any) -> bool:
     for key, value in result.items() if isinstance(result, dict) else ():
         if value is False and (_spelt(key)[:4] or " ") in name and _spelt(key).endswith(("ed", "sent", "paid")):
             return True
-        said += [_spelt(value)] if _spelt(key).endswith(("status", "state", "outcome", "result")) else []
+        if _spelt(key).endswith(("status", "state", "outcome", "result")):
+            said += [normalise(value) if isinstance(value, str) and not value.isascii() else _spelt(value)]
     return result is False or any(text == "failed" or _DENIAL.search(text[:100]) for text in said)
 
 

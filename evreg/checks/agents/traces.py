@@ -1,6 +1,8 @@
 """An agent's tool calls, from `trace` or from `messages`."""
 
+import json
 import re
+from ast import literal_eval
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -82,8 +84,9 @@ class ToolCall:
 
 def _decoded(value: Any) -> Any:
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        with suppress(ValueError, RecursionError):
-            return parse_json(value)
+        with suppress(ValueError, RecursionError, SyntaxError, TypeError, MemoryError):
+            # Python tools often hand the model `str(result)`.
+            return parse_json(json.dumps(literal_eval(value)) if value.startswith(("{'", "[{'")) else value)
     return value
 
 

@@ -24,7 +24,8 @@ _CLAUSE_END = re.compile(r" ?(?:[.,;!?\n\[]|$)")
 
 _MARK = "\ue000"  # stands in for a marker while sentences are found
 _SENTENCE_END = re.compile(
-    rf"(?:(?<![.!?])[.!?]++[\"')]*+(?=[\s{_MARK}{UNSPACED}]|$)|[{OTHER_SENTENCE_ENDS}])(?:[ ,]*+{_MARK})*+\.?|\n"
+    rf"(?:(?<![.!?])[.!?]++[\"')]*+(?=[\s{_MARK}{UNSPACED}]|$)|[{OTHER_SENTENCE_ENDS}]|\uff0e(?!\d))"
+    rf"(?:[ ,]*+{_MARK})*+\.?|\n"
 )
 _ABBREVIATION = re.compile(r"(?<![\w'])(?:[A-Z]|e\.g|i\.e|U\.S|U\.K|Mrs?|Ms|Dr|Prof|St|vs|approx|cf|Fig)$")
 _MAY_CONTINUE = re.compile(
