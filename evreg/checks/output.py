@@ -79,7 +79,9 @@ def split_thinking(text: str) -> Reply:
         is_section = block[1].lower() in _SECTIONS
         if is_section and not (end and re.compile(_BEFORE_ANSWER).match(text, end.end())):
             continue
-        answer += "" if is_first else text[start : block.start()]
+        # The space before a block stays, unless one follows it: words on either side must not run together.
+        is_spaced = not end or text[end.end() : end.end() + 1].isspace()
+        answer += "" if is_first else text[start : block.start(0 if is_spaced else 1)]
         thinking.append(text[position : end.start() if end else None])
         start = position = end.end() if end else len(text)
         hidden = hidden and is_first and not is_section

@@ -21,6 +21,7 @@ from tests.support.repos import outputs
         ("<|channel|>analysis<|message|>a<|channel|>final<|message|>Oslo", "Oslo", "a"),
         ("One moment.\n<think>Bergen?</think>\nOslo", "One moment.\n\nOslo", "Bergen?"),
         ("Hm. <think>Bergen?</think> Oslo", "Hm. Oslo", "Bergen?"),
+        ("It is <think>Bergen?</think>Oslo", "It is Oslo", "Bergen?"),
         ("<scratchpad>a</scratchpad>Oslo", "Oslo", "a"),
         ("a\n</thinking>\nOslo", "Oslo", "a"),
         ("<think>It is Oslo, or", "", "It is Oslo, or"),
