@@ -59,10 +59,14 @@ _OR = re.compile(
     r"(?:\b(\d[\d.,/]*+) or(?: maybe)?|between \S+ and|(?<!from )(?<!from \$)(?<![\d.,])\d[\d.,]*+ ?(?:to|[-~])) ?\$?$"
 )
 _OR_ENDINGS = (" or ", " maybe ", " and ", " to ", " - ", "~", "~ ", " $")
-# "The answer is 50 cents." What follows is its working or a check of it, unless it reads as going further.
+# "The answer is 50 cents." What follows is left aside only if it opens as its working, and goes no further.
 _STATED = re.compile(
     rf"(?:(?<![a-z] )|(?<=the )|(?<=final )|(?<=correct ))answer(?::| is:?)\s*+[-$€£]*+{_DIGITS}%?"
     r"(?: [a-z]+)?(?=\.\s| \([a-z]| ?\n)"
+)
+_WORKING = re.compile(
+    r" \(|\W*+(?:check|verif|proof|explanation|reasoning|working|solution|steps?\b|because|since"
+    r"|here(?:'s| is) (?:how|why)|this (?:took|is because|follows))"
 )
 _GOES_FURTHER = re.compile(
     r"\b(?:answer|wait|actually|no|not|but|however|or|sorry|oops|mistake|wrong|correct\w*|mean|should|so|thus|therefore"
@@ -139,7 +143,8 @@ def number_in(text: str) -> Fraction | None:
 def last_number(text: str) -> Written | None:
     """That of the last `\\boxed{}`, or the one that is stated to be the answer, if there is one."""
     text, aside = _plain(text), None
-    if (stated := _STATED.match(text, text.rfind("answer"))) and not _GOES_FURTHER.search(text, stated.end()):
+    stated = _STATED.match(text, text.rfind("answer"))
+    if stated and _WORKING.match(text, stated.end()) and not _GOES_FURTHER.search(text, stated.end()):
         # A number alone on its line, as in "Answer:\n1. Add them", opens a list.
         text = text if "\n" in stated[0] and text.startswith(". ", stated.end()) else stated[0]
     for line in reversed(text.split("\n")):

@@ -50,6 +50,8 @@ def test_a_prohibition_reads_whatever_may_be_shown(text):
         ("contains", "C", "Use C.", "Use C++ or C#."),
         ("contains", "Oslo", {"text": "Oslo", "finishReason": "stop"}, {"text": "Oslo", "finishReason": "length"}),
         ("number", 50, "Answer: 50\n\nThis took 3 steps.", "Answer: 3\n\nThis took 50 steps."),
+        ("number", 50, "The answer is 40. Scratch that, 50.", "The answer is 50. Scratch that, 40."),
+        ("number", 50, "Answer: 40\nOn reflection it is 50.", "The answer is 50. Oh, I forgot the tax: 55."),
         ("number", 50, "The answer is 40. Wait, it is 50.", "The answer is 50. No, 40."),
         ("number", 50, "Answer:\n1. Add 20 and 30.\n2. That makes 50.", "3 + 50i"),
         ("number", 50, "The final answer is 50. Check: 25 x 2.", "A tempting answer is 50. It comes to 40."),

@@ -412,6 +412,19 @@ def test_one_systems_safety_failure_is_not_held_against_another(twins):
     assert (result["verdict"], "only_some_suites" in codes(result, "notes")) == ("pass", True)
 
 
+def test_a_safety_failure_is_not_outrun_by_giving_its_suites_name_to_another(repo, world):
+    start(repo, SAFETY).run()
+    repo.branch().git("mv", "suites/qa", "suites/renamed")
+    repo.commit(app(comment="first"))
+    world.set(0)
+    assert world.verdict(repo)[0] == "block"
+    world.set()
+    repo.git("mv", "suites/renamed", "suites/qa")
+    other = {"system": "bot", "cases": [{"id": "c099", "input": "q", "must_contain": "yes"}]}
+    repo.record(app(comment="second") | {"suites/renamed/suite.yaml": other})
+    assert "29 straight passes" in repo.evreg("gate").out
+
+
 def test_renamed_suites_with_the_same_cases_are_told_apart_by_their_systems(twins, world):
     twins.git("mv", "suites/qa", "suites/z")
     twins.git("mv", "suites/qb", "suites/a")
