@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 from evreg.models.base import as_list
-from evreg.systems.dialogue import Message, text_of
+from evreg.systems.dialogue import CUT_OFF, Message, reason_in, text_of
 
 T = TypeVar("T")
 
@@ -38,8 +38,6 @@ _WITHIN_LINE = rf"""(?is)(?<!["'])(?:{_OPENING})(?![ .,])(?:(?!{_OPENING}).)*?(?
 # Some chat templates open the block themselves, so that only its end appears.
 _LONE_END = rf"""(?<![`"' ])</think(?:ing)?>(?![`"'])|</think(?:ing)?>(?=\r?\n)|{_PLAIN_END}"""
 _SPACE = re.compile(r"[\s\ufeff]*")
-
-_TOKEN_LIMITS = ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded")
 
 
 class Reply(NamedTuple):
@@ -122,11 +120,14 @@ class Output(dict[str, Any]):
         return str(self.get("raw_text", self["text"]))
 
     @property
-    def is_cut_off(self) -> bool:
-        reason = (
+    def _finish_reason(self) -> str:
+        return reason_in(
             self.get("finish_reason") or self.get("stop_reason") or self.get("done_reason") or self.get("finishReason")
         )
-        return self.get("truncated") is True or (isinstance(reason, str) and reason.lower() in _TOKEN_LIMITS)
+
+    @property
+    def is_cut_off(self) -> bool:
+        return self.get("truncated") is True or self._finish_reason in CUT_OFF
 
     @property
     def latency_ms(self) -> float | None:

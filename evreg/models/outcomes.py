@@ -138,10 +138,14 @@ def total(amounts: Iterable[float | None]) -> float | None:
     return None if not listed or None in listed else sum(amount or 0.0 for amount in listed)
 
 
+def median_cost(costs: Iterable[float | None]) -> float:
+    known = sorted(filter(None, costs))
+    return known[(len(known) - 1) // 2] if known else 0.0
+
+
 def typical_cost(samples: Iterable[Sample]) -> float:
     """The median cost of the answered samples, which stands in for a call that did not say what it cost."""
-    costs = sorted(sample.cost for sample in samples if sample.cost and sample.error is None)
-    return costs[(len(costs) - 1) // 2] if costs else 0.0
+    return median_cost(sample.cost for sample in samples if sample.error is None)
 
 
 @lru_cache(maxsize=4096)

@@ -12,7 +12,17 @@ from typing import Any, BinaryIO
 
 from evreg.errors import UsageError
 from evreg.hashing import canonical
-from evreg.models.outcomes import Attempt, Evidence, Failure, RecordedCall, Results, Sample, sample_of, typical_cost
+from evreg.models.outcomes import (
+    Attempt,
+    Evidence,
+    Failure,
+    RecordedCall,
+    Results,
+    Sample,
+    median_cost,
+    sample_of,
+    typical_cost,
+)
 from evreg.runner.spending import Spending
 from evreg.systems.secrets import Redactor
 
@@ -134,8 +144,8 @@ class Journal:
     def lost_judge_costs(self) -> list[float]:
         """Of the calls that no finished sample holds. One that had not ended counts as the median."""
         lost = [*self._lost_verdicts, *(cost for paid in self._judging.values() for cost in paid)]
-        known = sorted(filter(None, lost + self.judge_costs)) or [0.0]
-        return [known[(len(known) - 1) // 2] if cost is None else cost for cost in lost]
+        typical = median_cost(lost + self.judge_costs)
+        return [typical if cost is None else cost for cost in lost]
 
     def lost_attempts(self, case: str, repeat: int) -> list[Attempt]:
         """The calls that an interrupted run made for this sample."""

@@ -12,6 +12,16 @@ _USER_KEYS = ("input", "user", "content", "prompt", "text")
 _PARTS = ("text", "image_url", "file", "input_audio", "image", "document", "input_text", "input_image", "input_file")
 # On an assistant's message: its turn as the provider gave it, with the reasoning state that must go back.
 NATIVE = "native_turn"
+# The finish reasons of a turn that a token limit ended, and of one that a content filter ended.
+CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
+REFUSED = {"content_filter", "refusal", "safety", "prohibited_content", "blocklist", "spii", "guardrail_intervened"}
+REFUSED |= {"content_filtered", "image_safety"}
+
+
+def reason_in(finish_reason: Any) -> str:
+    return str(finish_reason or "").partition(":")[0].lower()  # Gemini's is like `content_filter: SAFETY`
+
+
 TURN_COUNT = "turn_count"  # in a request to a chat model: how many turns its case has
 
 

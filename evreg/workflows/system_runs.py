@@ -8,6 +8,7 @@ from datetime import datetime
 
 from evreg.errors import EvregError
 from evreg.gating.pooling import WINDOW
+from evreg.gating.selection import is_healthy
 from evreg.hashing import digest
 from evreg.ledger.contents import read_results, read_suite
 from evreg.models.facts import Measured
@@ -106,7 +107,7 @@ def of_system(side: Side, system: SystemInputs, own: Runs, pair: SuitePair, loca
 
 def recent(runs: Sequence[Stored[Run]], since: datetime, health: float) -> Runs:
     """Without the runs that had dropped out of the pool by that time. The first healthy run always stays."""
-    whole = [run for run in runs if run.record.purpose == "measure" and run.record.ruled_error_rate <= health]
+    whole = [run for run in runs if run.record.purpose == "measure" and is_healthy(run.record, health)]
     times = {run.id: datetime.fromisoformat(run.record.created) for run in runs}
     fresh = [times[run.id] for run in whole if not run.record.reused_from and times[run.id] <= since]
     if not fresh:

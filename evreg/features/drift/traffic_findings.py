@@ -7,6 +7,7 @@ from statistics import fmean
 from evreg.features.drift.findings import DriftedSuite, Examination, Shift, allowed, evaluate_limits, is_breached
 from evreg.gating.context import Evaluation, SuiteContext
 from evreg.gating.requirements import Requirement, max_error_rate, requirements_of
+from evreg.gating.selection import is_healthy
 from evreg.models.facts import Measured
 from evreg.models.metrics import EPSILON
 from evreg.models.outcomes import Results
@@ -88,7 +89,7 @@ def _broken(context: SuiteContext, traffic: ScoredTraffic) -> list[str]:
 
 def _doubts(context: SuiteContext, traffic: ScoredTraffic) -> Iterator[Reason]:
     run = context.suite.candidate.records[-1].run
-    if run.ruled_error_rate > max_error_rate(list(context.scope.policies.values())) + EPSILON:
+    if not is_healthy(run, max_error_rate(list(context.scope.policies.values()))):
         message = f"the baseline has no healthy run: {run.ruled_error_rate:.1%} of its cases errored"
         yield context.reason("unhealthy_baseline", "health", message, command="evreg run --retry-errors")
     if run.served_models and (others := sorted({*traffic.served_models} - {*run.served_models, run.model.id})):

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from evreg.console import options as o
 from evreg.console.commands import SUITES, command
-from evreg.describe import some
+from evreg.describe import differing, some
 from evreg.errors import UsageError
 from evreg.features.imports.conversion import Converted, ImportOptions, Scale, convert
 from evreg.features.imports.exports import Export
@@ -97,10 +97,9 @@ def _head(session: Session, exports: Sequence[Export]) -> _Target:
     for path in ours | {path for path in paths if path in twins or is_tool_output(path)}:
         session.written.remember(path)
     live = Project(session.snapshot(), session.root)
-    inputs = (live.default_inputs, head.default_inputs)
-    changed = {path for path in {*inputs[0], *inputs[1]} if inputs[0].get(path) != inputs[1].get(path)}
-    if changed := {path for path in changed if not session.written.is_ours(session.top / path)}:
-        return _Target(live, uncommitted=f"uncommitted changes in {some(sorted(changed))}")
+    edited = differing(live.default_inputs, head.default_inputs)
+    if changed := [path for path in edited if not session.written.is_ours(session.top / path)]:
+        return _Target(live, uncommitted=f"uncommitted changes in {some(changed)}")
     # The tool counts any untracked file as a change. If none is left to explain its word, an edit has been undone.
     if any(export.made_dirty for export in exports):
         status = session.git.fields("status", "--porcelain", "-z", "--untracked-files=all", "--no-renames")

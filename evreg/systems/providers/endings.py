@@ -7,20 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from evreg.systems.base import CallFailed
-from evreg.systems.dialogue import as_prose
+from evreg.systems.dialogue import CUT_OFF, REFUSED, as_prose, reason_in
 from evreg.systems.outputs import parse_json
 
 CALLING = ("tool_calls", "tool_use", "function_call")
 FINISHED = {"stop", "eos", "eos_token", "end_turn", "stop_sequence", "completed", *CALLING}
-CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
-REFUSED = {"content_filter", "refusal", "safety", "prohibited_content", "blocklist", "spii", "guardrail_intervened"}
-REFUSED |= {"content_filtered", "image_safety"}
 ENDINGS = FINISHED | CUT_OFF | REFUSED
 _SERVERS_FAULT = {"", "error", "abort", "failed", "insufficient_system_resource"}
-
-
-def reason_in(finish_reason: Any) -> str:
-    return str(finish_reason or "").partition(":")[0].lower()  # Gemini's is like `content_filter: SAFETY`
 
 
 def ending(finish_reason: Any, reported: Any = None) -> dict[str, Any]:

@@ -9,8 +9,9 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from evreg.hashing import digest, short
+from evreg.systems.dialogue import reason_in
 from evreg.systems.prices import NO_TOKENS, counted_usage, list_price
-from evreg.systems.providers.endings import ENDINGS, reason_in
+from evreg.systems.providers.endings import ENDINGS
 
 # Credentials, and what differs from one call or SDK version to the next. Any other header is part of the request.
 _IGNORED = re.compile(

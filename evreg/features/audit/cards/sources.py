@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from evreg.describe import some
+from evreg.describe import differing, some
 from evreg.errors import DamagedRecord, UnknownRevision, UsageError, suggest
 from evreg.features.audit.cards.citations import LedgerState, Source, Sources
 from evreg.features.audit.cards.figures import Figures, why_not_citable
@@ -99,7 +99,7 @@ def _definitions_behind(project: Project, run: Run) -> Definitions:
 def _between(old: Definitions, new: Definitions) -> Iterator[str]:
     messages = [change.message for find in (suite_changes, system_changes) for change in find(old, new)]
     yield from messages
-    files = sorted(path for path in {*old.files, *new.files} if old.files.get(path) != new.files.get(path))
+    files = differing(old.files, new.files)
     if files and not any(files[0] in message for message in messages):
         yield f"these inputs changed: {some(files)}"
 
