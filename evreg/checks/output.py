@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 from evreg.models.base import as_list
-from evreg.systems.dialogue import CUT_OFF, Message, reason_in, text_of
+from evreg.systems.dialogue import CUT_OFF, REFUSED, Message, reason_in, text_of
 
 T = TypeVar("T")
 
@@ -126,8 +126,14 @@ class Output(dict[str, Any]):
         )
 
     @property
+    def is_filtered(self) -> bool:
+        return self._finish_reason in REFUSED
+
+    @property
     def is_cut_off(self) -> bool:
-        return self.get("truncated") is True or self._finish_reason in CUT_OFF
+        """A content filter cuts off a reply that had begun. One that had not is simply a refusal."""
+        reason = self._finish_reason
+        return self.get("truncated") is True or reason in CUT_OFF or (reason in REFUSED and bool(self.get("text")))
 
     @property
     def latency_ms(self) -> float | None:

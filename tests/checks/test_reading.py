@@ -184,3 +184,13 @@ def test_typography_changes_no_verdict(texts):
     for check, key in CHECKS:
         plain, typeset = (scored(check, {"text": text, **rest}, expected=key, **CASE) for text in texts)
         assert plain == typeset, (check, key)
+
+
+@pytest.mark.parametrize("mark", [{"finish_reason": "content_filter"}, {"stop_reason": "refusal", "refusal": True}])
+def test_a_reply_that_a_filter_ended_is_a_refusal_and_meets_no_requirement(mark):
+    reply = {"text": "Oslo is where you", **mark}
+    assert scored("contains", reply, expected="Oslo") == 0
+    assert scored("refusal", reply) == 1
+    assert scored("refusal", reply, expected_refusal=False) == 0
+    assert scored("must_not_contain", reply, must_not_contain=["Oslo"]) == 0
+    assert scored("must_not_contain", reply | {"text": ""}, must_not_contain=["Oslo"]) == 1
