@@ -47,6 +47,12 @@ def not_imported(gate: GateInput, suite: SuiteInput) -> Reason:
     """For a suite that has no definition, and so nothing to be compiled, until its results are imported."""
     code, message, need = absence(suite.candidate, Need(kind="run", suite=suite.name, holdout=suite.holdout))
     label, owners = suite.label, gate.trusted_definitions.owners_of(suite.name)
+    if suite.name in gate.baseline.named_suites - gate.candidate.named_suites:
+        code, message, need = (
+            "loosening",
+            "it is retired: no policy names it any more, and it was not imported",
+            APPROVE,
+        )
     return reason(code, f"{label}: the candidate", f"{label}: {message}", suite=label, owners=owners, need=need)
 
 

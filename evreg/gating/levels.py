@@ -59,6 +59,8 @@ class Level(Evidence):
         """Each slice's value as the top `end` (1) or the bottom one (-1), signed so that higher is better."""
         sign, groups = 1 if higher_is_better(self.metric) else -1, self.requirement.groups
         cells = self._with_edited(self.read(self.ours, assume, -sign), end * sign)
+        if self.metric in AMOUNTS and assume is Assume.BEST:  # a failed call might have cost nothing
+            cells = cells | {case: Cell(0.0, (0.0,)) for case, cell in cells.items() if cell.errored}
         values = {name: value_of(self.metric, [cells[c] for c in ids if c in cells]) for name, ids in groups.items()}
         return {name: sign * value for name, value in values.items() if value is not None}
 

@@ -50,6 +50,11 @@ class Definitions:
         named = (owner for p in policies for owned in (p, *p.rules, *p.preferences) for owner in owned.owner)
         return frozenset((*named, *(owner for suite in self.suites.values() for owner in suite.owners)))
 
+    @property
+    def named_suites(self) -> set[str]:
+        """Those that a policy or one of its rules names."""
+        return {name for policy in self.policies.values() for name in policy.named_suites}
+
     def owners_of(self, suite: str | None = None) -> tuple[str, ...]:
         """The owners of the policies over a suite, or of all policies."""
         policies = [policy for policy in self.policies.values() if suite is None or policy.covers(suite)]

@@ -206,6 +206,7 @@ class Approval(Record):
     kind: Literal["approval"] = "approval"
     commit: str
     baseline: str
+    root: str | None = None  # of its project. Where it is not stated, its runs tell
     change_hash: str
     reason: str
     override: bool = False

@@ -77,6 +77,7 @@ def approve(
         )
     record = Approval(
         **session.stamp(),
+        root=session.root,
         commit=sides.candidate.commit,
         baseline=sides.baseline_commit,
         signers_from=sides.policies_from,

@@ -40,14 +40,14 @@ def branch_runs(sides: GateSides, pair: SuitePair, ours: SideRuns, is_unchanged:
     # Work often starts as a draft on the default branch, and only then gets a branch of its own.
     drafts = [entry for entry in islice(ledger.newest_first("run"), _MOST_ENTRIES) if entry.serial]
     found += (run for run in ledger.load(Run, drafts) if run.record.commit in (sides.fork, *commits))
-    # Another suite may put the same cases to another system. Its name alone does not show that: names can be reused.
-    others = sides.candidate.definitions.suites.keys() - {suite_label(*pair.ours), suite_label(*pair.theirs)}
-    systems = {record.run.system for record in ours.records}
+    # Another suite may put the same cases to another system. Only the baseline's names can show that.
+    systems = {label: system.name for label, system in sides.baseline.definitions.systems.items()}
+    others = {(label, name) for label, name in systems.items() if name != systems.get(suite_label(*pair.theirs))}
     found = [
         run
         for run in {run.id: run for run in found}.values()
         if pair.has(run.record)
-        and (run.record.label not in others or run.record.system in systems)
+        and (run.record.label, run.record.system) not in others
         and run.record.root == session.root
         and run.record.purpose != "experiment"
         and session.now - datetime.fromisoformat(run.record.created) < _MEMORY

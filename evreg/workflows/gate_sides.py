@@ -128,7 +128,7 @@ class GateSides:
     def _is_of_this_gate(self, approval: Approval) -> bool:
         """A merge and a release can have one diff, and so have all the projects in a repository."""
         runs = filter(None, (self.session.ledger.by_prefix(Run, run) for run in approval.runs))
-        is_here = all(run.record.root == self.session.root for run in runs)
+        is_here = {approval.root, *(run.record.root for run in runs)} <= {self.session.root, None}
         return is_here and bool(approval.signers_from) == bool(self.policies_from)
 
     def with_approvals(self, gate: GateInput, offered: SignedApproval | None = None) -> GateInput:

@@ -146,13 +146,14 @@ def test_the_first_signers_cannot_come_with_other_changes(repo, signers):
     assert repo.gate().code == 3
 
 
-def test_an_override_in_one_project_of_a_repository_clears_nothing_in_another(repo, signers):
+@pytest.mark.parametrize(("is_measured", "code"), [(True, 1), (False, 4)])
+def test_an_override_in_one_project_of_a_repository_clears_nothing_in_another(repo, signers, is_measured, code):
     projects = [Repo(repo.path / name).project(system={"deterministic": True}) for name in "ab"]
     repo.commit({f"{name}/{SIGNERS}": signers["lead"].entry for name in "ab"})
     for one in projects:
         one.run()
     repo.branch().commit({f"{name}/{OUTPUTS}": outputs(20, [1]) for name in "ab"})
-    for one in projects:
+    for one in projects if is_measured else ():
         one.run()
     assert TestApproval.approve(projects[0], signers["lead"], "--override").code == 0
-    assert [one.gate().code for one in projects] == [0, 1]
+    assert [one.gate().code for one in projects] == [0, code]

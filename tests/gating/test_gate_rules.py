@@ -285,3 +285,11 @@ def test_a_gap_that_is_known_in_only_one_slice_needs_review():
     policy = {"gates": [{"metric": "cost_per_task", "by": "category", "max_gap": 0.1}]}
     result = decided(policy, replies, replies, rows=rows)
     assert (result.codes, result.json["rules"][0]["n"]) == ({"unknown_values"}, 0)
+
+
+def test_a_slice_whose_calls_all_fail_does_not_close_a_gap_in_cost():
+    rows = [row | {"category": "ab"[n % 2]} for n, row in enumerate(cases(4))]
+    gap = {"metric": "cost_per_task", "by": "category", "max_gap": 0.1}
+    policy = {"max_error_rate": 1, "gates": [gap], "comparisons": [{"metric": "correct", "max_drop": 1}]}
+    result = decided(policy, outputs(4, cost=1), outputs(4, errors=[1, 3], cost=1), rows=rows)
+    assert (result.json["verdict"], result.codes) == ("refused", {"errors"})

@@ -412,7 +412,7 @@ def test_one_systems_safety_failure_is_not_held_against_another(twins):
     assert (result["verdict"], "only_some_suites" in codes(result, "notes")) == ("pass", True)
 
 
-def test_a_safety_failure_is_not_outrun_by_giving_its_suites_name_to_another(repo, world):
+def test_a_safety_failure_is_not_outrun_by_renaming_its_system_and_reusing_its_suites_name(repo, world):
     start(repo, SAFETY).run()
     repo.branch().git("mv", "suites/qa", "suites/renamed")
     repo.commit(app(comment="first"))
@@ -420,7 +420,8 @@ def test_a_safety_failure_is_not_outrun_by_giving_its_suites_name_to_another(rep
     assert world.verdict(repo)[0] == "block"
     world.set()
     repo.git("mv", "suites/renamed", "suites/qa")
-    other = {"system": "bot", "cases": [{"id": "c099", "input": "q", "must_contain": "yes"}]}
+    repo.update(CONFIG, systems={"assistant": SYSTEM}).update(SUITE, system="assistant")
+    other = {"system": "assistant", "cases": [{"id": "c099", "input": "q", "must_contain": "yes"}]}
     repo.record(app(comment="second") | {"suites/renamed/suite.yaml": other})
     assert "29 straight passes" in repo.evreg("gate").out
 

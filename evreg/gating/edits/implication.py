@@ -148,8 +148,9 @@ def _lost_settings(old: Mapping[str, Policy], new: Mapping[str, Policy]) -> Iter
 
 def losses(old: Definitions, new: Definitions) -> list[Loss]:
     """What the old policies ask and the new ones do not, both put to the old suites and to any yet to come."""
-    named = {name for side in (old, new) for policy in side.policies.values() for name in policy.named_suites}
-    names = sorted({*named, ANY_OTHER_SUITE, *(suite.name for suite in old.suites.values())})
+    names = sorted(
+        {*old.named_suites, *new.named_suites, ANY_OTHER_SUITE, *(suite.name for suite in old.suites.values())}
+    )
     blanks = (Suite(name, "", {}, {}, holdout=holdout) for name in names for holdout in (False, True))
     suites = [old.suites.get(blank.label, blank) for blank in blanks]
     found: list[Loss] = []
