@@ -9,7 +9,7 @@ from evreg.gating.evidence import Change
 from evreg.gating.inputs import GateInput, SuiteInput
 from evreg.gating.readings import Assume
 from evreg.gating.requirements import Requirement
-from evreg.gating.selection import is_healthy
+from evreg.gating.selection import chains, counted
 from evreg.models.facts import Measured
 from evreg.models.metrics import EPSILON, LATENCY
 from evreg.models.policy import default_rule
@@ -27,19 +27,10 @@ def shown_run(records: Sequence[Measured], suites: Sequence[Suite | None], healt
     """The run that people are pointed to: the first healthy one of the first suite that has one, as last retried."""
     runs = [record for record in records if record.run.purpose != "sample"]
     of_each = ([run for run in runs if run.suite.hash == suite.hash] for suite in suites if suite)
-    runs = next(filter(None, of_each), runs)
-    measures: dict[str | None, Measured] = {}
-    for record in runs:
-        if record.run.purpose == "measure" or (record.run.purpose == "retry" and record.run.parent in measures):
-            measures[record.id] = record
-    runs = list(measures.values()) or runs  # a card cites a commit's own run, and never a re-score
-    if not runs:
-        return None
-    shown = next((record for record in runs if is_healthy(record.run, health)), runs[-1])
-    for record in runs:
-        if record.run.purpose == "retry" and record.run.parent == shown.id:
-            shown = record
-    return shown
+    stored = [record.stored for record in next(filter(None, of_each), runs)]
+    # A card cites a commit's own run, so a re-score is shown only where there is no such run.
+    chain = counted(chains(stored) or chains(stored, ("rescore", "suite_from", "retry")), health)
+    return next((record for record in runs if chain and record.id == chain.last.id), None)
 
 
 def _seen(context: SuiteContext, metric: str) -> Change:

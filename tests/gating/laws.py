@@ -171,7 +171,7 @@ def _outage(seed, chance, main):
 
 def _main_gains_cases(seed, chance, fork):
     main = make.add_cases(chance, fork, prefix="gained")
-    broken = {(case, "right"): 0.0 for case in main.cases.keys() - fork.cases.keys() if chance.random() < 0.5}
+    broken = {(case, "right"): 0.0 for case in sorted(main.cases.keys() - fork.cases.keys()) if chance.random() < 0.5}
     system = make.System("new", fork.system.faults | broken)
     behind, merged = Pair.of(replace(fork, system=system), main, fork), Pair.of(replace(main, system=system), main)
     world = _recorded(seed, behind.main, behind.candidate)
