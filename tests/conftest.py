@@ -1,12 +1,15 @@
 import gc
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from evreg.systems.caller import KINDS
 from tests.support.repos import Repo, Signer
 
 # A test's repositories need no upkeep, and no flushing to disk.
@@ -30,6 +33,18 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def _can_hold_repositories(folder):
+    """In a container it is often small, or runs no programs, which hooks are."""
+    is_roomy = os.access(folder, os.W_OK) and shutil.disk_usage(folder).free > 2**32
+    return is_roomy and not os.statvfs(folder).f_flag & os.ST_NOEXEC
+
+
+def pytest_configure(config):
+    """The quick tests write thousands of small repositories, which costs less in memory."""
+    if config.option.markexpr == "not slow" and "TMPDIR" not in os.environ and _can_hold_repositories("/dev/shm"):
+        os.environ["TMPDIR"] = tempfile.tempdir = "/dev/shm"
+
+
 def pytest_collection_finish():
     """As the command does. By default the collector would keep scanning all that the tests have imported."""
     gc.freeze()
@@ -46,6 +61,9 @@ def git_config(tmp_path_factory):
     """No test or fixture sees the developer's Git configuration or the CI host's variables, or sends analytics."""
     path = tmp_path_factory.mktemp("home") / "gitconfig"
     path.write_text(_GIT_CONFIG)
+    template = tmp_path_factory.mktemp("template")  # without Git's sample hooks, which each test would write and delete
+    for folder in ("hooks", "info"):
+        (template / folder).mkdir()
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name == "CI" or (
@@ -54,6 +72,8 @@ def git_config(tmp_path_factory):
                 patch.delenv(name)
         patch.setenv("GIT_CONFIG_GLOBAL", str(path))
         patch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+        patch.setenv("GIT_TEMPLATE_DIR", str(template))
+        patch.setenv("EVREG_DEBUG", "1")
         patch.setenv("DVC_NO_ANALYTICS", "1")
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         yield path
@@ -77,6 +97,12 @@ def origin(repo, tmp_path):
     bare = Repo.create(tmp_path / "origin.git", "--bare")
     repo.git("remote", "add", "origin", bare.path)
     return bare
+
+
+@pytest.fixture
+def functions_in_process(monkeypatch):
+    """For tests of what becomes of answers. A worker process for each run would be half of their cost."""
+    monkeypatch.setitem(KINDS, "python", "tests.support.in_process:FunctionInProcess")
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.repos import OUTPUTS, POLICY, cases, outputs
 
+pytestmark = pytest.mark.usefixtures("functions_in_process")
+
 # Each call of a case takes the next answer from its script, and the last one from then on.
 APP = """
     import json, os

@@ -20,6 +20,8 @@ from tests.support.judged import (
 )
 from tests.support.repos import CASES, CONFIG, OUTPUTS, POLICY, SUITE, cases
 
+pytestmark = pytest.mark.usefixtures("functions_in_process")
+
 __all__ = ["server"]
 ANSWERS = {"type": "contains", "value": "answer"}
 FLOOR = {"gates": [{"metric": "polite", "min": 0.9}], "comparisons": [{"metric": "polite", "max_drop": 0.1}]}

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.repos import CASES, CONFIG, OUTPUTS, POLICY, SUITE, Repo, cases, outputs
 
+pytestmark = pytest.mark.usefixtures("functions_in_process")
+
 SIGNERS = ".evreg/allowed_signers"
 BROKEN = range(8)
 ROWS = [row | {"category": "hard" if i in BROKEN else "easy"} for i, row in enumerate(cases(40))]

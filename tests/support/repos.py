@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -129,8 +130,8 @@ class Repo:
     def commit(self, files=None, message="change"):
         self.write(files or {})
         self.git("add", "-A")
-        self.git("commit", "-q", "--allow-empty", "-m", message)
-        return self.git("rev-parse", "HEAD")
+        summary = self.git("-c", "core.abbrev=no", "commit", "--allow-empty", "-m", message)
+        return re.search(r"([0-9a-f]{40,})\]", summary)[1]
 
     def branch(self, name="change"):
         self.git("checkout", "-q", "-b", name)
@@ -160,7 +161,6 @@ class Repo:
             redirect_stdout(out),
             redirect_stderr(err),
             mock.patch.object(sys, "argv", ["evreg", *map(str, args)]),
-            mock.patch.dict("os.environ", EVREG_DEBUG="1"),
             mock.patch("evreg.cli.main.build_app", _parser),
         ):
             try:
