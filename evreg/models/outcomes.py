@@ -106,6 +106,7 @@ class RecordedCall(TypedDict):
     made: NotRequired[str]  # the time of the real call
     reused: NotRequired[bool]
     source: NotRequired[str]  # the run that it was copied from, unless that is this run
+    resumes: NotRequired[str]  # the sample for which an interrupted command made it; never stored
 
 
 def paid_share(calls: Sequence[RecordedCall]) -> float:
@@ -136,16 +137,6 @@ def total(amounts: Iterable[float | None]) -> float | None:
     """A sum with an unknown part is unknown."""
     listed = list(amounts)
     return None if not listed or None in listed else sum(amount or 0.0 for amount in listed)
-
-
-def median_cost(costs: Iterable[float | None]) -> float:
-    known = sorted(filter(None, costs))
-    return known[(len(known) - 1) // 2] if known else 0.0
-
-
-def typical_cost(samples: Iterable[Sample]) -> float:
-    """The median cost of the answered samples, which stands in for a call that did not say what it cost."""
-    return median_cost(sample.cost for sample in samples if sample.error is None)
 
 
 @lru_cache(maxsize=4096)

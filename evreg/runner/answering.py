@@ -9,7 +9,7 @@ from evreg.models.base import as_list, text_or_json
 from evreg.models.outcomes import Failure
 from evreg.models.suite import Case
 from evreg.project.resources import located_at
-from evreg.systems.caller import Caller, CostLog
+from evreg.systems.caller import Caller
 from evreg.systems.calls import Call, combined
 from evreg.systems.chat_prompt import opening_messages
 from evreg.systems.dialogue import NATIVE, TURN_COUNT, Message, is_played, script_of, text_of, turn_count
@@ -140,32 +140,30 @@ def require_playable(caller: Caller, cases: Iterable[Case]) -> None:
                 script_of(case.stimulus)
 
 
-async def answer(
-    caller: Caller, case: Case, stimulus: Mapping[str, Any], repeat: int, log: CostLog | None = None
-) -> Call:
+async def answer(caller: Caller, case: Case, stimulus: Mapping[str, Any], repeat: int) -> Call:
     """The system gets the id and the stimulus, never the answer key or labels."""
     request = {"id": case.id, **stimulus}
     if not (caller.spec.chat or "tools" in stimulus or "turns" in stimulus):
-        return await caller.call(request, repeat, log=log)
+        return await caller.call(request, repeat)
     script = _script(caller, case)
     # The model's turns as its provider gave them, by their position among the messages. They are never stored.
     native_turns: dict[int, Any] = {}
 
     async def call_model(request: Request) -> Call:
         turns = {TURN_COUNT: turn_count(stimulus)} if "turns" in stimulus else {}
-        call = await caller.call(request | turns | {NATIVE: native_turns}, repeat, log=log)
+        call = await caller.call(request | turns | {NATIVE: native_turns}, repeat)
         if call.output is not None:
             native_turns[len(request.get("messages", ()))] = call.output.pop(NATIVE, None)
         return call
 
     async def ask(request: Request, earlier: list[Any]) -> Call:
         if script is None:
-            return await (call_model(request) if caller.spec.chat else caller.call(request, repeat, log=log))
+            return await (call_model(request) if caller.spec.chat else caller.call(request, repeat))
         backend = Backend(script, earlier)
         request = request | {"tools": backend.specs}
         if caller.spec.chat:
             return await _tool_loop(call_model, request, backend)
-        return await caller.call(request | {BACKEND: {"script": script, "earlier": earlier}}, repeat, log=log)
+        return await caller.call(request | {BACKEND: {"script": script, "earlier": earlier}}, repeat)
 
     # A replayed row is a whole conversation already.
     if "turns" in stimulus and not caller.spec.replay:

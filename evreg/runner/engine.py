@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from evreg.checks.base import Output, SlowCheck
@@ -44,8 +44,6 @@ class Engine:
         self.with_context = self.project.context_filler()
         self.context_id = lru_cache(maxsize=64)(self.project.context_id)
         self.has_slow_checks = any(loaded.is_slow for loaded in self.suite.all_checks())
-        if self.recorder.shares_verdicts:
-            self.recorder.store.add(self.journal.verdicts)
 
     async def start_checks(self) -> None:
         cases = self.suite.suite.cases.values()
@@ -57,13 +55,11 @@ class Engine:
 
     async def _answer(self, case: Case, stimulus: Mapping[str, Any], repeat: int, tape: Tape) -> Evidence:
         assert self.caller
-        lost = self.journal.lost_attempts(case.id, repeat)
-        log = partial(self.journal.add_cost, case.id, repeat)
-        call = await answer(self.caller, case, stimulus, repeat, log)
+        call = await answer(self.caller, case, stimulus, repeat)
         if tape.must_start_over:
             tape.start_over()
-            call = await answer(self.caller, case, stimulus, repeat, log)
-        output, error, latency_ms, attempts = call.after(lost) if lost else call
+            call = await answer(self.caller, case, stimulus, repeat)
+        output, error, latency_ms, attempts = call
         row: Evidence = {
             "id": case.id,
             "repeat": repeat,
@@ -99,16 +95,9 @@ class Engine:
                 output = Output(row["output"])
                 row["output"] = dict(output)  # the evidence keeps the thinking apart from the answer
                 output["latency_ms"] = row["latency_ms"]
-                if self.has_slow_checks and any(loaded.is_slow for loaded in checks):
-                    tape.judge_log = partial(self.journal.add_judge_cost, case.id, repeat)
-                    if not prior:
-                        self.journal.add_unscored(row)
-                try:
-                    row["checks"] = await score(checks, {**row["case"], **stimulus}, output, self.run_context, kept)
-                except BaseException:
-                    if verdicts := [call for call in tape.calls if "key" in call and not call.get("reused")]:
-                        self.journal.add_note(case.id, repeat, verdicts=verdicts)
-                    raise
+                if self.has_slow_checks and not prior and any(loaded.is_slow for loaded in checks):
+                    self.journal.add_unscored(row)
+                row["checks"] = await score(checks, {**row["case"], **stimulus}, output, self.run_context, kept)
             tape.move_calls_to(row)
         self.journal.add(row)
         if self.reads:

@@ -1,210 +1,161 @@
-"""Finished samples, written to disk as they complete, so that a killed run can be resumed."""
+"""What has been paid for, written to disk as it happens, so that a killed command can be resumed."""
 
 import fcntl
 import json
 import os
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
+import threading
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO, get_args
 
 from evreg.errors import UsageError
 from evreg.hashing import canonical
-from evreg.models.outcomes import (
-    Attempt,
-    Evidence,
-    Failure,
-    RecordedCall,
-    Results,
-    Sample,
-    median_cost,
-    sample_of,
-    typical_cost,
-)
+from evreg.models.outcomes import Evidence, RecordedCall, Results, Sample, sample_of
 from evreg.runner.spending import Spending
+from evreg.systems.bill import Bill, Entry, Payee
 from evreg.systems.secrets import Redactor
 
 SampleKey = tuple[str, int]
-_INTERRUPTED = Failure(kind="interrupted", message="the run was stopped before this sample was finished")
+# The first byte of a line says what the JSON after it is.
+_CALL, _REPLY, _ANSWER, _SAMPLE = b"c", b"r", b"a", b"s"
+
+
+@lru_cache
+def _encoded(payee: Payee, entry: Entry) -> bytes:
+    return canonical([payee, entry])
 
 
 class Journal:
-    """Only scores stay in memory. Outputs are read back from the file when the run is recorded."""
+    """Only scores and totals stay in memory. Outputs are read back from the file when the run is recorded."""
 
     def __init__(self, file: BinaryIO, redactor: Redactor) -> None:
-        self.redactor = redactor
-        self._file = file
-        self._size = 0
-        # Each sample's offset and length in the file. Some are answered, but not yet scored.
-        self._finished: dict[SampleKey, tuple[int, int, Sample]] = {}
-        self._unscored: dict[SampleKey, tuple[int, int]] = {}
-        self.served_models: set[str] = set()
-        self.served_judges: dict[str, set[str]] = {}
-        self.judge_costs: list[float | None] = []
-        self.spending = Spending()
-        # What was paid for samples that are not finished. None is a call that had not ended.
-        self._paid: dict[SampleKey, list[float | None]] = {}
-        # The same for their judges. On resuming it is set apart, since no row will hold it.
-        self._judging: dict[SampleKey, list[float | None]] = {}
-        self._lost_verdicts: list[float | None] = []
-        self.verdicts: list[RecordedCall] = []  # those that a stop left without a finished sample
-        self._unpriced: dict[SampleKey, int] = {}  # the billable attempts of failed samples whose cost is unknown
-        with self._reader() as earlier:
-            earlier.seek(0)
-            for line in earlier:
-                try:
-                    self._note(json.loads(line[: line.index(b"\n")]), len(line))
-                except ValueError:
-                    break  # the line that was being written when the run died
-        file.truncate(self._size)
-        for case, repeat in list(self._judging):
-            self.add_note(case, repeat, judging=[])
+        self.redactor, self._file, self._size = redactor, file, 0
+        self._writing = threading.Lock()  # an app's model calls are reported on other threads
+        # Where each sample starts in the file. Some are answered, but not yet scored.
+        self._finished: dict[SampleKey, tuple[int, Sample]] = {}
+        self._unscored: dict[SampleKey, tuple[int, int]] = {}  # and its length
+        self.bill, self._is_worth_keeping = Bill(), False
+        self._read_back()
+        self._earlier_bill = self.bill.copy()
+        self.forget(())
 
     def _reader(self) -> BinaryIO:
         """It shares the file's position, so nothing else may read or write the journal while it is in use."""
-        return os.fdopen(self._file.fileno(), "rb", closefd=False)
+        reader = os.fdopen(self._file.fileno(), "rb", closefd=False)
+        reader.seek(0)
+        return reader
 
-    def _note(self, row: Any, length: int) -> None:
-        key, offset = (row["id"], row["repeat"]), self._size
-        self._size += length
-        if "paid" in row:
-            self._paid[key] = row["paid"]
-            return
-        if "verdicts" in row:
-            self.verdicts += row["verdicts"]
-            return
-        if "judging" in row:
-            if not row["judging"]:
-                self._lost_verdicts += self._judging.pop(key)
-            else:
-                self._judging[key] = row["judging"]
-            return
-        for earlier in (self._paid, self._judging, self._finished, self._unscored, self._unpriced):
-            if key in earlier:
-                del earlier[key]
-        if row["checks"] or row.get("ungraded"):
-            sample = sample_of(row)
-            self._finished[key] = offset, length, sample
-            if sample.error and sample.cost is None:
-                self._unpriced[key] = sum("cost" in attempt for attempt in row["attempts"])
-            self.spending.add(row)
-        else:
-            self._unscored[key] = offset, length
-        self._note_models(row)
+    def _read_back(self) -> None:
+        with self._reader() as lines, suppress(ValueError):  # the line that was being written when evreg died
+            for line in lines:
+                kind, value = line[:1], json.loads(line[1 : line.index(b"\n")])
+                if kind == _CALL:
+                    self.bill[value[0], value[1]] += 1
+                elif kind == _ANSWER:
+                    self._finished.pop(key := (value["id"], value["repeat"]), None)
+                    self._unscored[key] = self._size + 1, len(line) - 1
+                elif kind == _SAMPLE:
+                    self._finish(value, self._size + 1)
+                self._is_worth_keeping |= kind != _CALL
+                self._size += len(line)
+        self._file.truncate(self._size)
 
-    def _note_models(self, row: Evidence) -> None:
-        if row["output"] and (served := row["output"].get("model")):
-            self.served_models.add(served)
-        for name, check in row["checks"].items():
-            if details := check.get("details"):
-                if details.get("model"):
-                    self.served_judges.setdefault(name, set()).add(details["model"])
-                if "cost" in details:
-                    self.judge_costs.append(details["cost"])
+    def _write(self, kind: bytes, value: bytes) -> int:
+        """Returns where `value` starts."""
+        line = kind + value + b"\n"
+        with self._writing:
+            start = self._size
+            try:
+                written = self._file.write(line)
+                while written < len(line):
+                    written += self._file.write(line[written:])
+            except OSError as error:
+                self._file.truncate(start)
+                fix = "Free some space, then run the same command with --resume."
+                raise UsageError(f"cannot write the run's journal: {error.strerror}", fix=fix) from error
+            self._size += written
+            self._is_worth_keeping |= kind != _CALL
+        return start + 1
 
-    def _write(self, row: Mapping[str, Any], line: bytes) -> None:
-        try:
-            written = self._file.write(line)
-            while written < len(line):
-                written += self._file.write(line[written:])
-        except OSError as error:
-            self._file.truncate(self._size)
-            fix = "Free some space, then run the same command with --resume."
-            raise UsageError(f"cannot write the run's journal: {error.strerror}", fix=fix) from error
-        self._note(row, len(line))
+    def enter_call(self, payee: Payee, entry: Entry) -> None:
+        self._write(_CALL, _encoded(payee, entry))
+        with self._writing:
+            self.bill[payee, entry] += 1
 
-    def add_note(self, case: str, repeat: int, **fields: list[Any]) -> None:
-        row = {"id": case, "repeat": repeat, **fields}
-        self._write(row, canonical(row) + b"\n")
+    @property
+    def new_bill(self) -> Bill:
+        """Without what an earlier command paid."""
+        return Bill(self.bill - self._earlier_bill)
+
+    def add_reply(self, sample: str, call: RecordedCall) -> None:
+        self._write(_REPLY, canonical([sample, call]))
+
+    def replies(self) -> Iterator[tuple[str, RecordedCall]]:
+        with self._reader() as lines:
+            yield from (json.loads(line[1:]) for line in lines if line.startswith(_REPLY))
+
+    def add_unscored(self, row: Evidence) -> None:
+        """Keep an answer that is paid for while slow checks run. One that leaks a secret must be scored unmasked."""
+        if not self.redactor.found_in(value := canonical(row)):
+            self._write(_ANSWER, value)
+
+    def unscored(self, case: str, repeat: int) -> Evidence | None:
+        """The answer that an earlier command got."""
+        span = self._unscored.get((case, repeat))
+        return json.loads(os.pread(self._file.fileno(), span[1], span[0])) if span else None
+
+    def _finish(self, row: Evidence, start: int) -> Sample:
+        key, sample = (row["id"], row["repeat"]), sample_of(row)
+        self._unscored.pop(key, None)
+        self._finished[key] = start, sample
+        return sample
 
     def add(self, row: Evidence) -> None:
         """A finished sample. One that was taken only for its cost or latency has no checks."""
         if not row["checks"]:
             row["ungraded"] = True
-        line = canonical(row)
-        if self.redactor.found_in(line):
+        value = canonical(row)
+        if self.redactor.found_in(value):
             row = self.redactor.value(row) | {"id": row["id"]}
-            line = canonical(row)
-        self._write(row, line + b"\n")
-
-    def add_cost(self, case: str, repeat: int, cost: float | None) -> None:
-        """None as a call starts, and then its cost. If the run dies meanwhile, the resumed one still counts it."""
-        paid = self._paid.get((case, repeat), [])
-        self.add_note(case, repeat, paid=[*paid, None] if cost is None else [*paid[:-1], cost])
-
-    def add_judge_cost(self, case: str, repeat: int, cost: float | None) -> None:
-        """As `add_cost`, but one sample's calls to judges may overlap."""
-        paid = [*self._judging.get((case, repeat), ()), cost]
-        if cost is not None:
-            paid.remove(None)
-        self.add_note(case, repeat, judging=paid)
-
-    def lost_judge_costs(self) -> list[float]:
-        """Of the calls that no finished sample holds. One that had not ended counts as the median."""
-        lost = [*self._lost_verdicts, *(cost for paid in self._judging.values() for cost in paid)]
-        typical = median_cost(lost + self.judge_costs)
-        return [typical if cost is None else cost for cost in lost]
-
-    def lost_attempts(self, case: str, repeat: int) -> list[Attempt]:
-        """The calls that an interrupted run made for this sample."""
-        paid = self._paid.get((case, repeat))
-        return [Attempt(latency_ms=0.0, error=_INTERRUPTED, cost=cost) for cost in paid if cost != 0] if paid else []
-
-    def lost_calls(self) -> int:
-        """How many attempts of failed samples may have been billed without saying for what."""
-        return sum(self._unpriced.values())
-
-    def cost_outside_rows(self) -> float:
-        """What unfinished samples and lost calls cost."""
-        unfinished = [cost for paid in self._paid.values() for cost in paid]
-        unknown = unfinished.count(None) + self.lost_calls()
-        samples = (sample for *_, sample in self._finished.values())
-        known = sum(filter(None, unfinished)) + sum(self.lost_judge_costs())
-        return known + (unknown and unknown * typical_cost(samples))
-
-    def add_unscored(self, row: Evidence) -> None:
-        """Keep an answer that is paid for while slow checks run. One that leaks a secret must be scored unmasked."""
-        if not self.redactor.found_in(line := canonical(row)):
-            self._write(row, line + b"\n")
+            value = canonical(row)
+        self.spending.add(row, self._finish(row, self._write(_SAMPLE, value)))
 
     def forget(self, keys: Iterable[SampleKey]) -> None:
         """Have these samples answered again."""
         for key in keys:
             del self._finished[key]
-            self._unpriced.pop(key, None)
-        self.served_models, self.served_judges, self.judge_costs = set(), {}, []
-        for line in self.lines():
-            self._note_models(json.loads(line))
+        self.spending = Spending()
+        for row in map(json.loads, self.lines()):
+            self.spending.add(row, sample_of(row))
 
     def has(self, case: str, repeat: int) -> bool:
         return (case, repeat) in self._finished
 
-    def unscored(self, case: str, repeat: int) -> Evidence | None:
-        span = self._unscored.get((case, repeat))
-        return json.loads(os.pread(self._file.fileno(), span[1], span[0])) if span else None
-
     def results(self) -> Results:
         results: dict[str, tuple[Sample, ...]] = {}
-        for (case, _), (_, _, sample) in sorted(self._finished.items(), key=itemgetter(0)):
+        for (case, _), (_, sample) in sorted(self._finished.items(), key=itemgetter(0)):
             results[case] = (*results.get(case, ()), sample)
         return results
 
     def lines(self) -> Iterator[bytes]:
         with self._reader() as file:
-            for _, (offset, length, _) in sorted(self._finished.items(), key=itemgetter(0)):
-                file.seek(offset)
-                yield file.read(length)
+            for _, (start, _) in sorted(self._finished.items(), key=itemgetter(0)):
+                file.seek(start)
+                yield file.readline()
 
     def close(self) -> None:
-        if not (self._finished or self._unscored) and all(cost == 0 for paid in self._paid.values() for cost in paid):
+        was_free = all(self.bill.made(payee) == self.bill[payee, 0.0] for payee in get_args(Payee))
+        if was_free and not self._is_worth_keeping:
             Path(self._file.name).unlink(missing_ok=True)
         self._file.close()
 
 
 class Journals:
-    """The journals of one kind of job on one suite. A running process holds a lock on its own."""
+    """The journals of one kind of job on one suite or rubric. A running process holds a lock on its own."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

@@ -9,6 +9,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, TypeVar
 
 from evreg.errors import Interrupted, RunStopped
+from evreg.models.outcomes import total
+from evreg.models.records import CallCounts
 from evreg.systems.base import Checkout
 from evreg.systems.budget import Budget
 from evreg.systems.caller import Throttles
@@ -46,7 +48,13 @@ class Pool:
         self.budget = Budget(budget)
         self.concurrency = concurrency  # replaces each system's own setting
         self.progress = progress
+        self.calls = CallCounts()
+        self.spent: float | None = 0.0  # None once a call's price is unknown
         self._workers = 0
+
+    def count(self, calls: CallCounts, spent: float | None) -> None:
+        """Add a piece of work to the command's totals, whether or not it was finished."""
+        self.calls, self.spent = self.calls + calls, total([self.spent, spent])
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Raises `Interrupted` on a signal. The other methods are used inside `work`."""

@@ -110,7 +110,9 @@ async def score(
                 raise
             outcome = Outcome.error(run_context.given_up[name])
         if cut_off and outcome.score == 1 and check.reads_text and not output.text:
-            outcome = Outcome(Unscored.UNCERTAIN, "the reply was cut off before its answer began")
+            outcome = replace(
+                outcome, score=Unscored.UNCERTAIN, message="the reply was cut off before its answer began"
+            )
         if outcome.score != 1 and (details := check.unscored_details(seen)):
             outcome = replace(outcome, details={**details, **outcome.details})
         done[name] = {"score": 1.0} if outcome is PASSED else _stored(outcome, run_context)

@@ -1,97 +1,103 @@
-"""What a run's samples called, reused and spent."""
+"""What a run's finished samples say of its calls, and with its bill, what it spent."""
 
-from collections import Counter, defaultdict
-from typing import Any
+from collections import defaultdict
 
-from evreg.models.outcomes import Evidence, RecordedCall, paid_share
+from evreg.models.outcomes import Evidence, RecordedCall, Sample, paid_share, total
 from evreg.models.records import CallCounts
+from evreg.systems.bill import Bill
 
 # Stands for the model of a system whose own calls cannot be seen.
 WHOLE_SYSTEM = "system"
-# Calls `made` and `reused`, the `dollars` that they cost, and how many are `unpriced`.
-Bill = Counter[str]
 
 
 def calls_of(row: Evidence) -> list[RecordedCall]:
-    """The row's calls. Where no model call of the system was seen, each call of the system itself counts as one."""
+    """The row's calls. Where no model call of the system was seen, each answer of the system counts as one."""
     calls = row.get("calls", [])
     if any(call["role"] == "system" for call in calls):
         return calls
-    whole = RecordedCall(role="system", asked=WHOLE_SYSTEM)
+    whole = RecordedCall(role="system", asked=WHOLE_SYSTEM, reused="replays" in row)
     if served := (row["output"] or {}).get("model"):
         whole["served"] = served
-    if origin := row.get("replays"):
-        whole["reused"] = True
-    # An attempt that an interruption cut short may have made no call.
-    tried = (attempt.get("error", {}).get("kind") for attempt in row["attempts"])
-    return [whole] * sum(kind is None or (kind != "interrupted" and not origin) for kind in tried) + calls
-
-
-def _system_spend(row: Evidence, calls: list[RecordedCall]) -> float | None:
-    if not (calls and (share := paid_share(calls))):
-        return 0.0
-    if (cost := (row["output"] or {}).get("cost")) is not None:
-        return float(cost * share)
-    paid = [call for call in calls if not call.get("reused")]
-    if all("cost" in call for call in paid):
-        return sum(call["cost"] for call in paid)
-    return None if row["output"] else sum(attempt.get("cost") or 0.0 for attempt in row["attempts"])
-
-
-def bill_fields(bill: Bill) -> dict[str, Any]:
-    calls = CallCounts(made=bill["made"], reused=bill["reused"])
-    return {"calls": calls, "spent": None if bill["unpriced"] else float(bill["dollars"])}
-
-
-def _add_cost(totals: Any, cost: float | None, sign: int) -> None:
-    totals["unpriced" if cost is None else "dollars"] += sign * (1 if cost is None else cost)
+    return [whole] * sum("error" not in attempt for attempt in row["attempts"]) + calls
 
 
 class Spending:
+    """Where the system's model calls are seen, those count, and a case that needed none counts for nothing."""
+
     def __init__(self) -> None:
-        self._models, self._whole = Bill(), Bill()  # for model calls, and for calls of the whole system
-        self.model_calls_of_system = 0
-        self.stored_replies = 0
+        self.served_models: set[str] = set()
+        self.served_judges: defaultdict[str, set[str]] = defaultdict(set)  # by check
+        self.fresh_models: defaultdict[str, set[str]] = defaultdict(set)  # by `RecordedCall.asked`
+        self.reused_models: set[tuple[str, str]] = set()
         self.sources: set[str] = set()
         self.reused_since: str | None = None
-        self.fresh_models: defaultdict[str, set[str]] = defaultdict(set)
-        self.reused_models: set[tuple[str, str]] = set()
+        self.stored_replies = self.model_calls = self._reused_calls = self._reused_answers = 0
+        self.has_verdicts = False
+        self._saved = 0.0  # what the system's reused calls had cost
+        self._answer_costs: list[float | None] = []
+        self._verdict_costs: list[float] = []
 
-    def add(self, row: Evidence, sign: int = 1) -> None:
-        output = row["output"]
-        if output and len(row["attempts"]) == 1 and not ("calls" in row or "replays" in row):
-            # The commonest row of a very large suite, counted without building its list of calls.
-            self._whole["made"] += sign
-            _add_cost(self._whole, output.get("cost"), sign)
-            if served := output.get("model"):
-                self.fresh_models[WHOLE_SYSTEM].add(served)
-            return
+    def add(self, row: Evidence, sample: Sample) -> None:
+        if sample.error is None:
+            self._answer_costs.append(sample.cost)
+        if served := row["output"] and row["output"].get("model"):
+            self.served_models.add(served)
+        for name, check in row["checks"].items():
+            if "details" in check and (judge := check["details"].get("model")):
+                self.served_judges[name].add(judge)
+        if served or "calls" in row or "replays" in row:
+            self._add_calls(row, sample)
+
+    def _add_calls(self, row: Evidence, sample: Sample) -> None:
         calls = calls_of(row)
-        own = [call for call in calls if call["role"] == "system"]
-        is_whole = not own or own[0]["asked"] == WHOLE_SYSTEM
-        self.model_calls_of_system += 0 if is_whole else sign * len(own)
-        if origin := row.get("replays"):
-            self.sources.add(origin[0])
-        if sign > 0 and (origin or any("source" in call for call in calls)):
+        for call in calls:
+            self._add_call(call)
+        if own := [call for call in calls if call["role"] == "system"]:
+            self._saved += (sample.cost or 0.0) * (1 - paid_share(own))
+        sources = [call["source"] for call in calls if "source" in call] + list(row.get("replays", ())[:1])
+        if sources:
+            self.sources.update(sources)
             times = (self.reused_since, row.get("answered"), *(call.get("made") for call in calls))
             self.reused_since = min(filter(None, times), default=None)
-        of_system = self._whole if is_whole else self._models
-        _add_cost(of_system, _system_spend(row, own), sign)
-        for call in calls:
-            totals, reused = of_system if call["role"] == "system" else self._models, call.get("reused")
-            totals["reused" if reused else "made"] += sign
-            self.stored_replies += sign * ("reply" in call)
-            if "source" in call:
-                self.sources.add(call["source"])
-            if "served" in call and reused:
-                self.reused_models.add((call["asked"], call["served"]))
-            elif "served" in call:
-                self.fresh_models[call["asked"]].add(call["served"])
-            if call["role"] == "judge" and not reused:
-                _add_cost(totals, call.get("cost"), sign)
 
-    def bill(self, more_dollars: float, *, system_is_free: bool) -> Bill:
-        """Where the system's model calls are seen, a case that needed none counts for nothing."""
-        bill = self._models + (Bill() if self.model_calls_of_system or system_is_free else self._whole)
-        _add_cost(bill, more_dollars, 1)
-        return bill
+    def _add_call(self, call: RecordedCall) -> None:
+        is_reused = call.get("reused", False)
+        if call["asked"] == WHOLE_SYSTEM:
+            self._reused_answers += is_reused
+        else:
+            self._reused_calls += is_reused
+            self.model_calls += call["role"] == "system"
+        self.stored_replies += "reply" in call
+        self.has_verdicts |= call["role"] == "judge"
+        if call["role"] == "judge" and "reply" in call and "cost" in call:
+            self._verdict_costs.append(call["cost"])
+        if "served" in call and is_reused:
+            self.reused_models.add((call["asked"], call["served"]))
+        elif "served" in call:
+            self.fresh_models[call["asked"]].add(call["served"])
+
+    def _sees_models(self, bill: Bill) -> bool:
+        return bool(self.model_calls or bill.made("model"))
+
+    def calls(self, bill: Bill, *, system_is_free: bool) -> CallCounts:
+        seen = CallCounts(made=bill.made("judge") + bill.made("model"), reused=self._reused_calls)
+        whole = CallCounts(made=bill.made("system"), reused=self._reused_answers)
+        return seen if system_is_free or self._sees_models(bill) else seen + whole
+
+    def on_system(self, bill: Bill) -> float | None:
+        """What the system said that its answers cost, or else the price of its model calls."""
+        prices = [cost for cost in self._answer_costs if cost is not None]
+        if not self._sees_models(bill):
+            return bill.spent("system", prices)
+        stated = bill.spent("system", prices, most_lost=bill.made("model"))
+        return bill.spent("model") if stated is None else stated
+
+    def on_judges(self, bill: Bill) -> float | None:
+        return bill.spent("judge", self._verdict_costs)
+
+    def spent(self, bill: Bill) -> float | None:
+        return total([self.on_system(bill), self.on_judges(bill)])
+
+    def system_cost(self, bill: Bill) -> float | None:
+        """With the calls that were reused."""
+        return None if None in self._answer_costs else total([self.on_system(bill), self._saved])

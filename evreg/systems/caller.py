@@ -12,12 +12,12 @@ from typing import Any
 from evreg.errors import RunStopped
 from evreg.models.config import SystemSpec
 from evreg.models.outcomes import Attempt, Failure, one_line
-from evreg.systems.base import ALONE, CallFailed, Checkout, ProcessLost, Reply, System
+from evreg.systems.base import ALONE, CallFailed, Checkout, ProcessLost, System
+from evreg.systems.bill import EnterCall, Entry
 from evreg.systems.budget import Budget
 from evreg.systems.calls import Call
 from evreg.systems.outputs import is_amount, to_output
 from evreg.systems.prices import cost_of
-from evreg.systems.recording.recorder import TAPE
 from evreg.systems.secrets import Redactor
 
 # Imported on use: the HTTP client and the SDKs are slow to load.
@@ -32,9 +32,6 @@ FIRST_BACKOFF_SECONDS = 0.5
 MAX_WAIT_SECONDS = 120
 FIRST_CALLS = 8  # if this many fail alike from the start, the fault is taken to be every case's
 _ID = re.compile(r"[\w-]{16,}")
-
-# Is told None as an attempt starts, and then its cost if that becomes known.
-CostLog = Callable[[float | None], None]
 
 
 def create_system(spec: SystemSpec, checkout: Checkout) -> System:
@@ -82,13 +79,13 @@ class Caller:
     budget: Budget
     throttle: Throttle
     redactor: Redactor
+    enter_call: EnterCall
     is_judge: bool
 
     def __post_init__(self) -> None:
         spec = self.spec
         self._address = self.checkout.expand(spec.endpoint) if spec.chat else ""
         self._cost_without_usage = cost_of(spec, {})  # 0 for a free model, and otherwise unknown
-        self._costs_money = not spec.replay and self._cost_without_usage is None
         self._started = 0
         self._first_failures: list[str] = []
 
@@ -102,56 +99,52 @@ class Caller:
             cost = cost_of(self.spec, counts, str(value.get("model") or ""), self._address)
         return cost, counts
 
-    def _pay_for_answer(self, reply: Reply, log: CostLog | None) -> float | None:
-        cost, _ = self._cost(reply.value)
-        paid = cost and cost * reply.paid_share if reply.paid_share else 0.0
-        if reply.paid_share:  # a replayed answer says nothing of what the next call may cost
-            self.budget.spend(self, 0.0 if self.spec.replay else paid)
-        self._costs_money = bool(cost) and not self.spec.replay
-        if log and paid is not None:
-            log(paid)
-        return cost
+    def _enter(self, entry: Entry) -> None:
+        if not self.spec.replay:
+            self.enter_call("judge" if self.is_judge else "system", entry)
 
-    def _pay_for_failure(self, failure: CallFailed, seconds: float, log: CostLog | None) -> Attempt:
+    def _pay(self, cost: float | None, share: float) -> None:
+        if share and not self.spec.replay:  # a replayed answer says nothing of what the next call may cost
+            self.budget.spend(self, cost and cost * share)
+        self._enter(cost and cost * share if share else 0.0)
+
+    def _pay_for_failure(self, failure: CallFailed, seconds: float) -> Attempt:
         error = Failure(kind=failure.kind, message=one_line(self.redactor.text(str(failure))))
         attempt = Attempt(latency_ms=round(seconds * 1000, 3), error=error)
-        cost: float | None = 0.0
-        if failure.paid_share and not (failure.free or self.spec.replay):
-            cost, usage = self._cost(failure.reported)
-            attempt["cost"] = cost
-            if usage:
-                attempt["usage"] = usage
-            if cost is None:
-                self.budget.lose(self)
-            else:
-                self.budget.spend(self, cost := cost * failure.paid_share)
-        if log and cost is not None:
-            log(cost)
+        if failure.free or self.spec.replay or not failure.paid_share:
+            self._enter(0.0)
+            return attempt
+        attempt["cost"], usage = self._cost(failure.reported)
+        if usage:
+            attempt["usage"] = usage
+        if attempt["cost"] is None:
+            self.budget.lose(self)
+        else:
+            self._pay(attempt["cost"], failure.paid_share)
         return attempt
 
     async def _attempt(
-        self, request: Mapping[str, Any], repeat: int, read: Callable[[Any], dict[str, Any]], log: CostLog | None
+        self, request: Mapping[str, Any], repeat: int, read: Callable[[Any], dict[str, Any]]
     ) -> tuple[Call, CallFailed | None]:
-        if has_limit := self.budget.limit is not None:
+        if has_limit := self.budget.limit is not None and not self.spec.replay:
             await self.budget.set_aside(self, self.spec.concurrency)
         try:
             if self.throttle.is_paced and not self.system.is_replaying:
                 await self.throttle.wait()
-            if log := log if self._costs_money else None:
-                log(None)
+            self._enter("started")
             started, reply = time.perf_counter(), None
             reply = await self.system.call(request, repeat)
             output = read(reply.value)
-            if (cost := self._pay_for_answer(reply, log)) is not None:
+            if (cost := self._cost(reply.value)[0]) is not None:
                 output["cost"] = cost
+            self._pay(cost, reply.paid_share)
         except CallFailed as failure:
             if reply:
                 failure.reported, failure.paid_share = reply.value, reply.paid_share
-            attempt = self._pay_for_failure(failure, time.perf_counter() - started, log)
+            attempt = self._pay_for_failure(failure, time.perf_counter() - started)
             return Call(None, attempt["error"], failure.latency_ms, [attempt]), failure
         except RunStopped:
-            if log:
-                log(0.0)  # the server turned it away
+            self._enter(0.0)  # the server turned it away
             raise
         finally:
             if has_limit:
@@ -187,22 +180,16 @@ class Caller:
             )
 
     async def call(
-        self,
-        request: Mapping[str, Any],
-        repeat: int = 0,
-        read: Callable[[Any], dict[str, Any]] = to_output,
-        log: CostLog | None = None,
+        self, request: Mapping[str, Any], repeat: int = 0, read: Callable[[Any], dict[str, Any]] = to_output
     ) -> Call:
         """`read` turns the raw reply into an output, or raises `CallFailed`."""
-        if self.is_judge and (tape := TAPE.get()):
-            log = tape.judge_log
         failed: list[Attempt] = []
         self._started += 1
         is_among_first, retries = self._started <= FIRST_CALLS, 0
         await self.throttle.slots.acquire()
         try:
             while True:
-                call, failure = await self._attempt(request, repeat, read, log)
+                call, failure = await self._attempt(request, repeat, read)
                 if isinstance(failure, ProcessLost):
                     request = {**request, ALONE: True}
                 elif failure and failure.retryable and await self._wait_to_retry(failure, retries):

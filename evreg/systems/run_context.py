@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from evreg.errors import BudgetSpent, EvregError, Interrupted
 from evreg.models.config import SystemSpec
 from evreg.systems.base import Checkout, System
+from evreg.systems.bill import EnterCall
 from evreg.systems.budget import Budget
 from evreg.systems.caller import Caller, Throttles, create_system
 from evreg.systems.python import PythonFunction
@@ -25,6 +26,7 @@ class RunContext:
     budget: Budget
     throttles: Throttles
     redactor: Redactor
+    enter_call: EnterCall = lambda *_: None
     advisory: Collection[str] = ()  # the checks whose outage must not stop the run
     given_up: dict[str, str] = field(default_factory=dict)  # those of them that are out, and why
     _open: dict[Hashable, Any] = field(default_factory=dict)
@@ -50,10 +52,10 @@ class RunContext:
         async def create() -> Caller:
             where = checkout or self.checkout
             called = system or create_system(spec, where)
-            caller = Caller(called, spec, where, self.budget, self.throttles.of(spec), self.redactor, system is None)
             self.stack.push_async_callback(called.close)
             await called.start()
-            return caller
+            throttle = self.throttles.of(spec)
+            return Caller(called, spec, where, self.budget, throttle, self.redactor, self.enter_call, system is None)
 
         return await self.once((id(spec), id(checkout)), create)
 

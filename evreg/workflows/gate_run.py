@@ -17,8 +17,7 @@ from evreg.gating.pooling import WINDOW
 from evreg.gating.rehearsal import expected_samples, scores_by_check, tolerances_of, varied_cases
 from evreg.gating.sampling import Varied
 from evreg.hashing import short
-from evreg.models.outcomes import one_line, total
-from evreg.models.records import CallCounts
+from evreg.models.outcomes import one_line
 from evreg.models.suite import suite_label
 from evreg.models.verdict import CANDIDATE, GateResult, Need, Reason
 from evreg.project import inputs
@@ -54,7 +53,6 @@ class GateRun:
         self._unmet: dict[Need, str] = {}
         self._tried: set[object] = set()
         self._varied: dict[str, Varied] = {}
-        self._judge_calls, self._judge_costs = CallCounts(), list[float | None]()
 
     def _planner(self, need: Need) -> NeedPlanner:
         return NeedPlanner(self.loader, self.gate, need, self.options)
@@ -88,9 +86,7 @@ class GateRun:
 
     def _ask_judge(self, planner: NeedPlanner) -> None:
         for task in planner.judge_tasks():
-            report, calls = task.carry_out()
-            self._judge_calls += calls
-            self._judge_costs.append(report.judge_cost if calls.made else 0.0)
+            task.carry_out()
 
     def _refuse_if_samples_went_unused(self, need: Need) -> None:
         """Otherwise the same samples would be asked for, and paid for, without end."""
@@ -168,13 +164,9 @@ class GateRun:
             for step in steps:
                 self._take(step)
         self.gate = replace(self.gate, is_exhausted=self.is_whole)
-        result, new = self._result(), [report for report in self.reports if report.is_new]
-        reused = reused_calls(self.gate, result, [report.run.id for report in new])
-        # A retry copies the rest of its run, which is no saving.
-        made = (CallCounts(made=r.calls.made) if r.run.record.purpose == "retry" else r.calls for r in new)
-        calls = sum(made, self._judge_calls + reused)
-        spent = total([0.0, *(report.spent for report in self.reports), *self._judge_costs])
-        return result.but(calls=calls, spent=spent)
+        result, pool = self._result(), self.options.pool
+        reused = reused_calls(self.gate, result, [report.run.id for report in self.reports if report.is_new])
+        return result.but(calls=pool.calls + reused, spent=pool.spent)
 
     def _known_steps(self) -> list[Step]:
         """Up to the first samples, whose results decide what follows."""

@@ -5,7 +5,7 @@ import json
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from itertools import starmap
@@ -25,8 +25,9 @@ from evreg.runner.checkouts import ReadLog, checkout_of, prepare_checkout
 from evreg.runner.engine import Engine, Task
 from evreg.runner.journal import Journals
 from evreg.runner.pool import DEFAULT_WIDTH, Pool
-from evreg.runner.spending import Bill, bill_fields, calls_of
+from evreg.runner.spending import calls_of
 from evreg.systems.base import Checkout, System
+from evreg.systems.bill import Bill
 from evreg.systems.caller import Caller, create_system
 from evreg.systems.recording.recorder import Recorder, ServedModels
 from evreg.systems.recording.store import ReplyStore
@@ -42,12 +43,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class RunReport:
-    """What came of one plan. `calls` and `spent` are those of this command."""
+    """What came of one plan."""
 
     run: Stored[Run]
     is_new: bool = False  # False for a run that was found, adopted or joined
-    calls: CallCounts = field(default_factory=CallCounts)
-    spent: float | None = 0.0  # None if a call's price is unknown
     stopped: RunStopped | None = None  # why the run is unfinished, if it is
 
     def summary(self, *notes: str) -> RunSummary:
@@ -69,19 +68,20 @@ class _Attempt:
         self.plan, self.target, self.session = plan, plan.target, plan.target.session
         options, target, earlier = plan.options, plan.target, plan.earlier
         self.key = self.session.tested_signing_key(options.key)
-        self.parent = plan.parent().id if plan.parent else None
+        self.parent = plan.parent() if plan.parent else None
         self.fields = target.fields() | {"environment": environment_label(options.environment)} | plan.fields
         self.uncommitted, self.file_times = target.uncommitted(), target.modification_times()
         self.started, self.clock = datetime.now(UTC), time.monotonic()
         # Only an attempt at the very same work can be resumed.
         variant = filter(None, [plan.variant, options.no_cache])
-        identity = digest([target.inputs_hash, self.fields["environment"], self.parent, *variant])
+        identity = digest([target.inputs_hash, self.fields["environment"], self.parent and self.parent.id, *variant])
         self.journals = journals_of(plan)
         resume = options.resume or (plan.resumes and self.journals.exist(identity))
         self.journal = stack.enter_context(closing(self.journals.open(identity, target.redactor, resume=resume)))
-        self.paid_before = self._bill()
+        stack.callback(self._count_calls)
         self.recorder = Recorder(
-            target.redactor,
+            self.journal,
+            target.system.spec,
             target.model_version if plan.calls_system else "",
             stack.enter_context(closing(earlier.replies(plan.built_on) if earlier else ReplyStore())),
             ServedModels(earlier.last_served if earlier else {}),
@@ -95,9 +95,14 @@ class _Attempt:
         self.handed_out = asyncio.Event()  # set once it has no work left for a free worker
         self.ending: EvregError | None = Interrupted("it was interrupted")
 
-    def _bill(self) -> Bill:
-        journal = self.journal
-        return journal.spending.bill(journal.cost_outside_rows(), system_is_free=bool(self.target.system.spec.replay))
+    def _calls(self, bill: Bill) -> CallCounts:
+        return self.journal.spending.calls(bill, system_is_free=bool(self.target.system.spec.replay))
+
+    def _count_calls(self) -> None:
+        bill = self.journal.new_bill
+        # A retry copies the rest of its run, which is no saving.
+        calls = CallCounts(made=self._calls(bill).made) if self.plan.purpose == "retry" else self._calls(bill)
+        self.plan.options.pool.count(calls, self.journal.spending.spent(bill))
 
     def _system_checkout(self) -> Checkout:
         target, top = self.target, self.session.top
@@ -155,7 +160,7 @@ class _Attempt:
     async def run(self, pool: Pool) -> None:
         try:
             async with pool.context(self.suite_checkout, self.target.redactor) as run_context:
-                run_context.advisory = self.plan.options.advisory
+                run_context.advisory, run_context.enter_call = self.plan.options.advisory, self.journal.enter_call
                 await self._fill_journal(pool, run_context)
             self.ending = None
         except EvregError as error:
@@ -169,12 +174,9 @@ class _Attempt:
         case = self.target.loaded.suite.cases[row["id"]]
         # A retry or a re-score stands for its parent's outputs, whichever model gave them.
         if "system" in roles and self.plan.calls_system and not self.parent:
-            self.journal.spending.add({**row, "calls": reused}, -1)
             return Task(case, row["repeat"])
         if "judge" in roles and not is_masked(row["output"]):
             answer = [call for call in row["calls"] if call["role"] == "system"]
-            verdicts = [call for call in reused if call["role"] == "judge"]
-            self.journal.spending.add({**row, "calls": answer + verdicts}, -1)
             return Task(case, row["repeat"], {**row, "calls": answer, "checks": {}})
         return None
 
@@ -186,6 +188,15 @@ class _Attempt:
         if not any(starmap(served.is_outdated, spending.reused_models)):
             return []
         return list(filter(None, map(self._task_to_redo, map(json.loads, self.journal.lines()))))
+
+    def _costs(self) -> dict[str, Any]:
+        bill, spending = self.journal.bill, self.journal.spending
+        judge_costs = [spending.on_judges(bill)] if spending.has_verdicts or bill.made("judge") else []
+        if self.parent and self.plan.purpose == "retry" and self.parent.record.judge_cost is not None:
+            judge_costs.append(self.parent.record.judge_cost)  # it keeps those verdicts
+        costs = {"calls": self._calls(bill), "spent": spending.spent(bill), "judge_cost": total(judge_costs)}
+        # Outputs that were made elsewhere cost what they say.
+        return costs if self.target.system.spec.replay else costs | {"cost": spending.system_cost(bill)}
 
     def finish(self) -> RunReport:
         """Record the results. A stop before any result is raised instead."""
@@ -208,22 +219,21 @@ class _Attempt:
             raise stopped
         changed = self.target.changed_since(self.file_times)
         broken = changed or (stopped.what if stopped else "")
-        spending, bill = journal.spending, self._bill()
+        spending = journal.spending
         run = record_run(
             self.session,
             self.target.loaded.suite,
             results,
             self.target.texts,
             self.key,
-            journal.lost_calls(),
             **self.fields,
-            **bill_fields(bill),
+            **self._costs(),
             reused_from=sorted(spending.sources.union(source.id for source in plan.built_on)),
             reused_since=spending.reused_since,
-            calls_per_answer=spending.model_calls_of_system / max(1, sum(map(len, results.values()))) or None,
+            calls_per_answer=spending.model_calls / max(1, sum(map(len, results.values()))) or None,
             stored_replies=spending.stored_replies,
             fresh_models={asked: sorted(models) for asked, models in spending.fresh_models.items()},
-            parent=self.parent,
+            parent=self.parent and self.parent.id,
             for_gate=plan.options.for_gate,
             # An unfinished shard must never be joined.
             purpose="measure" if broken and plan.purpose == "shard" else plan.purpose,
@@ -231,9 +241,8 @@ class _Attempt:
             status_reason=broken or plan.why_partial or self.uncommitted,
             created=self.started.isoformat(),
             duration_s=round(time.monotonic() - self.clock, 3),
-            served_models=sorted(journal.served_models),
-            served_judges={check: sorted(models) for check, models in journal.served_judges.items()},
-            judge_cost=total([*journal.judge_costs, *journal.lost_judge_costs()]),
+            served_models=sorted(spending.served_models),
+            served_judges={check: sorted(models) for check, models in spending.served_judges.items()},
             evidence=self.session.evidence.write(journal.lines()),
         )
         journal.close()
@@ -241,7 +250,7 @@ class _Attempt:
         if changed or not (stopped or (plan.why_partial and plan.purpose != "shard")):
             self.journals.clear()
         plan.options.recorded.append(run)
-        return RunReport(run, is_new=True, stopped=stopped, **bill_fields(bill - self.paid_before))
+        return RunReport(run, is_new=True, stopped=stopped)
 
 
 async def _side_by_side(attempts: Iterable[_Attempt], pool: Pool) -> None:
@@ -259,10 +268,7 @@ async def _side_by_side(attempts: Iterable[_Attempt], pool: Pool) -> None:
 
 
 def _begin(plan: RunPlan, stack: ExitStack) -> _Attempt | RunReport:
-    if plan.parent and plan.is_done:
-        run = plan.parent()
-        return RunReport(run, calls=CallCounts(reused=run.record.call_total))
-    return _Attempt(plan, stack)
+    return RunReport(plan.parent()) if plan.parent and plan.is_done else _Attempt(plan, stack)
 
 
 def _or_error(step: Callable[..., T], *arguments: Any) -> T | EvregError:

@@ -7,7 +7,7 @@ from typing import Any
 from evreg.errors import DamagedRecord
 from evreg.gating.selection import is_healthy
 from evreg.ledger.contents import Objects, manifest_rows, read_definitions, read_results, read_suite, result_rows
-from evreg.models.outcomes import Results, total, typical_cost
+from evreg.models.outcomes import Results, total
 from evreg.models.policy import Policy
 from evreg.models.records import CallCounts, Run, Stored
 from evreg.models.suite import Suite
@@ -21,24 +21,14 @@ _SAME_IN_EVERY_SHARD = (
 )
 
 
-def _system_cost(results: Results, lost_calls: int | None = None) -> float | None:
-    """A call that timed out or crashed may be billed without saying so. Each counts as a typical answer."""
-    samples = [sample for samples in results.values() for sample in samples]
-    answered = [sample.cost for sample in samples if sample.error is None]
-    if lost_calls is None:
-        lost_calls = sum(sample.cost is None and sample.error in ("timeout", "crash") for sample in samples)
-    billed = [sample.cost for sample in samples if sample.cost is not None and sample.error is not None]
-    return total([*answered, *billed, lost_calls * typical_cost(samples)] if answered else billed)
+def _stated_cost(results: Results) -> float | None:
+    """A failed call may not say what it cost. An answer that does not makes the whole unknown."""
+    samples = (sample for samples in results.values() for sample in samples)
+    return total(sample.cost for sample in samples if sample.error is None or sample.cost is not None)
 
 
 def record_run(
-    session: Session,
-    suite: Suite,
-    results: Results,
-    texts: Mapping[str, str],
-    key: Path | None,
-    lost_calls: int | None = None,
-    **fields: Any,
+    session: Session, suite: Suite, results: Results, texts: Mapping[str, str], key: Path | None, **fields: Any
 ) -> Stored[Run]:
     """Append a run. `texts` are the definitions to keep; `fields` are those that only the caller knows."""
     objects = Objects()
@@ -58,7 +48,7 @@ def record_run(
         "instruments": suite.instruments,
         "ci_url": link and without_credentials(link),
         "tokens": None if tokens is None else round(tokens),
-        "cost": _system_cost(results, lost_calls),
+        "cost": _stated_cost(results),
         "ruled_error_rate": ruled_error_rate(suite, results, session.now.date()) if has_errors else 0.0,
         "metrics": metrics,
         "manifest": objects.add_rows(manifest_rows(suite)),
@@ -106,6 +96,7 @@ def join(session: Session, shards: Sequence[Stored[Run]], key: Path | None) -> S
         served_models=sorted({model for run in runs for model in run.served_models}),
         served_judges=_merged(run.served_judges for run in runs),
         duration_s=max(run.duration_s for run in runs),
+        cost=total(run.cost for run in runs if run.metrics),
         judge_cost=total(run.judge_cost for run in runs),
         calls=sum((run.calls for run in runs if run.calls), CallCounts()),
         spent=total(run.spent for run in runs),

@@ -251,10 +251,9 @@ class EarlierRuns:
     def _add_replies(self, store: ReplyStore, source: Stored[Run], roles: Collection[str]) -> None:
         with suppress(EvregError):
             for row in self.target.session.evidence.rows(source):
-                calls = (call for call in row.get("calls", ()) if "made" in call and call["role"] in roles)
-                usable = _reused((call for call in calls if not (row["error"] or has_expired(call["made"]))), source)
+                calls = (call for call in row.get("calls", ()) if call["role"] in roles and not row["error"])
                 original = row.get("replays") or (source.id,)
-                store.add(usable, sample_name(row["id"], row["repeat"]), original[0])
+                store.add(_reused(calls, source), sample_name(row["id"], row["repeat"]), original[0])
 
     def replies(self, built_on: Iterable[Stored[Run]] = ()) -> ReplyStore:
         """The replies and verdicts that this run may reuse. Those of the runs that it is `built_on` come first."""

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.judged import CHECK, judged_project, verdict
 from tests.support.repos import EVREG, SUITE, Repo, cases
 
 APP = """
@@ -41,7 +42,7 @@ def assert_resumes(repo, calls, repaid):
     run = repo.run("--resume")
     assert (run["status"], run["metrics"]["correct"]["value"], run["metrics"]["correct"]["n"]) == ("complete", 1, SIZE)
     assert SIZE <= calls().total() <= SIZE + repaid
-    assert 0.25 * calls().total() <= run["cost"] <= 0.25 * (SIZE + repaid)
+    assert calls().total() <= run["calls"]["made"] == run["cost"] / 0.25 <= SIZE + repaid
     assert not list((repo.path / ".git/evreg/journals").rglob("*.jsonl"))
 
 
@@ -58,6 +59,42 @@ def test_after_a_signal_only_calls_in_flight_are_paid_again(project, calls, numb
     assert (running.returncode, statuses) == ((-9, []) if number == signal.SIGKILL else (130, ["partial"]))
     assert project.gate().code == 4
     assert_resumes(project, calls, CONCURRENCY)
+
+
+TWO_CALLS = """
+    import json, os, urllib.request
+    def ask(text):
+        body = json.dumps({"model": "gpt-4o-mini", "messages": [{"role": "user", "content": text}]}).encode()
+        return urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body).read()
+    def answer(case):
+        return ask("search") and ask("answer") and "yes"
+"""
+
+
+@pytest.mark.parametrize("in_flight", [2, 4], ids=["the app's second call", "the second judge"])
+def test_a_kill_loses_no_reply_or_verdict_of_an_unfinished_sample_and_the_record_counts_every_call(
+    repo, model, in_flight
+):
+    chat = {"provider": "openai", "base_url": f"{model.url}/v1"}
+    judged_project(repo, {"chat": chat, "model": "gpt-4o-mini"}, count=1, system={"python": "app:answer"})
+    other = CHECK | {"name": "other", "rubric": {"question": "Is it short?", "pass": "It is.", "fail": "It is not."}}
+    repo.update(SUITE, checks=[CHECK, other], repeats=2).commit({"app.py": TWO_CALLS})
+
+    def says(_):
+        if len(model.requests) == in_flight:
+            while not any(b"\nr" in path.read_bytes() for path in repo.path.glob(".git/evreg/journals/*/*")):
+                time.sleep(0.01)
+            victim.kill()
+        return verdict("pass")
+
+    model.says = says
+    with subprocess.Popen([EVREG, "run", "--no-cache", "--concurrency", "1"], cwd=repo.path) as victim:
+        assert victim.wait() == -9
+    run = repo.run("--no-cache", "--resume")
+    assert (len(model.requests), run["calls"]) == (9, {"made": 9, "reused": 0})
+    assert run["cost"] + run["judge_cost"] == pytest.approx(run["spent"]) == pytest.approx(9 * 4.5e-6)
+    # The kill is not the system's doing, so no rule on cost may see it.
+    assert run["metrics"]["cost_per_task"]["value"] == pytest.approx(2 * 4.5e-6)
 
 
 def test_a_write_that_fails_midway_is_an_error_and_can_be_resumed(project, calls):

@@ -17,7 +17,7 @@ from evreg.systems.prices import list_price
 from evreg.systems.secrets import Redactor
 from tests.support.calling import ask_each
 from tests.support.chat_server import DROP, Fails
-from tests.support.judged import CHECK, judged_project, verdict
+from tests.support.judged import CHECK, calibrate, judged_project, verdict
 from tests.support.repos import SUITE, cases
 
 FATES = ["answer", "answer", "time out", "crash", "raise", "rate limit", "unusable reply", "reported error"]
@@ -95,7 +95,7 @@ def test_the_record_counts_lost_calls_of_failed_and_of_unfinished_cases(repo, se
     server.script = ["yes", DROP, DROP, Fails(503), Fails(503), DROP]
     repo.project(cases(4), system=server.spec(price={"input": 1e4, "output": 0}, concurrency=1, retries=1)).commit()
     stopped = repo.run("--budget", "4")
-    assert (stopped["status"], stopped["cost"], stopped["spent"]) == ("partial", 3, 4)
+    assert (stopped["status"], stopped["cost"], stopped["spent"]) == ("partial", 4, 4)
     assert repo.run("--resume")["cost"] == 5
 
 
@@ -108,7 +108,17 @@ def test_every_attempt_of_a_judge_counts_even_if_its_case_was_not_finished(repo,
     assert repo.evreg("run", "--budget", "1").code != 0  # the second check is never asked
     server.script = [DROP, Fails(503)]
     run = repo.run("--resume")
-    assert (run["calls"], run["judge_cost"], run["spent"]) == ({"made": 3, "reused": 1}, 3, 3)
+    assert (run["calls"], run["judge_cost"], run["spent"]) == ({"made": 4, "reused": 0}, 3, 3)
+
+
+def test_a_judge_call_that_states_no_usage_counts_as_a_typical_one_in_a_run_its_retry_and_a_calibration(repo, server):
+    server.answer = lambda request: (
+        DROP if "answer 0" in request.prompt or "kind 0" in request.prompt else verdict("pass")
+    )
+    judged_project(repo, server.spec(price={"input": 1e4, "output": 0}, retries=0), count=3).commit()
+    run, retry = repo.run(), repo.run("--retry-errors")
+    assert [(item["spent"], item["judge_cost"]) for item in (run, retry)] == [(3, 3), (1, 4)]
+    assert calibrate(repo).json["judge_cost"] == 30
 
 
 @pytest.mark.filterwarnings("error")

@@ -64,7 +64,7 @@ def test_a_suite_edit_pays_only_for_new_cases_and_names_the_samples_that_it_repe
     calls()
     assert estimate_plans([plan_run(target(project), RunOptions())]).calls == 1
     second = ensure_run(target(project), RunOptions())
-    assert (calls(), second.calls.made, second.calls.reused) == (["c004"], 1, 4)
+    assert (calls(), dict(second.run.record.calls)) == (["c004"], {"made": 1, "reused": 4})
     third = ensure_run(target(project, "main", "HEAD"), RunOptions()).run
     assert (calls(), third.record.purpose) == ([], "suite_from")
     replays = [samples[0].replays for samples in results(project, third).values()]
@@ -84,7 +84,7 @@ def test_an_unhealthy_run_has_only_its_errors_asked_again(project, calls, monkey
 def test_nothing_is_built_on_a_run_that_is_not_trusted(project, calls):
     ensure_run(target(project), RunOptions())
     calls()
-    assert ensure_run(target(project), RunOptions(trusts=lambda run: False)).calls.reused == 0
+    assert ensure_run(target(project), RunOptions(trusts=lambda run: False)).run.record.calls.reused == 0
     assert len(calls()) == 4
 
 

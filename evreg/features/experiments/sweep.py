@@ -10,7 +10,6 @@ from evreg.features.experiments.show import Experiments, require_metric, show_wi
 from evreg.features.experiments.store import ExperimentStore, Outcome
 from evreg.features.experiments.variants import Variant, make_variants
 from evreg.models.estimate import Estimate
-from evreg.models.outcomes import total
 from evreg.models.records import CallCounts, Run, Stored
 from evreg.runner.pool import Progress
 from evreg.workflows.estimate import estimate_plans
@@ -118,10 +117,8 @@ class Sweep:
                 self._keep(variant, report)
                 if isinstance(report, RunReport) and not report.stopped:
                     journals_of(plan).clear()  # a filtered run's is kept otherwise, and its errors with it
-        totals = {
-            "stopped": self.stopped and self.stopped.cause,
-            "calls": sum((report.calls for report in self.reports), CallCounts()),
-            "spent": total(report.spent for report in self.reports),
-        }
+        pool, found = self.request.pool, (report.run.record for report in self.reports if not report.is_new)
+        calls = pool.calls + CallCounts(reused=sum(run.call_total for run in found))
+        totals = {"stopped": self.stopped and self.stopped.cause, "calls": calls, "spent": pool.spent}
         names = [variant.experiment.name for variant in self.variants]
         return show_with(self.session, names, self.metric).model_copy(update=totals)

@@ -38,7 +38,7 @@ def calibrate(
     if not judge and len(names) > 1:
         raise UsageError(f"the judges {', '.join(names)} all use this rubric", fix="Calibrate each, with --judge NAME.")
     judging = JudgeSession.open(session, path, judge or next(iter(names), None), options)
-    return plan_calibration(judging, labels).carry_out()[0]
+    return plan_calibration(judging, labels).carry_out()
 
 
 def _rubrics(sides: GateSides, suite: str, given: str | None) -> list[str]:
@@ -99,5 +99,5 @@ def prefer(
     ]
     if not planned:
         raise UsageError(f"{candidate} and {sides.baseline.name} share no suite", fix="A new suite has no baseline.")
-    reports = [task.carry_out()[0] for task in planned]
+    reports = [task.carry_out() for task in planned]
     return PreferenceList(candidate=candidate, baseline=sides.baseline.name, preferences=reports)

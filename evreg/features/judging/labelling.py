@@ -10,7 +10,7 @@ from evreg.checks.judge.labels import Label
 from evreg.features.judging.judgements import Judgement, text_hash
 from evreg.models.judging import Findings
 from evreg.models.rubric import ERROR, Rubric
-from evreg.workflows.judging.session import JudgeSession
+from evreg.workflows.judging.session import JudgeSession, JudgeTask
 from evreg.workflows.options import RunOptions
 from evreg.workflows.session import Session
 
@@ -64,7 +64,8 @@ class LabelQueue:
         """About the labelled outputs that have no verdict, as in live traffic. Nothing is recorded."""
         keys = [key for key in self.labels if self.items[key].verdict == ERROR]
         judge = JudgeSession.open(session, self.grader.path, self.grader.judge.name, RunOptions())
-        answered = judge.ask([(self.items[key].case, self.items[key].data) for key in keys])
+        items = [(self.items[key].case, self.items[key].data) for key in keys]
+        answered = JudgeTask(judge, items, lambda answered, _: answered).carry_out()
         for key, said in zip(keys, answered, strict=True):
             reason = judge.redactor.text(said.reason(0))
             self.items[key] = replace(self.items[key], verdict=said.answers[0], reason=reason)

@@ -1,18 +1,24 @@
 """The calls of one run, sample by sample: which are replayed, and what is kept of those that are made."""
 
+import asyncio
 import json
 import secrets
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import count
-from typing import Any
+from typing import Any, Protocol
 
+from evreg.errors import UsageError
+from evreg.models.config import SystemSpec
 from evreg.models.outcomes import Evidence, RecordedCall
+from evreg.systems.bill import Entry, Payee
+from evreg.systems.prices import cost_of
 from evreg.systems.recording.model_api import ModelReply, ModelRequest
 from evreg.systems.recording.store import ReplyStore, RequestKey
 from evreg.systems.secrets import Redactor
@@ -26,12 +32,32 @@ def sample_name(case: str, repeat: int) -> str:
     return json.dumps([case, repeat])
 
 
+def _without(call: RecordedCall, *names: str) -> RecordedCall:
+    return {name: value for name, value in call.items() if name not in names}  # type: ignore[return-value]
+
+
+class CallJournal(Protocol):
+    """Where each call is written down as it is made, so that a kill loses only those in flight."""
+
+    redactor: Redactor
+
+    def enter_call(self, payee: Payee, entry: Entry) -> None: ...
+
+    def add_reply(self, sample: str, call: RecordedCall) -> None: ...
+
+    def replies(self) -> Iterable[tuple[str, RecordedCall]]: ...
+
+
 @dataclass
 class ServedModels:
     """Which models really answer to each name. A provider may move a name to a new model at any time."""
 
     last_seen: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by the newest run that made such a call
     seen_now: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+
+    def note(self, call: RecordedCall) -> None:
+        if served := call.get("served"):
+            self.seen_now[call["asked"]].add(served)
 
     def is_outdated(self, asked: str, served: str | None) -> bool:
         now, before = self.seen_now.get(asked, set()), set(self.last_seen.get(asked, ()))
@@ -41,7 +67,8 @@ class ServedModels:
 
 @dataclass
 class Recorder:
-    redactor: Redactor
+    journal: CallJournal
+    system: SystemSpec | None = None
     model_version: str = ""  # part of every request of the system
     store: ReplyStore = field(default_factory=ReplyStore)
     served: ServedModels = field(default_factory=ServedModels)
@@ -51,9 +78,12 @@ class Recorder:
     def __post_init__(self) -> None:
         self.lock = threading.RLock()
         self.open_tapes: dict[str, Tape] = {}
-        self.awaited: dict[int, _Request] = {}  # the calls of attempts that are under way, by number
+        self.awaited: dict[int, tuple[Tape, _Request]] = {}  # the calls of attempts that are under way, by number
         self.untied_token = secrets.token_hex(16)
         self._numbers = count()
+        for sample, call in self.journal.replies():
+            self.store.add([{**call, "resumes": sample}], sample)
+            self.served.note(call)
 
     def tape(self, case: str, repeat: int) -> "Tape":
         """Calls that are made within `with recorder.tape(...)` belong to one sample."""
@@ -63,8 +93,10 @@ class Recorder:
         """Answer a message of `intercept`. It may come on any thread."""
         with self.lock:
             if "number" in message:
-                if request := self.awaited.get(message["number"]):
+                if message["number"] in self.awaited:
+                    tape, request = self.awaited[message["number"]]
                     request.reply = message["reply"]
+                    tape.loop.call_soon_threadsafe(tape.settle, request)  # not here, where the app waits for it
                 return {}
             if not token.startswith(self.untied_token):
                 return {"number": None}
@@ -79,7 +111,7 @@ class Recorder:
             for tape in tapes:
                 tape.has_untied_calls = True
             if tapes:
-                tapes[0].expect(number, parsed, None)
+                tapes[0].expect(number, _Request(parsed, None))
             return {"number": number}
 
 
@@ -87,7 +119,7 @@ class Recorder:
 class _Request:
     parsed: ModelRequest
     key: RequestKey | None  # None if its reply may not be kept
-    replayed: RecordedCall | None = None
+    call: RecordedCall | None = None  # once it is replayed or has ended
     reply: dict[str, Any] | None = None
     started: float = field(default_factory=time.monotonic)
 
@@ -97,7 +129,6 @@ class Tape:
 
     is_answering = has_untied_calls = must_start_over = False
     may_replay = True
-    judge_log: Callable[[float | None], None] | None = None  # the `CostLog` of its calls to judges
     _originals: list[str] | None = None  # the runs whose sample had every reply that was replayed so far
     _keeps_state = False  # whether a replayed reply is of a kind that the provider keeps
 
@@ -113,6 +144,7 @@ class Tape:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.is_answering = False
         TAPE.reset(self._outer)
         del self.recorder.open_tapes[self.token]
 
@@ -122,7 +154,7 @@ class Tape:
 
     def _stored(self, key: RequestKey, timeout: float | None = None) -> tuple[RecordedCall, Any, list[str]] | None:
         """A usable reply, as stored and as read, and the runs whose sample has it."""
-        found = self.recorder.store.find(key, self.sample)
+        found = self.recorder.store.find(key, self.sample, or_any=self.recorder.shares_verdicts)
         for call, _ in found:
             too_slow = timeout is not None and call.get("ms", 0) > timeout * 1000
             outdated = self.recorder.served.is_outdated(call["asked"], call.get("served"))
@@ -133,9 +165,15 @@ class Tape:
                 return {**call, "reused": True}, reply, originals
         return None
 
-    def expect(self, number: int, parsed: ModelRequest, key: RequestKey | None) -> _Request:
+    def begin_attempt(self) -> None:
+        self.loop, self._started = asyncio.get_running_loop(), time.monotonic()
+        self.is_answering = True
+
+    def expect(self, number: int, request: _Request) -> None:
+        if not request.call:
+            self.recorder.journal.enter_call("model", "started")
         self.requests.append(number)
-        return self.recorder.awaited.setdefault(number, _Request(parsed, key))
+        self.recorder.awaited[number] = self, request
 
     def begin(self, number: int, parsed: ModelRequest, timeout: float | None) -> dict[str, Any] | None:
         """The stored reply to a system's request. Without one, the system makes the call."""
@@ -145,11 +183,11 @@ class Tape:
             self.must_start_over = True  # the provider may have forgotten the reply that it cites
         if self.must_start_over:
             return _REFUSAL
-        request = self.expect(number, parsed, key)
+        self.expect(number, _Request(parsed, key, found[0] if found else None))
         if not found:
             return None
-        request.replayed, reply, originals = found
-        self._used.add(request.replayed["reply"])  # equal requests keep their own replies
+        call, reply, originals = found
+        self._used.add(call["reply"])  # equal requests keep their own replies
         self._originals = [
             run for run in (originals if self._originals is None else self._originals) if run in originals
         ]
@@ -158,40 +196,48 @@ class Tape:
 
     def _kept(self, call: RecordedCall, key: RequestKey | None, reply: Any) -> RecordedCall:
         """Note a call that was made. Its reply is kept if there is a key for it, unless it holds a secret."""
-        if served := call.get("served"):
-            self.recorder.served.seen_now[call["asked"]].add(served)
-        if key and not self.recorder.redactor.found_in(plain := json.dumps(reply).encode()):
-            return {**call, "key": key.name, "reply": key.seal(plain), "made": datetime.now(UTC).isoformat()}
+        journal = self.recorder.journal
+        self.recorder.served.note(call)
+        if key and not journal.redactor.found_in(plain := json.dumps(reply).encode()):
+            call = {**call, "key": key.name, "reply": key.seal(plain), "made": datetime.now(UTC).isoformat()}
+            journal.add_reply(self.sample, call)
         return call
 
-    def _finished(self, request: _Request, attempt_started: float, keep: bool) -> RecordedCall:
-        call = RecordedCall(role="system", asked=request.parsed.asked)
+    def _ended(self, request: _Request) -> RecordedCall:
+        call, spec = RecordedCall(role="system", asked=request.parsed.asked), self.recorder.system
         if request.parsed.address.endswith("/embeddings") or "mbedContent" in request.parsed.address:
             call["embeds"] = True
         if not (reply := request.reply):
             return call
         read = ModelReply.parse(request.parsed, reply["status"], reply["body"].encode("latin-1"))
-        call["start_ms"], call["ms"] = round((request.started - attempt_started) * 1000, 3), round(reply["ms"], 3)
+        call["start_ms"], call["ms"] = round((request.started - self._started) * 1000, 3), round(reply["ms"], 3)
         known: Any = {"served": read.served, "usage": read.usage, "cost": read.cost}
         call.update({name: value for name, value in known.items() if value is not None})  # type: ignore[typeddict-item]
+        self.recorder.journal.enter_call("model", cost_of(spec, read.usage or {}) if spec and spec.price else read.cost)
         reply["headers"] = [header for header in reply["headers"] if header[0].lower() not in _UNSTORED_HEADERS]
-        return self._kept(call, request.key if keep and read.is_whole else None, reply)
+        return self._kept(call, request.key if read.is_whole else None, reply)
 
-    def end_attempt(self, started: float, *, succeeded: bool) -> list[RecordedCall]:
+    def settle(self, request: _Request) -> None:
+        """Write a reply down while the app carries on. If the disk is full, the end of the attempt says so."""
+        with suppress(UsageError):
+            if self.is_answering:
+                request.call = request.call or self._ended(request)
+
+    def end_attempt(self, *, succeeded: bool) -> list[RecordedCall]:
         """The attempt's calls. A reply on which the system failed is not kept, so that a retry can do better."""
         with self.recorder.lock:
             self.is_answering = False
             if not self.requests:
                 return []
-            requests, self.requests = list(map(self.recorder.awaited.pop, self.requests)), []
-        calls = [request.replayed or self._finished(request, started, succeeded) for request in requests]
+            requests, self.requests = [self.recorder.awaited.pop(number)[1] for number in self.requests], []
+        ended = (request.call or self._ended(request) for request in requests)
+        calls = [call if succeeded or "source" in call else _without(call, "key", "reply", "made") for call in ended]
         self.calls += calls
         return calls
 
     def start_over(self) -> None:
         """Answer the sample again without replaying. What has been paid for so far still counts."""
-        paid = (call for call in self.calls if not call.get("reused"))
-        self.calls = [{name: call[name] for name in call if name not in ("key", "reply")} for call in paid]  # type: ignore
+        self.calls = [_without(call, "key", "reply") for call in self.calls if not call.get("reused")]
         self.may_replay = self.must_start_over = self._keeps_state = False
 
     @property
@@ -202,9 +248,14 @@ class Tape:
         is_exact = all(call.get("reused") for call in self.calls) and not self.has_untied_calls
         return next(filter(None, self._originals), None) if is_exact else None
 
+    def take_calls(self) -> list[RecordedCall]:
+        """As the evidence holds them. What an interrupted command paid for this very sample is its own, not reused."""
+        calls, self.calls = self.calls, []
+        return [_without(call, "resumes", *["reused"] * (call.get("resumes") == self.sample)) for call in calls]
+
     def move_calls_to(self, row: Evidence) -> None:
         if self.calls:
-            row["calls"], self.calls = [*row.get("calls", ()), *self.calls], []
+            row["calls"] = [*row.get("calls", ()), *self.take_calls()]
 
     def stored_verdict(self, key: RequestKey) -> dict[str, Any] | None:
         if not (found := self._stored(key)):
@@ -215,8 +266,6 @@ class Tape:
     def note_verdict(self, judge: str, key: RequestKey | None, details: Mapping[str, Any]) -> None:
         """`key` is None for a reply that gave no verdict."""
         call = RecordedCall(role="judge", asked=judge)
-        # The cost of the last attempt includes that of the earlier ones.
-        self.calls += [{**call, "cost": 0.0} for _ in details.get("attempts", ())[1:]]
         known = {"served": details.get("model"), "cost": details.get("cost", 0.0)}
         call.update({name: value for name, value in known.items() if value is not None})  # type: ignore[typeddict-item]
         self.calls.append(

@@ -76,21 +76,22 @@ class ReplyStore:
 
     def add(self, calls: Iterable[RecordedCall], sample: str = "", original: str = "") -> None:
         """What is added first is preferred. `original` is the id of the run that first had this very sample."""
-        rows = [(call["key"], sample, original, json.dumps(call)) for call in calls if "key" in call]
-        if rows:
+        usable = (call for call in calls if "key" in call and not has_expired(call["made"]))
+        if rows := [(call["key"], sample, original, json.dumps(call)) for call in usable]:
             with self._lock:
                 if not self._database:
                     self._open()
                 self._database.executemany("INSERT INTO replies VALUES (?, ?, ?, ?)", rows)
 
-    def find(self, key: RequestKey, sample: str) -> list[tuple[RecordedCall, str]]:
-        """The stored replies to a request, each with its `original`. The sample's own come first."""
+    def find(self, key: RequestKey, sample: str, *, or_any: bool = True) -> list[tuple[RecordedCall, str]]:
+        """The sample's stored replies to a request, or else any other's, each with its `original`."""
         if not self._database:
             return []
         query = "SELECT call, original FROM replies WHERE name = ?"
         with self._lock:
             rows = self._database.execute(f"{query} AND sample = ? ORDER BY rowid", (key.name, sample)).fetchall()
-            rows += [] if rows else self._database.execute(f"{query} LIMIT 20", (key.name,))
+            if or_any and not rows:
+                rows += self._database.execute(f"{query} LIMIT 20", (key.name,))
         return [(json.loads(call), original) for call, original in rows]
 
     def close(self) -> None:

@@ -1,6 +1,5 @@
 """A system whose model calls go through the recorder."""
 
-import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -113,9 +112,9 @@ class RecordedSystem(System):
             intercept.CHANNEL.reset(outer)
 
     async def call(self, request: Mapping[str, Any], repeat: int) -> Reply:
-        tape, started = TAPE.get(), time.monotonic()
+        tape = TAPE.get()
         assert tape
-        tape.is_answering = True
+        tape.begin_attempt()
         try:
             if self.listener:
                 address = [self.listener.port, self.recorder.untied_token, tape.token]
@@ -125,12 +124,12 @@ class RecordedSystem(System):
             else:
                 reply = await self._in_this_process(request, repeat, tape)
         except CallFailed as failure:
-            calls = tape.end_attempt(started, succeeded=False)
+            calls = tape.end_attempt(succeeded=False)
             if calls and not (tape.has_untied_calls or self.spec.chat):
                 failure.reported = _with_usage(failure.reported or {}, calls, self.spec)
                 failure.paid_share = paid_share(calls)
             raise
-        calls = tape.end_attempt(started, succeeded=True)
+        calls = tape.end_attempt(succeeded=True)
         self.sees_models |= bool(calls)
         if not calls:
             # An app whose model calls are seen has answered this case without one.

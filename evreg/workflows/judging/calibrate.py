@@ -117,7 +117,9 @@ def _shortfalls(judging: JudgeSession, record: Calibration, suites: Sequence[Loa
     return shortfalls_under(policies, record, judging.session.now)
 
 
-def _record(judging: JudgeSession, every: Sequence[Label], answered: Sequence[Answered]) -> CalibrationReport:
+def _record(
+    judging: JudgeSession, every: Sequence[Label], answered: Sequence[Answered], cost: float | None
+) -> CalibrationReport:
     grader, path = judging.grader, judging.grader.path
     suites = [loaded for loaded, name in _uses(judging.project, path) if name == grader.judge.name]
     decided = [(label, label.answer) for label in every if label.answer is not None]
@@ -131,6 +133,7 @@ def _record(judging: JudgeSession, every: Sequence[Label], answered: Sequence[An
         instrument=grader.judged.hash,
         labels_hash=labels_hash(every),
         rubric=path,
+        judge_cost=cost,
         model=grader.judged.model,
     )
     record, systems = stored.record, judging.project.config.systems

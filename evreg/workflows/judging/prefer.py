@@ -152,7 +152,11 @@ def plan_preference(sides: GateSides, match: RunPair, judging: JudgeSession) -> 
 
 
 def _record(
-    match: RunPair, judging: JudgeSession, unasked: Sequence[PairVerdict], answered: Sequence[Answered]
+    match: RunPair,
+    judging: JudgeSession,
+    unasked: Sequence[PairVerdict],
+    answered: Sequence[Answered],
+    cost: float | None,
 ) -> PreferenceReport:
     ours, theirs, judged = match.candidate, match.baseline, judging.grader.judged
     cases = [*unasked, *(_verdict(said, judging, ours.suite.holdout) for said in answered)]
@@ -168,6 +172,7 @@ def _record(
         draft="draft" in (ours.run.status, theirs.run.status),
         rubric=judging.grader.name,
         judge=judged,
+        judge_cost=cost,
         n=len(cases),
         wins=counts["win"],
         losses=counts["loss"],

@@ -1,7 +1,7 @@
 """What `calibrate` and `prefer` share: finding a rubric, putting it to its judge, and keeping what was said."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any, Generic, TypeVar
@@ -12,16 +12,17 @@ from evreg.checks.judge.model import JudgeReply
 from evreg.errors import EvregError, RunStopped, UsageError, suggest
 from evreg.hashing import canonical
 from evreg.ledger.contents import Objects
+from evreg.models.base import as_list
 from evreg.models.judging import Calibration, Preference
-from evreg.models.outcomes import RecordedCall, total
+from evreg.models.outcomes import RecordedCall
 from evreg.models.policy import Policy
 from evreg.models.records import CallCounts, Stored
 from evreg.models.rubric import ERROR, RUBRICS, Answer
 from evreg.project.project import Project
 from evreg.project.resources import located_at
 from evreg.runner.checkouts import checkout_of
-from evreg.systems.base import Checkout
-from evreg.systems.recording.verdict_file import VerdictFile
+from evreg.runner.journal import Journal, Journals
+from evreg.systems.recording.recorder import Recorder, ServedModels, sample_name
 from evreg.systems.secrets import Redactor
 from evreg.workflows.options import RunOptions
 from evreg.workflows.session import Session
@@ -60,8 +61,8 @@ class Answered:
     """What the judge said about one item: once, or for a pair once in each order."""
 
     id: str
-    heard: Sequence[JudgeReply]
-    calls: Sequence[Sequence[RecordedCall]]  # for each order
+    heard: list[JudgeReply]
+    calls: list[list[RecordedCall]]  # for each order
 
     @property
     def answers(self) -> tuple[Answer, ...]:
@@ -101,49 +102,48 @@ class JudgeSession:
         """A pair is shown to the judge both ways round."""
         return (dict, _swapped) if self.grader.rubric.kind == "pairwise" else (dict,)
 
-    async def _ask(self, checkout: Checkout, items: Sequence[Item], verdicts: VerdictFile) -> list[Answered]:
-        grader, pool = self.grader, self.options.pool
-        answered: dict[int, Answered] = {}
-
-        async def ask(number: int) -> None:
-            name, data = items[number]
-            heard, calls = [], []
-            for order in self.orders:
-                with verdicts.tape(name) as tape:
-                    heard.append(await grader.ask(run_context, order(data), name))
-                calls.append(tape.calls)
-            answered[number] = Answered(name, heard, calls)
-
-        async with pool.context(checkout, self.redactor) as run_context:
-            with located_at(self.project.config_position("judges", grader.judge.name)):
-                await grader.start(run_context)
-            numbers = range(len(items))
-            await pool.each(numbers, ask, width=grader.judge.spec.concurrency, label=grader.name, total=len(items))
-        return [answered[number] for number in numbers]
-
-    def ask(self, items: Sequence[Item], earlier: Sequence[Stored[Preference]] = ()) -> list[Answered]:
-        """All or nothing: a result on some of the items could flatter. An interrupted attempt is resumed."""
-        self.session.tested_signing_key(self.options.key)
-        is_fresh = self.options.no_cache
-        path = self.session.home / ("journals" if is_fresh else "cache") / f"verdicts-{self.grader.judged.hash}"
-        verdicts = VerdictFile(path, self.redactor, shares_verdicts=not is_fresh)
-        for stored in () if is_fresh else earlier:
+    def recorder(self, journal: Journal, earlier: Sequence[Stored[Preference]]) -> Recorder:
+        recorder = Recorder(journal, shares_verdicts=not self.options.no_cache)
+        # The journal may be months old, and only the model that answered last is taken to answer still.
+        recorder.served = ServedModels({call["asked"]: as_list(call.get("served")) for _, call in journal.replies()})
+        for stored in earlier if recorder.shares_verdicts else ():
             with suppress(EvregError):  # evidence that is gone means asking again
                 for row in self.session.evidence.rows(stored):
-                    verdicts.offer(row["id"], row.get("calls", ()))
-        with checkout_of(self.project, self.session.top) as checkout, closing(verdicts.recorder.store):
-            try:
-                answered = self.options.pool.run(self._ask(checkout, items, verdicts))
-            except RunStopped as stop:
-                fix = "" if "--resume" in stop.fix else f"{stop.fix} "
-                advice = f"{fix}Run the same command to carry on; the verdicts so far are kept.".lstrip()
-                raise type(stop)(f"{stop.what}, so nothing was recorded", fix=advice) from None
+                    recorder.store.add(row.get("calls", ()), sample_name(row["id"], int(row["swapped"])))
+        return recorder
+
+    async def _ask(self, items: Sequence[Item], recorder: Recorder) -> list[Answered]:
+        grader, pool = self.grader, self.options.pool
+        answered = [Answered(name, [], []) for name, _ in items]
+
+        async def ask(number: int) -> None:
+            item, data = answered[number], items[number][1]
+            for repeat, order in enumerate(self.orders):
+                with recorder.tape(item.id, repeat) as tape:
+                    item.heard.append(await grader.ask(run_context, order(data), item.id))
+                item.calls.append(tape.take_calls())
+
+        with checkout_of(self.project, self.session.top) as checkout:
+            async with pool.context(checkout, self.redactor) as run_context:
+                run_context.enter_call = recorder.journal.enter_call
+                with located_at(self.project.config_position("judges", grader.judge.name)):
+                    await grader.start(run_context)
+                width, size = grader.judge.spec.concurrency, len(items)
+                await pool.each(range(size), ask, width=width, label=grader.name, total=size)
+        return answered
+
+    def ask(self, items: Sequence[Item], recorder: Recorder) -> list[Answered]:
+        """All or nothing: a result on some of the items could flatter."""
+        try:
+            answered = self.options.pool.run(self._ask(items, recorder))
+        except RunStopped as stop:
+            fix = "" if "--resume" in stop.fix else f"{stop.fix} "
+            advice = f"{fix}Run the same command to carry on; the verdicts so far are kept.".lstrip()
+            raise type(stop)(f"{stop.what}, so nothing was recorded", fix=advice) from None
         failed = [said.error for item in answered for said in item.heard if said.error and "reply" not in said.details]
         # The gate calibrates only once, so a calibration that met an outage would disqualify the judge for good.
-        if is_fresh and self.options.for_gate and len(failed) > Policy().max_error_rate * len(items):
+        if self.options.no_cache and self.options.for_gate and len(failed) > Policy().max_error_rate * len(items):
             raise RunStopped(f"{len(failed)} calls of a calibration failed ({failed[0]}), so nothing was recorded")
-        if is_fresh:
-            path.unlink(missing_ok=True)
         return answered
 
     def _evidence(self, answered: Iterable[Answered]) -> Iterator[bytes]:
@@ -162,7 +162,6 @@ class JudgeSession:
             **session.stamp(),
             **fields,
             served_models=tuple(sorted({said["model"] for said in details if said.get("model")})),
-            judge_cost=total(said["cost"] for said in details if "cost" in said),
             definitions=objects.add_definitions(self.redactor.value(dict(self.texts))),
             results=objects.add_rows(rows),
             evidence=session.evidence.write(self._evidence(answered)),
@@ -185,12 +184,34 @@ class JudgeTask(Generic[T]):
 
     judging: JudgeSession
     items: Sequence[Item]
-    record: Callable[[Sequence[Answered]], T]
+    record: Callable[[Sequence[Answered], float | None], T]  # given what they cost
     earlier: Sequence[Stored[Preference]] = ()  # whose verdicts may be reused
 
-    def carry_out(self) -> tuple[T, CallCounts]:
-        answered = self.judging.ask(self.items, self.earlier)
-        details = [said.details for item in answered for said in item.heard if said.details]
-        reused = sum("cached" in said for said in details)
-        made = sum(len(said.get("attempts", ())) or 1 for said in details) - reused
-        return self.record(answered), CallCounts(made=made, reused=reused)
+    @property
+    def _journals(self) -> Journals:
+        """Fresh verdicts are kept until they are recorded, and any others for good."""
+        folder = "journals" if self.judging.options.no_cache else "cache"
+        return Journals(self.judging.session.home / folder / f"judge-{self.judging.grader.judged.hash}")
+
+    @contextmanager
+    def recording(self) -> Iterator[tuple[Journal, Recorder]]:
+        """With the verdicts that need not be paid for again, those of an interrupted attempt among them."""
+        with closing(self._journals.open("", self.judging.redactor, resume=True)) as journal:
+            recorder = self.judging.recorder(journal, self.earlier)
+            with closing(recorder.store):
+                yield journal, recorder
+
+    def carry_out(self) -> T:
+        options = self.judging.options
+        self.judging.session.tested_signing_key(options.key)
+        with self.recording() as (journal, recorder):
+            try:
+                answered = self.judging.ask(self.items, recorder)
+            finally:
+                options.pool.count(CallCounts(made=journal.new_bill.made("judge")), journal.new_bill.spent("judge"))
+            reused = sum("cached" in said.details for item in answered for said in item.heard)
+            options.pool.count(CallCounts(reused=reused), 0.0)
+            report = self.record(answered, (journal.bill if options.no_cache else journal.new_bill).spent("judge"))
+        if options.no_cache:
+            self._journals.clear()
+        return report
