@@ -160,6 +160,7 @@ class JudgeSession:
         details = [said.details for item in answered for said in item.heard]
         record = kind(
             **session.stamp(),
+            root=session.root,
             **fields,
             served_models=tuple(sorted({said["model"] for said in details if said.get("model")})),
             definitions=objects.add_definitions(self.redactor.value(dict(self.texts))),
