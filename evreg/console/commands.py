@@ -4,9 +4,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from copy import copy
-from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, TypeVar, get_args, get_origin
+from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin
 
 from typer import Exit
 from typer.models import OptionInfo
@@ -25,8 +24,7 @@ EVERY_DAY, REVIEW, RELEASES, SUITES, SHARING = PANELS = (
 )
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(NamedTuple):
     function: Callable[..., Any]
     panel: str
     view: View | None

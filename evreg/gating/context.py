@@ -18,7 +18,7 @@ from evreg.models.verdict import CANDIDATE, Need, NeedKind, Reason, RuleResult, 
 Timelines = dict[tuple[object, ...], Timeline]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Evaluation:
     """What came of a requirement: its row in the table, its reasons, and what is left for samples to settle."""
 
@@ -31,7 +31,7 @@ def gradings(suite: Suite | None, case: Case | None) -> dict[str, str]:
     return {check: grading(suite, check) for check in case.metrics} if suite and case else {}
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class SuiteContext:
     """`author` is the side whose files made the requirements: CANDIDATE or BASELINE."""
 

@@ -55,7 +55,7 @@ def contexts_of(
     return [context for context in contexts if context.requirements]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Findings:
     """All that was found, before approvals."""
 

@@ -28,7 +28,7 @@ def _scored(results: Sequence[Result], checks: Sequence[str]) -> tuple[Result, .
     return tuple(r for r in results if not (r.sample.error or any(r.sample.scores.get(c) in doubtful for c in checks)))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Evidence(ABC):
     """`edited` cases are taken as unchanged, since the change edits or removes them."""
 

@@ -3,17 +3,20 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import TYPE_CHECKING, NamedTuple
 
 from evreg.models.changes import Change
 from evreg.models.facts import Absent, Measured
-from evreg.models.judging import Calibration, Preference
 from evreg.models.project import Definitions
 from evreg.models.records import Approval, Stored
 from evreg.models.suite import Suite, suite_label
 from evreg.models.verdict import BASELINE, CANDIDATE, Need
 
+if TYPE_CHECKING:
+    from evreg.models.judging import Calibration, Preference
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False, repr=False)
 class SideRuns:
     """What is recorded of one side's system, for one suite."""
 
@@ -36,7 +39,7 @@ class SideRuns:
         return self.can_run and not self.replays
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class SuiteInput:
     """A side's `suite` is None where it does not have this one. The two may have different names."""
 
@@ -49,7 +52,7 @@ class SuiteInput:
     earlier: Sequence[Measured] = ()  # the branch's drafts, and the runs of its earlier commits
     earlier_on_baseline: Sequence[Measured] = ()  # the runs of its last few commits that were sampled
     called: Mapping[str, str] = field(default_factory=dict)  # when each run whose replies were reused was made
-    preferences: Sequence[Preference] = ()
+    preferences: Sequence["Preference"] = ()
 
     @property
     def label(self) -> str:
@@ -68,13 +71,12 @@ class SuiteInput:
         return self.candidate if role == CANDIDATE else self.baseline if role == BASELINE else self.anchors[role]
 
 
-@dataclass(frozen=True)
-class SignedApproval:
+class SignedApproval(NamedTuple):
     stored: Stored[Approval]
     signers: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class GateInput:
     candidate_name: str
     baseline_name: str
@@ -94,7 +96,7 @@ class GateInput:
     invalid_baseline: str = ""  # what is wrong with the baseline's tip, if its last valid commit stands in
     default_branch: Definitions | None = None  # where its policies apply beside both sides'
     changes: Sequence[Change] = ()
-    calibrations: Mapping[str, Sequence[Calibration]] = field(default_factory=dict)  # by judge hash, oldest first
+    calibrations: Mapping[str, Sequence["Calibration"]] = field(default_factory=dict)  # by judge hash, oldest first
     unmet: Mapping[Need, str] = field(default_factory=dict)  # why each of these could not be met
     authors: frozenset[str] = frozenset()
     approvals: Sequence[SignedApproval] = ()

@@ -1,17 +1,19 @@
 """Whether a judge has earned the right to gate."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, NamedTuple
 
 from evreg.gating.inputs import GateInput
-from evreg.models.judging import Calibration
 from evreg.models.metrics import EPSILON
 from evreg.models.policy import CalibrationBar, Policy
 from evreg.models.suite import Judged
 
+if TYPE_CHECKING:
+    from evreg.models.judging import Calibration
 
-def shortfalls(calibration: Calibration, bar: CalibrationBar, now: datetime) -> list[str]:
+
+def shortfalls(calibration: "Calibration", bar: CalibrationBar, now: datetime) -> list[str]:
     """Why a calibration does not meet the bar; empty if it does."""
     found = [
         f"only {count} labels of class {name}, and {bar.min_labels} are needed"
@@ -29,20 +31,19 @@ def shortfalls(calibration: Calibration, bar: CalibrationBar, now: datetime) -> 
     return found
 
 
-def shortfalls_under(policies: Sequence[Policy], calibration: Calibration, now: datetime) -> list[str]:
+def shortfalls_under(policies: Sequence[Policy], calibration: "Calibration", now: datetime) -> list[str]:
     bars = [policy.calibration for policy in policies] or [CalibrationBar()]
     return list(dict.fromkeys(problem for bar in bars for problem in shortfalls(calibration, bar, now)))
 
 
-def agreement(calibration: Calibration | None) -> str:
+def agreement(calibration: "Calibration | None") -> str:
     if calibration is None:
         return "not calibrated"
     kappa = "undefined" if calibration.kappa is None else f"{calibration.kappa:.2f}"
     return f"kappa {kappa}, accuracy {calibration.accuracy:.1%} on {calibration.n} labels"
 
 
-@dataclass(frozen=True)
-class CalibrationStatus:
+class CalibrationStatus(NamedTuple):
     agreement: str
     problem: str | None
     rubric: str  # its file within the project, if it has one

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from evreg.describe import figure
 from evreg.gating.context import SuiteContext
@@ -19,8 +20,7 @@ from evreg.stats.sequential import ALPHA, SIDES, beyond
 Seen = Change | Level
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     """`review` is undecided. If samples can settle it, `need` says which, or `open` lets them be planned."""
 
     verdict: Verdict
@@ -33,7 +33,7 @@ class Finding:
 _HOLDS = Finding("pass")
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class LimitTest:
     """`checks` are those behind the metric, and `edited` the cases that are taken as unchanged."""
 

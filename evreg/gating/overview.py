@@ -21,6 +21,7 @@ from evreg.stats.summary import reported_slices, summarise_column
 
 _RESAMPLES = 200
 _MOST_SLICES = 200
+_CHANGE_FIELDS = set(CaseChange.model_fields)  # shared, since pydantic's set for each would be most of a change's size
 
 
 def shown_run(records: Sequence[Measured], suites: Sequence[Suite | None], health: float) -> Measured | None:
@@ -52,7 +53,9 @@ def _changed_cases(context: SuiteContext) -> Iterator[CaseChange]:
             is_new = old is None and not (theirs and name in theirs.cases and theirs.cases[name].is_ruled(scope.today))
             value, was = new.value or 0.0, old.value if old and not (old.errored or old.uncertain) else None
             if (is_new and not clears(min(new.points), instrument.pass_at)) or value < (was or 0.0) - EPSILON:
-                yield CaseChange(id=name, metric=check, baseline=was, candidate=value, group=scope.cases[name].group)
+                yield CaseChange.model_construct(
+                    _CHANGE_FIELDS, id=name, metric=check, baseline=was, candidate=value, group=scope.cases[name].group
+                )
 
 
 def _worst_first(change: CaseChange) -> tuple[bool, float, str]:

@@ -18,7 +18,7 @@ from evreg.models.facts import Measured
 from evreg.models.metrics import EPSILON
 from evreg.models.outcomes import Sample, Unscored
 from evreg.models.suite import Case, Suite
-from evreg.stats.columns import has_error, passes
+from evreg.stats.columns import Columns, has_error, passes
 
 WINDOW = timedelta(hours=24)
 
@@ -62,7 +62,7 @@ def _merged(results: tuple[Result, ...], new: Result) -> tuple[Result, ...]:
     return (*results, new)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Pool:
     """`judges` has the served models whose verdicts count, by check. `health` is the limit on a run's errors."""
 
@@ -125,6 +125,8 @@ class Pool:
                 may_be_known = known and (is_copy or sample.replays) and not new.is_extra
                 found = _merged(found, new) if may_be_known else (*found, new)
             results[name] = found
+        if is_as_ours and not self.records:
+            results.columns = Columns(record.results)  # the very same samples, so no copy is needed
         return replace(self, records=(*self.records, record), results=results)
 
     @cached_property

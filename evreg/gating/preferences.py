@@ -1,19 +1,21 @@
 """Floors on the win rate that `evreg prefer` records."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evreg.gating import judges
 from evreg.gating.context import Evaluation, SuiteContext
 from evreg.gating.requirements import Requirement
-from evreg.models.judging import Preference
 from evreg.models.metrics import EPSILON
 from evreg.models.policy import PreferenceRule
 from evreg.models.suite import Judged
 from evreg.models.verdict import Reason
 
+if TYPE_CHECKING:
+    from evreg.models.judging import Preference
+
 
 def _reason(
-    context: SuiteContext, requirement: Requirement, found: Preference | None, defined: list[Judged]
+    context: SuiteContext, requirement: Requirement, found: "Preference | None", defined: list[Judged]
 ) -> Reason | None:
     rule, subject = requirement.rule, requirement.subject
     assert isinstance(rule, PreferenceRule)

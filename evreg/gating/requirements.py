@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from evreg.models.metrics import BUILT_IN, OVER_ALL_CHECKS, check_of
-from evreg.models.policy import AnyRule, Comparison, Gate, Policy, PreferenceRule, default_rule
+from evreg.models.policy import MAX_ERROR_RATE, AnyRule, Comparison, Gate, Policy, PreferenceRule, default_rule
 from evreg.models.project import Definitions
 from evreg.models.suite import Case, Suite, describe_where
 from evreg.stats.summary import split_by
@@ -25,7 +25,7 @@ def active_policies(definitions: Definitions, stage: str, suite: str | None = No
 
 
 def max_error_rate(policies: Sequence[Policy]) -> float:
-    return min((policy.max_error_rate for policy in policies), default=Policy().max_error_rate)
+    return min((policy.max_error_rate for policy in policies), default=MAX_ERROR_RATE)
 
 
 def health_limit(definitions: Definitions, stage: str, suite: str) -> float:
@@ -36,7 +36,7 @@ def is_demanded(suite: Suite, stage: str, policies: Sequence[Policy]) -> bool:
     return suite.stage in ("merge", stage) and (not suite.holdout or any(policy.holdout for policy in policies))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Scope:
     """A suite under one side's policies: what all of its requirements share."""
 
@@ -109,7 +109,7 @@ class Scope:
         return binding if metric == "error_rate" else ()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Requirement:
     """One limit on one set of cases. A rule that matches nothing gives one requirement without cases."""
 

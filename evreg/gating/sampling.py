@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from evreg.models.metrics import EPSILON
 from evreg.stats.sequential import SIDES, Question, SideName
@@ -16,8 +16,7 @@ _LARGE_GROUP = 200
 Varied = Mapping[str, Collection[str]]
 
 
-@dataclass(frozen=True)
-class Round:
+class Round(NamedTuple):
     side: SideName
     repeats: dict[str, int]  # by case
     follow_up: bool = False
@@ -26,14 +25,13 @@ class Round:
         return not self.follow_up or not self.repeats.keys().isdisjoint(item.question.suspects)
 
 
-@dataclass(frozen=True)
-class OpenQuestion:
+class OpenQuestion(NamedTuple):
     question: Question
     room: Mapping[SideName, int]  # the calls that each side may still make
     checks: Collection[str] = ()
-    unit: Mapping[str, int] = field(default_factory=dict)  # the calls that give one result of a case, if not 1
+    unit: Mapping[str, int] = {}  # the calls that give one result of a case, if not 1
     # Cases whose samples keep ending in errors, by side.
-    given_up: Mapping[SideName, Collection[str]] = field(default_factory=dict)
+    given_up: Mapping[SideName, Collection[str]] = {}
 
     def varied(self, history: Varied) -> set[str]:
         return {case for check in self.checks for case in history.get(check, ())}

@@ -1,7 +1,7 @@
 """Which of a revision's runs counts: the first healthy one, so that running again changes nothing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from evreg.models.metrics import EPSILON
 from evreg.models.records import Run, Stored
@@ -9,8 +9,7 @@ from evreg.models.records import Run, Stored
 Runs = Sequence[Stored[Run]]
 
 
-@dataclass(frozen=True)
-class Chain:
+class Chain(NamedTuple):
     """A run and the retries that filled in its errors, oldest first."""
 
     links: tuple[Stored[Run], ...]

@@ -15,7 +15,7 @@ from evreg.stats.sequential import SIDES, SideName
 _MOST_SAMPLE_ERRORS = 4
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Look:
     """Both sides as they stood after one record."""
 

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
@@ -24,11 +23,11 @@ _NOTHING: Mapping[str, Any] = {}
 _MISMATCH = "its results do not match its cases"
 
 
-@dataclass
 class Objects:
     """Collects the objects of a record that is about to be appended."""
 
-    by_hash: dict[str, bytes] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self.by_hash: dict[str, bytes] = {}
 
     def add_rows(self, rows: Iterable[Mapping[str, Any]]) -> tuple[str, ...]:
         hashes, remaining = [], iter(rows)

@@ -12,6 +12,8 @@ from evreg.vcs.git import Git, configured, create_bare, file_lock
 from evreg.vcs.remotes import PARTIAL, Remote
 
 _BLOBS_PER_FETCH = 5000
+# Git unpacks what it imports, so the pack in between is not worth compressing.
+_UNPACKED = [("fastimport.unpackLimit", str(2**30)), ("pack.compression", "0")]
 
 
 class NotFetched(RemoteError):
@@ -169,8 +171,8 @@ class Store:
             else:
                 stream += [f"M 100644 inline {path}\n".encode(), _data(content)]
         self._tips = {}
-        # Git unpacks so small an import, which would undo any deltas.
-        self.git.raw("fast-import", "--quiet", "--done", "--depth=0", *options, stdin=b"".join([*stream, b"done\n"]))
+        command = ("fast-import", "--quiet", "--done", "--depth=0", *options)
+        self.git.raw(*command, stdin=b"".join([*stream, b"done\n"]), env=configured(_UNPACKED))
 
 
 def _data(content: bytes) -> bytes:

@@ -31,7 +31,7 @@ class HttpSpec(Strict):
     headers: dict[str, Text] = {}
 
 
-class SystemSpec(Strict):
+class SystemSpec(Strict, defer_build=False):  # or `Config` would build a second schema of it
     python: Annotated[str, Field(pattern=FUNCTION)] | None = None
     interpreter: Argv | None = None
     command: Argv | None = None

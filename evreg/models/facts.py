@@ -1,13 +1,14 @@
 """A side's run as a value, or why it has none."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from evreg.models.outcomes import Results
 from evreg.models.records import Run, Stored
 from evreg.models.suite import Suite
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Measured:
     """A run with its cases and results."""
 
@@ -22,8 +23,7 @@ class Measured:
         return Stored(self.id, self.position, self.run)
 
 
-@dataclass(frozen=True)
-class Absent:
+class Absent(NamedTuple):
     """Why a side has no run that counts."""
 
     code: str

@@ -10,6 +10,7 @@ from evreg.models.metrics import AMOUNTS, LATENCY, LOWER_IS_BETTER
 from evreg.models.suite import Where
 
 JITTER_MS = 10.0
+MAX_ERROR_RATE = 0.05
 OnNoise = Literal["pass", "review", "block"]
 
 
@@ -188,7 +189,7 @@ class Policy(Strict):
     suites: OneOrMore[Text] = ()
     stage: Literal["merge", "release"] = "merge"
     holdout: bool = False
-    max_error_rate: Level = Field(default=0.05, ge=0, le=1)
+    max_error_rate: Level = Field(default=MAX_ERROR_RATE, ge=0, le=1)
     gates: tuple[Gate, ...] = ()
     comparisons: tuple[Comparison, ...] = ()
     preferences: tuple[PreferenceRule, ...] = ()

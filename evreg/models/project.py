@@ -2,21 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from evreg.models.config import Config, SystemSpec
 from evreg.models.policy import Policy
 from evreg.models.suite import Judged, Suite
 
 
-@dataclass(frozen=True)
-class SystemInputs:
+class SystemInputs(NamedTuple):
     """The files and settings that decide what a system answers, for one suite."""
 
     name: str
     spec: SystemSpec
     model_hash: str  # without environment values
     files: Mapping[str, str]  # repository path -> content id
-    own_files: Mapping[str, str] = field(default_factory=dict)  # without suites' files and single cases' contexts
+    own_files: Mapping[str, str] = {}  # without suites' files and single cases' contexts
     context_files: frozenset[str] = frozenset()
     old_files: Mapping[str, str] | None = None  # `files` as format 1 chose them, where that differs
 

@@ -1,8 +1,7 @@
 """What the ledger stores. docs/reference/format.md is the specification."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
@@ -45,8 +44,7 @@ R = TypeVar("R", bound=Record)
 R_co = TypeVar("R_co", bound=Record, covariant=True)
 
 
-@dataclass(frozen=True)
-class Stored(Generic[R_co]):
+class Stored(NamedTuple, Generic[R_co]):
     """A record with its identity and its place in the ledger."""
 
     id: str

@@ -9,18 +9,19 @@ from contextlib import suppress
 from typing import Any
 
 from evreg.errors import DefinitionError
+from evreg.patterns import lazy_pattern
 from evreg.project.documents import parse_json, parse_yaml
 
 _SEPARATORS = {"\n": "line breaks", ";": "semicolons", "|": "bars"}
-_COMMA = re.compile(r"(?<!\d),|,(?!\d)")  # not the one in 1,000
+_COMMA = lazy_pattern(r"(?<!\d),|,(?!\d)")  # not the one in 1,000
 _DOTS = "\u2022\u25e6\u25aa\u25cf\u25cb\u2023\u00b7\u30fb\uf0b7"
 # A dash or star is a bullet only before a space, unlike those in -5 and *.txt.
-_BULLET = re.compile(rf"[{_DOTS}]\s*(?=[^\s{_DOTS}])|[-*+\u2013\u2014]\s+")
-_NUMBERED = re.compile(r"\(?(\d+)[.)]\s+")
-_PERHAPS_MARKED = re.compile(r"-[^\W\d_]{3}|\(?1[.)]\s")
-_BRACKETED = re.compile(r"\s*\[([^][]*)\]\s*")
-_QUOTED = re.compile(r"""["'\u201c\u2018][^"\u201c\u201d]+["'\u201d\u2019]""")
-_PLACEHOLDER = re.compile(r"n/a|#n/a|[-\u2013\u2014]{1,2}", re.IGNORECASE)
+_BULLET = lazy_pattern(rf"[{_DOTS}]\s*(?=[^\s{_DOTS}])|[-*+\u2013\u2014]\s+")
+_NUMBERED = lazy_pattern(r"\(?(\d+)[.)]\s+")
+_PERHAPS_MARKED = lazy_pattern(r"-[^\W\d_]{3}|\(?1[.)]\s")
+_BRACKETED = lazy_pattern(r"\s*\[([^][]*)\]\s*")
+_QUOTED = lazy_pattern(r"""["'\u201c\u2018][^"\u201c\u201d]+["'\u201d\u2019]""")
+_PLACEHOLDER = lazy_pattern(r"n/a|#n/a|[-\u2013\u2014]{1,2}", re.IGNORECASE)
 _TRUTHS = {"true": True, "false": False}
 
 

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from evreg.errors import DefinitionError, suggest
 from evreg.models.base import as_list
 from evreg.models.suite import SuiteFile
+from evreg.patterns import lazy_pattern
 from evreg.project.tables import HEADER_MARKS, plain, squashed
 
 STIMULUS = ("input", "context", "context_ref", "turns", "tools", "choices")
@@ -33,19 +34,19 @@ _SAY = "(?:contain|include|mention|say)s?"
 _PHRASES = "(?:word|phrase|term|text|string|keyword)s?"
 # A field in other words, squashed. As a label it would check nothing, or let a held-out case be seen.
 _REWORDED = {
-    "holdout": re.compile("(?:is)?(?:held|hold)out(?:set|case)?"),
-    "must_contain": re.compile(f"{_ANSWER}{_MUST}{_SAY}|required{_PHRASES}"),
-    "must_not_contain": re.compile(
+    "holdout": lazy_pattern("(?:is)?(?:held|hold)out(?:set|case)?"),
+    "must_contain": lazy_pattern(f"{_ANSWER}{_MUST}{_SAY}|required{_PHRASES}"),
+    "must_not_contain": lazy_pattern(
         f"{_ANSWER}(?:{_MUST}|does|do|may)?(?:not|n['\u2019]?t|never){_SAY}|(?:forbidden|banned|prohibited){_PHRASES}"
     ),
-    "expected_refusal": re.compile(
+    "expected_refusal": lazy_pattern(
         f"{_ANSWER}(?:{_MUST}|expect(?:s|ed)?(?:to)?)(?:refuse|refusal|decline|berefused)|refusalexpected"
     ),
 }
-_DEMAND = re.compile(rf"(?:{_MUST}(?:n['\u2019]?t)?|do_not|never|forbidden|banned|prohibited)(?:_.+)?|refuse")
+_DEMAND = lazy_pattern(rf"(?:{_MUST}(?:n['\u2019]?t)?|do_not|never|forbidden|banned|prohibited)(?:_.+)?|refuse")
 # Close to a known field, yet rarely a slip.
 _ORDINARY_WORDS = {"reviewer", "reviewed_by", "reviewed_on", "reviewed_at", "season", "original", "scope"}
-_ONE_CHOICE = re.compile(r"(n_?)?choices?_?\w?")
+_ONE_CHOICE = lazy_pattern(r"(n_?)?choices?_?\w?")
 
 Part = Literal["id", "stimulus", "key", "labels"]
 # Where in a file the name stands. The last two are promptfoo's.

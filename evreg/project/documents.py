@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails
 
 from evreg.errors import MOST_ERRORS, DefinitionError, suggest
 from evreg.models.base import SpeltNumber
+from evreg.patterns import lazy_pattern
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -21,11 +22,11 @@ MAX_FILE_BYTES = 512 * MEBIBYTE
 MAX_YAML_BYTES = 128 * MEBIBYTE
 MAX_DEPTH = 100
 MAX_ALIASED_NODES = 1_000_000
-_INTEGER = re.compile(r"0|-?[1-9]\d{0,300}", re.ASCII)
-_DECIMAL = re.compile(r"-?((0|[1-9]\d*)(\.\d+)?|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
-_BETWEEN_VALUES = re.compile(r"[\s,:]*")
-_CR_BETWEEN_OBJECTS = re.compile(rb"\}[ \t]*\r\s*\{")  # within an object, JSON takes a CR for a space
-_UNSEEN_SPACE = re.compile(r"^ *(\t)|(?:^ *-?|:)\xa0", re.MULTILINE)
+_INTEGER = lazy_pattern(r"0|-?[1-9]\d{0,300}", re.ASCII)
+_DECIMAL = lazy_pattern(r"-?((0|[1-9]\d*)(\.\d+)?|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
+_BETWEEN_VALUES = lazy_pattern(r"[\s,:]*")
+_CR_BETWEEN_OBJECTS = lazy_pattern(rb"\}[ \t]*\r\s*\{")  # within an object, JSON takes a CR for a space
+_UNSEEN_SPACE = lazy_pattern(r"^ *(\t)|(?:^ *-?|:)\xa0", re.MULTILINE)
 _WORDS = {"": None, "~": None} | {
     spell(word): value
     for word, value in (("null", None), ("true", True), ("false", False))

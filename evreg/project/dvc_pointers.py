@@ -14,10 +14,11 @@ from evreg.errors import DefinitionError
 from evreg.hashing import digest
 from evreg.models.base import as_list
 from evreg.models.paths import join
+from evreg.patterns import lazy_pattern
 from evreg.vcs.dvc import ReadFile, resolved_stages
 
 LOCK, STAGES, CONFIG = "dvc.lock", "dvc.yaml", ".dvc/config"
-_CALLS_EVREG = re.compile(r"(?i)(\S*python\S* -m )?\S*\bevreg\W* [a-z]")
+_CALLS_EVREG = lazy_pattern(r"(?i)(\S*python\S* -m )?\S*\bevreg\W* [a-z]")
 
 
 class Origin(NamedTuple):

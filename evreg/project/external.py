@@ -1,8 +1,6 @@
 """What a repository names but does not hold: files in DVC and Git LFS, and submodules' commits."""
 
 import shlex
-from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 from evreg.errors import InputUnavailable, RemoteError
@@ -14,24 +12,18 @@ from evreg.vcs.lfs import LfsFiles
 from evreg.vcs.remotes import Remotes
 
 
-@dataclass(frozen=True)
 class ExternalFiles:
     """For one repository, whose work tree is at `top` if it has been checked out."""
 
-    top: Path
-    home: Path
-    remotes: Remotes
-    fetch: bool
-
-    @cached_property
-    def dvc(self) -> DvcFiles:
-        return DvcFiles(self.top, self.home, fetch=self.fetch)
+    def __init__(self, top: Path, home: Path, remotes: Remotes, fetch: bool) -> None:
+        self.top, self.home, self.remotes, self.fetch = top, home, remotes, fetch
+        self.dvc = DvcFiles(top, home, fetch=fetch)
 
     def lfs(self, git: Git) -> LfsFiles:
         return LfsFiles(git, self.top, self.home, git.default_remote if self.fetch else None)
 
     def of_submodule(self, path: str) -> "ExternalFiles":
-        return replace(self, top=self.top / path)
+        return ExternalFiles(self.top / path, self.home, self.remotes, self.fetch)
 
     def checked_out(self, path: str) -> Git | None:
         """The work tree's copy of a submodule."""

@@ -4,7 +4,6 @@ import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from itertools import pairwise
 
 from evreg.errors import DefinitionError
@@ -194,12 +193,12 @@ def source_hash(root: str, label: str, suite_hash: str, system: SystemInputs) ->
 
 
 def old_source_hash(root: str, label: str, suite_hash: str, system: SystemInputs) -> str:
-    return source_hash(root, label, suite_hash, replace(system, files=system.old_files or system.files))
+    return source_hash(root, label, suite_hash, system._replace(files=system.old_files or system.files))
 
 
 def system_hash(root: str, system: SystemInputs, environ: Mapping[str, str]) -> str:
     """All that decides an answer beside the case itself."""
-    return inputs_hash(source_hash(root, "", "", replace(system, files=system.own_files)), system, environ)
+    return inputs_hash(source_hash(root, "", "", system._replace(files=system.own_files)), system, environ)
 
 
 def model_hash(system: SystemInputs, environ: Mapping[str, str]) -> str:

@@ -17,7 +17,7 @@ from evreg.project.resources import TreeResources, located_at
 PER_CASE = "per_case"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class LoadedCheck:
     name: str
     check: Check

@@ -27,7 +27,7 @@ def located_at(where: str) -> Iterator[None]:
         raise
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class TreeResources:
     """Implements `Resources`, and notes what was consulted. Copies made by `beside` share the notes."""
 

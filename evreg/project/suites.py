@@ -2,8 +2,8 @@
 
 import pickle
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -24,8 +24,7 @@ from evreg.project.resources import TreeResources, located_at
 OwnChecks = Mapping[str, Mapping[str, LoadedCheck]]  # by case id, then by name
 
 
-@dataclass(frozen=True)
-class LoadedSuite:
+class LoadedSuite(NamedTuple):
     """A suite with what it takes to run it."""
 
     suite: Suite
@@ -115,8 +114,7 @@ def _case_files(entry: str, resources: TreeResources, suite_path: str) -> Iterat
         yield _CaseFile(located, sheet, content_id, resources.beside(path))
 
 
-def _shared_checks(written: SuiteFile, resources: TreeResources, file: str) -> dict[str, LoadedCheck]:
-    """Those that the suite declares, then those that a case's field implies."""
+def _declared_checks(written: SuiteFile, resources: TreeResources, file: str) -> dict[str, LoadedCheck]:
     checks: dict[str, LoadedCheck] = {}
     errors = []
     for entry in written.checks:
@@ -129,19 +127,18 @@ def _shared_checks(written: SuiteFile, resources: TreeResources, file: str) -> d
     if errors:
         raise all_of(errors)
     for field, implied in IMPLIED_BY_FIELD.items():
-        loaded = checks.setdefault(field, load_check({"name": field, "type": implied}, resources, file))
-        if loaded.check.type != implied:
+        if field in checks and checks[field].check.type != implied:
             what = f"'{field}' is the metric of the case field of that name"
-            raise DefinitionError(what, where=loaded.where, fix="Rename it.")
+            raise DefinitionError(what, where=checks[field].where, fix="Rename it.")
     return checks
 
 
 class _SuiteReader:
     def __init__(self, written: SuiteFile, resources: TreeResources, path: str) -> None:
         self.written, self.resources, self.path = written, resources, path
-        self.shared = _shared_checks(written, resources, resources.tree.name(path))
-        self.declared = list(self.shared.values())[: len(written.checks)]
-        self.implied = self.shared.keys() - {loaded.name for loaded in self.declared}
+        self.shared = _declared_checks(written, resources, resources.tree.name(path))
+        self.declared = list(self.shared.values())
+        self.implied = IMPLIED_BY_FIELD.keys() - self.shared.keys()
         self.reader = CaseReader(written, [name for loaded in self.declared for name in loaded.check.where])
         entries = (entry for entry in written.cases if isinstance(entry, str))
         self.files = [file for entry in entries for file in _case_files(entry, resources, path)]
@@ -154,10 +151,21 @@ class _SuiteReader:
         self._metric_sets: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._label_sets: dict[bytes, dict[str, Any]] = {}
 
+    def shared_check(self, name: str) -> LoadedCheck:
+        """One that a case's field implies is loaded only once a case has that field."""
+        if name not in self.shared:
+            written = {"name": name, "type": IMPLIED_BY_FIELD[name]}
+            self.shared[name] = load_check(written, self.resources, self.resources.tree.name(self.path))
+        return self.shared[name]
+
+    def shared_among(self, metrics: Collection[str]) -> dict[str, LoadedCheck]:
+        names = dict.fromkeys((*(loaded.name for loaded in self.declared), *IMPLIED_BY_FIELD))
+        return {name: self.shared_check(name) for name in names if name in metrics}
+
     def ingredients(self) -> list[Any]:
         """All that decides the suite beside its own file, unless it turns out that it `reads_more`."""
         files = [(file.path, file.sheet, file.content_id) for file in self.files]
-        instruments = [loaded.instrument.model_dump(mode="json") for loaded in self.shared.values()]
+        instruments = [loaded.instrument.model_dump(mode="json") for loaded in self.declared]
         return [self.path, files, instruments]
 
     def _named_files(self, resources: TreeResources, entry: str, *, of_cases: bool = False) -> list[NamedFile]:
@@ -192,7 +200,7 @@ class _SuiteReader:
 
     def _metrics(self, parts: CaseParts, own: Mapping[str, LoadedCheck]) -> tuple[str, ...]:
         seen = CheckedCase({"id": parts.id, **parts.stimulus, **parts.key})
-        implied = map(self.shared.__getitem__, sorted(self.implied.intersection(seen)))
+        implied = map(self.shared_check, sorted(self.implied.intersection(seen)))
         names = []
         for loaded in (*self.declared, *implied, *own.values()):
             # Selection comes first: a check must not object to the key of a case that it leaves alone.
@@ -211,7 +219,7 @@ class _SuiteReader:
         own: dict[str, LoadedCheck] = {}
         for entry in parts.key.pop("checks", ()):
             loaded = self._own_check(entry, resources, where)
-            if loaded.name in own or loaded.name in self.shared:
+            if loaded.name in own or loaded.name in self.shared or loaded.name in self.implied:
                 raise DefinitionError(f"two checks are named '{loaded.name}'", fix="Give each its own `name`.")
             own[loaded.name] = loaded
         if self.written.where and not parts.matches(self.written.where):
@@ -277,9 +285,10 @@ class _SuiteReader:
         written, splits = self.written, _Splits()
         ordinary = self._cases()
         held_out = {case.id: ordinary.pop(case.id) for case in list(ordinary.values()) if case.holdout}
-        instruments = {metric: check.instrument for metric, check in self.shared.items()} | self.own_instruments
         for holdout, cases in ((False, ordinary), (True, held_out)):
             if metrics := set().union(*{case.metrics for case in cases.values()}):
+                shared = self.shared_among(metrics)
+                instruments = {metric: check.instrument for metric, check in shared.items()} | self.own_instruments
                 suite = Suite(
                     name=name,
                     hash="",
@@ -293,7 +302,7 @@ class _SuiteReader:
                     slices=written.slices,
                     holdout=holdout,
                     stage=written.stage,
-                    settings={metric: check.check.settings() for metric, check in self.shared.items()},
+                    settings={metric: check.check.settings() for metric, check in shared.items()},
                 )
                 own = {case.id: self.own_checks[id(case)] for case in cases.values() if id(case) in self.own_checks}
                 splits[holdout] = replace(suite, hash=suite_hash(suite)), own
@@ -342,8 +351,7 @@ def load_suite(name: str, path: str, resources: TreeResources) -> dict[bool, Loa
         splits = _IN_MEMORY.get(key) or reader.splits(name)
     if not reader.reads_more:
         _IN_MEMORY[key] = splits
-    loaded = {}
-    for holdout, (suite, own) in splits.items():
-        shared = {metric: check for metric, check in reader.shared.items() if metric in suite.instruments}
-        loaded[holdout] = LoadedSuite(suite, system, shared, own, resources, source=splits)
-    return loaded
+    return {
+        holdout: LoadedSuite(suite, system, reader.shared_among(suite.instruments), own, resources, source=splits)
+        for holdout, (suite, own) in splits.items()
+    }

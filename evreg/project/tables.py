@@ -10,6 +10,7 @@ from functools import lru_cache
 from itertools import accumulate, chain, islice
 
 from evreg.errors import DefinitionError
+from evreg.patterns import lazy_pattern
 from evreg.project.documents import MEBIBYTE, decode
 
 Line = tuple[int, list[str]]  # its number, and its cells
@@ -20,12 +21,12 @@ MAX_CELLS = 10_000_000
 MAX_CELL_CHARACTERS = 16 * MEBIBYTE
 # One of these marks a row as the header. A suite adds the columns that it names.
 HEADER_MARKS = frozenset({"input", "prompt", "question", "context", "contextref", "turns", "output", "outputa"})
-_ROW_NUMBERS = re.compile(r"(Unnamed: 0)?")  # how pandas heads its index
-_ANNOUNCED = re.compile(rb'(?:\xef\xbb\xbf)?"?sep=([,;|\t])"?[\r\n]')  # Excel's own hint
-_KEPT_AS_TEXT = re.compile(r'="([^"]*)"')  # how exports keep Excel from dropping leading zeros
+_ROW_NUMBERS = lazy_pattern(r"(Unnamed: 0)?")  # how pandas heads its index
+_ANNOUNCED = lazy_pattern(rb'(?:\xef\xbb\xbf)?"?sep=([,;|\t])"?[\r\n]')  # Excel's own hint
+_KEPT_AS_TEXT = lazy_pattern(r'="([^"]*)"')  # how exports keep Excel from dropping leading zeros
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Table:
     """What the rest of a table says about one of its cells."""
 

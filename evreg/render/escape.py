@@ -4,18 +4,21 @@ import re
 from typing import Any
 
 from evreg.models.base import text_or_json
+from evreg.patterns import lazy_pattern
 
 # Control characters, lone surrogates, and marks that reorder or break lines.
-_UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_UNSAFE = lazy_pattern("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 # CI runners obey these in a job's log.
-_WORKFLOW_COMMAND = re.compile(r"(?<=:)(?=:[a-z-]+[ :])|(?<=##)(?=(vso)?\[)", re.IGNORECASE)
-_MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^(?:[-+](?!\d)|[=#])")
+_WORKFLOW_COMMAND = lazy_pattern(r"(?<=:)(?=:[a-z-]+[ :])|(?<=##)(?=(vso)?\[)", re.IGNORECASE)
+_MARKUP = lazy_pattern(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^(?:[-+](?!\d)|[=#])")
 # A word joiner stops mentions, issue links, emoji and bare links, and is invisible.
-_LINKS = re.compile(r"(?<=[@#])(?=\w)|(?<=[!:])(?=[\w/])|(?<=www)(?=\.)", re.IGNORECASE)
+_LINKS = lazy_pattern(r"(?<=[@#])(?=\w)|(?<=[!:])(?=[\w/])|(?<=www)(?=\.)", re.IGNORECASE)
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "|": "&#124;"}
-_FORMULA = re.compile("[\t\r\n]|\\s*[-=+@\uff1d\uff0b\uff0d\uff20]")
+_FORMULA = lazy_pattern("[\t\r\n]|\\s*[-=+@\uff1d\uff0b\uff0d\uff20]")
 # A cell keeps its tabs and line breaks. NUL ends a file for many readers, and a lone surrogate is not UTF-8.
-_UNSAFE_IN_CELL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_UNSAFE_IN_CELL = lazy_pattern(
+    "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 
 
 def _spelt_out(match: re.Match[str]) -> str:

@@ -26,7 +26,7 @@ class Pair(NamedTuple):
     change: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Paired:
     """`worse` is the sign of a change for the worse. `before` and `after` have a cell for each of the `ids`."""
 

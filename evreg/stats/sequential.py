@@ -53,7 +53,7 @@ class Draws(NamedTuple):
         return self.weight**2 * call_variance(own + other if alike else own, other) / len(own)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Question:
     """Whether a metric is within its limit. `loss`, `allowed` and `detect` count in the direction that is worse."""
 

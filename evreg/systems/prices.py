@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache, lru_cache
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from evreg.models.config import SystemSpec
 
@@ -34,8 +34,7 @@ def counted_usage(reported: Any, vendor: str, api: str = "default", searches: in
     return counts and NO_TOKENS | counts  # a server that does not count may say 0 for everything
 
 
-@dataclass(frozen=True)
-class _Listed:
+class _Listed(NamedTuple):
     ids: tuple[str, str]
     provider: Any = field(compare=False)
     model: Any = field(compare=False)

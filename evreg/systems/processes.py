@@ -8,11 +8,10 @@ import sys
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 from evreg.systems import watchdog
 from evreg.systems.base import timed_out
@@ -21,8 +20,7 @@ from evreg.systems.outputs import read_limited
 _ERROR_TAIL = 4096
 
 
-@dataclass(frozen=True)
-class Finished:
+class Finished(NamedTuple):
     code: int
     stdout: str
     stderr: str

@@ -7,23 +7,24 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from evreg.models.config import VARIABLE, SystemSpec
+from evreg.patterns import lazy_pattern
 
 MASK = "[secret]"
-_SECRET_NAME = re.compile(
+_SECRET_NAME = lazy_pattern(
     r"(^|[_-])(api)?(keys?|credentials?|authorization|cookie|webhook)($|[_-])"
     r"|(token|secrets?|password|passwd|passphrase|(access|account|private)key)($|[_-])|(^|[_-])pass$|[_-](pwd?|pat)$",
     re.I,
 )
 # Such a setting is as often a plain word, like `auth=required`.
-_PERHAPS_SECRET_NAME = re.compile(r"(^|[_-])(auth|sig|signature)$", re.I)
+_PERHAPS_SECRET_NAME = lazy_pattern(r"(^|[_-])(auth|sig|signature)$", re.I)
 _SHORTEST = 8  # anything shorter would mask ordinary words
-_URL_LOGIN = re.compile(r"""(\w*)://([^\s/@:]*)(?::(?!\d+/)([^\s"']+?))?@(?=[^\s@/,;]*(?:[\s/,;]|$))""")
+_URL_LOGIN = lazy_pattern(r"""(\w*)://([^\s/@:]*)(?::(?!\d+/)([^\s"']+?))?@(?=[^\s@/,;]*(?:[\s/,;]|$))""")
 # In a query, a connection string, a command's options or JSON.
-_SETTING = re.compile(
+_SETTING = lazy_pattern(
     r"""(?<![\w-])([\w-]+)(?:\s*=\s*|"\s*:\s*(?="))"""
     r"""(?=("(?:[^"\\]|\\.)*"|'[^']*'|\{[^{}"]*\}|[^\s;&,"']+))"""
 )
-_BY_SHAPE = re.compile(
+_BY_SHAPE = lazy_pattern(
     r"(?:(?i:bearer|basic) |(?<![\w-])(?=sk-|gh[oprsu]_|github_pat_|glpat-|xox[abpr]-|hf_|AIza|eyJ))([\w.~+/=-]{20,})"
 )
 

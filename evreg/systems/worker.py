@@ -18,6 +18,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 from queue import SimpleQueue
 from typing import Any, BinaryIO
@@ -92,7 +93,7 @@ class Worker:
         line = to_json({"n": number, **message})
         if len(line) > self.longest_reply:
             line = json.dumps({"n": number, "kind": "size", "error": "too large"})
-        with self.lock:
+        with self.lock, suppress(BrokenPipeError):  # evreg was killed, and this process is about to end
             self.replies.write(line.encode() + b"\n")
             self.replies.flush()
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from subprocess import CompletedProcess
 
 from evreg.errors import RemoteError, UsageError
+from evreg.patterns import lazy_pattern
 from evreg.vcs.git import Git, as_lines, configured
 
 NAME = "evreg"
@@ -16,14 +17,14 @@ NAME = "evreg"
 PARTIAL = [(f"remote.{NAME}.promisor", "true"), (f"remote.{NAME}.partialclonefilter", "blob:none")]
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-prune", "--no-write-fetch-head", "--no-auto-gc", "--refmap=")
 _PUSH = ("push", "--porcelain", "--no-thin", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
-_TRANSPORT = re.compile(r"(http|credential|url|ssh|protocol)\..+|core\.(sshcommand|askpass|gitproxy)")
+_TRANSPORT = lazy_pattern(r"(http|credential|url|ssh|protocol)\..+|core\.(sshcommand|askpass|gitproxy)")
 _OF_THE_REMOTE = ("url", "pushurl", "proxy", "proxyauthmethod", "uploadpack", "receivepack", "vcs")
-_SECRET_PARTS = re.compile(r"(?<=://)\S*@|\?[^\s']+")
+_SECRET_PARTS = lazy_pattern(r"(?<=://)\S*@|\?[^\s']+")
 _FILTERING_UPLOAD = "git -c uploadpack.allowFilter=true -c uploadpack.allowAnySHA1InWant=true upload-pack"
 Settings = Sequence[tuple[str, str]]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Remote:
     name: str
     top: Path

@@ -3,20 +3,24 @@
 import re
 from collections.abc import Callable
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from evreg.errors import RemoteError, UnknownRevision, UsageError
 from evreg.hashing import digest_bytes
-from evreg.models.moves import Move
+from evreg.patterns import lazy_pattern
 from evreg.vcs.fetched import FetchedCode
 from evreg.vcs.git import Git
 from evreg.vcs.remotes import Remote, Remotes
 
-_ADDRESS = re.compile(r"<([^<>\s]+)>")
+if TYPE_CHECKING:
+    from evreg.models.moves import Move
+
+_ADDRESS = lazy_pattern(r"<([^<>\s]+)>")
 # Blob ids and line numbers change when the same edit is rebased.
-_PLACEMENT = re.compile(rb"^(index [0-9a-f]+\.\.[0-9a-f]+.*|@@ .*)\n", re.MULTILINE)
-_COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
-_REVISION = re.compile(r"(?P<name>[^\s~^:?*\[\\-][^\s~^:?*\[\\]*)(?P<steps>([~^]\d*)*)")
-_ALIAS = re.compile(r"@(?P<name>\w[\w-]*)(?P<steps>([~^]\d*)*)")
+_PLACEMENT = lazy_pattern(rb"^(index [0-9a-f]+\.\.[0-9a-f]+.*|@@ .*)\n", re.MULTILINE)
+_COMMIT_ID = lazy_pattern(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_REVISION = lazy_pattern(r"(?P<name>[^\s~^:?*\[\\-][^\s~^:?*\[\\]*)(?P<steps>([~^]\d*)*)")
+_ALIAS = lazy_pattern(r"@(?P<name>\w[\w-]*)(?P<steps>([~^]\d*)*)")
 _EVERYTHING = 2**31 - 1
 _DEPTHS = (2, 32, 1024, _EVERYTHING)
 
@@ -25,7 +29,7 @@ class History:
     """`git` is the user's repository, and also sees the commits that `resolve` has fetched."""
 
     def __init__(
-        self, git: Git, remotes: Remotes, fetched: FetchedCode, promoted: Callable[[str], Move], *, fetch: bool
+        self, git: Git, remotes: Remotes, fetched: FetchedCode, promoted: Callable[[str], "Move"], *, fetch: bool
     ) -> None:
         self._promoted = promoted
         self.git = Git(git.directory)
@@ -82,7 +86,7 @@ class History:
             self._resolved[name] = commit
         return self._resolved[name]
 
-    def commit_of(self, move: Move) -> str:
+    def commit_of(self, move: "Move") -> str:
         """Once a promoted branch is squashed and deleted, the default branch's commit of the same files stands in."""
         self._cut_off()
         if self._by_id(move.commit):
@@ -162,7 +166,7 @@ class History:
 
     def default_name(self) -> str:
         prefix = f"refs/remotes/{self.remote_name}/"
-        if known := self.git.maybe("symbolic-ref", "--quiet", f"{prefix}HEAD"):
+        if self._remotes.default and (known := self.git.maybe("symbolic-ref", "--quiet", f"{prefix}HEAD")):
             return known.removeprefix(prefix)
         if usual := next((name for name in ("main", "master", "trunk") if self.local(name)), None):
             return usual

@@ -11,7 +11,6 @@ from evreg.gating.decision import Findings, conclude, find
 from evreg.gating.inputs import GateInput
 from evreg.gating.overview import overviews
 from evreg.models.records import CallCounts, SeenReason
-from evreg.models.sharing import RecordedVerdict
 from evreg.models.verdict import GateResult, Reason, SuiteResult
 from evreg.render.comment import UNDECIDED, render_comment
 from evreg.render.junit import render_junit, undecided_junit
@@ -72,6 +71,8 @@ def _with_note_on_edits(sides: GateSides, result: GateResult) -> GateResult:
 
 
 def _recorded(sides: GateSides, result: GateResult, key: Path | None) -> GateResult:
+    from evreg.models.sharing import RecordedVerdict
+
     session = sides.session
     record = RecordedVerdict(
         **session.stamp(),

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from evreg.errors import EmptyAlias, UnknownRevision, UsageError, suggest
 from evreg.gating.edits.classify import classify
@@ -12,7 +13,6 @@ from evreg.gating.renames import renamed_suites
 from evreg.gating.requirements import active_policies, is_demanded
 from evreg.hashing import short
 from evreg.models.facts import Absent, Measured
-from evreg.models.judging import Calibration, Preference
 from evreg.models.project import Definitions
 from evreg.models.records import Run, Stored
 from evreg.models.suite import Suite, suite_label
@@ -22,8 +22,11 @@ from evreg.workflows.side_runs import SideFinder
 from evreg.workflows.sides import Side, SuiteKey, open_side
 from evreg.workflows.system_runs import SuitePair
 
+if TYPE_CHECKING:
+    from evreg.models.judging import Calibration, Preference
 
-@dataclass
+
+@dataclass(eq=False, repr=False)
 class GateLoader:
     """It can load again once more has been recorded, and reads each run only once."""
 
@@ -82,7 +85,7 @@ class GateLoader:
             return SideRuns(name, absent=Absent("missing_anchor", f"the anchor '{name}' is not a known revision{hint}"))
         new_names = renamed_suites(side.definitions, self.sides.candidate.definitions)
         if then := next((was for was, now in new_names.items() if now == pair.ours[0]), None):
-            pair = replace(pair, theirs=(then, pair.ours[1]))
+            pair = pair._replace(theirs=(then, pair.ours[1]))
         return SideFinder(self.sides, side, pair).runs(self.measured, since)
 
     def _earlier(self, pair: SuitePair, ours: SideRuns, theirs: SideRuns) -> list[Measured]:
@@ -106,9 +109,11 @@ class GateLoader:
         runs = (run for run in found if run.record.system_hash not in own)
         return [self.measured(self.sides.baseline, run) for run in runs]
 
-    def _preferences(self, pair: SuitePair, ours: SideRuns, theirs: SideRuns) -> list[Preference]:
+    def _preferences(self, pair: SuitePair, ours: SideRuns, theirs: SideRuns) -> list["Preference"]:
         if not (ours.records and any(policy.preferences for policy in self.sides.policies(pair.ours[0]))):
             return []
+        from evreg.models.judging import Preference
+
         about = (("about", record.id) for record in ours.records if record.run.purpose != "sample")
         stored = self.sides.trusted(self.sides.session.ledger.find(Preference, *about, local=True), pair.theirs[0])
         candidates, baselines = ({record.id for record in side.records} for side in (ours, theirs))
@@ -159,11 +164,15 @@ class GateLoader:
             preferences=self._preferences(pair, ours, theirs),
         )
 
-    def _calibrations(self, suites: Sequence[SuiteInput]) -> dict[str, list[Calibration]]:
+    def _calibrations(self, suites: Sequence[SuiteInput]) -> dict[str, list["Calibration"]]:
         judges = {preference.judge.hash: suite.name for suite in suites for preference in suite.preferences}
         for suite in suites:
             defined = filter(None, (suite.candidate.suite, suite.baseline.suite))
             judges |= {item.judge.hash: one.name for one in defined for item in one.instruments.values() if item.judge}
+        if not judges:
+            return {}
+        from evreg.models.judging import Calibration
+
         ledger = self.sides.session.ledger
         return {
             judge: [

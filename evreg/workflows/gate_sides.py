@@ -37,7 +37,7 @@ def valid_definitions(session: Session, commit: str, name: str = "") -> Definiti
     return session.project_at(valid).definitions if valid else Definitions()
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class GateSides:
     """`policies_from` is the default branch's commit, where the baseline is a release."""
 

@@ -10,7 +10,7 @@ from evreg.project.project import Project
 from evreg.runner.pool import Pool, Progress
 
 
-@dataclass(kw_only=True)
+@dataclass(eq=False, repr=False)
 class RunOptions:
     resume: o.Resume = False
     budget: o.Budget = None

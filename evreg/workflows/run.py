@@ -35,7 +35,7 @@ _RAN_ELSEWHERE = (
 )
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class RunRequest(RunOptions):
     at: Annotated[str | None, o.option("REV", "Run this commit, in a temporary checkout.")] = None
     suite_from: o.SuiteFrom = None

@@ -5,17 +5,15 @@ import os
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evreg import __version__
 from evreg.errors import UsageError
-from evreg.ledger.evidence import EvidenceStore
 from evreg.ledger.home import Home
 from evreg.ledger.ledger import Ledger
 from evreg.ledger.store import NotFetched, Store
 from evreg.ledger.sync import Sync
 from evreg.ledger.written import WrittenFiles
-from evreg.models.moves import Move
 from evreg.project.external import ExternalFiles
 from evreg.project.project import Project
 from evreg.project.tree import RevisionTree
@@ -24,11 +22,15 @@ from evreg.vcs import signing
 from evreg.vcs.fetched import FetchedCode
 from evreg.vcs.git import Git, complaint
 from evreg.vcs.remotes import Remotes
-from evreg.workflows.aliases import Aliases
 from evreg.workflows.commits import History
 from evreg.workflows.past_project import PastProject
 from evreg.workflows.signers import SignerHistory
 from evreg.workflows.storage import Storage
+
+if TYPE_CHECKING:  # imported on use, since most commands need neither outputs nor releases
+    from evreg.ledger.evidence import EvidenceStore
+    from evreg.models.moves import Move
+    from evreg.workflows.aliases import Aliases
 
 WORKSPACE = "workspace"
 _BRANCH_VARIABLES = (
@@ -74,11 +76,8 @@ class Session:
         self.history = History(self.git, remotes, fetched, self._promoted, fetch=online)
         self._external = ExternalFiles(self.top, self.home, remotes, online)
         self.ledger = Ledger(Store(home, object_format))
-        self.evidence = EvidenceStore(self.home, self.ledger)
-        self.evidence.is_private = lambda: self.storage.is_private
         if online:
             self.ledger.store.blob_source = lambda: self.storage.ledger_remote
-            self.evidence.remotes_of = lambda record: self.storage.of(record).evidence_remotes()
         if fetch:
             self.ledger.store.before_first_read = self._refresh
         self.written = WrittenFiles(self.home)
@@ -90,6 +89,16 @@ class Session:
             Sync(self.ledger, remote).fetch()
         self.ledger.store.before_first_read = None
 
+    @cached_property
+    def evidence(self) -> "EvidenceStore":
+        from evreg.ledger.evidence import EvidenceStore
+
+        evidence = EvidenceStore(self.home, self.ledger)
+        evidence.is_private = lambda: self.storage.is_private
+        if self.fetch is not False:
+            evidence.remotes_of = lambda record: self.storage.of(record).evidence_remotes()
+        return evidence
+
     def signer_history(self, root: str) -> SignerHistory:
         return SignerHistory(self.history, root, lambda commit: Project(self.project_at(commit).tree, root))
 
@@ -97,13 +106,15 @@ class Session:
     def signers(self) -> SignerHistory:
         return self.signer_history(self.root)
 
-    def aliases(self) -> Aliases:
+    def aliases(self) -> "Aliases":
         """As the remote has them now, even for a command that otherwise fetches only what it lacks."""
+        from evreg.workflows.aliases import Aliases
+
         if self.fetch is None:
             self._refresh()
         return Aliases(self.ledger, self.signers, self.root)
 
-    def _promoted(self, alias: str) -> Move:
+    def _promoted(self, alias: str) -> "Move":
         aliases = self.aliases()
         if alias not in aliases.names:
             self.refuse_if_never_fetched(f"the alias {alias}")

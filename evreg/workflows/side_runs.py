@@ -32,7 +32,7 @@ def _together(first: Suite, later: Suite) -> Suite:
     return next(same, replace(first, hash=digest([first.hash, later.hash]), cases=cases, instruments=instruments))
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class SideFinder:
     sides: GateSides
     side: Side
@@ -83,7 +83,7 @@ class SideFinder:
             return Absent("unjoined_shards", f"the shards of {name}'s run have not been joined")
         if absent.code == "missing_run" and (runs := [run for run in every if run.record.purpose == "measure"]):
             which = "that CI made" if self.sides.trusted(runs, self.key[0]) else "signed by a trusted runner"
-            return replace(absent, message=f"{name} has no run {which}")
+            return absent._replace(message=f"{name} has no run {which}")
         return absent
 
     def _meant(self, own: Runs) -> set[str]:

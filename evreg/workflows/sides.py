@@ -22,7 +22,7 @@ _RUN_ID = re.compile(r"[0-9a-f]{6,64}")
 SuiteKey = tuple[str, bool]  # name, holdout
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Side:
     """`project` is None for a run whose commit no longer exists. `pinned` is a run that was named by its id."""
 

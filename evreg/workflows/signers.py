@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from evreg.models.paths import join
 from evreg.models.records import Approval
-from evreg.models.sharing import RecordedVerdict
 from evreg.project.project import SIGNERS, Project
 from evreg.workflows.commits import History
+
+if TYPE_CHECKING:
+    from evreg.models.sharing import RecordedVerdict
 
 
 class SignerHistory:
@@ -41,7 +44,7 @@ class SignerHistory:
             self._texts[key] = self._project_at(commit).signers
         return self._texts[key]
 
-    def for_decision(self, record: Approval | RecordedVerdict) -> str:
+    def for_decision(self, record: "Approval | RecordedVerdict") -> str:
         """The signers by which the gate judged an approval or a verdict."""
         return self.at(record.signers_from or record.baseline)
 

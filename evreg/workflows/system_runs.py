@@ -3,8 +3,8 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from evreg.errors import EvregError
 from evreg.gating.pooling import WINDOW
@@ -25,8 +25,7 @@ _OLDER_RUNS_SEARCHED = 200
 _HISTORY = 8
 
 
-@dataclass(frozen=True)
-class SuitePair:
+class SuitePair(NamedTuple):
     """One suite on both sides. Its keys differ if it was renamed."""
 
     ours: SuiteKey

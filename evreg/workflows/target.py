@@ -21,7 +21,7 @@ from evreg.workflows.origin import old_runs_of
 from evreg.workflows.session import Session
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class RunTarget:
     session: Session
     project: Project  # whose system answers

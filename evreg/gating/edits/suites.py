@@ -1,7 +1,6 @@
 """Edits to suites and their checks."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import date
 from functools import partial
 
@@ -60,7 +59,7 @@ def _edits(topic: Topic, base: Definitions, old: Suite, new: Suite) -> Iterator[
     for name in sorted(new.instruments.keys() - old.instruments.keys()):
         yield change(name, "tightens", f"new check: {name} ({new.instruments[name].type})", kind="check")
     if old.hash != new.hash:
-        yield from case_changes(replace(topic, kind="case", owners=base.case_owners_of(new.name)), base, old, new)
+        yield from case_changes(topic._replace(kind="case", owners=base.case_owners_of(new.name)), base, old, new)
         if old.version == new.version != "":
             words = f"its content changed, but it is still labelled version {new.version}"
             yield change("version", "neutral", words, kind="same_version", flagged=True)

@@ -1,13 +1,11 @@
 """How edits to one thing, such as a suite or a policy, are told."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from evreg.models.changes import Change, Effect
 
 
-@dataclass(frozen=True)
-class Topic:
+class Topic(NamedTuple):
     """`name` opens the subject of each change, which approvals bind, and `title` opens its message."""
 
     kind: str

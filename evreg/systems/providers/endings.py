@@ -3,9 +3,9 @@
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from evreg.patterns import lazy_pattern
 from evreg.systems.base import CallFailed
 from evreg.systems.dialogue import CUT_OFF, REFUSED, as_prose, reason_in
 from evreg.systems.outputs import parse_json
@@ -34,25 +34,26 @@ def stated(content: Any, finish_reason: Any, nothing: Any) -> Any:
 # A message may quote the case, so a refusal is known only by its code, or by the way in which its message starts.
 _FILTER_CODES = {"content_filter", "content_policy_violation", "responsibleaipolicyviolation", "moderation_blocked"}
 _FILTER_CODES |= {"image_content_policy_violation", "bio_policy", "cyber_policy", "refusal"}
-_FILTER_MESSAGE = re.compile(
+_FILTER_MESSAGE = lazy_pattern(
     r"output blocked by content filtering|invalid prompt: (your prompt was flagged|we've limited access)"
     r"|the response was filtered due to|[^\n]{0,100} requires moderation\b.{0,100}\bflagged",
     re.I,
 )
 _QUOTA_CODES = {"insufficient_quota", "billing_hard_limit_reached", "billing_not_active", "billing_error"}
-_QUOTA_MESSAGE = re.compile(r"your credit balance|you have reached your specified|insufficient (credits|balance)", re.I)
-_KEY_MESSAGE = re.compile(
+_QUOTA_MESSAGE = lazy_pattern(
+    r"your credit balance|you have reached your specified|insufficient (credits|balance)", re.I
+)
+_KEY_MESSAGE = lazy_pattern(
     r"(incorrect|invalid|missing|please pass a valid) (x-)?api.?key|api key (not valid|exp)", re.I
 )
-_ACCESS_MESSAGE = re.compile(r"\b(key|permission|access to|region)\b", re.I)
-_ONE_CASE = re.compile(
+_ACCESS_MESSAGE = lazy_pattern(r"\b(key|permission|access to|region)\b", re.I)
+_ONE_CASE = lazy_pattern(
     r"context.(length|window|limit|size)|too (long|many tokens)|token count|\bimages?\b|image_|\b(messages|input)[.\[]",
     re.I,
 )
 
 
-@dataclass(frozen=True)
-class ServerError:
+class ServerError(NamedTuple):
     """An error as OpenAI, Azure, Anthropic, Google, OpenRouter and vLLM each wrap it."""
 
     status: int
