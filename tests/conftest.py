@@ -24,6 +24,7 @@ auto = false
 [core]
 fsync = none
 """
+_IN_A_WORKER = KINDS["python"]
 
 # Containers often set this. Each of the many processes that the tests start would then compile its imports again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -103,6 +104,12 @@ def origin(repo, tmp_path):
 def functions_in_process(monkeypatch):
     """For tests of what becomes of answers. A worker process for each run would be half of their cost."""
     monkeypatch.setitem(KINDS, "python", "tests.support.in_process:FunctionInProcess")
+
+
+@pytest.fixture
+def functions_in_workers(functions_in_process, monkeypatch):
+    """For a test that needs the real worker, in a file whose others do not."""
+    monkeypatch.setitem(KINDS, "python", _IN_A_WORKER)
 
 
 @pytest.fixture(scope="session")

@@ -39,7 +39,7 @@ def test_a_worse_model_is_blocked_and_a_better_one_passes(repo, data):
     gsm8k_project(repo, data).record({OUTPUTS: solutions(data, "6b_verification")})
     repo.branch().record({OUTPUTS: solutions(data, "175b_finetuning")})
 
-    worse = repo.process("gate", "HEAD", "main", "--json")
+    worse = repo.gate()
     moved = worse.json["suites"][0]["metrics"]["correct"]
     assert (worse.code, worse.json["verdict"]) == (1, "block")
     assert (round(moved["delta"], 4), moved["improved"], moved["regressed"], moved["n"]) == (-0.0432, 152, 209, 1319)
@@ -59,7 +59,7 @@ def test_one_command_gates_them_in_a_fresh_shallow_clone(repo, origin, data):
 
     for model, verdict in (("175b_finetuning", "block"), ("175b_verification", "pass")):
         jobs = (origin.clone(f"{model}-{job}", "--depth=1", f"--branch={model}") for job in (1, 2))
-        first, again = (job.process("gate", "--run", "--push", "--record", "--json").json for job in jobs)
+        first, again = (job.evreg("gate", "--run", "--push", "--record", "--json").json for job in jobs)
         assert (first["verdict"], again["verdict"], again["calls"]["made"]) == (verdict, verdict, 0)
         assert again["suites"] == first["suites"]
 

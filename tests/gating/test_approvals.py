@@ -15,6 +15,8 @@ from tests.gating.test_talking_round import (
 )
 from tests.support.repos import CASES, OUTPUTS, Repo, cases, outputs
 
+pytestmark = pytest.mark.usefixtures("functions_in_process")
+
 __all__ = ["project"]
 
 

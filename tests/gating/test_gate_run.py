@@ -10,6 +10,8 @@ from evreg.workflows import measuring, session
 from tests.support.chat_server import server  # noqa: F401
 from tests.support.repos import CASES, CONFIG, POLICY, SUITE, Repo, cases
 
+pytestmark = pytest.mark.usefixtures("functions_in_process")
+
 APP = """
 import os
 from pathlib import Path
@@ -83,6 +85,7 @@ def codes(result, key="reasons"):
     return {reason["code"] for reason in result[key]}
 
 
+@pytest.mark.usefixtures("functions_in_workers")
 def test_it_runs_both_sides_once_and_plain_gate_agrees(repo, world):
     start(repo, system=DETERMINISTIC).branch().commit(app("number < 3"))
     plan, calls = world.gate(repo, "--dry-run")
@@ -149,6 +152,7 @@ def test_the_draft_and_its_samples_serve_the_commit(repo, world):
     assert world.verdict(repo) == ("pass", 0)
 
 
+@pytest.mark.usefixtures("functions_in_workers")
 def test_an_outage_is_refused_and_a_crash_of_the_change_blocks(repo, world):
     start(repo, system=DETERMINISTIC).run()
     repo.branch().commit(app(comment="tidy"))
@@ -291,6 +295,7 @@ def test_lowering_a_floor_that_main_fails_is_for_a_person(repo, world):
     assert world.verdict(repo) == ("review", 20)
 
 
+@pytest.mark.usefixtures("functions_in_workers")
 def test_a_declared_variable_is_part_of_the_change(repo, world, monkeypatch):
     start(repo, system=DETERMINISTIC | {"env": ["SIZE"]}).commit(app("os.environ['SIZE'] == 'small'"))
     monkeypatch.setenv("SIZE", "large")
@@ -337,6 +342,7 @@ def test_lint_lists_the_cases_that_flip(repo, world):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("functions_in_workers")
 def test_mains_samples_outlive_a_commit_that_replays_its_replies(repo, world, server):  # noqa: F811
     calling = f"""
         import httpx2

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.support.browser import chromium, served
+from tests.support.browser import chromium, served_by_process
 from tests.support.judged import LABELS, calibrate, judged_project, replies
 from tests.support.repos import Repo, outputs
 from tests.web import projects
@@ -37,7 +37,7 @@ def project(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def viewer(project):
-    with served(project) as running:
+    with served_by_process(project) as running:
         yield running
 
 
@@ -299,7 +299,7 @@ def test_the_theme_can_be_switched_and_a_printed_page_is_light(open_page):
 
 def test_a_verdict_is_disputed_and_a_failure_made_a_regression_case_where_they_are_seen(project, tmp_path, open_tab):
     repo = project.copy(tmp_path / "copy")
-    with served(repo) as viewer:
+    with served_by_process(repo) as viewer:
         tab = open_tab(viewer.address(COMPARISON))
         activate(tab.get_by_role("button", name="fail", exact=True))
         tab.get_by_text("Saved as fail by dev@example.com").wait_for()
@@ -313,7 +313,7 @@ def test_a_verdict_is_disputed_and_a_failure_made_a_regression_case_where_they_a
 
 def test_thirty_blind_labels_by_keyboard_calibrate_the_judge(repo, open_tab):
     judged_project(repo, count=30, outputs=replies(30, RUDE=range(15))).record({LABELS: None})
-    with served(repo) as viewer:
+    with served_by_process(repo) as viewer:
         tab = open_tab(viewer.address("queues"))
         follow(tab, "Label the latest run")
         assert "by keyword" not in tab.content()

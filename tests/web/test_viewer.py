@@ -10,7 +10,7 @@ from html import unescape
 import pytest
 
 from tests.support.auditing import SECRET, carded, clone, publish, with_held_out_cases
-from tests.support.browser import served
+from tests.support.browser import served, served_by_process
 from tests.support.judged import CHECK, LABELS, POLITE, RUBRIC, calibrate, judged_project, labels, replies
 from tests.support.repos import CASES, SUITE
 
@@ -21,7 +21,7 @@ def embedded(response):
 
 def test_only_its_own_address_with_the_token_is_answered(repo):
     run = judged_project(repo).record()["id"]
-    with served(repo) as viewer:
+    with served_by_process(repo) as viewer:
         assert re.fullmatch(r"http://127\.0\.0\.1:\d+/\?token=[\w-]{32}", viewer.printed)
         port, client = viewer.origin.rpartition(":")[2], viewer.client
         label = {"suite": "qa", "check": "polite", "run": run, "case": "c000", "answer": "fail"}
@@ -82,7 +82,7 @@ def test_labels_from_many_tabs_at_once_survive_a_killed_server_and_change_no_rec
     records = repo.evreg("log", "--json").json
     source = {"suite": "qa", "check": "polite", "run": run}
     votes = [{"case": f"c{number:03}", "reviewer": name} for number in range(6) for name in ("ana", "bo")]
-    with served(repo) as viewer, ThreadPoolExecutor(6) as tabs:
+    with served_by_process(repo) as viewer, ThreadPoolExecutor(6) as tabs:
         saved = tabs.map(lambda vote: viewer.post("save-label", **source, **vote, answer="fail"), votes)
         assert [response.text for response in saved if response.is_error] == []
         assert viewer.post("save-label", **source, case="c007", answer="maybe").status_code == 400

@@ -57,7 +57,7 @@ QUICK_FAULTS = {
     ("define", "faults"),
     [
         ("def", QUICK_FAULTS | {"time.sleep(600)": "timeout"}),
-        ("def", {"import re; re.match('(a+)+$', 'a' * 60 + 'b')": "timeout"}),
+        ("def", {"import ctypes; ctypes.PyDLL(None).sleep(600)": "timeout"}),  # holds the GIL, as a regex can
         ("async def", {"await asyncio.sleep(600)": "timeout"}),
         ("async def", {"time.sleep(600)": "timeout"}),
     ],

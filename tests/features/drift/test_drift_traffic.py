@@ -8,6 +8,8 @@ import pytest
 from tests.support.judged import CHECK, POLITE, judged_project, replies
 from tests.support.repos import CASES, SUITE, cases, outputs
 
+pytestmark = pytest.mark.usefixtures("functions_in_process")
+
 CHECKS = [{"name": "correct", "type": "equals"}, {"name": "polite", "type": "not_contains", "value": "stupid"}]
 OWN_CHECKS = """
 def short(case, output):
@@ -161,6 +163,7 @@ def spoken(count, rude, **fields):
     return [row | {"input": "private question", **fields} for row in replies(count, RUDE=range(rude))]
 
 
+@pytest.mark.usefixtures("functions_in_workers")
 def test_a_calibrated_judge_grades_traffic_and_keeps_none_of_it(repo):
     judged(repo)
     before = {path for path in repo.path.rglob("*") if path.is_file() and path.suffix != ".pyc"}

@@ -4,7 +4,6 @@ import json
 import random
 
 import pytest
-from sklearn.metrics import cohen_kappa_score
 
 from evreg.checks.judge.calibration import family
 from tests.support.chat_server import Fails, server  # noqa: F401
@@ -12,6 +11,8 @@ from tests.support.judged import LABELS, POLITE, RUBRIC, by_keyword, calibrate, 
 from tests.support.repos import CONFIG, POLICY, SUITE
 
 # ruff: noqa: F811
+
+pytestmark = pytest.mark.usefixtures("functions_in_process")
 
 
 def rows(*groups):
@@ -45,6 +46,7 @@ def test_the_figures_follow_from_the_confusion_matrix(repo):
     assert calibrate(repo.write({POLICY: {"calibration": {"max_false_pass": 0.25}}})).code == 0
 
 
+@pytest.mark.usefixtures("functions_in_workers")
 def test_errors_and_doubts_count_against_the_judge(repo):
     given = rows((18, "kind", "pass"), (2, "HMM", "pass"), (17, "RUDE", "fail"), (3, "BROKEN", "fail"))
     report = calibrate(judged_project(repo).write({LABELS: given})).json
@@ -60,6 +62,8 @@ def test_a_perfect_judge_needs_labels_of_both_classes(repo):
 
 
 def test_a_scale_has_a_weighted_kappa(repo):
+    from sklearn.metrics import cohen_kappa_score
+
     chance = random.Random(1)
     people = [chance.randint(1, 5) for _ in range(80)]
     judge = [min(5, max(1, score + chance.choice((-1, 0, 0, 1)))) for score in people]
