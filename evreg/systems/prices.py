@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 from evreg.models.config import SystemSpec
 
@@ -34,7 +34,8 @@ def counted_usage(reported: Any, vendor: str, api: str = "default", searches: in
     return counts and NO_TOKENS | counts  # a server that does not count may say 0 for everything
 
 
-class _Listed(NamedTuple):
+@dataclass(frozen=True)
+class _Listed:
     ids: tuple[str, str]
     provider: Any = field(compare=False)
     model: Any = field(compare=False)
