@@ -1,12 +1,14 @@
 """Edits to nested values, in plain words."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evreg.models.outcomes import one_line
 
 _CONTEXT = 30
+_SNAPSHOT = r"[-@](\d{4}-\d\d-\d\d|\d{8}|\d{3,4})"  # as in gpt-4o-2024-08-06, gpt-4-0613 or gemini-1.5-pro-002
 
 
 def figure(value: float, sign: str = "") -> str:
@@ -59,3 +61,17 @@ def some(names: list[str], most: int = 5) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def is_same_model(configured: str, served: str) -> bool:
+    """A server may add the date of a snapshot to the name that it was given, or add or drop a vendor's prefix."""
+    name, answered = (model.lower().rpartition("/")[2] for model in (configured.removesuffix("-latest"), served))
+    return ", " not in served and bool(re.fullmatch(f"{re.escape(name)}(-latest|{_SNAPSHOT})?", answered))
+
+
+def answering_model(configured: str, served: Sequence[str]) -> str:
+    """The configured name, unless the records show that another model answered."""
+    if not configured or all(is_same_model(configured, model) for model in served):
+        return configured
+    names = sorted({name for models in served for name in models.split(", ")})
+    return f"{', '.join(names)} (configured as {configured})"

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
+from evreg.describe import is_same_model
 from evreg.errors import UnknownRevision, UsageError, suggest
 from evreg.features.experiments.ranking import rank
-from evreg.features.experiments.store import ExperimentStore, Outcome
+from evreg.features.experiments.store import Experiment, ExperimentStore, Outcome
 from evreg.ledger.contents import read_measured
 from evreg.models.base import Result
 from evreg.models.metrics import BUILT_IN
@@ -33,6 +34,7 @@ class Entry(Result):
     commit: str
     created: str
     is_experiment: bool = True
+    lacks_price: bool = False  # `price` is another model's, so its cost is left out
     ranking: int | None = None  # entries are compared only with those of the same number
     score: Metric | None = None  # the metric that it is ranked by, on the cases that the whole ranking shares
     p_worse: float | None = None
@@ -95,6 +97,17 @@ def _of_revision(session: Session, name: str, suite: str | None, known: Iterable
     return runs
 
 
+def _lacks_price(experiment: Experiment, run: Run, others: Iterable[Run]) -> bool:
+    """An app may be told its model by any setting, so which one answered shows only beside the sweep's other runs."""
+    if (priced := experiment.priced_for.get(run.suite)) is None:
+        return False
+    alike = (
+        other for other in others if (other.suite, other.model.id, other.commit) == (run.suite, priced, run.commit)
+    )
+    is_varied = len({other.served_models for other in alike if other.served_models}) > 1
+    return run.model.id != priced or (is_varied and not all(is_same_model(priced, one) for one in run.served_models))
+
+
 def entries(session: Session, names: Sequence[str], suite: str | None) -> Iterator[tuple[Entry, Stored[Run] | None]]:
     store = ExperimentStore(session)
     known = store.all()
@@ -109,7 +122,11 @@ def entries(session: Session, names: Sequence[str], suite: str | None) -> Iterat
             if suite in (None, label):
                 about = known[name].model_dump(include={"settings", "commit", "created"})
                 run = runs.get(outcome.run or "")
-                yield _entry(session, run, outcome, name=name, suite=label, **about), run
+                entry = _entry(session, run, outcome, name=name, suite=label, **about)
+                if run and _lacks_price(known[name], run.record, (other.record for other in runs.values())):
+                    metrics = entry.metrics | {"cost_per_task": Metric(value=None, n=0)}
+                    entry = entry.but(lacks_price=True, metrics=metrics)
+                yield entry, run
 
 
 def show_with(session: Session, names: Sequence[str], metric: str, suite: str | None = None) -> Experiments:
@@ -117,6 +134,7 @@ def show_with(session: Session, names: Sequence[str], metric: str, suite: str | 
     finished = [(entry, stored) for entry, stored in found if stored and entry.status == "finished"]
     if finished:
         require_metric(metric, (stored.record for _, stored in finished))
+    finished = [(entry, stored) for entry, stored in finished if not (entry.lacks_price and metric == "cost_per_task")]
     rankings, ranked = rank([read_measured(session.ledger, stored) for _, stored in finished], metric), []
     for number, ranking in enumerate(rankings, start=1):
         for row in ranking:

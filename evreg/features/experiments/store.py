@@ -42,6 +42,8 @@ class Experiment(StoredModel):
     settings: dict[str, Any]
     files: dict[str, FileEdit]
     suites: dict[str, Outcome]
+    # By suite: the model that the work tree's `price` was written for, where the experiment keeps that price.
+    priced_for: dict[str, str] = {}
 
 
 def with_keys(data: bytes, path: str, keys: Iterable[Setting], system: str) -> bytes:

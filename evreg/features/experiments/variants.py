@@ -11,9 +11,11 @@ from evreg.errors import UsageError, suggest
 from evreg.features.experiments.settings import Setting
 from evreg.features.experiments.store import Experiment, FileEdit, Outcome, with_keys
 from evreg.hashing import digest, digest_bytes
+from evreg.models.config import SystemSpec
 from evreg.project.documents import read_file
 from evreg.project.project import CONFIG, Project
 from evreg.runner.checkouts import reaches_into
+from evreg.systems.prices import NO_TOKENS, cost_of
 from evreg.workflows.run import RunRequest
 from evreg.workflows.session import Session
 from evreg.workflows.target import RunTarget
@@ -84,24 +86,44 @@ def _name(settings: Sequence[Setting], identity: object) -> str:
     return f"{slug or 'exp'}-{digest(identity)[:6]}"
 
 
-def make_variants(bases: Sequence[RunTarget], settings: Sequence[Setting], request: RunRequest) -> list[Variant]:
-    """`bases` are the suites to run, as the work tree defines them."""
-    session = bases[0].session
-    tree = session.workspace.tree
-    system = "" if all(setting.file for setting in settings) else _only_system(bases)
+def _edited_files(
+    session: Session, settings: Sequence[Setting], system: str
+) -> tuple[dict[str, bytes], dict[str, FileEdit]]:
     by_path: dict[str, list[Setting]] = {}
     for setting in settings:
         by_path.setdefault(_path_of(session, setting), []).append(setting)
     contents, files = {}, {}
     for path, own in by_path.items():
-        before, keys = tree.read(path), tuple(setting for setting in own if setting.key)
+        before, keys = session.workspace.tree.read(path), tuple(setting for setting in own if setting.key)
         if keys and len(keys) < len(own):
             raise UsageError(f"both -S and --file change {path}", fix="Use one of them.")
-        contents[path] = (
-            with_keys(before, path, keys, system) if keys else read_file(session.cwd / own[0].text, own[0].text)
-        )
-        files[path] = FileEdit(before=digest_bytes(before), after=digest_bytes(contents[path]), keys=keys)
+        after = with_keys(before, path, keys, system) if keys else read_file(session.cwd / own[0].text, own[0].text)
+        contents[path] = after
+        files[path] = FileEdit(before=digest_bytes(before), after=digest_bytes(after), keys=keys)
+    return contents, files
+
+
+def _keeps_price(old: SystemSpec, new: SystemSpec) -> bool:
+    return bool(new.price and (new.price.input or new.price.output) and new.price == old.price)
+
+
+def _needs_list_price(old: SystemSpec, new: SystemSpec) -> bool:
+    """Whether it asks for another model than `price` was written for, and one that the price list knows."""
+    if new.model.id == old.model.id or not _keeps_price(old, new):
+        return False
+    return cost_of(new.model_copy(update={"price": None}), NO_TOKENS, "", os.path.expandvars(new.endpoint)) is not None
+
+
+def make_variants(bases: Sequence[RunTarget], settings: Sequence[Setting], request: RunRequest) -> list[Variant]:
+    """`bases` are the suites to run, as the work tree defines them."""
+    session = bases[0].session
+    tree = session.workspace.tree
+    system = "" if all(setting.file for setting in settings) else _only_system(bases)
+    contents, files = _edited_files(session, settings, system)
     project = session.workspace.edited(contents)
+    if system and _needs_list_price(bases[0].system.spec, project.config.systems[system]):
+        contents, files = _edited_files(session, [*settings, Setting("", "price", "null")], system)
+        project = session.workspace.edited(contents)
     targets = [_target(base, project) for base in bases]
     _refuse_unseen_edits(targets, contents.keys() - {tree.resolve(project.path(CONFIG))})
     identity = [settings, [target.inputs_hash for target in targets], request.where, request.limit]
@@ -114,6 +136,11 @@ def make_variants(bases: Sequence[RunTarget], settings: Sequence[Setting], reque
         settings={setting.label: setting.value for setting in settings},
         files=files,
         suites={target.key[0]: Outcome() for target in targets},
+        priced_for={
+            base.key[0]: base.system.spec.model.id
+            for base, target in zip(bases, targets, strict=True)
+            if _keeps_price(base.system.spec, target.system.spec)
+        },
     )
     swapped = {path: data for path, data in contents.items() if not files[path].keys}
     for target in targets:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from evreg.console.commands import EVERY_DAY, command
-from evreg.describe import count
+from evreg.describe import count, some
 from evreg.features.experiments.show import Entry, Experiments, entries
 from evreg.hashing import short
 from evreg.models.outcomes import one_line
@@ -49,6 +49,11 @@ def _unread_model_id(result: Experiments) -> str:
 def notes(result: Experiments) -> Iterator[str]:
     rankings = result.rankings()
     yield from filter(None, [_unread_model_id(result)])
+    if unpriced := list(dict.fromkeys(entry.name for entry in result.experiments if entry.lacks_price)):
+        yield (
+            f"The cost of {some(unpriced)} is unknown, because `price` is another model's. "
+            "Run each with its own, as in -S price.input=3 -S price.output=15."
+        )
     if len({ranking[0].suite for ranking in rankings}) < len(rankings):
         yield "Runs whose checks or cases differ are ranked apart."
     for entry in (entry for ranking in rankings for entry in ranking):

@@ -13,7 +13,7 @@ from tests.support import ROOT
 from tests.support.chat_server import Fails, Says, server  # noqa: F401
 from tests.support.judged import judged_project, verdict
 from tests.support.pipelines import shell
-from tests.support.repos import EVREG, cases
+from tests.support.repos import CONFIG, EVREG, cases
 
 MODELS = ("-S", "model.id=small,medium,large")
 DOLLAR_A_CALL = {"input": 10_000, "output": 0}
@@ -41,6 +41,24 @@ def test_variants_share_one_budget_and_the_same_command_finishes_them(project):
     assert {entry["status"] for entry in done.json["experiments"]} == {"finished"}
     assert len(asked(project)) == len(set(asked(project))) == 18
     assert project.evreg("exp", "run", *MODELS, "--json").json["calls"] == {"made": 0, "reused": 18}
+
+
+def test_one_models_price_ranks_no_other_model(project):
+    project.server.answer = lambda request: Says(raw={"model": request.body["model"]})
+    options = ("exp", "run", "-S", "model.id=scripted-1,gpt-4o-mini,unlisted", "--metric", "cost_per_task")
+    entries = project.evreg(*options, "--json").json["experiments"]
+    costs = [(entry["settings"]["model.id"], entry["metrics"]["cost_per_task"]["value"]) for entry in entries]
+    assert costs == [("gpt-4o-mini", pytest.approx(0, abs=1e-3)), ("scripted-1", 1), ("unlisted", None)]
+    assert (entries[2]["ranking"], "`price` is another model's" in project.evreg(*options).out) == (None, True)
+    assert project.evreg("exp", "apply", entries[0]["name"], "--json").json["as_measured"]
+    assert project.read(CONFIG)["systems"]["bot"]["price"] is None
+
+
+def test_a_price_does_not_hold_for_another_model_that_the_apps_own_setting_chose(project):
+    project.server.answer = lambda request: Says(raw={"model": request.body["model"]})
+    app_project(project, model="small", price=DOLLAR_A_CALL)
+    entries = project.evreg("exp", "run", "-S", "params.json:model=small,large", "--json").json["experiments"]
+    assert [entry["metrics"]["cost_per_task"]["value"] for entry in entries] == [1, None]
 
 
 def test_a_dry_run_prices_a_judge_by_its_last_run(repo, server):  # noqa: F811
