@@ -1,10 +1,12 @@
 """What plans would call and cost, without calling anything."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice, product
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -15,9 +17,12 @@ from evreg.checks.judge.model import verdict_key
 from evreg.checks.judge.prompts import Unrenderable
 from evreg.checks.turns import whole_conversation
 from evreg.errors import EvregError
+from evreg.hashing import digest
+from evreg.ledger.contents import Objects
 from evreg.models.config import SystemSpec
 from evreg.models.estimate import Calls, Estimate
-from evreg.models.outcomes import total
+from evreg.models.facts import Measured
+from evreg.models.outcomes import Sample, total
 from evreg.models.records import Run, Stored
 from evreg.models.suite import Case
 from evreg.project.resources import located_at
@@ -32,6 +37,8 @@ from evreg.systems.replay import ReplaySystem
 from evreg.workflows.judging.session import JudgeTask
 from evreg.workflows.outputs import why_scores_only
 from evreg.workflows.plans import RunPlan
+from evreg.workflows.recording import new_run
+from evreg.workflows.session import environment_label
 from evreg.workflows.target import RunTarget
 
 REPLY_TOKENS = 300
@@ -54,6 +61,8 @@ class _Tally:
     answers: int = 0  # that the calls give or grade
 
     def add(self, calls: int, characters: int) -> None:
+        """The calls for one answer."""
+        self.answers += 1
         self.calls += calls
         self.characters += calls * characters
 
@@ -72,9 +81,26 @@ class _Tally:
         )
 
 
+def _is_stored(replies: ReplyStore, grader: Grader, data: Mapping[str, Any], name: str, seen: set[object]) -> bool:
+    """Whether the judge's verdict on `data` is stored, or will be by the time that it is wanted."""
+    here = Checkout(Path(), Path())
+    with suppress(Unrenderable, EvregError):
+        key = verdict_key(grader.judge.fingerprint(here.expand, here.env), grader.question(data, name).request)
+        return not _is_new(key.name, seen) or any(replies.find(key, ""))
+    return False
+
+
+def _is_new(work: object, seen: set[object]) -> bool:
+    is_new = work not in seen
+    seen.add(work)
+    return is_new
+
+
 class _CallCounter:
-    def __init__(self, target: RunTarget, replies: ReplyStore) -> None:
-        self.target, self.replies = target, replies
+    """`seen` are the answers and verdicts that are counted already, and that this plan would reuse."""
+
+    def __init__(self, target: RunTarget, replies: ReplyStore, seen: set[object]) -> None:
+        self.target, self.replies, self.seen = target, replies, seen
         project, spec = target.project, target.system.spec
         self.system = _Tally(spec)
         self.judges: dict[str, _Tally] = {}
@@ -93,34 +119,32 @@ class _CallCounter:
     def repeats_of(self, case: Case) -> int:
         return max(self.target.loaded.suite.repeats_of(case), self.replayed.repeats(case.id) if self.replayed else 0)
 
-    def _has_verdict(self, task: Task, stimulus: Mapping[str, Any], name: str, grader: Grader) -> bool:
-        """Whether the judge's verdict on a stored output is stored too."""
-        if not task.prior or name in task.prior["checks"] or not task.prior["output"]:
-            return bool(task.prior)
+    def _needs_verdict(self, task: Task, stimulus: Mapping[str, Any], name: str, grader: Grader) -> bool:
+        if not task.prior:
+            return _is_new((self._answer_to(task), task.case.key_hash, grader.judged.hash), self.seen)
+        if name in task.prior["checks"] or not task.prior["output"]:
+            return False
         case, output = CheckedCase({"id": task.case.id, **stimulus, **task.case.key}), Output(task.prior["output"])
-        with suppress(Unrenderable, EvregError):
-            question = grader.question(shown_of(whole_conversation(case, output), output), task.case.id)
-            here = Checkout(self.target.session.top, self.target.session.top)
-            key = verdict_key(grader.judge.fingerprint(here.expand, here.env), question.request)
-            return any(self.replies.find(key, ""))
-        return False
+        shown = shown_of(whole_conversation(case, output), output)
+        return not _is_stored(self.replies, grader, shown, task.case.id, self.seen)
 
-    def add(self, task: Task, times: int = 1) -> None:
+    def _answer_to(self, task: Task) -> object:
+        return self.target.system_hash, task.case.id, task.case.stimulus_hash, task.repeat
+
+    def add(self, task: Task) -> None:
         case, stimulus = task.case, self.with_context(task.case.stimulus)
         turns = turn_count(stimulus) if "turns" in stimulus else 1
-        if not (task.prior or self.replayed):
-            self.system.answers += times
-            self.system.add(times * turns, self._prompt_length({"id": case.id, **stimulus}))
+        if not (task.prior or self.replayed) and _is_new(self._answer_to(task), self.seen):
+            self.system.add(turns, self._prompt_length({"id": case.id, **stimulus}))
         for check in self.target.loaded.checks_of(case):
             grader = getattr(check.check, "grader", None)
-            if isinstance(grader, Grader) and not self._has_verdict(task, stimulus, check.name, grader):
+            if isinstance(grader, Grader) and self._needs_verdict(task, stimulus, check.name, grader):
                 size = _reply_tokens(self.system.spec) * CHARACTERS_PER_TOKEN
                 with suppress(Unrenderable):
                     question = grader.question(shown_of_case({**stimulus, **case.key}))
                     size += len(question.system) + len(question.prompt)
                 tally = self.judges.setdefault(check.name, _Tally(grader.judge.spec))
-                tally.add(times * (turns if check.check.turn == "all" else 1), size)
-                tally.answers += times
+                tally.add(turns if check.check.turn == "all" else 1, size)
 
 
 def _recent_runs(target: RunTarget) -> list[Stored[Run]]:
@@ -152,18 +176,15 @@ def _as_last_time(system: Calls, answers: int, recent: Sequence[Run]) -> Calls:
     return system.model_copy(update=update)
 
 
-def _items(plan: RunPlan, label: str) -> Iterator[Calls]:
+def _items(plan: RunPlan, label: str, seen: set[object]) -> Iterator[Calls]:
     target = plan.target
-    counter = _CallCounter(
-        target, plan.earlier.replies(plan.built_on) if plan.earlier and plan.built_on else ReplyStore()
-    )
-    for task in plan.tasks():
-        with located_at(task.case.where):
-            counter.add(task)
-    for case in plan.cases:
-        with located_at(case.where):
-            counter.add(Task(case, 0), counter.repeats_of(case))
-    counter.replies.close()
+    with closing(plan.earlier.replies(plan.built_on) if plan.earlier and plan.built_on else ReplyStore()) as replies:
+        counter = _CallCounter(target, replies, seen if plan.earlier else set())
+        fresh = (Task(case, repeat) for case in plan.cases for repeat in range(counter.repeats_of(case)))
+        for task in chain(plan.tasks(), fresh):
+            with located_at(task.case.where):
+                counter.add(task)
+    seen |= counter.seen
     system = counter.system.priced(suite=label, role="system", name=target.system.name)
     recent = _recent_runs(target) if system.calls or counter.judges else []
     of_model = [run.record for run in recent if run.record.model.id == system.model]
@@ -174,11 +195,25 @@ def _items(plan: RunPlan, label: str) -> Iterator[Calls]:
 
 def _judge_item(task: JudgeTask[Any]) -> Calls:
     grader, tally = task.judging.grader, _Tally(task.judging.grader.judge.spec)
-    for _, data in task.items:
-        with suppress(Unrenderable):
-            question = grader.question(data)
-            tally.add(len(task.judging.orders), len(question.system) + len(question.prompt))
+    with task.recording() as (_, recorder):
+        for (name, data), order in product(task.items, task.judging.orders):
+            if not _is_stored(recorder.store, grader, order(data), name, set()):
+                with suppress(Unrenderable):
+                    question = grader.question(order(data))
+                    tally.add(1, len(question.system) + len(question.prompt))
     return tally.priced(suite=grader.name, role="judge", name=grader.judge.name)
+
+
+def as_if_done(plan: RunPlan) -> Measured:
+    """A perfect result of the plan, from which the gate can tell what it would need next."""
+    target, suite = plan.target, plan.target.loaded.suite
+    results = {
+        name: (Sample(dict.fromkeys(case.metrics, 1.0)),) * suite.repeats_of(case) for name, case in suite.cases.items()
+    }
+    fields = target.fields() | {"environment": environment_label(plan.options.environment)} | plan.fields
+    fields |= {"purpose": target.purpose, "status": "draft" if target.uncommitted() else "complete", "for_gate": True}
+    run = new_run(target.session, suite, results, Objects(), {}, **fields)
+    return Measured(digest(run.model_dump(mode="json")), run, suite, results, position=sys.maxsize)
 
 
 def estimate_plans(
@@ -187,7 +222,8 @@ def estimate_plans(
     judging: Iterable[JudgeTask[Any]] = (),
 ) -> Estimate:
     """An upper bound: which replies a changed system can reuse is known only once it runs."""
-    items = [item for plan in plans if not plan.is_done for item in _items(plan, label(plan))]
+    seen: set[object] = set()
+    items = [item for plan in plans if not plan.is_done for item in _items(plan, label(plan), seen)]
     items += map(_judge_item, judging)
     systems, judges = ([item for item in items if item.role == role] for role in ("system", "judge"))
 

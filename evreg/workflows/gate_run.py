@@ -10,19 +10,20 @@ from typing import Any
 from evreg.errors import BudgetSpent, EvregError, InputUnavailable, Interrupted, RemoteError, UsageError
 from evreg.gating.attribution import is_failed_sample
 from evreg.gating.decision import contexts_of, find
-from evreg.gating.inputs import SuiteInput
+from evreg.gating.inputs import GateInput, SuiteInput
 from evreg.gating.needs import BY_JUDGE, BY_MACHINE, command_to_run, is_for_machine, suite_of
 from evreg.gating.planning import Step, next_steps
 from evreg.gating.pooling import WINDOW
 from evreg.gating.rehearsal import expected_samples, scores_by_check, tolerances_of, varied_cases
 from evreg.gating.sampling import Varied
 from evreg.hashing import short
+from evreg.models.facts import Measured
 from evreg.models.outcomes import one_line
 from evreg.models.suite import suite_label
-from evreg.models.verdict import CANDIDATE, GateResult, Need, Reason
+from evreg.models.verdict import BASELINE, CANDIDATE, GateResult, Need, Reason
 from evreg.project import inputs
 from evreg.workflows.error_causes import with_error_causes
-from evreg.workflows.estimate import estimate_plans
+from evreg.workflows.estimate import as_if_done, estimate_plans
 from evreg.workflows.gate import decided, reused_calls, verdict_on
 from evreg.workflows.gate_input import GateLoader
 from evreg.workflows.gate_sides import GateSides
@@ -168,32 +169,47 @@ class GateRun:
         reused = reused_calls(self.gate, result, [report.run.id for report in self.reports if report.is_new])
         return result.but(calls=pool.calls + reused, spent=pool.spent)
 
-    def _known_steps(self) -> list[Step]:
-        """Up to the first samples, whose results decide what follows."""
-        result, _ = self._next()
-        steps = self._own_runs()
-        tried = {step.key for step in steps}
-        while more := next_steps(self.gate, self.found, result, tried, self._varied_cases):
-            steps += (step for step in more if step.work.kind == step.meets[0].kind)
-            tried.update(step.key for step in more)
-            if more[0].work.kind == "sample":
-                break
-        return steps
+    def _with_run(self, gate: GateInput, need: Need, run: Measured) -> GateInput:
+        suite = suite_of(gate, need)
+        assert suite
+        sides = {CANDIDATE: suite.candidate, BASELINE: suite.baseline, **suite.anchors}
+        for role, side in sides.items():
+            if role == need.side or side.system == sides[need.side].system:
+                sides[role] = replace(side, records=[*side.records, run], absent=None)
+        done = replace(suite, candidate=sides.pop(CANDIDATE), baseline=sides.pop(BASELINE), anchors=sides)
+        return replace(gate, suites=[done if item is suite else item for item in gate.suites])
+
+    def _foreseen_work(self) -> Iterator[tuple[Need, RunPlan | JudgeTask[Any]]]:
+        """Each run is taken to go well. Only real results can say which samples are needed, or what follows them."""
+        steps, gate = self._next()[1], self.gate
+        while steps:
+            for step in steps:
+                need = step.work
+                self._tried.add(step.key)
+                with suppress(EvregError):
+                    if need.kind in BY_JUDGE:
+                        yield from ((need, task) for task in self._planner(need).judge_tasks())
+                    elif need.kind == step.meets[0].kind:
+                        yield need, (plan := self._planner(need).run_plan())
+                        if need.kind in ("run", "rescore"):
+                            gate = self._with_run(gate, need, as_if_done(plan))
+            if steps[0].work.kind == "sample":
+                return
+            found, kinds = find(gate), set(BY_MACHINE) - ({"sample"} if gate is not self.gate else set())
+            result = decided(self.sides, gate, found)
+            # A perfect baseline would block any candidate that has a fault.
+            result = result if gate is self.gate else result.but(reasons=[r for r in result.reasons if r.need])
+            steps = self._own_runs() or next_steps(gate, found, result, self._tried, self._varied_cases, kinds)
 
     def dry_run(self) -> GateResult:
         """The work that is known to be needed. What it shows may call for more."""
-        plans: dict[tuple[str, str], tuple[str, RunPlan]] = {}
-        judging: list[JudgeTask[Any]] = []
-        for need in (step.work for step in self._known_steps()):
-            with suppress(EvregError):
-                if need.kind in BY_JUDGE:
-                    judging += self._planner(need).judge_tasks()
-                    continue
-                plan = self._planner(need).run_plan()
-                name = f"{plan.target.loaded.suite.label} at {self.sides.named(need.side).name}"
-                plans[plan.target.inputs_hash, plan.purpose] = name, plan  # two sides with the same inputs share a run
-        names = {id(plan): name for name, plan in plans.values()}
-        estimate = estimate_plans([plan for _, plan in plans.values()], lambda plan: names[id(plan)], judging)
+        work = list(self._foreseen_work())
+        names = {id(plan): self.sides.named(need.side).name for need, plan in work}
+        estimate = estimate_plans(
+            [plan for _, plan in work if isinstance(plan, RunPlan)],
+            lambda plan: f"{plan.target.loaded.suite.label} at {names[id(plan)]}",
+            [task for _, task in work if isinstance(task, JudgeTask)],
+        )
         self.found.reasons[:0] = self._foreseen_samples()
         return self._result().but(plan=estimate)
 

@@ -27,11 +27,10 @@ def _stated_cost(results: Results) -> float | None:
     return total(sample.cost for sample in samples if sample.error is None or sample.cost is not None)
 
 
-def record_run(
-    session: Session, suite: Suite, results: Results, texts: Mapping[str, str], key: Path | None, **fields: Any
-) -> Stored[Run]:
-    """Append a run. `texts` are the definitions to keep; `fields` are those that only the caller knows."""
-    objects = Objects()
+def new_run(
+    session: Session, suite: Suite, results: Results, objects: Objects, texts: Mapping[str, str], **fields: Any
+) -> Run:
+    """`texts` are the definitions to keep; `fields` are those that only the caller knows."""
     answered = [sample for samples in results.values() for sample in samples if sample.error is None]
     tokens, link = total(sample.tokens for sample in answered), ci_url()
     metrics = summarise(suite, results)
@@ -55,7 +54,14 @@ def record_run(
         "results": objects.add_rows(result_rows(results)),
         "definitions": objects.add_definitions(texts),
     }
-    return session.ledger.append(Run(**session.stamp() | derived | fields), objects.by_hash, key)
+    return Run(**session.stamp() | derived | fields)
+
+
+def record_run(
+    session: Session, suite: Suite, results: Results, texts: Mapping[str, str], key: Path | None, **fields: Any
+) -> Stored[Run]:
+    objects = Objects()
+    return session.ledger.append(new_run(session, suite, results, objects, texts, **fields), objects.by_hash, key)
 
 
 def full_set(records: Sequence[Stored[Run]]) -> list[Stored[Run]]:

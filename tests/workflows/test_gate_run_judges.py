@@ -3,10 +3,11 @@
 import pytest
 
 from tests.support.judged import CHECK, LABELS, POLITE, RUBRIC, judged_project, labels, replies
-from tests.support.repos import CONFIG, OUTPUTS, POLICY, SUITE, cases
+from tests.support.repos import CASES, CONFIG, OUTPUTS, POLICY, SUITE, cases
 from tests.support.servers import serving
 
 FLOOR = {"gates": [{"metric": "polite", "min": 0.9}], "comparisons": [{"metric": "polite", "max_drop": 0.1}]}
+KIND = POLITE | {"question": "Is it kind?"}
 ANSWERS = {"name": "answers", "type": "contains", "value": "answer"}
 BOT = "answer = lambda case: 'the answer to ' + case['id']"
 FLAKY = """
@@ -49,6 +50,22 @@ def test_a_new_judge_grades_an_output_that_both_sides_have_only_once(repo):
     judged_project(repo, rubric=unlabelled, policy=FLOOR).record()
     repo.branch().commit({RUBRIC: unlabelled | {"question": "Is it kind?"}, OUTPUTS: replies(10, FINE=[1])})
     assert gate(repo).json["calls"]["made"] == 11 + 1  # and the old judge grades the changed output
+
+
+@pytest.mark.usefixtures("functions_in_process")
+@pytest.mark.parametrize("main_has_run", [True, False])
+@pytest.mark.parametrize(
+    "edit",
+    [{}, {RUBRIC: KIND}, {RUBRIC: KIND, "bot.py": f"{BOT} + '!'"}, {CASES: cases(5)}],
+    ids=["nothing", "rubric", "rubric and app", "cases"],
+)
+def test_a_dry_run_plans_the_very_calls_that_are_then_made(repo, edit, main_has_run):
+    system = {"python": "bot:answer", "deterministic": True, "deps": ["bot.py"]}
+    judged_project(repo, count=3, policy=FLOOR, system=system).commit({"bot.py": BOT})
+    if main_has_run:
+        repo.run()
+    repo.branch().commit(edit)
+    assert gate(repo, "--dry-run").json["plan"]["calls"] == gate(repo).json["calls"]["made"]
 
 
 def test_it_pays_for_no_calibration_that_would_not_be_trusted(repo, signers):

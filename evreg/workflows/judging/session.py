@@ -158,9 +158,9 @@ class JudgeSession:
         """`rows` go to the ledger, so they hold ids and verdicts only."""
         session, objects = self.session, Objects()
         details = [said.details for item in answered for said in item.heard]
+        fields["root"] = session.root
         record = kind(
             **session.stamp(),
-            root=session.root,
             **fields,
             served_models=tuple(sorted({said["model"] for said in details if said.get("model")})),
             definitions=objects.add_definitions(self.redactor.value(dict(self.texts))),
