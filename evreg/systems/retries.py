@@ -6,14 +6,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 
+from evreg.patterns import lazy_pattern
 from evreg.systems.base import CallFailed
 
 _GATEWAY_TIME_OUTS = (408, 504, 524)  # the work behind them may have gone on, and been billed
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _NUMBER = r"\d{1,20}(?:\.\d{1,20})?"
-_PART = re.compile(rf"({_NUMBER}) ?(ms|millis|[smh])")
+_PART = lazy_pattern(rf"({_NUMBER}) ?(ms|millis|[smh])")
 # Google's RetryInfo, and the sentences of OpenAI, Azure and Groq.
-_IN_BODY = re.compile(
+_IN_BODY = lazy_pattern(
     rf'(?:"retryDelay":\s*"|(?:try again|retry) (?:in|after) )((?:{_NUMBER} ?(?:ms|millis|[smh]))+)', re.I
 )
 _YEAR_SECONDS = 365 * 86400

@@ -14,6 +14,8 @@ import os
 import sys
 from typing import Any
 
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+
 
 class _FreshSource(importlib.machinery.SourceFileLoader):
     """Bytecode is trusted by size and second, so after a quick edit or checkout it can be stale."""
@@ -38,6 +40,8 @@ class _Guard:
             spec = importlib.machinery.PathFinder.find_spec(name, [os.path.join(self.settings["root"], "src")]) or spec
         if spec is None or not spec.has_location or not spec.origin or name.partition(".")[0] == "evreg":
             return spec
+        if spec.origin.startswith(_STANDARD_LIBRARY) and "-packages" not in spec.origin:
+            return spec  # most of a start's imports, and resolving links for each would slow it
         file = os.path.realpath(spec.origin)
         installed = self._is_installed(file)
         if _under(self.settings["top"], file):
