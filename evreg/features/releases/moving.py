@@ -225,11 +225,15 @@ def rollback(
 
     Example: evreg rollback production --reason "Refunds are quoted in the wrong currency" --push
     """
-    if not reason.strip():
+    if not (reason := reason.strip()):
         raise UsageError("the reason is empty", fix="Say what went wrong.")
     session, name = Session(fetch=not offline), _alias_name(alias)
     aliases = session.aliases()
     undone, seen = aliases.promotion(name).record, aliases.get(name)
+    last = seen.moves[-1].stored
+    # Typing the command again after its push failed must not undo a second release.
+    if push and (last.record.action, last.record.reason) == ("rollback", reason) and not aliases.is_pushed(last):
+        return _tag_and_push(session, name, new=True, push=push)
     if len(seen.stack) < 2:
         # An empty alias would let the next promotion through with no comparison.
         raise UsageError(
@@ -238,6 +242,6 @@ def rollback(
     restored = seen.stack[-2].record
     # Left alone, GTO would go on showing the release that was undone.
     systems = [model.system for model in restored.models if undone.tags or restored.tags]
-    fields = restored.model_dump(include={"commit", "tree", "version"}) | {"action": "rollback"}
-    _record(session, seen, _signing_key(session, key), systems, fields | {"reason": reason.strip()})
+    fields = restored.model_dump(include={"commit", "tree", "version"}) | {"action": "rollback", "reason": reason}
+    _record(session, seen, _signing_key(session, key), systems, fields)
     return _tag_and_push(session, name, new=True, push=push)

@@ -34,6 +34,22 @@ def test_a_move_that_was_overtaken_is_refused_at_push_and_the_rest_is_shared(rep
     assert production(repo)["commit"] == run["commit"]
 
 
+def test_a_rollback_typed_again_after_its_push_failed_undoes_one_release(repo, origin):
+    started(repo)
+    for version in ("v1", "v2", "v3"):
+        promote(repo, "--version", version)
+    repo.publish()
+    hook = origin.write({"hooks/update": "#!/bin/sh\nexit 1\n"}).path / "hooks/update"
+    hook.chmod(0o755)
+    command = ("rollback", "production", "--reason", "It is slow", "--push")
+    assert repo.evreg(*command).code == 2
+    hook.unlink()
+
+    assert repo.evreg(*command).code == 0
+
+    assert (len(moves_on(origin)), production(repo)["version"]) == (4, "v2")
+
+
 @pytest.mark.slow
 def test_of_eight_clones_that_promote_at_once_one_wins(repo, origin):
     started(repo)
