@@ -133,18 +133,20 @@ class Sync:
         self,
         prepare: Callable[[Sequence[Entry]], None],
         hold_back: Callable[[Sequence[Entry]], list[Entry]],
+        catch_up: Callable[[], None],
         *,
         restore: bool = False,
     ) -> list[Entry]:
         """Returns the records sent. `prepare` is told of each before it goes, to upload its evidence.
 
-        After each fetch, `hold_back` picks the outgoing records that may not follow what the remote now has.
+        After each fetch, `catch_up` may add records, and `hold_back` picks those that may not follow the remote's.
         """
         deadline, prepared, stalls, tries = time.monotonic() + _PUSH_SECONDS, set[str](), 0, 0
         self.store.before_first_read = None
         with self.store.exchanging():
             self._fetch("restore" if restore else "refuse")
             while True:
+                catch_up()
                 base, ours = self.store.tip(FETCHED), self.store.tip(SHARED)
                 if not (entries := self._outgoing(base, ours)):
                     return []

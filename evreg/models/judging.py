@@ -57,6 +57,7 @@ class Findings(Agreement):
 
 
 class _JudgesWork(Record):
+    root: str | None = None  # of its project, whose settings say where its evidence goes
     served_models: tuple[str, ...] = ()
     judge_cost: float | None = None
     definitions: dict[str, str] = {}  # the rubric and its prompt

@@ -1,7 +1,7 @@
 """`evreg push` and `evreg pull`: share the local ledger, and get everyone else's."""
 
 from collections import Counter, deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Annotated
 
@@ -10,45 +10,16 @@ from evreg.console.commands import SHARING, command
 from evreg.describe import count
 from evreg.errors import EvidenceMissing
 from evreg.hashing import short
-from evreg.ledger.evidence_remotes import Records, shards_of
+from evreg.ledger.evidence_remotes import shards_of
 from evreg.ledger.layout import FETCHED, SHARED, Entry
 from evreg.ledger.privacy import may_leak
 from evreg.ledger.sync import Sync
-from evreg.ledger.written import REPORTS_FOLDER
-from evreg.models.records import Record, Stored
+from evreg.models.records import Record
 from evreg.models.sharing import Exchange, Purge
+from evreg.workflows import purged
 from evreg.workflows.outgoing_moves import OutgoingMoves
 from evreg.workflows.session import Session
 from evreg.workflows.storage import Storage
-
-
-def by_project(session: Session, records: Records) -> Iterator[tuple[Storage, Records]]:
-    """The records that have evidence, under the storage settings that apply to them."""
-    groups: dict[Storage, list[Stored[Record]]] = {}
-    for stored in records:
-        if stored.record.evidence_hashes():
-            groups.setdefault(session.storage.of(stored.record), []).append(stored)
-    yield from groups.items()
-
-
-def purges(session: Session) -> list[Stored[Purge]]:
-    return session.ledger.load(Purge, list(session.ledger.newest_first("purge")))
-
-
-def discard_here(session: Session, digests: Collection[str]) -> None:
-    """Delete evidence from this machine, with the caches and reports that may quote it."""
-    session.evidence.discard(digests)
-    session.ledger.store.home.forget_outputs()
-    session.written.delete_under(session.top / session.root / REPORTS_FOLDER)
-
-
-def remove_from_remotes(session: Session, purged: Collection[str], digests: Collection[str]) -> None:
-    """Remove purged records' evidence from every shared place. Doing so twice is harmless."""
-    named = set(purged)
-    records = session.ledger.load_any([entry for entry in session.ledger.newest_first() if entry.id in named])
-    for storage, group in by_project(session, records):
-        for remote in storage.evidence_remotes():
-            remote.remove(group, set(digests))
 
 
 def _may_be_sent(session: Session, storage: Storage, record: Record) -> bool:
@@ -60,9 +31,9 @@ def _may_be_sent(session: Session, storage: Storage, record: Record) -> bool:
 
 
 def _upload(session: Session, entries: Sequence[Entry], *, restoring: bool) -> None:
-    purged = {name for purge in purges(session) for name in purge.record.records}
-    records = session.ledger.load_any([entry for entry in entries if entry.id not in purged])
-    for storage, group in by_project(session, [stored for stored in records if not shards_of(stored.record)]):
+    gone = purged.purged_ids(purged.purges(session))
+    records = session.ledger.load_any([entry for entry in entries if entry.id not in gone])
+    for storage, group in session.storage.by_project(item for item in records if not shards_of(item.record)).items():
         if not (remote := storage.evidence_remote):
             continue
         if not restoring:
@@ -92,15 +63,16 @@ def push_with(session: Session, *, restore: bool = False) -> Exchange:
     """Evidence goes first, so that no shared record cites a gap."""
     sync = Sync(session.ledger, session.storage.required_remote())
     moves = OutgoingMoves(session, restoring=restore)
-    sent = sync.push(partial(_upload, session, restoring=restore), moves.hold_back, restore=restore)
+    upload, catch_up = partial(_upload, session, restoring=restore), partial(purged.purge_unshared_copies, session)
+    sent = sync.push(upload, moves.hold_back, catch_up, restore=restore)
     if restore:
         just_sent = set(sent)
         shared = (entry for entry in session.ledger.newest_first() if not entry.serial and entry not in just_sent)
-        _upload(session, list(shared), restoring=True)
+        upload(list(shared))
     for purge in session.ledger.load(Purge, [entry for entry in sent if entry.kind == "purge"]):
-        remove_from_remotes(session, purge.record.records, purge.record.removed)
+        purged.remove_from_remotes(session, purge.record.records, purge.record.removed)
     moves.finish(sent)
-    stores = (storage for storage, _ in by_project(session, session.ledger.load_any(sent)))
+    stores = session.storage.by_project(session.ledger.load_any(sent))
     places = {str(storage.evidence_remote) for storage in stores if storage.kind and storage.evidence_remote}
     return _report(session, sent, places)
 
@@ -150,14 +122,12 @@ def pull(
     sync = Sync(session.ledger, session.storage.required_remote())
     arrived = sync.fetch("accept" if accept_rewrite else "refuse", history=True)
     store.obtain(store.files(SHARED).values())
-    done = [purge.record for purge in purges(session)]
-    gone = {name for purge in done for name in purge.records}
-    removed = {digest for purge in done for digest in purge.removed if session.evidence.path(digest).exists()}
-    if not (removed or evidence):
-        return _report(session, arrived)
-    kept = session.ledger.load_any([entry for entry in session.ledger.newest_first() if entry.id not in gone])
+    purged.purge_unshared_copies(session)
+    done = purged.purges(session)
+    removed = {digest for purge in done for digest in purge.record.removed if session.evidence.path(digest).exists()}
+    kept = purged.with_evidence(session, without=purged.purged_ids(done)) if removed or evidence else []
     # A later run may have given the very same outputs.
-    if unused := removed.difference(*(stored.record.evidence_hashes() for stored in kept)):
-        discard_here(session, unused)
-    asked = {place for _, group in by_project(session, kept) if evidence for place in session.evidence.fetch(group)}
-    return _report(session, arrived, asked)
+    if unused := removed - purged.cited(kept):
+        purged.discard_here(session, unused)
+    groups = session.storage.by_project(kept).values() if evidence else ()
+    return _report(session, arrived, {place for group in groups for place in session.evidence.fetch(group)})

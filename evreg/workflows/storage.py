@@ -1,7 +1,7 @@
 """Where a project's ledger and evidence are shared, as its config says."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -9,10 +9,11 @@ from evreg.errors import UsageError
 from evreg.ledger.evidence_remotes import DvcEvidenceRemote, EvidenceRemote, GitEvidenceRemote
 from evreg.models.config import Config
 from evreg.models.paths import join
-from evreg.models.records import Record, Run
+from evreg.models.records import Record, Stored
 from evreg.project.documents import decode, parse_yaml, validate
 from evreg.project.project import CONFIG
 from evreg.vcs.dvc import DvcProject
+from evreg.vcs.git import Git
 from evreg.vcs.remotes import Remote, Remotes
 
 _CHOICES = (
@@ -30,11 +31,20 @@ class Storage:
         self.top, self.root, self.remotes, self.object_format = top, root, remotes, object_format
         self._others: dict[str, Storage] = {}
 
+    def _parsed(self, text: bytes) -> Config:
+        name = join(self.root, CONFIG)
+        return validate(Config, parse_yaml(decode(text, name), name), name)
+
     @cached_property
     def config(self) -> Config:
-        name = join(self.root, CONFIG)
-        file = self.top / name
-        return validate(Config, parse_yaml(decode(file.read_bytes(), name), name) if file.is_file() else None, name)
+        file = self.top / self.root / CONFIG
+        return self._parsed(file.read_bytes() if file.is_file() else b"")
+
+    def had_another_store(self, git: Git, commit: str) -> bool:
+        """Whether a commit's config kept evidence somewhere that today's does not name."""
+        then, now = self._parsed(git.blob(f"{commit}:{join(self.root, CONFIG)}") or b""), self.config
+        moved = (then.evidence, then.evidence_remote) != (now.evidence, now.evidence_remote)
+        return moved and (then.evidence in ("dvc", "local") or bool(then.evidence_remote))
 
     @cached_property
     def ledger_remote(self) -> Remote | None:
@@ -94,7 +104,15 @@ class Storage:
 
     def of(self, record: Record) -> "Storage":
         """Projects in one repository share a ledger, and each decides where its own outputs go."""
-        root = record.root if isinstance(record, Run) else self.root
-        if root == self.root or not (self.top / root / CONFIG).is_file() or ".." in root or root.startswith("/"):
+        root = getattr(record, "root", None)
+        if root in (None, self.root) or ".." in root or root.startswith("/") or not (self.top / root / CONFIG).exists():
             return self
         return self._others.setdefault(root, Storage(self.top, root, self.remotes, self.object_format))
+
+    def by_project(self, records: Iterable[Stored[Record]]) -> dict["Storage", list[Stored[Record]]]:
+        """The records that have evidence, under the settings that apply to them."""
+        groups: dict[Storage, list[Stored[Record]]] = {}
+        for stored in records:
+            if stored.record.evidence_hashes():
+                groups.setdefault(self.of(stored.record), []).append(stored)
+        return groups

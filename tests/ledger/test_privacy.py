@@ -10,6 +10,7 @@ from evreg.workflows.measuring import carry_out
 from evreg.workflows.plans import plan_sample
 from evreg.workflows.run import RunRequest, targets_of
 from evreg.workflows.session import Session
+from tests.support import judged
 from tests.support.repos import CONFIG, SUITE, Repo, cases
 
 CARD, BESIDE_IT, PASSWORD = "4111 1111 1111 1111", "Zebedee", "made-up-Pa55word"
@@ -95,6 +96,36 @@ def test_a_purge_follows_reuse_and_names_the_run_that_outputs_came_from(leaky):
     assert (later["records"], later["copies"]) == ([second], [first])
     assert leaky.evreg("purge", first, "--reason", "Test", "--json").json["records"] == [first, second]
     assert not holds(leaky.path, CARD)
+
+
+def test_other_clones_give_up_the_copies_that_a_purge_could_not_know_of(leaky, origin):
+    leaky.update(SUITE, checks=CHECKS[:1]).commit({"app.py": ""})
+    leaky.write({"app.py": APP}).run()
+    leaky.commit()
+    adopted = leaky.run("--if-needed")["id"]
+    leaky.publish()
+    reuser = origin.clone("reuser").branch()
+    reuser.commit({"suites/qa/cases.jsonl": cases(3)})
+    reuser.run("--if-needed")
+    assert origin.clone("purger").evreg("purge", adopted, "--reason", "Personal data").code == 0
+
+    assert reuser.evreg("push").code == reuser.evreg("pull").code == leaky.evreg("pull").code == 0
+
+    assert origin.git("for-each-ref", "refs/evreg") == ""
+    assert not holds(leaky.path, CARD) and not holds(reuser.path, CARD)
+    assert origin.clone("auditor").evreg("verify").code == 0
+
+
+def test_a_judges_evidence_goes_where_its_own_project_says_whichever_project_pushes(repo, origin):
+    repo.project().commit()
+    (repo.path / "private").mkdir()
+    private = judged.judged_project(Repo(repo.path / "private")).update(CONFIG, evidence="local")
+    private.commit()
+    assert judged.calibrate(private).code == 0
+
+    repo.publish()
+
+    assert (origin.git("for-each-ref", "refs/evreg"), repo.evreg("verify").code) == ("", 0)
 
 
 def test_a_sample_that_left_the_privacy_check_out_keeps_its_outputs_here(leaky, origin):

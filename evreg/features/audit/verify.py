@@ -3,15 +3,16 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 from evreg.console import options as o
 from evreg.console.commands import SHARING, command
 from evreg.describe import count
-from evreg.errors import DamagedRecord, UsageError
+from evreg.errors import DamagedRecord, DefinitionError, UsageError
 from evreg.features.audit.inspection import Inspection, Verification, named
 from evreg.hashing import digest_bytes, short
 from evreg.ledger import layout
@@ -22,24 +23,20 @@ from evreg.ledger.privacy import privacy_checks
 from evreg.ledger.store import NotFetched
 from evreg.ledger.sync import LedgerRewritten, Sync
 from evreg.models.moves import Move
-from evreg.models.records import Record, Stored
-from evreg.models.sharing import Purge, RecordedVerdict
+from evreg.models.records import Record, Run
+from evreg.models.sharing import RecordedVerdict
 from evreg.project.documents import decode, read_file
 from evreg.project.project import SIGNERS
 from evreg.render.text import at_most, styled
 from evreg.vcs import signing
 from evreg.vcs.git import Git, as_lines
 from evreg.workflows.aliases import Aliases
-from evreg.workflows.push import by_project
+from evreg.workflows.purged import cited, purged_ids
 from evreg.workflows.session import Session
 from evreg.workflows.storage import Storage
 
 Commit = tuple[str, list[str], list[Edit]]  # its id, its parents and its edits
 _MOST_PROBLEMS = 30
-
-
-def _purged(records: Iterable[Stored[Record]]) -> set[str]:
-    return {name for stored in records if isinstance(stored.record, Purge) for name in stored.record.records}
 
 
 def _history(git: Git, tip: str) -> list[Commit]:
@@ -121,9 +118,9 @@ class LedgerInspection(Inspection):
                     self.fail(path, "no record in the log calls for this file")
 
     def _unfounded(self, move: Move) -> Iterator[str]:
-        for cited in filter(None, (move.verdict, *move.runs, *move.approvals)):
-            if cited not in self.records:
-                yield f"it cites {short(cited)}, of which the ledger has no sound record"
+        for name in filter(None, (move.verdict, *move.runs, *move.approvals)):
+            if name not in self.records:
+                yield f"it cites {short(name)}, of which the ledger has no sound record"
         gate = self.records[move.verdict].record if move.verdict and move.verdict in self.records else None
         found = isinstance(gate, RecordedVerdict) and (gate.verdict, gate.stage, gate.commit, gate.runs, gate.only)
         if found != ("pass", "release", move.commit, move.runs, ()):
@@ -155,8 +152,8 @@ class LedgerInspection(Inspection):
 
     def check_evidence(self, shared_until: int) -> None:
         """Shared evidence is checked for the records up to the position `shared_until`."""
-        records = self.records.values()
-        if gone := _purged(records):
+        records = list(self.records.values())
+        if gone := purged_ids(records):
             self.notes.append(f"the evidence of {count(len(gone), 'record')} was purged")
         kept = (stored for stored in records if stored.id not in gone)
         for digest, stored in {digest: item for item in kept for digest in item.record.evidence_hashes()}.items():
@@ -165,14 +162,14 @@ class LedgerInspection(Inspection):
                 if digest_bytes(path.read_bytes()) != digest:
                     self.fail(named(stored), f"the evidence {path} does not match its hash")
         pushed = [stored for stored in records if stored.record.shareable and stored.position <= shared_until]
-        for storage, group in by_project(self.session, pushed):
-            self._explain_lacking(storage, self._check_remotes(storage, group, _purged(pushed)))
+        for storage, group in self.session.storage.by_project(pushed).items():
+            self._explain_lacking(storage, self._check_remotes(storage, group, purged_ids(pushed)))
 
     def _check_remotes(self, storage: Storage, records: Records, gone: Collection[str]) -> Records:
         """Returns the records whose evidence no remote has."""
         purged = [stored for stored in records if stored.id in gone]
         lacking = [stored for stored in records if stored.id not in gone]
-        in_use = {digest for stored in lacking for digest in stored.record.evidence_hashes()}
+        in_use = cited(lacking)
         for remote in storage.evidence_remotes():
             seen = set()
             for holder, digest, data in remote.read([*purged, *lacking]):
@@ -188,18 +185,29 @@ class LedgerInspection(Inspection):
                 break
         return lacking
 
+    def _why_unshared(self, storage: Storage, record: Record) -> str | None:
+        """None if a push must have sent the record's evidence to where today's config says."""
+        history = self.session.history
+        if storage.kind not in ("git", "dvc"):
+            return "it was checked only if it is here"
+        if privacy_checks(record):
+            return "a privacy check flagged it, or it is a noise sample that the check did not read"
+        if not (commit := isinstance(record, Run) and history.git.commit(record.commit)):
+            history.first_parents(history.head())  # fetches what a shallow clone lacks
+            commit = history.git.maybe("rev-list", "-1", "--first-parent", f"--before={record.created[:19]}Z", "HEAD")
+        with suppress(DefinitionError):
+            if commit and storage.had_another_store(history.git, commit):
+                return "the config of its time kept it elsewhere"
+        return None
+
     def _explain_lacking(self, storage: Storage, lacking: Records) -> None:
-        if lacking and storage.kind not in ("git", "dvc"):
-            unshared = count(len(lacking), "record")
-            self.notes.append(f"the evidence of {unshared} is not shared, so it was checked only if it is here")
-            return
-        for stored in lacking:
-            if not shards_of(stored.record) and not privacy_checks(stored.record):
-                place = storage.evidence_remote
-                self.fail(named(stored), f"its evidence is not in {place} or not the same, and no purge says why")
-        if private := sum(bool(privacy_checks(stored.record)) for stored in lacking):
-            why = "a privacy check flagged it, or it is a noise sample that the check did not read"
-            self.notes.append(f"the evidence of {count(private, 'run')} is not shared: {why}")
+        """A joined run's evidence is that of its shards, which answer for it."""
+        reasons = {item.id: self._why_unshared(storage, item.record) for item in lacking if not shards_of(item.record)}
+        for name in (name for name, why in reasons.items() if not why):
+            lost = f"its evidence is not in {storage.evidence_remote} or not the same, and no purge says why"
+            self.fail(named(self.records[name]), f"{lost}; a clone that has it can run: evreg push --restore")
+        for why, number in Counter(filter(None, reasons.values())).items():
+            self.notes.append(f"the evidence of {count(number, 'record')} is not shared: {why}")
 
     def note_unlisted_signers(self) -> None:
         """Keys come and go, so an unlisted one is no fault."""
@@ -209,15 +217,15 @@ class LedgerInspection(Inspection):
 
 
 def _checkpoint(session: Session, given: str) -> str:
-    """A commit id, or a file whose first word is one."""
+    """A commit id, or a file that starts with one, with or without the word that evreg prints before it."""
     file = session.cwd / given
-    words = (decode(read_file(file, given), given) if file.is_file() else given).lower().split()
-    if not words or not re.fullmatch("[0-9a-f]{12,64}", words[0]):
+    text = decode(read_file(file, given), given) if file.is_file() else given
+    if not (found := re.match(r"\s*(?:checkpoint )?([0-9a-f]{12,64})(?!\S)", text.lower())):
         raise UsageError(
             f"'{given}' is neither a checkpoint nor a file that holds one",
             fix=f"A checkpoint is a commit id of {BRANCH}, as `evreg verify` and `evreg push` print it.",
         )
-    return words[0]
+    return found[1]
 
 
 def _view(result: Verification) -> Iterator[str]:
@@ -266,12 +274,12 @@ def verify(
     if earlier and not (anchor and store.git.is_ancestor(earlier, anchor)):
         lost = f"the checkpoint {short(earlier)} is not in its history: it was truncated or rewritten"
         inspection.fail("ledger", lost)
-    downloads = not (no_evidence or offline)
+    downloads = not (no_evidence or offline) and session.storage.ledger_remote
     inspection.check_evidence(session.ledger.last_position(shared) if shared and downloads else 0)
     if shared and not downloads:
         inspection.notes.append("shared evidence was not checked")
     inspection.note_unlisted_signers()
-    if anchor and not earlier:
+    if not earlier:
         inspection.notes.append("without --checkpoint, a ledger that was cut short can look whole")
     if save_checkpoint and not inspection.problems:
         if not anchor:

@@ -7,7 +7,7 @@ import pytest
 from evreg.workflows.session import Session
 from evreg.workflows.sides import find_run
 from tests.support.auditing import built_once
-from tests.support.repos import outputs
+from tests.support.repos import CONFIG, outputs
 
 
 @built_once
@@ -103,6 +103,23 @@ def test_swapped_evidence(worse_run, origin):
     origin.git("update-ref", first, second)
     result = origin.clone("fresh").evreg("verify")
     assert (result.code, "evidence" in result.out) == (1, True)
+
+
+def test_evidence_is_not_missed_from_before_it_was_shared(repo, origin):
+    repo.project().update(CONFIG, evidence="local").record()
+    repo.publish()
+    run = repo.update(CONFIG, evidence="git").record({"feature.txt": "new"})["id"]
+    repo.publish()
+    assert origin.clone("fresh").evreg("verify").code == 0
+
+    origin.git("update-ref", "-d", f"refs/evreg/evidence/{run}")
+    assert repo.evreg("verify").code == 1
+
+
+def test_a_copy_that_has_lost_its_remote_still_verifies(repo, worse_run):
+    repo.git("remote", "remove", "origin")
+    done = repo.evreg("verify")
+    assert (done.code, "shared evidence was not checked" in done.out) == (0, True), done
 
 
 def test_evidence_edited_on_disk_is_not_used(repo, worse_run):
