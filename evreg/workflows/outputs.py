@@ -6,13 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
-from evreg.errors import EvidenceMissing, RemoteError, UsageError, suggest
+from evreg.errors import EvidenceMissing, UsageError, suggest
 from evreg.ledger.written import REPORTS_FOLDER
 from evreg.models.base import Result
 from evreg.models.records import Run, Stored
 from evreg.workflows.session import Session
 from evreg.workflows.sides import find_run, open_side
-from evreg.workflows.trail import purge_note
 
 Format = Literal["bundle", "csv", "jsonl", "in-toto"]
 ADD_A_SUITE = "Commit one (`evreg init` writes an example), or import results: evreg import FILE --suite NAME"
@@ -49,11 +48,9 @@ def why_scores_only(session: Session, stored: Stored[Run], reveal: bool) -> str 
     """None once the run's evidence is at hand and may be shown."""
     if stored.record.holdout and not reveal:
         return "its cases are held out; --reveal includes their text"
-    if purged := purge_note(session, stored):
-        return f"its evidence was {purged}"
     try:
         session.evidence.require(stored)
-    except (EvidenceMissing, RemoteError) as error:
+    except EvidenceMissing as error:
         return error.what
     return None
 

@@ -54,7 +54,7 @@ class Session:
     False: never.
     """
 
-    def __init__(self, cwd: Folder = None, *, fetch: bool | None = None) -> None:
+    def __init__(self, cwd: Folder = None, *, fetch: bool | None = None, root: str | None = None) -> None:
         self.cwd = Path(cwd or ".").resolve()
         self.fetch = fetch
         places = ("--path-format=absolute", "--show-toplevel", "--git-common-dir", "--show-object-format")
@@ -67,6 +67,7 @@ class Session:
             )
         top, common, object_format, self._head, *_ = os.fsdecode(found.stdout).split("\n")
         self.top = Path(top).resolve()
+        self.root = (self._project_holding(self.cwd) or "") if root is None else root
         home = Home(Path(common))
         self.home, self.require_writable = home.path, home.require_writable
         self.git = Git(self.top)
@@ -128,12 +129,16 @@ class Session:
                 fix="Leave out --offline, or first run: evreg pull",
             )
 
-    @cached_property
-    def root(self) -> str:
-        """The project's folder within the repository: the nearest one that holds `.evreg/`."""
-        folders = (folder for folder in (self.cwd, *self.cwd.parents) if folder.is_relative_to(self.top))
-        nearest = next((folder for folder in folders if (folder / ".evreg").is_dir()), self.top)
-        return "" if nearest == self.top else nearest.relative_to(self.top).as_posix()
+    def _project_holding(self, path: Path) -> str | None:
+        """A project's folder within the repository, its `root`: the nearest one that holds `.evreg/`."""
+        folders = (folder for folder in (path, *path.parents) if folder.is_relative_to(self.top))
+        nearest = next((folder for folder in folders if (folder / ".evreg").is_dir()), None)
+        return "/".join(nearest.relative_to(self.top).parts) if nearest else None
+
+    def around(self, path: str | Path) -> "Session":
+        """A card or a run belongs to its own project, wherever in the repository the command was typed."""
+        root = self._project_holding((self.top / path).resolve())
+        return self if root in (None, self.root) else Session(self.cwd, fetch=self.fetch, root=root)
 
     def snapshot(self, base: str | None = None) -> WorkTree:
         """The work tree as it stands now, against HEAD or another commit or tree."""

@@ -13,7 +13,7 @@ from evreg.ledger.contents import read_definitions
 from evreg.models.judging import Calibration
 from evreg.models.moves import Alias, SignedMove
 from evreg.models.records import Approval, Record, Run, Stored
-from evreg.models.sharing import Purge, RecordedVerdict
+from evreg.models.sharing import RecordedVerdict
 from evreg.models.trail import ApprovalTrail, MoveTrail, RunTrail, Signature, VerdictTrail
 from evreg.vcs import signing
 from evreg.workflows.origin import merged_as
@@ -58,8 +58,8 @@ def calibrations_for(side: Side, run: Run) -> dict[str, Stored[Calibration]]:
 
 
 def purge_note(session: Session, stored: Stored[Run]) -> str | None:
-    purges = [item.record for item in session.ledger.find(Purge, ("about", stored.id))]
-    return next((f"purged on {item.created[:10]} by {item.author}: {item.reason}" for item in purges), None)
+    purge = session.evidence.purge_of(stored.id)
+    return f"purged on {purge.created[:10]} by {purge.author}: {purge.reason}" if purge else None
 
 
 def signers_then(session: Session, stored: Stored[Record]) -> str:

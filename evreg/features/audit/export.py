@@ -31,10 +31,10 @@ _SPELLINGS: dict[str, Format] = {"zip": "bundle", "intoto": "in-toto", "statemen
 
 
 def _format(named: str | None, output: Path | None) -> Format:
-    if named is None:
-        suffix = output.suffix.lower() if output else ""
-        return next((name for name, usual in _SUFFIXES.items() if usual == suffix), "bundle")
     known = {str(name): name for name in _SUFFIXES} | _SPELLINGS
+    if named is None:
+        suffix = output.suffix.lower()[1:] if output else ""
+        return "in-toto" if suffix == "json" else known.get(suffix, "bundle")
     if named.lower() not in known:
         raise UsageError(f"unknown format '{named}'", fix=suggest(named, _SUFFIXES))
     return known[named.lower()]
@@ -126,7 +126,7 @@ def export(
     name = target.removesuffix(TEMPLATE_SUFFIX)
     card = read_text(session.cwd / name, name) if (session.cwd / name).is_file() else None
     runs, notes = runs_of(session, target, suite) if card is None else (_cited_runs(session, name, card), [])
-    withheld = {}
+    session, withheld = session.around(runs[0].record.root), {}
     for stored in runs:
         run = stored.record
         if run.status != "complete" and kind in ("bundle", "in-toto"):

@@ -64,6 +64,15 @@ def test_the_front_matter_loads_with_huggingface_hub(repo):
     assert result.metric_args["citation"] == f"evreg:{run['id'][:12]}/correct"
 
 
+def test_a_card_names_the_model_that_answered(repo):
+    carded(repo)
+    repo.record({OUTPUTS: outputs(20, model="model-2")})
+
+    text = render(repo, "{{ front_matter() }}\n" + CLAIM + '{{ table("qa", "correct") }}')
+
+    assert (text.count("model-2 (configured as model-1)"), repo.evreg("trace", CARD).code) == (3, 0)
+
+
 def test_drafts_and_partial_runs_are_never_cited(repo):
     repo.project().commit({TEMPLATE: CLAIM})
     partial = repo.run("--limit", "2")

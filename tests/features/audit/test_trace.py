@@ -1,7 +1,10 @@
 """`evreg trace`, as an auditor with a fresh clone uses it."""
 
+import zipfile
+
 import pytest
 
+from evreg.features.audit.cards.citations import read_card
 from tests.e2e.test_published_data import gsm8k_project, solutions
 from tests.support import judged
 from tests.support.auditing import (
@@ -17,7 +20,7 @@ from tests.support.auditing import (
     render,
     squash,
 )
-from tests.support.repos import OUTPUTS, POLICY, cases, outputs
+from tests.support.repos import OUTPUTS, POLICY, Repo, cases, outputs
 
 
 def failures(done):
@@ -171,6 +174,47 @@ def test_a_citation_placed_by_hand_checks_the_number_before_it(repo):
     }
 
     assert codes == {"85%": 0, "0.85": 0, "17/20": 0, "86%": 1, "18 of 20": 1, "0.9 %": 1}
+    assert [repo.evreg("trace", f"We score [{number}]({citation}).").code for number in ("85.0%", "86.0%")] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "We score {}%\n({}).",
+        "We score {}% on the\nwhole suite ({}).",
+        "We score {}\u00a0% ({})",
+        "We score {}&nbsp;% ({})",
+        "We score **{}**% ({})",
+        "We score _{}%_ ({})",
+        "We score {}\\% ({})",
+        "Wir erreichen {},0 % ({})",
+    ],
+)
+def test_a_typed_number_is_read_as_a_reader_sees_it(text):
+    card = read_card(text.format(85, "evreg:3f9a1c2b4d5e/correct"))
+
+    (stated,) = card.stated
+    assert ([float(number.strip(" %")) for number in stated.parts["numbers"]], card.uncited) == ([85], [])
+
+
+@pytest.mark.parametrize("text", ["It is 99% safe.\nSee {}", "- 99% safe\n- see {}", "99% safe\n\nSee {}"])
+def test_a_number_in_another_sentence_is_not_the_citations(text):
+    card = read_card(text.format("evreg:3f9a1c2b4d5e/correct"))
+
+    assert (card.stated[0].parts["numbers"], card.uncited[0].number) == ([], "99%")
+
+
+def test_a_card_belongs_to_its_own_project_wherever_the_command_is_typed(repo):
+    (repo.path / "app").mkdir()
+    carded(app := Repo(repo.path / "app"))
+    assert app.evreg("promote", "--to", "production").code == 0
+
+    (run,) = repo.evreg("trace", f"app/{CARD}", "--json").json["runs"]
+
+    assert (run["current"], len(run["promotions"])) == (True, 1)
+    assert repo.evreg("card", "--check", f"app/{CARD}").code == 0
+    with zipfile.ZipFile(repo.path / repo.evreg("export", f"app/{CARD}").out.strip()) as bundle:
+        assert any(name.startswith("ledger/moves/") for name in bundle.namelist())
 
 
 def test_what_proves_nothing_does_not_verify(repo):

@@ -170,6 +170,6 @@ def card(
     for template in found:
         path = session.cwd / output if output else template.with_suffix("")
         template_name, name = (os.path.relpath(item, session.cwd) for item in (template, path))
-        outcome = (_check if check else _write)(session, template, path, at)
+        outcome = (_check if check else _write)(session.around(template), template, path, at)
         cards.append(Card(template=template_name, path=name, **outcome))
     return Cards(cards=cards)

@@ -1,8 +1,11 @@
 """What a rendered card says: a citation at each number, the numbers that cite nothing, and a last line of sources."""
 
+import html
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote, unquote
@@ -40,6 +43,8 @@ _NOT_A_RESULT = re.compile(
     r"|\b(?:version|python|apache|section|figure|table|temperature|top_p)[ :=]{1,3}[\d.]+",
     re.IGNORECASE,
 )
+# A sentence that was wrapped: how one line ends, and how the next starts.
+_UNFINISHED, _CONTINUED = re.compile(r"[^\s.!?|]\s*$"), re.compile(r"[\s>]*[(\[`a-zA-Z]")
 
 
 def _quoted(text: str) -> str:
@@ -185,10 +190,12 @@ def _take_links(card: CardText, line: str, number: int) -> str:
 
 
 def _result_like(text: str) -> list[str]:
-    return _RESULT_LIKE.findall(_NOT_A_RESULT.sub(" ", text))
+    """The numbers as a reader sees them, whatever emphasis, escape, kind of space or decimal comma is in them."""
+    plain = re.sub(r"[*`\\]|\b_+|_+\b", "", unicodedata.normalize("NFKC", html.unescape(text)))
+    return _RESULT_LIKE.findall(_NOT_A_RESULT.sub(" ", re.sub(r"(?<=\d),(?=\d\d? ?%)", ".", plain)))
 
 
-def _read_line(card: CardText, line: str, number: int) -> None:
+def _read_line(card: CardText, above: str, line: str, number: int) -> None:
     if (row := _ROW.fullmatch(line)) and not _LINK.search(line):
         *cells, citation = (cell.strip() for cell in row.groups())
         card.stated.append(Stated(citation, number, "row", dict(zip(ROW_PARTS, cells, strict=True))))
@@ -196,7 +203,11 @@ def _read_line(card: CardText, line: str, number: int) -> None:
     rest = _take_links(card, line, number)
     *before, after = _CITED.split(rest)
     for citation, text in zip(_CITED.findall(rest), before, strict=True):
-        card.stated.append(Stated(citation, number, "prose", {"numbers": _result_like(text)}))
+        numbers = _result_like(text)
+        if not numbers and _UNFINISHED.search(above[-10:]) and _CONTINUED.match(line):
+            while card.uncited and card.uncited[-1].line == number - 1:
+                numbers.insert(0, card.uncited.pop().number)
+        card.stated.append(Stated(citation, number, "prose", {"numbers": numbers}))
     context = one_line(rest, 100)
     card.uncited += (Uncited(line=number, number=found, context=context) for found in _result_like(after))
 
@@ -207,6 +218,6 @@ def read_card(text: str) -> CardText:
     if front := _FRONT_MATTER.match(body):
         _read_front_matter(card, front[1], body.count("\n", 0, front.start(1)) + 1)
         body, skipped = body[front.end() :], body.count("\n", 0, front.end())
-    for number, line in enumerate(body.split("\n"), skipped + 1):
-        _read_line(card, line, number)
+    for number, (above, line) in enumerate(pairwise(["", *body.split("\n")]), skipped + 1):
+        _read_line(card, above, line, number)
     return card

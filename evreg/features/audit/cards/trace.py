@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from evreg.console import options as o
 from evreg.console.commands import SHARING, command
+from evreg.describe import answering_model
 from evreg.errors import DamagedRecord, EvidenceMissing, EvregError, UsageError
 from evreg.features.audit.cards import citations
 from evreg.features.audit.cards.citations import Citation, Stated, Uncited
@@ -100,12 +101,13 @@ class CheckedRun:
         newest = {item.record.instrument: item.id for item in self.figures.calibrations}
         for check, judge in judges_behind(figure.run, figure.citation.metric).items():
             cited, latest = figure.judges[check], newest.get(judge.hash)
-            calibration = {
+            found = {
+                "model": answering_model(judge.model, figure.run.served_judges.get(check, ())),
                 "calibration": cited.id if cited else None,
                 "agreement": agreement(cited.record if cited else None),
                 "newer_calibration": None if cited and cited.id == latest else latest,
             }
-            yield JudgeTrail.model_validate(dict(judge, check=check, instrument=judge.hash, **calibration))
+            yield JudgeTrail.model_validate(dict(judge, check=check, instrument=judge.hash, **found))
 
 
 def _worst_cases(figure: Figure, most: int | None) -> dict[str, object]:
@@ -120,7 +122,7 @@ class Tracer:
     """Traces claims, reading each run once. If it `only_checks`, it reads no evidence, and lists no case or rerun."""
 
     def __init__(self, session: Session, most_cases: int | None = None, *, only_checks: bool = False) -> None:
-        self.session, self.trails = session, Trails(session)
+        self.session, self._trails = session, cache(lambda root: Trails(session.around(root)))
         self.most_cases, self.only_checks = most_cases, only_checks
         self.runs: dict[str, CheckedRun] = {}  # by id
         self._uncited: list[Uncited] = []
@@ -150,7 +152,7 @@ class Tracer:
             known |= stored.record.model_dump(include={"commit", "suite_hash", "model_hash"})
             known |= {"run": stored.id, "suite": stored.record.label}
             if stored.id not in self.runs:
-                self.runs[stored.id] = CheckedRun(self.trails, stored)
+                self.runs[stored.id] = CheckedRun(self._trails(stored.record.root), stored)
             known |= self._findings(stated, citation, self.runs[stored.id])
         except (UsageError, DamagedRecord) as error:
             known["problems"] = [_located(error)]

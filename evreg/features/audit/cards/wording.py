@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from evreg.describe import answering_model
 from evreg.features.audit.cards.citations import ROW_PARTS, Stated
 from evreg.features.audit.cards.figures import Figure
 from evreg.gating.judges import agreement
@@ -30,7 +31,7 @@ def span(metric: str, bounds: tuple[float, float] | None) -> str:
 
 
 def model_name(run: Run) -> str:
-    return run.model.id or run.system or "unnamed model"
+    return answering_model(run.model.id, run.served_models) or run.system or "unnamed model"
 
 
 def _origin(run: Run) -> str:
@@ -123,8 +124,8 @@ def _expected(stated: Stated, figure: Figure) -> dict[str, Any]:
     if stated.form == "row":
         return dict(zip(ROW_PARTS, _cells(figure), strict=True))
     if stated.form == "link":
-        full = "interval" in stated.parts["number"]
-        return {"number": _score(figure, full=full), "description": _description(figure)}
+        full, described = "interval" in stated.parts["number"], stated.parts["description"]
+        return {"number": _score(figure, full=full), "description": _description(figure) if described else ""}
     entry, model, listed = metadata_metric(figure), model_name(figure.run), str(stated.parts.get("model"))
     among = MODEL_SEPARATOR + model + MODEL_SEPARATOR in MODEL_SEPARATOR + listed + MODEL_SEPARATOR
     args = entry.pop("args")
