@@ -5,7 +5,7 @@ import json
 import os
 import secrets
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from operator import itemgetter
@@ -131,6 +131,16 @@ class Journal:
         self.spending = Spending()
         for row in map(json.loads, self.lines()):
             self.spending.add(row, sample_of(row))
+
+    def revise(self, revised: Callable[[Evidence], Evidence | None]) -> None:
+        """Replace each finished sample for which `revised` gives a row."""
+        for start, _ in list(self._finished.values()):
+            with self._reader() as file:
+                file.seek(start)
+                row = revised(json.loads(file.readline()))
+            if row:
+                self.add(row)
+        self.forget(())
 
     def has(self, case: str, repeat: int) -> bool:
         return (case, repeat) in self._finished

@@ -32,7 +32,7 @@ class Spending:
         self.sources: set[str] = set()
         self.reused_since: str | None = None
         self.stored_replies = self.model_calls = self._reused_calls = self._reused_answers = 0
-        self.has_verdicts = False
+        self.has_verdicts = self.sees_generation = False
         self._saved = 0.0  # what the system's reused calls had cost
         self._answer_costs: list[float | None] = []
         self._verdict_costs: list[float] = []
@@ -67,6 +67,7 @@ class Spending:
         else:
             self._reused_calls += is_reused
             self.model_calls += call["role"] == "system"
+            self.sees_generation |= call["role"] == "system" and not call.get("embeds")
         self.stored_replies += "reply" in call
         self.has_verdicts |= call["role"] == "judge"
         if call["role"] == "judge" and "reply" in call and "cost" in call:

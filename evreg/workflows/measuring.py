@@ -31,7 +31,7 @@ from evreg.systems.bill import Bill
 from evreg.systems.caller import Caller, create_system
 from evreg.systems.recording.recorder import Recorder, ServedModels
 from evreg.systems.recording.store import ReplyStore
-from evreg.systems.recording.system import RecordedSystem, can_record
+from evreg.systems.recording.system import RecordedSystem, can_record, without_inferences
 from evreg.systems.run_context import RunContext
 from evreg.systems.secrets import is_masked
 from evreg.workflows.plans import RunPlan
@@ -214,6 +214,8 @@ class _Attempt:
             raise stopped
         if self.reads and self.reads.depends_on_suite:
             self.fields["system_hash"] = None
+        if journal.spending.model_calls and not journal.spending.sees_generation:
+            journal.revise(without_inferences)
         results = journal.results()
         if stopped and not results:
             raise stopped

@@ -9,6 +9,7 @@ from itertools import islice
 from evreg.errors import EvregError
 from evreg.ledger.contents import read_suite
 from evreg.ledger.privacy import WITHHELD
+from evreg.models.metrics import LATENCY
 from evreg.models.outcomes import CheckEvidence, Evidence, RecordedCall, Unscored
 from evreg.models.records import Run, Stored
 from evreg.models.suite import Case, Suite
@@ -99,14 +100,19 @@ class EarlierRuns:
 
     @cached_property
     def measures_latency(self) -> bool:
-        """Whether a check, or a rule of this revision or of a baseline, may be broken by a slower app."""
-        in_checks = any(instrument.type == "latency" for instrument in self.target.loaded.suite.instruments.values())
-        return in_checks or any(target.has_latency_rule for target in (self.target, *self._baselines))
+        """Whether a check, or any side's rule at any stage, may be broken by a slower app."""
+        target = self.target
+        in_checks = any(instrument.type == "latency" for instrument in target.loaded.suite.instruments.values())
+        sides = [(target.project, target.key[0]), (target.suite_project, target.key[0])]
+        sides += ((baseline.project, baseline.key[0]) for baseline in self._baselines)
+        policies = (policy for project, suite in sides for policy in project.policies.values() if policy.covers(suite))
+        return in_checks or any(rule.metric in LATENCY for policy in policies for rule in policy.rules)
 
     @cached_property
     def needs_same_environment(self) -> bool:
         """Latency is compared only within one environment, so a run from another would just stop the gate."""
-        return self.options.environment is not None or self.target.has_latency_rule
+        compared = (rule.metric for policy in self.target.policies for rule in policy.comparisons)
+        return self.options.environment is not None or any(metric in LATENCY for metric in compared)
 
     def trusts(self, run: Stored[Run]) -> bool:
         if self.options.trusts:

@@ -90,10 +90,6 @@ class RunTarget:
         return [policy for policy in policies if policy.applies_at("merge") and policy.covers(self.key[0])]
 
     @cached_property
-    def has_latency_rule(self) -> bool:
-        return any(rule.metric.startswith("latency_") for policy in self.policies for rule in policy.comparisons)
-
-    @cached_property
     def redactor(self) -> Redactor:
         return Redactor([self.system.spec, *self.suite_project.config.judges.values()], os.environ)
 

@@ -133,7 +133,44 @@ def test_a_reply_that_took_longer_than_a_new_time_out_is_not_replayed(repo, mode
     assert change(repo, app('ask(case["input"], timeout=0.05)'))["metrics"]["error_rate"]["value"] == 1
 
 
-@pytest.mark.parametrize("policy", [{}, {"comparisons": [{"metric": "latency_p50", "max_rise": "50%"}]}])
+EMBEDS = 'post("/embeddings", input=case["input"])'
+BEDROCK = (
+    '__import__("botocore.session").session.Session().create_client("bedrock-runtime", "eu-west-1", '
+    'endpoint_url=os.environ["OPENAI_BASE_URL"], aws_access_key_id="a", aws_secret_access_key="b")'
+    '.invoke_model(modelId="m", body="{}")'
+)
+
+
+@pytest.mark.parametrize(
+    ("expression", "made"),
+    [(EMBEDS, 0), (f'{ASKS} and post("/api/chat", messages=[])', 3), (f"{ASKS} and {BEDROCK}", 3)],
+    ids=["in its own process", "with Ollama", "with Bedrock"],
+)
+def test_an_app_that_generates_unrecorded_is_no_replay_and_its_usage_is_unknown(
+    repo, model, main, monkeypatch, expression, made
+):
+    monkeypatch.setattr("tests.support.model_server._gemini", lambda *_: {})  # its reply on any other route
+    main(f'{expression} and "yes"')
+    run = change(repo, app(f'{expression} and "yes"', "refactored"))
+    assert (model.take(), run["calls"], run["cost"]) == (made, {"made": made, "reused": 3}, None)
+    assert (run["metrics"]["correct"]["value"], run["metrics"]["tokens_per_task"]["value"]) == (1, None)
+    assert not any(row.get("replays") for row in rows(repo, run))
+
+
+def test_a_case_that_ends_after_retrieval_is_a_replay_with_a_cost_if_others_are_seen_to_generate(repo, main):
+    abstains = f'{EMBEDS} and ({ASKS} if case["id"] == "c002" else "unsure")'
+    main(abstains)
+    run = change(repo, app(abstains, "refactored"))
+    assert run["metrics"]["cost_per_task"]["n"] == sum("replays" in row for row in rows(repo, run)) == 3
+
+
+CEILING = {"gates": [{"metric": "latency_p50", "max": 900}]}
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [{}, {"comparisons": [{"metric": "latency_p50", "max_rise": "50%"}]}, CEILING, CEILING | {"stage": "release"}],
+)
 def test_a_replayed_call_keeps_its_latency(repo, model, main, policy):
     model.seconds = 0.2
     main()

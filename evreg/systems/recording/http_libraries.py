@@ -239,7 +239,23 @@ def _patch_urllib(urllib: Any) -> None:
     urllib.AbstractHTTPHandler.do_open = do_open
 
 
+def _patch_botocore(sessions: Any) -> None:
+    """Bedrock's replies are not kept, but an answer that needed one must not pass for a replay."""
+    send = sessions.URLLib3Session.send
+
+    def send_counted(self: Any, request: Any) -> Any:
+        call = model_call(request.method, request.url, lambda: ((), request.body, None))
+        response = send(self, request)
+        if call:
+            call.begin(response.status_code, ())
+            call.end()
+        return response
+
+    sessions.URLLib3Session.send = send_counted
+
+
 _PATCHES = {
+    "botocore.httpsession": _patch_botocore,
     "httpx": _patch_httpx,
     "httpx2": _patch_httpx,
     "aiohttp": _patch_aiohttp,

@@ -19,9 +19,13 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-MODEL_ROUTE = re.compile(
+RECORDED_ROUTE = re.compile(
     r"/(chat/completions|responses|v1/messages|embeddings)$"
     r"|/models/[^/]+:(generateContent|streamGenerateContent|embedContent|batchEmbedContents)$"
+)
+# Ollama's, Cohere's, Bedrock's and Vertex's APIs, and plain completions. Such a call is counted, and always made.
+_OTHER_MODEL_ROUTE = re.compile(
+    r"/(api/chat|api/generate|v[12]/chat|completions)$|/model/[^/]+/(converse|invoke)[\w-]*$|:(streamR|r)awPredict$"
 )
 # Sends a message to the tape of the sample that is being answered, and returns its answer.
 CHANNEL: ContextVar[Callable[[dict[str, Any]], Any] | None] = ContextVar("evreg_channel", default=None)
@@ -102,7 +106,8 @@ class ModelCall:
 def model_call(method: str, url: Any, describe: Callable[[], tuple[Any, Any, Any]]) -> ModelCall | None:
     """None unless this is a call to a model. `describe` gives the headers, the body and the time-out in seconds."""
     channel = CHANNEL.get() or _untied
-    if channel is None or method.upper() != "POST" or not MODEL_ROUTE.search(str(url).partition("?")[0]):
+    route = str(url).partition("?")[0] if method.upper() == "POST" else ""
+    if channel is None or not (RECORDED_ROUTE.search(route) or _OTHER_MODEL_ROUTE.search(route)):
         return None
     try:
         headers, body, timeout = describe()

@@ -12,6 +12,7 @@ from evreg.hashing import digest, short
 from evreg.systems.dialogue import reason_in
 from evreg.systems.prices import NO_TOKENS, counted_usage, list_price
 from evreg.systems.providers.endings import ENDINGS
+from evreg.systems.recording.intercept import RECORDED_ROUTE
 
 # Credentials, and what differs from one call or SDK version to the next. Any other header is part of the request.
 _IGNORED = re.compile(
@@ -64,8 +65,8 @@ class ModelRequest:
             body = None
         if not isinstance(body, dict):
             return cls(address, "", None, False)
-        in_route = re.search(r"/models/([^/]+):", parts.path)
-        model = in_route[1] if in_route else str(body.get("model") or "")
+        in_route = re.search(r"/models/([^/]+):|/model/([^/]+)/(?:converse|invoke)", parts.path)
+        model = in_route[1] or in_route[2] if in_route else str(body.get("model") or "")
         if not (model or "/deployments/" in address or "messages" in body):
             return None
         kinds = (
@@ -75,7 +76,8 @@ class ModelRequest:
         has_state = any(body.get(name) for name in _SERVER_STATE) or any(kind - _APPS_OWN_TOOLS for kind in kinds)
         named = [(name.lower(), value) for name, value in (*headers, *parse_qsl(parts.query, keep_blank_values=True))]
         settings = sorted((name, value) for name, value in named if not _is_ignored(name))
-        identity = None if has_state else json.dumps([address, settings, _in_any_order(body)])
+        may_keep = RECORDED_ROUTE.search(address) and not has_state
+        identity = json.dumps([address, settings, _in_any_order(body)]) if may_keep else None
         cites = body.get("previous_response_id") or any(item.get("id") for item in _objects(body.get("input")))
         return cls(address, model, identity, bool(cites))
 

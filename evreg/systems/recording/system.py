@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from evreg.models.config import SystemSpec
-from evreg.models.outcomes import RecordedCall, paid_share
+from evreg.models.outcomes import Evidence, RecordedCall, paid_share
 from evreg.systems.base import MORE_ENV, TAPE_ADDRESS, CallFailed, Checkout, Reply, System
 from evreg.systems.prices import NO_TOKENS
 from evreg.systems.recording import intercept
@@ -24,7 +24,8 @@ _BASE_URLS = (
     "ANTHROPIC_BASE_URL",
     "GOOGLE_GEMINI_BASE_URL",
 )
-
+# In an output: its fields that were worked out from calls that only embed.
+_FROM_EMBEDDINGS = "from_embeddings"
 # What these start cannot reach this machine's loopback address.
 _RUNS_ELSEWHERE = {"docker", "docker-compose", "podman", "kubectl", "ssh"}
 
@@ -63,6 +64,17 @@ def _with_usage(value: Any, calls: Sequence[RecordedCall], spec: SystemSpec) -> 
         found["model"] = ", ".join(sorted(served))
     own = {"text": value} if isinstance(value, str) else value
     return own | {name: item for name, item in found.items() if own.get(name) is None}
+
+
+def without_inferences(row: Evidence) -> Evidence | None:
+    """For a run that was seen only to embed: what writes its answers is unseen, and may vary and use tokens."""
+    if not row["output"] or _FROM_EMBEDDINGS not in row["output"]:
+        return None
+    for name in row["output"].pop(_FROM_EMBEDDINGS):
+        row["output"].pop(name, None)
+    if "answered" not in row:  # else the output itself was reused
+        row.pop("replays", None)
+    return row
 
 
 class RecordedSystem(System):
@@ -130,7 +142,7 @@ class RecordedSystem(System):
                 failure.paid_share = paid_share(calls)
             raise
         calls = tape.end_attempt(succeeded=True)
-        self.sees_models |= bool(calls)
+        self.sees_models |= (generates := not all(call.get("embeds") for call in calls))
         if not calls:
             # An app whose model calls are seen has answered this case without one.
             is_free = self.sees_models and not tape.has_untied_calls
@@ -144,6 +156,9 @@ class RecordedSystem(System):
             return Reply(reply.value, latency_ms)
         self.is_replaying = all(call.get("reused") for call in calls)
         value = reply.value if self.spec.chat else _with_usage(reply.value, calls, self.spec)
+        if not generates and isinstance(value, dict):
+            stated = reply.value if isinstance(reply.value, dict) else {}
+            value = value | {_FROM_EMBEDDINGS: [name for name in ("usage", "cost") if stated.get(name) is None]}
         return Reply(value, latency_ms, paid_share(calls))
 
     async def close(self) -> None:
