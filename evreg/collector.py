@@ -14,3 +14,8 @@ def rare_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*before)
+
+
+def pause_collections() -> None:
+    """Until the `rare_collections` around the caller ends."""
+    gc.set_threshold(0)

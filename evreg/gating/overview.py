@@ -1,6 +1,6 @@
 """A suite's metrics, slices and changed cases, whatever the rules make of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from evreg.gating.context import SuiteContext
@@ -62,7 +62,7 @@ def _worst_first(change: CaseChange) -> tuple[bool, float, str]:
     return change.group != "safety", change.candidate - (change.baseline or 0), change.id
 
 
-def _movement(context: SuiteContext, seen: Change, cases: Sequence[str]) -> Movement | None:
+def _movement(context: SuiteContext, seen: Change, cases: Collection[str]) -> Movement | None:
     suite, agreement = context.scope.suite, context.agreement(seen.metric)
     if (paired := pair_up(seen.metric, seen.before, seen.after, cases, suite, resamples=_RESAMPLES)).ids:
         return paired.movement().but(agreement=agreement)
@@ -78,10 +78,10 @@ def _figures(context: SuiteContext, rows: Sequence[RuleResult]) -> dict[str, Any
     suite, compared = context.scope.suite, (row for row in rows if row.kind == "comparison" and row.n)
     whole = (row for row in compared if row.suite == context.label and not (row.slice or row.against))
     timed = {row.metric: row for row in whole if row.metric in LATENCY}
-    parts = dict(list(reported_slices(suite).items())[:_MOST_SLICES])
+    parts = reported_slices(suite, _MOST_SLICES)
     metrics, slices = dict[str, Movement](), {name: dict[str, Movement]() for name in parts}
     for metric in metric_names(suite.instruments, context.look.candidate.records[0].results):
-        seen, cases = _seen(context, metric), [*(context.scope.cases or suite.cases)]
+        seen, cases = _seen(context, metric), context.scope.cases or suite.cases
         if moved := timed[metric].movement() if metric in timed else _movement(context, seen, cases):
             metrics[metric] = moved
         for name, ids in parts.items() if metric in (*suite.instruments, "pass_rate") else ():

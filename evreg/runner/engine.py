@@ -99,6 +99,6 @@ class Engine:
                     self.journal.add_unscored(row)
                 row["checks"] = await score(checks, {**row["case"], **stimulus}, output, self.run_context, kept)
             tape.move_calls_to(row)
-        self.journal.add(row)
+        self.journal.add(row, may_wait=True)
         if self.reads:
             self.reads.check_now_and_then()

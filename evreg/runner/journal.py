@@ -1,5 +1,6 @@
 """What has been paid for, written to disk as it happens, so that a killed command can be resumed."""
 
+import asyncio
 import fcntl
 import json
 import os
@@ -35,6 +36,8 @@ class Journal:
     def __init__(self, file: BinaryIO, redactor: Redactor) -> None:
         self.redactor, self._file, self._size = redactor, file, 0
         self._writing = threading.Lock()  # an app's model calls are reported on other threads
+        self._unwritten = bytearray()
+        self._is_flush_due = False
         # Where each sample starts in the file. Some are answered, but not yet scored.
         self._finished: dict[SampleKey, tuple[int, Sample]] = {}
         self._unscored: dict[SampleKey, tuple[int, int]] = {}  # and its length
@@ -45,6 +48,7 @@ class Journal:
 
     def _reader(self) -> BinaryIO:
         """It shares the file's position, so nothing else may read or write the journal while it is in use."""
+        self._flush()
         reader = os.fdopen(self._file.fileno(), "rb", closefd=False)
         reader.seek(0)
         return reader
@@ -64,25 +68,36 @@ class Journal:
                 self._size += len(line)
         self._file.truncate(self._size)
 
-    def _write(self, kind: bytes, value: bytes) -> int:
-        """Returns where `value` starts."""
-        line = kind + value + b"\n"
+    def _flush(self) -> None:
         with self._writing:
-            start = self._size
             try:
-                written = self._file.write(line)
-                while written < len(line):
-                    written += self._file.write(line[written:])
+                while self._unwritten:
+                    del self._unwritten[: self._file.write(self._unwritten)]
             except OSError as error:
-                self._file.truncate(start)
                 fix = "Free some space, then run the same command with --resume."
                 raise UsageError(f"cannot write the run's journal: {error.strerror}", fix=fix) from error
-            self._size += written
+
+    def _flush_quietly(self) -> None:
+        self._is_flush_due = False
+        with suppress(UsageError):  # the next call's start or the next read raises it
+            self._flush()
+
+    def _write(self, kind: bytes, value: bytes, *, may_wait: bool = False) -> int:
+        """Returns where `value` starts. What `may_wait` goes with the next write, or on the event loop's next turn."""
+        with self._writing:
+            start = self._size + 1
+            self._unwritten += kind + value + b"\n"
+            self._size = start + len(value) + 1
             self._is_worth_keeping |= kind != _CALL
-        return start + 1
+        if not may_wait:
+            self._flush()
+        elif not self._is_flush_due:
+            self._is_flush_due = True
+            asyncio.get_running_loop().call_soon(self._flush_quietly)
+        return start
 
     def enter_call(self, payee: Payee, entry: Entry) -> None:
-        self._write(_CALL, _encoded(payee, entry))
+        self._write(_CALL, _encoded(payee, entry), may_wait=payee == "system" and entry != "started")
         with self._writing:
             self.bill[payee, entry] += 1
 
@@ -114,7 +129,7 @@ class Journal:
         self._finished[key] = start, sample
         return sample
 
-    def add(self, row: Evidence) -> None:
+    def add(self, row: Evidence, *, may_wait: bool = False) -> None:
         """A finished sample. One that was taken only for its cost or latency has no checks."""
         if not row["checks"]:
             row["ungraded"] = True
@@ -122,7 +137,7 @@ class Journal:
         if self.redactor.found_in(value):
             row = self.redactor.value(row) | {"id": row["id"]}
             value = canonical(row)
-        self.spending.add(row, self._finish(row, self._write(_SAMPLE, value)))
+        self.spending.add(row, self._finish(row, self._write(_SAMPLE, value, may_wait=may_wait)))
 
     def forget(self, keys: Iterable[SampleKey]) -> None:
         """Have these samples answered again."""
@@ -158,6 +173,7 @@ class Journal:
                 yield file.readline()
 
     def close(self) -> None:
+        self._flush_quietly()
         was_free = all(self.bill.made(payee) == self.bill[payee, 0.0] for payee in get_args(Payee))
         if was_free and not self._is_worth_keeping:
             Path(self._file.name).unlink(missing_ok=True)

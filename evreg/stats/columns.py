@@ -114,6 +114,9 @@ class Columns:
     def __init__(self, results: Results) -> None:
         self.results = results
         self._amounts: dict[tuple[str, bool], Column] = {}
+        # A rule reads its metric under several assumptions about errors, which mostly change no cell.
+        self._last_cells: dict[str, Cell | None] = {}
+        self._last_column: Column = {}
 
     @cached_property
     def _examples(self) -> list[str]:
@@ -138,16 +141,20 @@ class Columns:
                 tally[cell] += count
         return tally
 
+    @cached_property
+    def _unknown(self) -> Column:
+        return dict.fromkeys(self.results, _UNKNOWN)
+
     def _amount(self, field: str, errors_cost_most: bool) -> Column:
         read, every = attrgetter(field), list(chain.from_iterable(self.results.values()))
         known = [amount for amount in map(read, every) if amount is not None]
         if not known and not any(sample.error for sample in every):
-            return dict.fromkeys(self.results, _UNKNOWN)
+            return self._unknown
         highest = max(known, default=None) if errors_cost_most else None
         return {case: _amount_cell(read, samples, highest) for case, samples in self.results.items()}
 
     def of(self, metric: str, marks: Marks, forgiven: Forgiven = (), errors_cost_most: bool = False) -> Column:
-        """A metric for every case that it applies to.
+        """A metric for every case that it applies to. Callers share the column, so none may change it.
 
         Unscored outcomes count as 0, or as 1 if `forgiven`. With `errors_cost_most`, a failed call is
         given the run's highest latency or cost, so that failing fast never looks good. For macro-F1 it
@@ -159,8 +166,10 @@ class Columns:
             return self._amounts[key]
         results = self.results
         cells = {case: _score_cell(results[case], metric, marks, forgiven, errors_cost_most) for case in self.alike}
-        found = zip(results, map(cells.__getitem__, self._examples), strict=True)
-        return {case: cell for case, cell in found if cell}
+        if cells != self._last_cells:
+            found = zip(results, map(cells.__getitem__, self._examples), strict=True)
+            self._last_cells, self._last_column = cells, {case: cell for case, cell in found if cell}
+        return self._last_column
 
 
 def column(

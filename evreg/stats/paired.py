@@ -1,5 +1,6 @@
 """One metric on two sides, case by case."""
 
+from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,9 +57,9 @@ class Paired:
     def loss(self) -> float:
         return (self.candidate - self.baseline) * self.worse
 
-    @property
-    def changes(self) -> list[float]:
-        return list(map(sub, map(_value, self.after), map(_value, self.before)))
+    @cached_property
+    def changes(self) -> Sequence[float]:
+        return array("d", map(sub, map(_value, self.after), map(_value, self.before)))
 
     @cached_property
     def is_macro_f1(self) -> bool:

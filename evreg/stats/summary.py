@@ -3,7 +3,8 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import date
 from functools import lru_cache, partial
-from itertools import chain
+from itertools import chain, islice
+from operator import itemgetter
 
 from evreg.models.metrics import AMOUNTS, LATENCY
 from evreg.models.outcomes import Results
@@ -38,7 +39,7 @@ def by_cluster(suite: Suite, cases: Iterable[str], values: Iterable[float]) -> C
 
 def _summary(metric: str, cells: Collection[Cell], cluster: Callable[[list[float]], Clusters]) -> Metric:
     """`cluster` groups a value for each cell that is known."""
-    values, points, errored, uncertain, skipped, classes = zip(*cells, strict=True) if cells else [()] * 6
+    values, points, errored, uncertain, skipped, classes = (list(map(itemgetter(at), cells)) for at in range(6))
     known = [value for value in values if value is not None]
     counts = {"n": len(known), "errors": sum(errored), "uncertain": sum(uncertain), "skipped": sum(skipped)}
     if not known:
@@ -92,7 +93,7 @@ def split_by(name: str, cases: Iterable[Case]) -> dict[str, list[str]]:
     return dict(sorted(slices.items()))
 
 
-def reported_slices(suite: Suite) -> Mapping[str, list[str]]:
-    """Every slice worth showing: those of fields that divide the cases."""
+def reported_slices(suite: Suite, most: int | None = None) -> Mapping[str, list[str]]:
+    """The slices worth showing: those of fields that divide the cases."""
     splits = (split_by(name, suite.cases.values()) for name in dict.fromkeys((*ALWAYS_SLICED, *suite.slices)))
-    return {label: ids for split in splits if len(split) > 1 for label, ids in split.items()}
+    return dict(islice(chain.from_iterable(split.items() for split in splits if len(split) > 1), most))

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from evreg.collector import rare_collections
+from evreg.collector import pause_collections, rare_collections
 from evreg.describe import some
 from evreg.errors import InputUnavailable, UsageError
 from evreg.gating.decision import Findings, conclude, find
@@ -146,6 +146,8 @@ def gate(
         raise UsageError("--dry-run, --budget, --concurrency and --no-cache need --run", fix="Add --run.")
     if push and offline:
         raise UsageError("--push needs the remote", fix="Leave out --offline or --push.")
+    if not run:
+        pause_collections()  # deciding leaves next to no garbage, unlike calling models
     session, push = Session(cwd, fetch=not offline), push and not dry_run
     # If this ends in an error, an earlier verdict must not be left in the files.
     _write(session, None, markdown, junit)
