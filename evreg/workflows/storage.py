@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from evreg.errors import UsageError
+from evreg.errors import DefinitionError, UsageError
 from evreg.ledger.evidence_remotes import DvcEvidenceRemote, EvidenceRemote, GitEvidenceRemote
 from evreg.models.config import Config
 from evreg.models.paths import join
@@ -24,6 +24,10 @@ _CHOICES = (
 )
 
 
+def _parsed(text: bytes, name: str) -> Config:
+    return validate(Config, parse_yaml(decode(text, name), name), name)
+
+
 class Storage:
     """The work tree's config decides, whatever revision is asked about."""
 
@@ -31,18 +35,19 @@ class Storage:
         self.top, self.root, self.remotes, self.object_format = top, root, remotes, object_format
         self._others: dict[str, Storage] = {}
 
-    def _parsed(self, text: bytes) -> Config:
-        name = join(self.root, CONFIG)
-        return validate(Config, parse_yaml(decode(text, name), name), name)
-
     @cached_property
     def config(self) -> Config:
-        file = self.top / self.root / CONFIG
-        return self._parsed(file.read_bytes() if file.is_file() else b"")
+        file = self.top / (name := join(self.root, CONFIG))
+        return _parsed(file.read_bytes() if file.is_file() else b"", name)
 
-    def had_another_store(self, git: Git, commit: str) -> bool:
-        """Whether a commit's config kept evidence somewhere that today's does not name."""
-        then, now = self._parsed(git.blob(f"{commit}:{join(self.root, CONFIG)}") or b""), self.config
+    def had_another_store(self, git: Git, commit: str, record: Record) -> bool:
+        """Whether a commit's config kept a record's evidence somewhere that today's does not name."""
+        root, now = getattr(record, "root", None), self.config
+        name = join(self.root if root is None else root, CONFIG)
+        try:
+            then = _parsed(git.blob(f"{commit}:{name}") or b"", name)
+        except DefinitionError:
+            return False
         moved = (then.evidence, then.evidence_remote) != (now.evidence, now.evidence_remote)
         return moved and (then.evidence in ("dvc", "local") or bool(then.evidence_remote))
 

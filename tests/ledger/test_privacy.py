@@ -88,6 +88,18 @@ def test_outputs_recorded_for_a_private_store_stay_here_once_the_store_is_public
     assert origin.clone("reader").evreg("verify").code == 0
 
 
+@pytest.mark.parametrize("folder", [".", "new"])
+def test_outputs_that_a_branch_keeps_local_stay_here_when_another_branch_pushes(repo, origin, folder):
+    repo.project().commit()
+    (repo.branch().path / folder).mkdir(exist_ok=True)
+    Repo(repo.path / folder).project().update(CONFIG, evidence="local").record()
+    repo.git("switch", "-q", "main")
+
+    repo.publish()
+
+    assert (origin.git("for-each-ref", "refs/evreg"), repo.evreg("verify").code) == ("", 0)
+
+
 def test_a_purge_follows_reuse_and_names_the_run_that_outputs_came_from(leaky):
     first = leaky.update(SUITE, checks=CHECKS[:1]).record()["id"]
     leaky.branch().commit({"suites/qa/cases.jsonl": cases(3)})

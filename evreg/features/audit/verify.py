@@ -5,14 +5,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 from evreg.console import options as o
 from evreg.console.commands import SHARING, command
 from evreg.describe import count
-from evreg.errors import DamagedRecord, DefinitionError, UsageError
+from evreg.errors import DamagedRecord, UsageError
 from evreg.features.audit.inspection import Inspection, Verification, named
 from evreg.hashing import digest_bytes, short
 from evreg.ledger import layout
@@ -195,10 +194,8 @@ class LedgerInspection(Inspection):
         if not (commit := isinstance(record, Run) and history.git.commit(record.commit)):
             history.first_parents(history.head())  # fetches what a shallow clone lacks
             commit = history.git.maybe("rev-list", "-1", "--first-parent", f"--before={record.created[:19]}Z", "HEAD")
-        with suppress(DefinitionError):
-            if commit and storage.had_another_store(history.git, commit):
-                return "the config of its time kept it elsewhere"
-        return None
+        elsewhere = commit and storage.had_another_store(history.git, commit, record)
+        return "the config of its time kept it elsewhere" if elsewhere else None
 
     def _explain_lacking(self, storage: Storage, lacking: Records) -> None:
         """A joined run's evidence is that of its shards, which answer for it."""
