@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from functools import cached_property
-from itertools import starmap, zip_longest
+from itertools import zip_longest
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ from evreg.gating.requirements import active_policies
 from evreg.hashing import short
 from evreg.ledger.contents import read_definitions
 from evreg.models.judging import Calibration
-from evreg.models.moves import Alias, SignedMove
+from evreg.models.moves import Alias, Move
 from evreg.models.records import Approval, Record, Run, Stored
 from evreg.models.sharing import RecordedVerdict
 from evreg.models.trail import ApprovalTrail, MoveTrail, RunTrail, Signature, VerdictTrail
@@ -85,9 +85,11 @@ def approval_trail(session: Session, stored: Stored[Approval]) -> ApprovalTrail:
     return _described(ApprovalTrail, session, stored)
 
 
-def move_trail(signed: SignedMove, until: str | None = None) -> MoveTrail:
-    move, names = signed.stored, signed.signers
-    return MoveTrail.model_validate(dict(move.record, id=move.id, signed=bool(names), signers=names, until=until))
+def timeline(alias: Alias) -> Iterator[MoveTrail]:
+    """Oldest first. Each move holds until the next."""
+    for signed, later in zip_longest(alias.moves, alias.moves[1:]):
+        move, names, until = signed.stored, signed.signers, later and later.stored.record.created
+        yield MoveTrail.model_validate(dict(move.record, id=move.id, signed=bool(names), signers=names, until=until))
 
 
 class Trails:
@@ -100,13 +102,12 @@ class Trails:
     def _aliases(self) -> list[Alias]:
         return self.session.aliases().all()
 
-    def moves(self, runs: Collection[str]) -> Iterator[tuple[SignedMove, str | None]]:
-        """Each move that released one of these runs, and when its alias moved on."""
+    def moves(self, runs: Collection[str]) -> Iterator[tuple[Stored[Move], MoveTrail]]:
+        """Each move that released one of these runs."""
         for alias in self._aliases:
-            ends = (signed.stored.record.created for signed in alias.moves[1:])
-            for signed, promotion, until in zip_longest(alias.moves, alias.held, ends):
+            for signed, promotion, trail in zip(alias.moves, alias.held, timeline(alias), strict=True):
                 if not set(runs).isdisjoint(promotion.record.runs):
-                    yield signed, until
+                    yield signed.stored, trail
 
     def _own_overrides(self, run: Run, commit: str | None) -> set[str]:
         own = self.overrides.of(run, commit or self.session.history.head(), later=True)
@@ -122,7 +123,7 @@ class Trails:
         runs = {stored.id, *(item.id for item in runs_of_same_inputs(session, run))}
         about, moves = [("about", name) for name in runs], list(self.moves(runs))
         own = self._own_overrides(run, commit) if self.overrides.of_inputs(run) else set()
-        own.update(name for signed, _ in moves if commit is None for name in signed.stored.record.approvals)
+        own.update(name for move, _ in moves if commit is None for name in move.record.approvals)
         approvals = [
             item for item in session.ledger.find(Approval, *about) if item.id in own or not item.record.override
         ]
@@ -140,5 +141,5 @@ class Trails:
             definitions=read_definitions(session.ledger, run),
             verdicts=verdicts,
             approvals=[approval_trail(session, item) for item in approvals],
-            promotions=list(starmap(move_trail, moves)),
+            promotions=[trail for _, trail in moves],
         )

@@ -53,7 +53,7 @@ def _related(trails: Trails, stored: Stored[Run]) -> list[Stored[Record]]:
     runs = {item.id: item for item in (stored, *runs_of_same_inputs(session, stored.record))}
     about = [("about", name) for name in runs]
     decisions = (item for kind in (RecordedVerdict, Approval, Purge) for item in session.ledger.find(kind, *about))
-    moves = (signed.stored for signed, _ in trails.moves(runs))
+    moves = (move for move, _ in trails.moves(runs))
     return [*runs.values(), *calibrations_of(session, stored.record), *decisions, *moves]
 
 

@@ -26,7 +26,7 @@ from evreg.workflows.outgoing_moves import push_tags
 from evreg.workflows.push import push_with
 from evreg.workflows.session import WORKSPACE, Session
 from evreg.workflows.signers import lists_anyone
-from evreg.workflows.trail import move_trail
+from evreg.workflows.trail import timeline
 
 Push = Annotated[bool, o.flag("Share the records and any tags at once.")]
 
@@ -116,15 +116,15 @@ def _record(session: Session, seen: Alias, key: Path | None, systems: Collection
 def _tag_and_push(session: Session, name: str, *, new: bool, push: bool) -> Moved:
     """An attempt that was killed after it had recorded its move is finished here too."""
     aliases = session.aliases()
-    last = aliases.get(name).moves[-1]
-    if unpushed := not aliases.is_pushed(last.stored):
-        tags.write(session, last.stored)
+    last = (alias := aliases.get(name)).moves[-1].stored
+    if unpushed := not aliases.is_pushed(last):
+        tags.write(session, last)
     elif push:
-        push_tags(session, last.stored.record.tags)
+        push_tags(session, last.record.tags)
     if push:
         push_with(session)
     waiting = unpushed and not push and bool(session.storage.ledger_remote)
-    return Moved(move=move_trail(last), tags=last.stored.record.tags, new=new, needs_push=waiting)
+    return Moved(move=list(timeline(alias))[-1], tags=last.record.tags, new=new, needs_push=waiting)
 
 
 def _moved_view(result: Moved) -> Iterator[str]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
-from itertools import zip_longest
 from typing import Annotated
 
 from evreg.console import options as o
@@ -18,7 +17,7 @@ from evreg.models.trail import ApprovalTrail, MoveTrail
 from evreg.render.text import labelled, share, styled, table
 from evreg.workflows.overrides import Overrides
 from evreg.workflows.session import Session
-from evreg.workflows.trail import approval_trail, calibrations_of, move_trail, purge_note, runs_of_same_inputs
+from evreg.workflows.trail import approval_trail, calibrations_of, purge_note, runs_of_same_inputs, timeline
 
 NOT_PUSHED = "Nobody else sees this until you run: evreg push"
 _MOST_MOVES = 5
@@ -104,7 +103,6 @@ def _release(session: Session, alias: Alias, needs_push: bool) -> Release:
     at_merge = (item.id for run in runs for item in overrides.of(run.record, promotion.commit, later=True))
     names = dict.fromkeys((*promotion.approvals, *at_merge))
     approvals = [approval_trail(session, _cited(session, Approval, name)) for name in names]
-    ends = (signed.stored.record.created for signed in alias.moves[1:])
     return Release(
         commit=promotion.commit,
         version=promotion.version,
@@ -116,7 +114,7 @@ def _release(session: Session, alias: Alias, needs_push: bool) -> Release:
         overridden=any(item.override and item.id in promotion.approvals for item in approvals),
         approvals=approvals,
         expired=[f"{run.record.label}: {why}" for run in runs for why in _why_expired(session, run)],
-        moves=[move_trail(signed, until) for signed, until in zip_longest(alias.moves, ends)],
+        moves=list(timeline(alias)),
         needs_push=needs_push,
     )
 

@@ -12,14 +12,8 @@ from evreg.console import options as o
 from evreg.console.commands import SHARING, command
 from evreg.describe import count
 from evreg.errors import UsageError
-from evreg.features.audit.cards.citations import (
-    TEMPLATE_SUFFIX,
-    Sources,
-    read_card,
-    read_text,
-    split_sources,
-    with_sources,
-)
+from evreg.features.audit.cards import citations
+from evreg.features.audit.cards.citations import TEMPLATE_SUFFIX, Sources, split_sources
 from evreg.features.audit.cards.sources import CitedRuns, current_state, what_was_lost, why_expired
 from evreg.features.audit.cards.templates import render_card
 from evreg.features.audit.cards.trace import Tracer
@@ -77,7 +71,7 @@ def _first_difference(written: str, rendered: str) -> Iterator[str]:
 def _check(session: Session, template: Path, path: Path, at: str | None) -> dict[str, Any]:
     if not path.is_file():
         return {"status": "edited", "claims": 0, "edits": ["it has not been rendered"]}
-    text = read_text(path, shown := os.path.relpath(path, session.cwd))
+    text = citations.read_text(path, shown := os.path.relpath(path, session.cwd))
     traced, (body, sources) = Tracer(session, only_checks=True).card(shown, text), split_sources(text)
     edits = [f"line {item.line}: {item.citation}: {problem}" for item in traced.claims for problem in item.problems]
     edits += traced.problems if traced.claims else ()
@@ -110,9 +104,9 @@ def _with_ledger_state(session: Session, sources: Sources, path: Path) -> Source
 
 def _write(session: Session, template: Path, path: Path, at: str | None) -> dict[str, Any]:
     runs = CitedRuns(session, Sources(at=at or "HEAD"))
-    text = with_sources(_render(runs, template), _with_ledger_state(session, runs.asked, path))
+    text = citations.with_sources(_render(runs, template), _with_ledger_state(session, runs.asked, path))
     session.written.write(path, text.encode())
-    card = read_card(text)
+    card = citations.read_card(text)
     notes = [f"line {item.line}: {item.number} cites nothing" for item in card.uncited]
     return {"at": runs.pinned.at, "status": "written", "claims": len(card.stated), "notes": notes}
 
