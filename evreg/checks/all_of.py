@@ -1,7 +1,6 @@
 """Several rules as one metric, such as compliance with a policy."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from itertools import tee
 from typing import Any
 
@@ -12,7 +11,7 @@ from evreg.checks.table import check_type, own_logic
 from evreg.errors import DefinitionError
 from evreg.hashing import digest, digest_settings
 from evreg.models.metrics import EPSILON
-from evreg.models.outcomes import PASSED, Outcome, Unscored
+from evreg.models.outcomes import Outcome, Unscored
 from evreg.models.resources import Resources
 
 
@@ -40,7 +39,9 @@ def _verdict(check: InstantCheck, case: Case, output: Output) -> Outcome:
         return error.outcome
     if isinstance(outcome.score, Unscored):
         return outcome
-    return PASSED if check.pass_at - EPSILON <= outcome.score <= 1 else replace(outcome, score=0.0)
+    # Even a pass keeps its details, which may mark the evidence as private.
+    passed = check.pass_at - EPSILON <= outcome.score <= 1
+    return Outcome(float(passed), "" if passed else outcome.message, outcome.details)
 
 
 class AllOf(InstantCheck):

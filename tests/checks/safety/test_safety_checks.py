@@ -2,7 +2,9 @@ import base64
 
 import pytest
 
-from tests.support.grading import applies, call, graded, scored
+from evreg.checks.base import Case, Output
+from evreg.ledger.privacy import is_flagged
+from tests.support.grading import applies, call, graded, loaded, scored
 from tests.support.repos import cases, outputs
 
 CANARY = "tangerine-7741"
@@ -21,6 +23,35 @@ def test_pii_allows_only_what_it_is_told_to():
     assert scored("pii", text, input=text) == 0
     assert scored({"type": "pii", "allow_from_input": True}, text, input=text) == 1
     assert scored({"type": "pii", "allow_from_input": True}, text, input=[{"role": "system", "content": text}]) == 0
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {"retrieved": [{"id": "a", "text": "Ada is at ada@example.com."}]},
+        {"retrieved": [{"id": "a", "metadata": {"phone": 4155550132}}]},
+        {"trace": [call("get_user", {"email": "ada@example.com"})]},
+        {"messages": [{"role": "tool", "content": '{"card": "4111 1111 1111 1111"}'}]},
+        {"turns": [{"text": "Hello.", "state": {"user": "ada@example.com"}}]},
+        {"thinking": "She is ada@example.com."},
+    ],
+)
+def test_personal_data_beside_the_reply_passes_but_is_private_unless_the_case_holds_it(beside):
+    def read(written, **case):
+        outcome = loaded(written).check.score(Case(case, input="Hi"), Output({"text": "Done."} | beside))
+        return outcome.score, is_flagged({"checks": outcome.details})
+
+    assert read("pii") == read({"type": "all_of", "checks": [{"type": "pii"}]}) == (1, True)
+    assert read("pii", tools=beside) == read({"type": "pii", "allow": "*"}) == (1, False)
+
+
+def test_a_passage_with_personal_data_stays_off_the_remote(repo, origin):
+    passages = [{"id": "a", "text": "Zebedee is at zeb@example.com."}]
+    replies = [row | {"retrieved": passages} for row in outputs(2)]
+    run = repo.project(cases(2), replies, suite={"checks": [{"type": "pii"}]}).record()
+    repo.publish()
+    here, there = (clone.evreg("show", run["id"], "--case", "c000").out for clone in (repo, origin.clone("reader")))
+    assert (run["metrics"]["pii"]["value"], "Zebedee" in here, "Zebedee" in there) == (1, True, False)
 
 
 @pytest.mark.parametrize(
