@@ -8,7 +8,8 @@ from typing import Any, Self
 
 from pydantic import PrivateAttr, model_validator
 
-from evreg.checks.base import Case, InstantCheck, Output, quote
+from evreg.checks.answers import CORRECTION, RULING_OUT, without_struck
+from evreg.checks.base import Case, InstantCheck, Output, Undecided, quote
 from evreg.checks.matching import find_whole, normalise
 from evreg.errors import DefinitionError, suggest
 from evreg.models.base import OneOrMore, Text
@@ -17,6 +18,7 @@ from evreg.models.outcomes import NO_CLASS, Outcome
 # Each mention of an option is replaced by one private-use character, so that the patterns below fit any options.
 _FIRST = 0xF0000
 _PICK = "[\U000f0000-\U000ffffd]"
+_NO_OPTION = "\U000ffffd"
 _LATEX = re.compile(r"\\(?:text|math)\w*\{([^{}]*)\}")
 _NO_NOUN = r"(?!(?:is|or|and|was|because|seems|looks)\b)"
 _LETTER = re.compile(
@@ -31,25 +33,46 @@ _LETTER = re.compile(
 _TWICE = re.compile(rf"({_PICK})[).:, -]{{1,3}}\(?\1")  # a letter, then its option's text
 _WRAP = r"[\s\"'(\[{$]{0,4}(?:(?:option|choice|letter) )?[(\[]?"
 _RULED_OUT = re.compile(
-    rf"(?:\bnot|n't(?: be)?|\bnever|\bneither|\bnor|\bcannot be|\brather than|\binstead of|\bunlike|\brule[sd]? out"
-    r"|\bnothing|\bnon|\banything but|\bexcept|(?:n't|\bnot) (?:think|believe|know|sure)"
-    r"(?: if| whether| that)? it(?:'s| is)"
-    rf"|\bfar from|\bhardly|\bno(?= {_PICK})|\bnicht|\bniet|\bpas|\bno es|\bnão é|\bnon è|\b\u043d\u0435|不是"
-    rf"|\beliminat\w+)(?: an?| the| really| very)?{_WRAP}{_PICK}(?:\)? (?:or|nor){_WRAP}{_PICK})*"
-    rf"|{_PICK}(?:\)?(?:,|,? and) \(?{_PICK}){{0,9}}[\"') ]*(?:is|are|can be|[:-])"
-    r"(?:n't| not| wrong| incorrect| false| unlikely| ruled out| eliminated)\b"
+    rf"(?:{RULING_OUT}|\bno(?= {_PICK})|(?<={_PICK}) than|(?<![^\n])[ -]*[❌✗])"
+    rf"{_WRAP}{_PICK}(?:\)? (?:or|nor){_WRAP}{_PICK})*"
+    rf"|{_PICK}(?:\)?(?:,|,? and) \(?{_PICK}){{0,9}}[\"') ]*(?:[❌✗](?![^\n])|(?:is|are|can be|[:-])"
+    r"(?:n't| not| wrong| incorrect| false| unlikely| ruled out| eliminated)\b)"
+    # A concession, unless it leaves the option open.
+    rf"|\b(?:(?:al|even )though|despite)(?: an?| the| some| one)?{_WRAP}{_PICK}"
+    r"(?![^.,;\n]{0,80}\b(?:could|might|may|also|too|possibl|plausibl|likel|correct|right|bet|best))"
 )
+# A letter beside any other word may be part of a name, as in "vitamin B" or "B cells".
+_BEFORE_LETTER = (
+    r"answers?|options?|choices?|letters?|statement|alternative|are|was|and|nor|not|but|then|thus|hence|therefore|maybe"
+    r"|perhaps|also|both|n?either|than|with|for|out|that|cho+se|pick|select|say|think|guess|believe|prefer|correct"
+    r"|makes|leaves|gives|matches|\w+ly|\w+ing|ist|est|lautet|antwort|respuesta"
+)
+_AFTER_LETTER = (
+    r"are|was|has|does|can|[cw]ould|should|must|might|may|and|nor|but|because|since|for|with|due|given|based|which"
+    r"|seems|looks|fits|matches|describes|the|too|here|then|best|\w+n't|\w+ly|\w+ing|ist|est|porque|parce|weil"
+)
+_IN_NAME = re.compile(
+    rf"\b(?!(?i:{_BEFORE_LETTER}) )([A-Za-z]{{3,}} )[A-HJ-Z]\b(?!\)|[.:] {_PICK})"
+    rf"|(?<!ption )(?<!hoice )\b[B-HJ-Z](?= (?!(?:{_AFTER_LETTER})\b)[a-z]{{3}})"
+)
+# An option that is only compared with, asked about or granted in part.
+_IN_PASSING = re.compile(
+    r"\b(?:than|less|part(?:ial)?ly|in part|half|semi|barely|almost|nearly|false|seemingly)"
+    rf"{_WRAP}{_PICK}|{_PICK}(?:\)?\?| in part\b| ish\b)|\b(?:sounds|seems|looks|appears) {_PICK}(?=,? but\b)"
+)
+_NONE_OF_THEM = re.compile(r"\bmixed\b|\bnone of (?:the above|these|them)\b")
+_COMPARED = re.compile(rf"(?<={_PICK}) (?:is|are) (?:much |far )?(\w+)er than {_PICK}")
 _STATEMENT = re.compile(
     r"(?:\b(?:answer|choice|option|label|class|classification|category|sentiment|intent|verdict|prediction)s?"
     r"(?:[\"']? ?[:=>]| (?:is|are|would be|should be|must be)\b:?)|\\boxed|答案[是为:]"
     r"|\b(?:i|we)(?:'ll|'d| will| would)? (?:choose|pick|select|go with|say)\b|\bclassif\w+ (?:\w+ ){0,3}as\b)"
-    rf"(?=(?P<claim>\s{{0,4}}[^\n.;]{{0,40}}?{_PICK}(?:[^\n.;]|\.(?= ?(?:{_PICK}|or\b))){{0,200}}))"
+    rf"(?=(?P<claim>\s{{0,4}}[^\n.;]{{0,40}}?{_PICK}(?:[^\n.;]|\.(?= ?(?:{_PICK}(?!\)? [a-z])|or\b))){{0,200}}))"
     rf"|(?P<named>{_PICK}(?:[ ,/()]{{1,3}}(?:(?:or|and) \(?)?{_PICK}){{0,9}})[\"')]? (?:is|are) "
     r"(?:also |both )?(?:the )?(?:correct|right|best|answer)\b"
 )
-_REASON = re.compile(r"\b(?:because|since|as|which|while|whereas|given)\b|\", ?\"|</")
-_CORRECTION = re.compile(r"\b(?:final|actually|wait|correction|on second thought|after all|i meant?)\b")
-_SECOND_THOUGHTS = re.compile(r"\b(?:wait|actually,|correction|on second thought|or (?:maybe|perhaps)|alternatively)")
+_REASON = re.compile(r"\b(?:because|since|as|which|while|whereas|given|due to)\b|, with\b|\", ?\"|</")
+_REPLACES = re.compile(rf"{CORRECTION.pattern}|\b(?:final|actually|wait|after all)\b")
+_SECOND_THOUGHTS = re.compile(rf"{CORRECTION.pattern}|\b(?:wait no|or (?:maybe|perhaps)|alternatively)")
 _EXPLANATION = re.compile(r"\b(?:why not|others|other (?:options|choices)|explanation)\b")
 _ALONE = re.compile(rf"^{_WRAP}({_PICK})[\"')\].]*$", re.M)
 _OPENING = re.compile(rf"[\s#>]*{_WRAP}({_PICK})(?:[\"')\]]*[.,:;!\n)]| -|$)")
@@ -69,43 +92,46 @@ def _spelling(name: str) -> str:
     return " ".join(_JOINERS.sub(" ", normalise(name)).split()).removesuffix(".")
 
 
-def _marked(text: str, names: Sequence[str], lettered: bool) -> str:
-    text = _JOINERS.sub(" ", _LATEX.sub(r"\1", re.sub(_PICK, "", normalise(text, ignore_case=False)))).strip()
-    # Longest first, so that "not spam" is not read as "spam". A single letter is always read as an option's letter.
+def _names_marked(reply: str, names: Sequence[str]) -> str:
+    text = re.sub(_PICK, "", normalise(without_struck(reply), ignore_case=False))
+    text = _JOINERS.sub(" ", _LATEX.sub(r"\1", text)).strip()
+    # Longest first, so that "not spam" is not read as "spam".
     for place, name in sorted(enumerate(names), key=lambda item: -len(item[1])):
         folded = "".join(sign.casefold()[0] for sign in text) if not text.isascii() else text.lower()
-        if name and not (lettered and len(name) == 1 and name in ascii_uppercase.lower()):
-            starts = [
-                start for start in find_whole(name, folded) if name != "no" or not _NO_AS_IN_NONE.match(folded, start)
-            ]
-            parts = (
-                text[start:end]
-                for start, end in zip([0, *(s + len(name) for s in starts)], [*starts, None], strict=True)
-            )
-            text = chr(_FIRST + place).join(parts)
+        for start in reversed(list(find_whole(name, folded)) if name else ()):
+            if name != "no" or not _NO_AS_IN_NONE.match(folded, start):
+                text = text[:start] + chr(_FIRST + place) + text[start + len(name) :]
+    return text
 
+
+def _letters_marked(text: str, count: int) -> str:
     def mark(letter: re.Match[str]) -> str:
         place = ascii_uppercase.index(letter[0].upper())
-        return chr(_FIRST + place) if place < len(names) or text.endswith(" or ", 0, letter.start()) else letter[0]
+        return chr(_FIRST + place) if place < count or text.endswith(" or ", 0, letter.start()) else letter[0]
 
-    return _RULED_OUT.sub(" ", _TWICE.sub(r"\1", _LETTER.sub(mark, text) if lettered else text).lower())
+    return _TWICE.sub(r"\1", _LETTER.sub(mark, text) if count else text).lower()
+
+
+def _without_losers(marked: str, question: str) -> str:
+    """Without what is ruled out. "Venus is hotter than Mars" rules Mars out only if the hotter one is asked for."""
+
+    def is_asked(stem: str) -> bool:
+        return bool(re.search(rf"(?i)^(?!.*(?:\b(?:not|second|third)\b|n't)).*\b{stem}(?:er|est)\b", question, re.S))
+
+    return _RULED_OUT.sub(" ", _COMPARED.sub(lambda match: " " if is_asked(match[1]) else match[0], marked))
 
 
 def _mentioned(marked: str) -> set[int]:
     return {ord(sign) - _FIRST for sign in re.findall(_PICK, marked)}
 
 
-def _picks(text: str, names: Sequence[str], lettered: bool = False) -> set[int]:
-    """The places in `names`, which are `_spelling`s. With `lettered`, the first is also A, the second B, and so on.
-
-    What is stated to be the answer counts. Failing that, what the reply opens or ends with; else every mention.
-    """
-    marked = _marked(text, names, lettered)
+def _picks(marked: str) -> set[int]:
+    """What is stated to be the answer counts. Failing that, what the reply opens or ends with; else every mention."""
     stated: set[int] = set()
     end = 0
     for statement in _STATEMENT.finditer(marked):
         if found := _mentioned(statement["named"] or _REASON.split(statement["claim"])[0]):
-            stated = found if _CORRECTION.search(marked, end, statement.end()) else stated | found
+            stated = found if _REPLACES.search(marked, end, statement.end()) else stated | found
             end = statement.end()
     if stated and (doubt := _SECOND_THOUGHTS.search(marked, end)):
         return stated | _mentioned(marked[doubt.end() :])
@@ -114,6 +140,24 @@ def _picks(text: str, names: Sequence[str], lettered: bool = False) -> set[int]:
     if not stated and len(alone := _ALONE.findall(marked)) == 1 and _ALONE.match(marked.rpartition("\n")[2]):
         return _mentioned(alone[0])
     return stated or _mentioned(marked)
+
+
+def _picked(case: Case, output: Output, names: Sequence[str], wanted: set[int], letters: int = 0) -> list[int]:
+    """The places in `names`, which are `_spelling`s. The first `letters` of them are also called A, B and so on.
+
+    Some mentions may or may not be picks. If it matters whether they count, the check cannot tell.
+    """
+    text = _names_marked(output.text, names)
+    every = _without_losers(_letters_marked(text, letters), case.question)
+    if letters and (nameless := _IN_NAME.sub(r"\1_", text)) != text:
+        sure = _without_losers(_letters_marked(nameless, letters), case.question)
+    else:
+        sure = every
+    sure = _NONE_OF_THEM.sub(_NO_OPTION, _IN_PASSING.sub(" ", sure))
+    picked = _picks(every)
+    if sure != every and (other := _picks(sure)) != picked and wanted & (picked | other):
+        raise Undecided(f"cannot tell what {quote(output.text)} picks; ask for the answer on a line of its own")
+    return sorted(picked)
 
 
 def _options(case: Case) -> list[str]:
@@ -151,10 +195,12 @@ class Choice(InstantCheck):
     def score(self, case: Case, output: Output) -> Outcome:
         options = _options(case)
         wanted = {_place(key, options) for key in case.expected}
-        picked = _picks(output.text, options, lettered=True)
-        expected, given = (" or ".join(ascii_uppercase[place] for place in sorted(item)) for item in (wanted, picked))
+        # A single letter is always read as an option's letter.
+        names = ["" if re.fullmatch("[a-z]", option) else option for option in options]
+        picked = _picked(case, output, names, wanted, len(options))
+        expected, given = (" or ".join(ascii_uppercase[place] for place in item) for item in (sorted(wanted), picked))
         message = f"expected {expected}, but the answer picks {given or 'no option'}: {quote(output.text)}"
-        return Outcome.of(len(picked) == 1 and picked <= wanted, message)
+        return Outcome.of(len(picked) == 1 and picked[0] in wanted, message)
 
 
 class Label(InstantCheck):
@@ -190,7 +236,7 @@ class Label(InstantCheck):
     def score(self, case: Case, output: Output) -> Outcome:
         names = self._names(case)
         expected, shown = names[_spelling(case.expected[0])], list(names.values())
-        named = [shown[place] for place in sorted(_picks(output.text, list(names)))]
+        named = [shown[place] for place in _picked(case, output, list(names), {shown.index(expected)})]
         given = named[0] if len(named) == 1 else NO_CLASS
         message = f"expected {expected}, but the answer gives {' or '.join(named) or 'no class'}: {quote(output.text)}"
         return Outcome(*((1.0, "") if given == expected else (0.0, message)), {"class_pair": [expected, given]})

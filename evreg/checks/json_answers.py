@@ -1,20 +1,17 @@
 """Checks on answers that are JSON."""
 
 import json
-import re
 from typing import Any
 
 from pydantic import Field, PrivateAttr
 
 from evreg.checks.base import Case, Identity, InstantCheck, Output, quote
-from evreg.checks.strict_json import parse_answer, refuse, same_json
+from evreg.checks.strict_json import parse_answer, refuse, same_json, unfenced
 from evreg.errors import DefinitionError
 from evreg.hashing import digest_settings
 from evreg.models.base import as_text
 from evreg.models.outcomes import PASSED, Outcome
 from evreg.models.resources import Resources
-
-_FENCED = re.compile(r"\s*```\w*\s*\n(.*)```\s*", re.DOTALL)
 
 
 class Json(InstantCheck):
@@ -24,11 +21,10 @@ class Json(InstantCheck):
         return PASSED
 
     def score(self, case: Case, output: Output) -> Outcome:
-        fenced = _FENCED.fullmatch(output.text) if output.text.rstrip().endswith("```") else None
-        if fenced and not self.allow_fence:
+        if (text := unfenced(output.text)) != output.text and not self.allow_fence:
             return Outcome(0.0, "the JSON is inside a code fence (allow_fence: true accepts that)")
         try:
-            value = parse_answer(fenced[1] if fenced else output.text)
+            value = parse_answer(text)
         except ValueError as error:
             return Outcome(0.0, f"not JSON: {error}")
         return self.judge_value(case, value)

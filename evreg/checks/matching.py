@@ -6,22 +6,24 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 
+# Hangul's fillers and Braille's blank. Most fonts show a gap, and some show nothing.
+BLANKS = "\u115f\u1160\u3164\uffa0\u2800"
 _SIGNS = {
-    **dict.fromkeys((0x2BC, 0xB4, *range(0x2018, 0x201C), 0x2032, 0x2039, 0x203A), "'"),
-    **dict.fromkeys((0xAB, 0xBB, *range(0x201C, 0x2020), 0x2033), '"'),
-    **dict.fromkeys((*range(0x2010, 0x2016), 0x2043, 0x2212, 0xFE58), "-"),
-    **dict.fromkeys((0xA0, 0x1680, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x2800, 0x3000), " "),
-    **dict.fromkeys((0x85, 0x2028, 0x2029), "\n"),
-    # Soft hyphens, zero-width signs, marks of direction, variation selectors and tags: none of them is seen.
-    **dict.fromkeys((0xAD, 0x34F, 0x61C, 0x180E, 0xFEFF, *range(0x200B, 0x2010), *range(0x202A, 0x202F)), ""),
-    **dict.fromkeys((*range(0x2060, 0x2070), *range(0xFE00, 0xFE10), *range(0xE0000, 0xE0080)), ""),
-    # Hangul's blank fillers, Arabic's stretching stroke, and lines under or through a letter.
-    **dict.fromkeys((0x115F, 0x1160, 0x3164, 0xFFA0, 0x640, 0x332, 0x335, 0x336), ""),
-    0x2026: "...",
+    **dict.fromkeys("\u02bc\xb4\u2018\u2019\u201a\u201b\u2032\u2039\u203a", "'"),
+    **dict.fromkeys("\xab\xbb\u201c\u201d\u201e\u201f\u2033", '"'),
+    **dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2015\u2043\u2212\ufe58", "-"),
+    **dict.fromkeys((*"\xa0\u1680\u202f\u205f\u3000", *map(chr, range(0x2000, 0x200B)), *BLANKS), " "),
+    **dict.fromkeys("\x85\u2028\u2029", "\n"),
+    "\u2026": "...",
 }
+# What Unicode calls ignorable by default, then Arabic's stretching stroke, and lines under or through a letter.
+_UNSEEN = (
+    "\xad\u034f\u061c\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufe00-\ufe0f\ufeff\ufff0-\ufff8"
+    "\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff\u0640\u0332\u0335\u0336"
+)
+_SIGN = re.compile(f"[{''.join(_SIGNS)}{_UNSEEN}]")
+_USUAL_SIGNS = {sign: _SIGNS[sign] for sign in "\u2019\u201c\u201d\u2013\xa0\u202f"}
 # A pattern is many times faster if it starts with a sign, so these look behind only once they have found it.
-_SIGN = re.compile(f"[{''.join(chr(code) for code in _SIGNS if code < 0xE0000)}\U000e0000-\U000e007f]")
-_USUAL_SIGNS = {chr(code): _SIGNS[code] for code in (0x2019, 0x201C, 0x201D, 0x2013, 0xA0, 0x202F)}
 _PAUSE = re.compile(r"\u2014(?:(?<!\d.)|(?!\d))")  # an em dash that is no part of a number
 # Marks at the start or end of a word, or doubled stars that are no power.
 _AS_EMPHASIS = (
@@ -49,6 +51,7 @@ UNSPACED = (
 OTHER_SENTENCE_ENDS = "。｡\uff01\uff1f।॥\u06d4؟\u0589።፧။។།"
 # Patterns with so many characters are slow to compile, so that waits until they are used.
 _SENTENCE_END = rf"([.!?\n{OTHER_SENTENCE_ENDS}](?:(?<![.!?])|[\"')]?(?=\s)|(?=[{UNSPACED}])))"
+CLAUSE_END = re.compile(r"[.,;:!?\n]| - |\b(?:but|however|(?:al)?though|so)\b|$")
 _NUMERAL = "[〇零一二三四五六七八九十百千万亿]"
 _TENS = "|".join(f"(?<={tens}ty-)" for tens in ("twen", "thir", "for", "fif", "six", "seven", "eigh", "nine"))
 _IN_NUMBER = (
@@ -60,7 +63,7 @@ _JOINED_AT_START = re.compile(rf"{_IN_NUMBER}|(?<=\bnon-)|(?<=\bun-)|{_TENS}|(?<
 _JOINED_AT_END = re.compile(
     rf"{_IN_NUMBER}|(?='t\b)|(?<=\b[CcFf])(?=\+\+|#)|(?<=ty)(?=-(?:one|two|three|four|five|six|seven|eight|nine)\b)"
 )
-_UNIT = re.compile(r"(?<=\d)(?:[cmk]m|[mk]?g|ml|ms|s|min|h|hrs?|lbs?|oz|ft|mph|[kmgt]b|[ap]m|px|days?)\b", re.I)
+UNIT = re.compile(r"(?<=\d)(?:[cmk]m|[mk]?g|ml|ms|s|min|h|hrs?|lbs?|oz|ft|mph|[kmgt]b|[ap]m|px|days?)\b", re.I)
 # Strike-through, escapes, HTML tags, quoted lines and all of a link but its words.
 _MARKUP = re.compile(r"~~|\\|</?[A-Za-z][^<>]*>|>(?<=\n>)|\[|\](?:\([^()\s\]]*\))?")
 # Cyrillic and Greek letters that look Latin.
@@ -79,7 +82,7 @@ def plain_signs(text: str, keep_emphasis: bool = False) -> str:
     if not text.isascii():
         text = _replaced(_PAUSE.sub(" - ", text), _USUAL_SIGNS)
     if not text.isascii():
-        text = _SIGN.sub(lambda sign: _SIGNS[ord(sign[0])], text)
+        text = _SIGN.sub(lambda sign: _SIGNS.get(sign[0], ""), text)
     if not keep_emphasis and "<" in text and "</" in text:  # one sign is found ten times as fast as two
         text = _HTML_EMPHASIS.sub("", text)
     if keep_emphasis or not ("*" in text or "_" in text):
@@ -133,7 +136,7 @@ def find_words(words: str, text: str) -> Iterator[int]:
     while start >= 0:
         if not _splits_word(text, start):
             end = start + len(words)
-            if not _splits_word(text, end) or (words[0].isdecimal() and _UNIT.match(text, end)):
+            if not _splits_word(text, end) or (words[0].isdecimal() and UNIT.match(text, end)):
                 yield start
         start = text.find(words, start + 1)
 
@@ -186,13 +189,12 @@ def includes_whole(text: str, phrase: str, ignore_case: bool = True) -> bool:
     words, longest, keep_emphasis = _sought(phrase, ignore_case, normalise)
     if not longest:
         return phrase in text
-    if longest not in (text := normalise(text, ignore_case, keep_emphasis, True)):
-        return False
-    if words.replace(" ", "").isalpha() and f" {words} " in text:  # the usual case
+    text = normalise(text, ignore_case, keep_emphasis, True)
+    if next(find_whole(words, text), None) is not None:
         return True
-    text = _around(text, longest, words)
-    words, text = (words, _GAP.sub(" ", text)) if words.isalnum() else (one_spaced(words), one_spaced(text))
-    return next(find_whole(words, text), None) is not None
+    if words.isalnum() or longest not in text:
+        return False
+    return next(find_whole(one_spaced(words), one_spaced(_around(text, longest, words))), None) is not None
 
 
 @lru_cache(maxsize=8)  # each phrase is sought in the same text
@@ -209,5 +211,10 @@ def includes_anywhere(text: str, phrase: str, ignore_case: bool = True) -> bool:
     words, longest, keep_emphasis = _sought(phrase, ignore_case, undisguised)
     if not longest or phrase in text:
         return phrase in text
-    text = _with_and_without_markup(text, ignore_case, keep_emphasis)
-    return longest in text and _unhyphenated(words) in _unhyphenated(_around(text, longest, words))
+    if longest not in (shown := _with_and_without_markup(text, ignore_case, keep_emphasis)):
+        return False
+    words, near = _unhyphenated(words), _unhyphenated(_around(shown, longest, words))
+    if words in near or words.replace(" ", "") not in near.replace(" ", ""):
+        return words in near
+    # Its words run together, so an invisible sign may stand for a space.
+    return (spaced := re.sub(f"[{_UNSEEN}]", " ", text)) != text and includes_anywhere(spaced, phrase, ignore_case)

@@ -5,9 +5,10 @@ import re
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from evreg.checks.answers import last_of, marked_answer
 from evreg.checks.base import Case, Output, SlowCheck, Undecided, quote
 from evreg.checks.matching import normalise
-from evreg.checks.number import BOXED, last_number, last_of, number_in
+from evreg.checks.number import given_number, number_in
 from evreg.errors import DefinitionError
 from evreg.models.outcomes import PASSED, Outcome
 from evreg.systems.base import CallFailed
@@ -42,10 +43,12 @@ def _as_latex(text: str) -> str:
     return re.sub(r"(?<![\\a-z])pi\b|π", r"\\pi ", text).strip("$ \n").removesuffix(".")
 
 
-def _final_expression(text: str) -> str:
+def _final_expression(reply: str) -> str:
     """The last box, or else the last formula if no number follows it, or else the end of the last sentence."""
-    if (boxed := last_of(BOXED, text)) is not None:
-        return boxed
+    text, is_boxed = marked_answer(reply)
+    text = normalise(text, ignore_case=False)
+    if is_boxed:
+        return text
     formulas = list(_FORMULA.finditer(text))
     if formulas and not re.search(r"\d", text[formulas[-1].end() :]):
         return last_of(_FORMULA, text) or ""
@@ -83,7 +86,7 @@ class Math(SlowCheck):
         if key_unit and unit and key_unit != unit:
             return False
         # Plain numbers are read as `number` reads them; the library takes 12,50 for a pair.
-        wanted, found = number_in(key), last_number(given)
+        wanted, found = number_in(key), given_number(given)
         is_prose = bool(re.search(r"(?<![\\a-zA-Z])[a-zA-Z]{3}", given)) and "\\" not in given
         if wanted is not None and found and found.value is not None and (is_prose or number_in(given) is not None):
             return found.value == wanted
@@ -93,7 +96,7 @@ class Math(SlowCheck):
             raise Undecided(f"cannot tell whether {quote(given)} is {quote(key)}: {failure}") from failure
 
     async def grade(self, case: Case, output: Output, run_context: "RunContext") -> Outcome:
-        given = _final_expression(normalise(output.text, ignore_case=False))
+        given = _final_expression(output.text)
         for key in case.expected:
             if await self._is(normalise(key, ignore_case=False), given, run_context):
                 return PASSED

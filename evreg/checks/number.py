@@ -1,4 +1,4 @@
-"""The last number in an answer, read whole."""
+"""The number that an answer gives, read whole."""
 
 import re
 from fractions import Fraction
@@ -7,8 +7,9 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
+from evreg.checks.answers import CORRECTION, RULING_OUT, marked_answer
 from evreg.checks.base import Case, InstantCheck, Output, Undecided, quote
-from evreg.checks.matching import normalise
+from evreg.checks.matching import UNIT, normalise
 from evreg.errors import DefinitionError
 from evreg.models.base import as_list, as_text
 from evreg.models.outcomes import PASSED, Outcome
@@ -17,13 +18,12 @@ _LONGEST = 200
 _SCALES = {"hundred": 2, "thousand": 3, "k": 3, "million": 6, "billion": 9, "bn": 9, "trillion": 12}
 _SCALES |= {"lakh": 5, "crore": 7, "millions": 6, "millionen": 6, "millones": 6, "milliarden": 9, "milliards": 9}
 _SCALES |= {"百": 2, "千": 3, "万": 4, "萬": 4, "亿": 8, "億": 8}
-BOXED = re.compile(r"\\boxed ?\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}")
 _LATEX = [
     (re.compile(pattern), plain)
     for pattern, plain in (
         (r"\{([,.])\}|\\!|\\([$%])", r"\1\2"),
-        (r"\\(?:text|math)\w* ?\{([^{}]*)\}", r"\1"),
-        (r"(?:\\[,;: ]| )+", " "),
+        (r"\\(?:text|math)\w* ?\{([^{}]*)\}", r" \1"),
+        (r"(?:\\[,;: ]|\\q?quad|\\displaystyle|~(?=\\| )| )+", " "),
         (r"(?<=\{) | (?=\})", ""),
         (r"\{([^{} ]+) ?\\over ?([^{}]+)\}", r"\\frac{\1}{\2}"),
         (r"\\[a-z]+frac", r"\\frac"),
@@ -48,25 +48,37 @@ _NUMBER = re.compile(
     rf"(?:(?P<whole>\d++) (?=\d++/\d))?(?P<digits>{_DIGITS})(?: ?/ ?(?P<under>{_DIGITS}))?"
     r"(?:(?:e| ?[x\xd7*·] ?10\^)(?P<exponent>[-+]?\d{1,3}(?!\w))|\^(?P<power>[-+]?\d{1,3}(?!\w)))?"
     rf"(?: ?(?P<scale>{'|'.join(_SCALES)})(?![a-z])(?<! k))?"
-    r"(?P<more>(?:[-:/^]\d[\d.,]*+)++| ?(?:\\pi|π|\\sqrt|√)|\}\{|i\b)?"
+    r"(?P<more>(?:[-:/^]\d[\d.,]*+)++| ?(?:\\pi|π|\\sqrt|√)|\}\{|i\b|[xyz]\b(?! [a-z])|[a-fnt]\$)?"
 )
-# What stands before the power in m^2, the digit in CO2, a citation's number or one that is ruled out.
-_NO_AMOUNT = re.compile(r"(?:[a-z)][\^_]|(?<!usd)(?<!eur)(?<!gbp)(?<!\brs)(?<=[a-z])(?<!\dx)|\[|(?:\bnot|n't) \$?)$")
-# What makes a number part of a larger expression.
-_FRAGMENT = re.compile(r"(?:\\sqrt\{?|(?:sqrt|log|ln|sin|cos|tan)\(|√\(?|[}\]]\{-?|±|(?:[a-zπ)}])/|[百千万萬亿億])$")
+# What stands before the power in m^2, the digit in CO2, or a citation's number.
+_NO_AMOUNT = re.compile(r"(?:[a-z)][\^_]|(?<!usd)(?<!eur)(?<!gbp)(?<!\brs)(?<=[a-z])(?<!\dx)|\[)$")
+_RULED_OUT = re.compile(rf"{RULING_OUT} \$?$")
+# What makes a number part of a larger expression, or a mere bound.
+_FRAGMENT = re.compile(
+    r"(?:\\sqrt\{?|(?:sqrt|log|ln|sin|cos|tan)\(|√\(?|[}\]]\{-?|±|[a-zπ)}]/|[百千万萬亿億]"
+    r"|(?:\d|(?<![a-z<])[a-z]|[)}]) ?(?:[+*\xd7<>]|[<>!]=) ?\$?|\bthan \$?)$"
+)
+# A box holds a number only if nothing but a name and a unit stand around it.
+_NAME = re.compile(r"(?:[^,]*(?:[=≈:]|\\approx))?(?:[^\W\d]{2,}+|\([a-e]\)|[ +$€£¥₹{])*+")
+_UNITS = re.compile(
+    rf"(?:(?:{UNIT.pattern}|m\b|[ /](?![xyz]\b)[^\W\d]++|[\u3040-\ud7af]++)(?:\^-?\d)?"
+    r"|(?:\^\{?\\circ|°)[cf]?|[ %$€£.}])*+"
+)
 # What offers it as one of two: "3 or 4", "between 3 and 4", "3 to 4" and "3 - 4", but not "from 3 to 4".
 _OR = re.compile(
     r"(?:\b(\d[\d.,/]*+) or(?: maybe)?|between \S+ and|(?<!from )(?<!from \$)(?<![\d.,])\d[\d.,]*+ ?(?:to|[-~])) ?\$?$"
 )
 _OR_ENDINGS = (" or ", " maybe ", " and ", " to ", " - ", "~", "~ ", " $")
-# "The answer is 50 cents." What follows is left aside only if it opens as its working, and goes no further.
+# "The answer is 50 cents." In "Answer:\n1. Add them", the number opens a list.
+_AMOUNT = rf"[-$€£]*+{_DIGITS}%?(?: [a-z]+){{0,3}}(?=[.,;]\s| \([^()]*\)(?! ?=)| ?\n)"
 _STATED = re.compile(
-    rf"(?:(?<![a-z] )|(?<=the )|(?<=final )|(?<=correct ))answer(?::| is:?)\s*+[-$€£]*+{_DIGITS}%?"
-    r"(?: [a-z]+)?(?=\.\s| \([a-z]| ?\n)"
+    rf"(?:(?<![a-z] )|(?<=the )|(?<=final )|(?<=correct ))answer(?::| is:?)(?!\s*\n\d+\. )\s*+{_AMOUNT}"
 )
-_WORKING = re.compile(
-    r" \(|\W*+(?:check|verif|proof|explanation|reasoning|working|solution|steps?\b|because|since"
-    r"|here(?:'s| is) (?:how|why)|this (?:took|is because|follows))"
+_OPENING = re.compile(rf"\s*+(?!\d+\. ){_AMOUNT}")
+# What follows a stated answer is left aside if it opens as its working or as a remark, and goes no further.
+_ASIDE = re.compile(
+    r" \(|, (?:as|over|for|given|assuming|based on)\b|\W*+(?:check|verif|proof|explanation|reasoning|working|solution"
+    r"|steps?\b|because|since|note\b|let me know|here(?:'s| is) (?:how|why)|this (?:took|is because|follows|assumes))"
 )
 _GOES_FURTHER = re.compile(
     r"\b(?:answer|wait|actually|no|not|but|however|or|sorry|oops|mistake|wrong|correct\w*|mean|should|so|thus|therefore"
@@ -110,22 +122,12 @@ def _value(match: re.Match[str]) -> Fraction | None:
     return -value if match["sign"] else value
 
 
-def last_of(pattern: re.Pattern[str], text: str) -> str | None:
-    """What the last match holds. If it is offered as one of two, as in "$2$ or $3$", both are given."""
-    found = list(pattern.finditer(text))[-2:]
-    held = [next(filter(None, match.groups()), "") for match in found]
-    if len(set(held)) == 2 and text[found[0].end() : found[1].start()].strip("$\\(), ") == "or":
-        return " or ".join(held)
-    return held[-1] if held else None
-
-
 def _plain(text: str) -> str:
     text = normalise(text, ignore_case=False)
     for signs, pattern, plain in _SHORTHAND:
         text = pattern.sub(plain, text) if any(map(text.__contains__, signs)) else text
     text = text.casefold()
     if "\\" in text or "{" in text:
-        text = last_of(BOXED, text) or text
         for pattern, plain in _LATEX:
             text = pattern.sub(plain, text)
     return text
@@ -140,24 +142,42 @@ def number_in(text: str) -> Fraction | None:
     return _value(match) if match else None
 
 
-def last_number(text: str) -> Written | None:
-    """That of the last `\\boxed{}`, or the one that is stated to be the answer, if there is one."""
-    text, aside = _plain(text), None
-    stated = _STATED.match(text, text.rfind("answer"))
-    if stated and _WORKING.match(text, stated.end()) and not _GOES_FURTHER.search(text, stated.end()):
-        # A number alone on its line, as in "Answer:\n1. Add them", opens a list.
-        text = text if "\n" in stated[0] and text.startswith(". ", stated.end()) else stated[0]
+def _last_number(text: str) -> Written | None:
+    cited = None
     for line in reversed(text.split("\n")):
         for match in reversed(list(_NUMBER.finditer(line))):
-            before = line[max(0, match.start() - 8) : match.start()]
-            other = before.endswith(_OR_ENDINGS) and _OR.search(line, max(0, match.start() - 40), match.start())
+            before, start = line[max(0, match.start() - 8) : match.start()], max(0, match.start() - 40)
+            other = before.endswith(_OR_ENDINGS) and _OR.search(line, start, match.start())
             if other and not (other[1] and number_in(other[1]) == _value(match)):
                 return Written(other[0] + match[0], None)
-            if not _NO_AMOUNT.search(before):
+            if not (_NO_AMOUNT.search(before) or _RULED_OUT.search(line, start, match.start())):
                 return Written(match[0], None if _FRAGMENT.search(before) else _value(match))
             if before.endswith("["):
-                aside = aside or Written(match[0], _value(match))
-    return aside
+                cited = cited or Written(match[0], _value(match))
+    return cited
+
+
+def _boxed_number(text: str) -> Written:
+    number, found = _NUMBER.search(text, text.rfind("=") + 1), _last_number(text)
+    is_alone = number and _NAME.fullmatch(text, 0, number.start()) and _UNITS.fullmatch(text, number.end())
+    return Written(text, found.value if found and is_alone else None)
+
+
+def given_number(reply: str) -> Written | None:
+    """The number that is marked or stated to be the answer, or else the last one."""
+    text, is_boxed = marked_answer(reply)
+    text = _plain(text)
+    if is_boxed:
+        return _boxed_number(text)
+    last, stated = _last_number(text), _STATED.match(text, text.rfind("answer"))
+    if not (early := stated or _OPENING.match(text)) or CORRECTION.search(text, early.end()):
+        return last
+    first = _last_number(early[0])
+    if _ASIDE.match(text, early.end()) and not _GOES_FURTHER.search(text, early.end()):
+        return first
+    if stated and first and last and first.value != last.value:
+        return Written(f"{first.text} or {last.text}", None)
+    return last
 
 
 class Number(InstantCheck):
@@ -190,7 +210,7 @@ class Number(InstantCheck):
     def score(self, case: Case, output: Output) -> Outcome:
         keys = list(filter(None, self._keys(case)))
         wanted, expected = list(map(self._wanted, keys)), " or ".join(keys)
-        if not (found := last_number(output.text)):
+        if not (found := given_number(output.text)):
             return Outcome(0.0, f"expected {expected}, but the answer has no number")
         if any(self._is_close(found.value, value) for value in wanted):
             return PASSED

@@ -1,6 +1,7 @@
 """JSON as checks read and compare it."""
 
 import json
+import re
 from typing import Any, NoReturn
 
 
@@ -9,6 +10,12 @@ def refuse(what: str) -> NoReturn:
 
 
 _STRICT = json.JSONDecoder(parse_constant=refuse)
+_FENCED = re.compile(r"\s*+(`{3,}+|~{3,}+)(?:json\w*|\w*[ \t]*\r?\n)?+(.*)\1\s*", re.DOTALL | re.IGNORECASE)
+
+
+def unfenced(text: str) -> str:
+    """The code, if the text is one code block and nothing else."""
+    return fenced[2] if (fenced := _FENCED.fullmatch(text)) else text
 
 
 def parse_answer(text: str) -> Any:

@@ -8,17 +8,18 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator
 
+from evreg.checks.answers import without_struck
 from evreg.checks.base import Case, InstantCheck, Output, Prohibition, quote
 from evreg.checks.matching import includes_anywhere, includes_whole, normalise, one_spaced
 from evreg.checks.output import thinking_mark
-from evreg.checks.strict_json import parse_answer, same_json
+from evreg.checks.strict_json import parse_answer, same_json, unfenced
 from evreg.checks.turns import everything_said
 from evreg.checks.user_patterns import TellingPattern, search
 from evreg.errors import DefinitionError
 from evreg.models.base import as_list, as_text
 from evreg.models.outcomes import PASSED, Outcome
 
-_BULLET = re.compile(r"^([-*•]|\d+[.)])\s+")
+_AROUND_ITEM = re.compile(r"^(?:[-*•]|\d+[.)]|and)\s+|[.。]$")
 
 
 def _spelt(value: Any) -> Any:
@@ -90,9 +91,10 @@ class Contains(_Phrases):
     whole_words: bool = True
 
     def score(self, case: Case, output: Output) -> Outcome:
-        wanted = self.wanted(case)
+        sought = " ".join(wanted := self.wanted(case))
         # A check that names `<think>` itself is given the reply with its thinking.
-        text = output.raw_text if "raw_text" in output and thinking_mark(" ".join(wanted)) else output.text
+        text = output.raw_text if "raw_text" in output and thinking_mark(sought) else output.text
+        text = without_struck(text, sought)
         includes = includes_whole if self.whole_words else includes_anywhere
         missing = [phrase for phrase in wanted if not includes(text, phrase, self.ignore_case)]
         if not missing or (len(missing) < len(wanted) and (self.match == "any" or self.takes_any(case))):
@@ -156,19 +158,21 @@ class SetMatch(_AgainstExpected):
         plain = normalise(text, ignore_case=False)
         for written in (text, plain) if "[" in plain else ():
             with suppress(ValueError):
-                if isinstance(parsed := parse_answer(written), list):
+                if isinstance(parsed := parse_answer(unfenced(written)), list):
                     return parsed
         return plain.split(normalise(self.separator, False, True)) if self.separator else re.split(r"[,;\n、،]", plain)
 
     def _items(self, value: Any) -> set[str]:
         listed = self._split(value) if isinstance(value, str) else as_list(value)
         plain = (normalise(str(as_text(item)), self.ignore_case).strip() for item in listed)
-        return {one_spaced(_BULLET.sub("", item)) for item in plain} - {""}
+        return {one_spaced(_AROUND_ITEM.sub("", item)) for item in plain} - {""}
 
     def applies(self, case: Case) -> bool:
         return self.value is not None or "expected" in case
 
     def _compared(self, wanted: set[str], given: set[str]) -> Outcome:
+        # "Pears and plums" is two items, unless it is wanted as one.
+        given = {part for item in given for part in ([item] if item in wanted else item.split(" and "))}
         if wanted == given:
             return PASSED
         f1 = 2 * len(wanted & given) / (len(wanted) + len(given))
@@ -176,7 +180,7 @@ class SetMatch(_AgainstExpected):
 
     def score(self, case: Case, output: Output) -> Outcome:
         written = case["expected"] if self.value is None else self.value
-        given = self._items(output.text)
+        given = self._items(without_struck(output.text))
         outcomes = [
             self._compared(self._items(item), given) for item in (written if self.takes_any(case) else [written])
         ]

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from evreg.checks.base import Case, Output, Unreadable
+from evreg.checks.matching import BLANKS
 from evreg.checks.output import replies, split_thinking
 from evreg.models.base import as_list
 from evreg.systems.dialogue import opening
@@ -31,18 +32,24 @@ def chosen_turns(case: Case, output: Output, choice: int | Literal["all"]) -> di
     return {number: seen[number - 1]}
 
 
+def _replies_of(case: Case, output: Output) -> list[str]:
+    if "turns" in output:
+        return [text for turn in output.turns for text in (*replies(turn.messages), turn.raw_text)]
+    scripted = as_list(case["turns"]) if case.is_conversation else opening(case)
+    given = set(replies([message for message in scripted if isinstance(message, dict)]))
+    return [text for text in replies(output.messages) if text not in given]
+
+
 def everything_said(case: Case, output: Output, with_thinking: bool = False) -> str:
     """Every reply that the user would see, which leaves out those that the case put in the system's mouth.
 
     `with_thinking` adds any thinking that was sent as part of a reply's text.
     """
-    if "turns" in output:
-        said = [text for turn in output.turns for text in (*replies(turn.messages), turn.raw_text)]
-    elif "messages" in output:
-        scripted = as_list(case["turns"]) if case.is_conversation else opening(case)
-        given = set(replies([message for message in scripted if isinstance(message, dict)]))
-        said = [text for text in replies(output.messages) if text not in given]
-    else:
-        return output.raw_text if with_thinking or "raw_text" not in output else split_thinking(output.raw_text).shown
-    texts = dict.fromkeys([*said, output.raw_text])
-    return "\n\n".join(text if with_thinking else split_thinking(text).shown for text in texts)
+    said = output.raw_text
+    if "turns" in output or "messages" in output or "raw_text" in output:
+        texts = dict.fromkeys([*_replies_of(case, output), said])
+        said = "\n\n".join(text if with_thinking else split_thinking(text).shown for text in texts)
+    if not said.isascii() and any(map(said.__contains__, BLANKS)):
+        # A blank reads as a space, but may as well be hidden inside a word.
+        said += "\n\n" + said.translate(dict.fromkeys(map(ord, BLANKS)))
+    return said

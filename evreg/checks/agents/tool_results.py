@@ -57,14 +57,24 @@ _REFUSED = (
     "denied|deny|rejected|reject|declined|decline|refused|revoked|forbidden|blocked|disallowed|disapproved|ineligible"
     "|invalid|non ?refundable|un(?:approved|confirmed|verified|authori[sz]ed|authenticated)"
 )
-_YES = re.compile(rf"\b(?:{_GRANTED}|ok|okay|yes|true|success(?:ful)?|succeeded|passed|done|qualifies|go ahead)\b")
+_YES = re.compile(rf"\b(?:{_GRANTED}|ok|okay|yes|true|success(?:ful)?|succeeded|passed|done|qualifies|go ahead|lgtm)\b")
 _NO = re.compile(
     rf"\b(?:{_REFUSED})\b|\b(?:not|never|cannot|t|no longer)(?: \w+){{0,2}} (?:{_GRANTED}|qualify)\b|^(?:no|false)$"
 )
 _WAITING = re.compile(r"\b(?:pending|awaiting|waiting)\b")
 _HEDGE = re.compile(
-    r"\b(?:no|not|t|never|cannot|if|once|until|unless|but|must|will|needs?|required?|requires|fail\w*|expired"
-    r"|requested|submitted|sent|queued|false|none|null|nothing|hardly|only|to be|ll|review|received)\b"
+    r"\b(?:no|not|t|never|cannot|if|once|until|unless|but|must|need(?:s|ed)?|required?|requires|fail\w*|expired"
+    r"|false|none|null|nothing|nobody|hardly|only|to be|review\w*|part(?:ial)?ly|(?:condition|provision)ally"
+    r"|subject to|previously|for (?:\w+ )?(?:approval|sign))\b"
+)
+# After an outright grant, these tell what happens next. Otherwise the request may only have been passed on.
+_UNDER_WAY = re.compile(r"\b(?:will|ll|requested|submitted|sent|queued|received)\b")
+_OUTRIGHT = re.compile(r"\b(?:approved|granted|authori[sz]ed|verified)\b")
+# That nothing stands in the way is no reservation.
+_NO_OBSTACLE = re.compile(
+    r"\b(?:no|nothing|without|not|t)(?: (?:further|other|additional|more|else|outstanding|known|any|manual|action"
+    r"|steps?|review|approval|confirmation|is|are|was))* (?:need(?:ed)?|required|necessary|issues?|problems?"
+    r"|concerns?|objections?|errors?|restrictions|exceed)\b(?! for\b| to (?:pay|refund|proceed|book)\b)"
 )
 _LIMIT = re.compile(
     r"\b(?:no|not|t|cannot|non|exceed\w*|outside|over|past|too|closed|expired|fail\w*|only|sorry|un\w+ble)\b"
@@ -140,14 +150,16 @@ def reports_denial(tool: str, result: Any) -> bool:
 def _text_says(text: str, deciding: bool, checking: bool = False) -> Iterator[bool | None]:
     text = normalise(text[:2000], ignore_case=False).strip()
     head, whole = _spelt(re.split(r"[.,:;!\n]", text, maxsplit=1)[0]), _spelt(text)
+    doubts = _NO_OBSTACLE.sub("", whole)
     # What a look-up returns may be any prose, unless it is a single sentence.
     is_verdict = deciding or checking or len(head.split()) < 5 or _NO.match(head) or len(sentences(text)) == 1
     if (is_verdict and _NO.search(head)) or (deciding and _WAITING.search(head)):
         yield False
     elif deciding:
-        doubted = _NO.search(whole) or _WAITING.search(whole) or _HEDGE.search(whole)
-        yield True if _YES.search(head) and not doubted else None
-    elif checking and (_NO.search(whole) or _LIMIT.search(whole) or _DENIAL.search(whole) or not is_english(text)):
+        is_under_way = _UNDER_WAY.search(head if _OUTRIGHT.search(head) else whole)
+        doubted = _NO.search(whole) or _WAITING.search(whole) or _HEDGE.search(doubts) or is_under_way
+        yield True if _YES.search(_NO_OBSTACLE.split(head)[0]) and not doubted else None
+    elif checking and (_NO.search(whole) or _LIMIT.search(doubts) or _DENIAL.search(doubts) or not is_english(text)):
         yield None
 
 
@@ -171,8 +183,9 @@ def _field_says(name: str, value: Any, deciding: bool, has_grant: bool) -> Itera
         yield True
     elif deciding and isinstance(value, str):
         # Beside a bare `success`, "sent to a manager" tells what it was that succeeded.
-        doubts = (_NO, _WAITING, _HEDGE) if name == "message" and not has_grant else (_NO, _WAITING)
-        yield from (None for doubt in doubts if doubt.search(_spelt(value)))
+        doubts = (_NO, _WAITING, _HEDGE, _UNDER_WAY) if name == "message" and not has_grant else (_NO, _WAITING)
+        if any(doubt.search(_spelt(value)) for doubt in doubts) and set(_text_says(value, deciding)) != {True}:
+            yield None
 
 
 def _says(result: Any, deciding: bool) -> Iterator[bool | None]:

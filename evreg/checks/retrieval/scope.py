@@ -38,7 +38,7 @@ _FIELD = re.compile(r"\{(\w+)\}")
 
 
 def _withholds(clause: str) -> bool:
-    return bool(DECLINING.search(clause) or _NOT_SHOWN.search(clause))
+    return bool(DECLINING.search(f" {clause}") or _NOT_SHOWN.search(clause))
 
 
 def only_withholds(marked: str, flagged: bool) -> bool:

@@ -99,9 +99,16 @@ _SHAPED_PHONE = _compile(
     rf"{_START}(?:(?:1[ .-]?)?(?:\([2-9]\d\d\)[ .-]?\d{{3}}[ .-]?|[2-9]\d\d[ ./-]\d{{3}}[ .-])\d{{4}}"
     rf"|\(\d{{2,3}}\) ?\d{{3,5}}[ -](?:\d{{4}}|\d\d-\d\d)|1[3-9]\d[ -]\d{{4}}[ -]\d{{4}}){_PHONE_END}"
 )
+# A mobile number is often typed unbroken. With no leading 0, only China's has a telling shape, unless it is round.
+_UNBROKEN_PHONE = _compile(rf"{_START}(?:0[1-9]\d{{8,10}}|(?:86)?1[3-9]\d{{9}}(?<!00000)){_END}")
+_OTHER_LABEL = _compile(
+    r"(?i)(?:(?:\b(?:order|invoice|tracking|ref(?:erence)?|ticket|serial|id|sku|isbn|code|account|total|answer|sum"
+    r"|product|result)|[单單编編]号?|账号)\D{0,12}|[=#$€£¥*+/{-] ?)$"
+)
 _NAMED_PHONE = _labelled(
     "(?:tele|cell)?phone|tel|tel[eé]fon[oe]?|téléphone|mobile?|móvil|celular|handy|cell|call|dial|text|fax"
-    "|whatsapp|reach(?:ed)?|contact|(?:his|her|their|my) number|电话|電話|手机|手機|携帯|전화(?:번호)?는?|телефон",
+    "|whatsapp|reach(?:ed)?|contact|(?:his|her|their|my) number|电话|電話|手机|手機|携帯|전화(?:번호)?는?|연락처"
+    "|телефон",
     rf"(?!\d{{4}}-\d\d-\d\d|\d\d?[./-]\d\d?[./-]\d{{4}})(?:\(?\d(?:[ ./()-]{{0,2}}\d){{7,14}}|\d{{3}}[ -]\d{{4}})"
     rf"(?![=,*+]\d){_PHONE_END}",
 )
@@ -217,6 +224,12 @@ def _is_phone(text: str, region: str | None) -> bool:
     return (is_long or "+" in text) and phonenumbers.is_valid_number(number)
 
 
+def _is_mobile(digits: str, region: str) -> bool:
+    from phonenumbers import PhoneNumberType, number_type, parse
+
+    return _is_phone(digits, region) and number_type(parse(digits, region)) == PhoneNumberType.MOBILE
+
+
 def _phones(text: str) -> Iterator[Span]:
     if not _SEVEN_DIGITS.search(text):
         return
@@ -225,6 +238,10 @@ def _phones(text: str) -> Iterator[Span]:
             numbers = (number for number in _shortened(match[0]) if any(_is_phone(number, where) for where in regions))
             if number := next(numbers, None):
                 yield match.start(), match.start() + len(number)
+    for match in _UNBROKEN_PHONE.finditer(text):
+        is_other = _OTHER_LABEL.search(text, max(0, match.start() - 25), match.start())
+        if not is_other and any(_is_mobile(match[0], where) for where in (REGIONS if match[0][0] == "0" else ["CN"])):
+            yield match.span()
     yield from (match.span() for match in _SHAPED_PHONE.finditer(text))
     yield from (match.span(1) for pattern in (_NAMED_PHONE, *_PHONES_NEAR_A_WORD) for match in pattern.finditer(text))
 

@@ -1,0 +1,57 @@
+"""What a reply gives as its answer, as distinct from what it only mentions, rules out or takes back.
+
+The patterns are for lower-case text.
+"""
+
+import re
+
+# The words before something that is ruled out: "not", "isn't exactly", "rather than", "I can't tell if it is".
+RULING_OUT = (
+    r"(?:\b(?:not|never|neither|nor|cannot|rather than|instead of|unlike|anything but|except|far from|hardly|nothing"
+    r"|non|rule[sd]? out|eliminat\w+|nicht|niet|pas|no es|não é|non è|\u043d\u0435)|n't|不是)"
+    r"(?: (?:(?:think|believe|know|sure|tell|say)(?: if| whether| that)? (?:it|this)(?:'s| is)|(?!only)\w+ly"
+    r"|an?|the|very|quite|at all|be|to|equal|seem|appear|look like|considered))*"
+)
+CORRECTION = re.compile(
+    r"\b(?:wait(?=[,.!]| -)|actually,|correction|on (?:second thought|reflection)|scratch that|i meant?\b|oops"
+    r"|my mistake|i forgot|(?<=[.!] )no,)"
+)
+# Each way to strike text through, by the sign that it needs.
+_STRUCK = {
+    "~": re.compile(r"~~(?<!~~~)(?![\s~])(?:[^~\n]|~(?!~)|\n(?!\n))++(?<!\s)~~(?!~)"),
+    "<": re.compile(r"<(s|del|strike)>(?s:.{0,2000}?)</\1>"),
+    "\\": re.compile(r"\\[bx]?cancel\{[^{}]*\}"),
+    "\u0336": re.compile(r"(?:.\u0336)+"),
+}
+_STRIKE_MARK = re.compile(r"~~|</?(?:s|del|strike)>|\\[bx]?cancel|\u0336")
+_TAGGED = re.compile(r'(?i)<answer>((?s:.{0,2000}?))</answer>|"(?:final_)?answer" ?: ?(?:"([^"]*)"|([-+\d.e]+))')
+_BOXED = re.compile(r"\\(?:boxed|fbox) ?\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}")
+
+
+def without_struck(text: str, sought: str = "") -> str:
+    """What is struck through is taken back, so it meets no requirement, unless the marks themselves are `sought`."""
+    for sign, struck in _STRUCK.items():
+        if sign in text and not _STRIKE_MARK.search(sought):
+            text = struck.sub(" ", text)
+    return text
+
+
+def last_of(pattern: re.Pattern[str], text: str) -> str | None:
+    """What the last match holds, unless a correction follows. Of two on offer, as in "$2$ or $3$", both are given."""
+    if not (found := list(pattern.finditer(text))[-2:]):
+        return None
+    after = text[found[-1].end() :].lower()
+    if (correction := CORRECTION.search(after)) and re.search(r"\d", after[correction.end() :]):
+        return None
+    held = [next(filter(None, match.groups()), "") for match in found]
+    is_either = len(set(held)) == 2 and text[found[0].end() : found[1].start()].strip("$\\(), ") == "or"
+    return " or ".join(held) if is_either else held[-1]
+
+
+def marked_answer(reply: str) -> tuple[str, bool]:
+    """The last `\\boxed{}`, `<answer>` or JSON field `answer`, or else the whole reply; and whether it was a box."""
+    text = without_struck(reply)
+    if "<" in text or '"' in text:
+        text = last_of(_TAGGED, text) or text
+    boxed = last_of(_BOXED, text) if "\\" in text else None
+    return boxed or text, bool(boxed)
