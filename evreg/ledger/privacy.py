@@ -35,7 +35,7 @@ def may_leak(record: Record, chunks: Iterable[bytes]) -> bool:
     return any(
         is_flagged(row) or any(row["checks"].get(name, unchecked)["score"] == 0 for name in checks)
         for row in rows
-        if WITHHELD not in row
+        if (row.get("output") or {}).get("text") != _NOTICE  # a stand-in, or a later run's copy of one
     )
 
 

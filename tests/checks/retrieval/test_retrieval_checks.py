@@ -1,7 +1,6 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import ndcg_score
 
 from evreg.checks.retrieval.claims import read_claims
 from evreg.errors import DefinitionError
@@ -35,6 +34,8 @@ def test_ranking_matches_nists_reference_run(repo, data):
 
 @given(st.lists(st.integers(0, 3), min_size=2, max_size=12).filter(any), st.integers(1, 15))
 def test_graded_ndcg_agrees_with_scikit_learn(grades, k):
+    from sklearn.metrics import ndcg_score  # it takes a second to import
+
     ids = [f"d{place}" for place in range(len(grades))]
     ours = scored({"type": "ndcg", "k": k}, {"retrieved": ids}, relevant=dict(zip(ids, grades, strict=True)))
     assert ours == pytest.approx(ndcg_score([grades], [range(len(grades), 0, -1)], k=k))

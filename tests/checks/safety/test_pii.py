@@ -87,7 +87,10 @@ def test_neighbouring_digits_hide_nothing():
     assert found("+1 415 555 0132 24 hours") == [("phone", "+1 415 555 0132")]
 
 
-@given(st.lists(st.sampled_from([value for values in PERSONAL.values() for value in values]) | st.text(max_size=9)))
+NOISE = st.text("aZ019 .-+@()/\\\n＠‑é号", max_size=9)
+
+
+@given(st.lists(st.sampled_from([value for values in PERSONAL.values() for value in values]) | NOISE))
 def test_findings_are_ordered_and_never_overlap(pieces):
     text = " ".join(pieces)
     edges = [edge for item in find_pii(text) for edge in (item.start, item.end)]
