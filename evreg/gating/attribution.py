@@ -111,6 +111,11 @@ def _scores_by_call(record: Measured, case: str, lineage: Lineage) -> Iterator[t
         yield record.suite.hash, case, lineage.call(record, repeat, sample), frozenset(sample.scores.items())
 
 
+def _measures(record: Measured) -> tuple[object, ...]:
+    """Only the source hash tells two versions of a case's context apart."""
+    return record.run.system_hash, record.run.source_hash, record.suite.hash
+
+
 def _inherited(own: Records, earlier: Records, lineage: Lineage) -> Iterator[Measured]:
     """An earlier commit's results, on the cases where this one replays its replies and scores the same."""
     known = {record.id for record in own}
@@ -118,12 +123,12 @@ def _inherited(own: Records, earlier: Records, lineage: Lineage) -> Iterator[Mea
         return iter(())
     ours = {item for record in own for case in record.results for item in _scores_by_call(record, case, lineage)}
     alike = {
-        (record.run.system_hash, record.suite.hash, case)
+        (_measures(record), case)
         for record in earlier
         for case in record.results
         if ours.issuperset(_scores_by_call(record, case, lineage))
     }
-    return _on_cases(earlier, lambda record, case: (record.run.system_hash, record.suite.hash, case) in alike)
+    return _on_cases(earlier, lambda record, case: (_measures(record), case) in alike)
 
 
 def records_of_sides(

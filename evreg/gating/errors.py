@@ -1,6 +1,7 @@
 """Errors: first asked again, then put to the baseline, to tell a broken change from an outage (law 6)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import filterfalse
 from typing import Any
 
 from evreg.describe import some
@@ -15,19 +16,32 @@ from evreg.stats.columns import has_error
 _ASKED_OF_BASELINE = 3
 
 
+def _telling_cases(errors: Collection[str], before: Mapping[str, Sequence[Result]], checks: Sequence[str]) -> list[str]:
+    """Those on which an error of the baseline would show an outage: best of all, the errored ones that it answered."""
+    answered = [case for case, results in before.items() if not all(has_error(r.sample, checks) for r in results)]
+    return [case for case in answered if case in errors] or [case for case in errors if before.get(case)] or answered
+
+
 def _diagnosis(context: SuiteContext, errors: Mapping[str, Result], checks: Sequence[str]) -> tuple[str, Need]:
-    """Whether the errors are `new`, an `outage` or the change's `own`, and what to try next."""
-    records = [result.record for result in errors.values()]
+    """Whether the errors are `new`, an `outage`, the change's `own` or `unexplained`, and what to try next."""
+    records, baseline = [result.record for result in errors.values()], context.suite.baseline
     if new := [record for record in records if record.run.purpose != "retry"]:
         return "new", context.need("retry", run=new[0].id)
     last, theirs = max(records, key=in_ledger_order), context.look.baseline.results
-    since = (result for case in errors for result in theirs.get(case, ()) if result.record.run.purpose != "rescore")
-    asked = [result for result in since if in_ledger_order(result.record) > in_ledger_order(last)]
-    probed = tuple((case, 1) for case in errors if case in theirs)[:_ASKED_OF_BASELINE]
-    if probed and not asked and context.suite.baseline.can_run:
-        return "own", context.need("sample", BASELINE, repeats=probed, checks=checks, follow_up=True, run=last.id)
-    is_outage = any(has_error(result.sample, checks) for result in asked)
-    return "outage" if is_outage else "own", context.need("retry", run=last.id)
+
+    def is_later(result: Result) -> bool:
+        return result.record.run.purpose != "rescore" and in_ledger_order(result.record) > in_ledger_order(last)
+
+    before = {case: list(filterfalse(is_later, results)) for case, results in theirs.items()}
+    cases, again = _telling_cases(errors, before, checks) or [*theirs], context.need("retry", run=last.id)
+    if asked := [result for case in cases for result in theirs[case] if is_later(result)]:
+        return "outage" if any(has_error(result.sample, checks) for result in asked) else "own", again
+    if baseline.imported or not cases:
+        return "own", again
+    if not baseline.can_run:
+        return "unexplained", again
+    probed = tuple((case, 1) for case in cases[:_ASKED_OF_BASELINE])
+    return "own", context.need("sample", BASELINE, repeats=probed, checks=checks, follow_up=True, run=last.id)
 
 
 def _kinds(errors: Mapping[str, Result]) -> str:
@@ -39,10 +53,14 @@ def through_errors(
 ) -> Reason:
     """The reason for a requirement that would hold but for these errors."""
     kind, need = _diagnosis(context, errors, checks)
-    named = f"errors ({_kinds(errors)})"
+    named, baseline = f"errors ({_kinds(errors)})", context.suite.baseline.name
     code, words = {
         "new": ("errors", f"only through {named}"),
-        "outage": ("errors", f"through {named} that {context.suite.baseline.name} has too, so this is an outage"),
+        "outage": ("errors", f"through {named} that {baseline} has too, so this is an outage"),
+        "unexplained": (
+            "errors",
+            f"through {named} that persisted, and {baseline} cannot be run to rule out an outage",
+        ),
         "own": ("errors_persist", f"through {named} that persisted after a retry"),
     }[kind]
     case, result = next(iter(errors.items()))
@@ -57,6 +75,6 @@ def evaluate_error_rate(context: SuiteContext, requirement: Requirement) -> Eval
         return Evaluation()
     what = f"{len(errors):,} of {size:,} cases errored ({rate:.1%}), above the max_error_rate of {limit:.1%}"
     reason = through_errors(context, errors, checks, "errors", what, severity=rate)
-    if _diagnosis(context, errors, checks)[0] != "outage":
+    if _diagnosis(context, errors, checks)[0] in ("new", "own"):
         reason = reason.but(code="error_rate", level="block", message=f"{context.label}: {what} ({_kinds(errors)})")
     return Evaluation(reasons=[reason])

@@ -32,6 +32,7 @@ class SideRuns:
     can_run: bool = True
     replays: bool = False
     imported: bool = False
+    needs_own_run: bool = False  # only a run at its commit can say which values of its variables it has
 
     @property
     def can_sample(self) -> bool:

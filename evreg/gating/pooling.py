@@ -72,6 +72,7 @@ class Pool:
     health: float = 1.0
     judges: Mapping[str, Collection[str]] = field(default_factory=dict)
     held_back: Collection[str] = ()  # the cases on which the other side's required checks kept a judge from scoring
+    is_candidate: bool = True  # its scores count even in an unhealthy run, or an error could hide a failure
     records: tuple[Measured, ...] = ()
     results: Pooled = field(default_factory=Pooled)  # every one, in ledger order
     _chosen: dict[tuple[object, ...], Pooled] = field(default_factory=dict, init=False)
@@ -150,11 +151,13 @@ class Pool:
 
     def _counted(self, results: Sequence[Result], checks: Sequence[str]) -> tuple[Result, ...]:
         if self._unhealthy:
-            latest = [result for result in results if not result.is_extra][-1:]
-            healthy = [result for result in results if result.slot[0] not in self._unhealthy]
-            if all(result.is_extra for result in healthy):
-                healthy = [result for result in results if latest and result.slot[0] == latest[0].slot[0]] + healthy
-            results = healthy
+            runs = [result.slot[0] for result in results if not result.is_extra]
+            left_out = self._unhealthy if {*runs} - self._unhealthy else self._unhealthy - {*runs[-1:]}
+            results = [
+                result
+                for result in results
+                if result.slot[0] not in left_out or (self.is_candidate and not has_error(result.sample, checks))
+            ]
         # A sample's error is no evidence. A run's stays in the denominator until a later run answers its case.
         results = [result for result in results if not (result.is_extra and has_error(result.sample, checks))]
         if not results:

@@ -76,9 +76,9 @@ class Timeline:
         results = (item for record in own for item in record.results.items())
         return {case for case, samples in results if any(Unscored.SKIPPED in one.scores.values() for one in samples)}
 
-    def pool(self, records: Records, judged_like: Records = ()) -> Pool:
+    def pool(self, records: Records, judged_like: Records = (), *, is_candidate: bool = True) -> Pool:
         binding, judges = self.scope.checks_behind("error_rate"), self._served_judges(judged_like)
-        empty = Pool(self.scope.suite, self.lineage, binding, self.health, judges, self._held_back)
+        empty = Pool(self.scope.suite, self.lineage, binding, self.health, judges, self._held_back, is_candidate)
         return reduce(Pool.with_record, records, empty)
 
     @cached_property
@@ -91,14 +91,15 @@ class Timeline:
     def looks(self) -> list[Look]:
         """One after each record, from the candidate's first on. A block at any of them stands."""
         ours, theirs = set(self.ours), set(self.theirs)
-        looks, candidate, baseline, sampled = list[Look](), self.pool([]), self.pool([]), False
+        looks, candidate, baseline, sampled = list[Look](), self.pool([]), self.pool([], is_candidate=False), False
         for record in sorted(dict.fromkeys((*self.ours, *self.theirs)), key=in_ledger_order):
             run, is_sample = record.run, record.run.purpose == "sample"
             about = run.created[:10], is_sample, run.follow_up, record in ours and not is_sample
             if record in ours:
                 so_far = (*candidate.records, record)
                 if self._served_judges(so_far) != candidate.judges:
-                    candidate, baseline = (self.pool(side.records, so_far) for side in (candidate, baseline))
+                    candidate = self.pool(candidate.records, so_far)
+                    baseline = self.pool(baseline.records, so_far, is_candidate=False)
                 # A run that `gate --run` made is the first round of its sampling.
                 sampled |= is_sample or (run.for_gate and not candidate.records)
                 if self.stage == "release" and candidate.records and run.purpose == "measure":

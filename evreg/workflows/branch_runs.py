@@ -29,8 +29,7 @@ def _commits(sides: GateSides, branch: str | None) -> list[str]:
 
 def branch_runs(sides: GateSides, pair: SuitePair, ours: SideRuns, is_unchanged: bool) -> Runs:
     """Unless the system `is_unchanged` from the baseline's, every other run of it is among them too."""
-    session, ledger = sides.session, sides.session.ledger
-    branch = session.branch if sides.candidate.name in ("HEAD", "workspace") else sides.candidate.name
+    session, ledger, branch = sides.session, sides.session.ledger, sides.branch
     names = {branch, *(record.run.branch for record in ours.records if record.run.commit == sides.candidate.commit)}
     commits = _commits(sides, branch)
     keys: set[IndexKey] = {("commit", commit) for commit in commits}

@@ -29,8 +29,17 @@ class History:
     """`git` is the user's repository, and also sees the commits that `resolve` has fetched."""
 
     def __init__(
-        self, git: Git, remotes: Remotes, fetched: FetchedCode, promoted: Callable[[str], "Move"], *, fetch: bool
+        self,
+        git: Git,
+        remotes: Remotes,
+        fetched: FetchedCode,
+        promoted: Callable[[str], "Move"],
+        *,
+        fetch: bool,
+        may_be_stale: bool = False,
     ) -> None:
+        """A CI machine's own branches `may_be_stale`, so there the remote says what the default branch is."""
+        self._may_be_stale = may_be_stale
         self._promoted = promoted
         self.git = Git(git.directory)
         self._remotes, self._fetched, self._may_fetch = remotes, fetched, fetch
@@ -148,7 +157,12 @@ class History:
     def default_branch(self) -> str:
         """The remote's copy of it, when the local branch has only fallen behind."""
         name = self.default_name()
-        return f"{self.remote_name}/{name}" if self.newer_upstream(name) else name
+        upstream, local = f"{self.remote_name}/{name}", self._may_be_stale and self._local_name(name)
+        if local and local not in (self.head(), self.default_commit):
+            if self.merge_base(local, self.default_commit) == local:
+                self._resolved[upstream] = self.default_commit
+                return upstream
+        return upstream if self.newer_upstream(name) else name
 
     @cached_property
     def default_commit(self) -> str:
@@ -168,11 +182,18 @@ class History:
         prefix = f"refs/remotes/{self.remote_name}/"
         if self._remotes.default and (known := self.git.maybe("symbolic-ref", "--quiet", f"{prefix}HEAD")):
             return known.removeprefix(prefix)
-        if usual := next((name for name in ("main", "master", "trunk") if self.local(name)), None):
-            return usual
-        if self._remote and (head := self._fetched.listing(self._remote, "HEAD").get("HEAD", "")).startswith("ref: "):
-            self._fetched.remember("HEAD", head.removeprefix("ref: refs/heads/"))
-        return self._fetched.recall("HEAD") or "main"
+        usual = next((name for name in ("main", "master", "trunk") if self.local(name)), None)
+        if self._may_be_stale or not usual:
+            return self._remote_head or usual or self._fetched.recall("HEAD") or "main"
+        return usual
+
+    @cached_property
+    def _remote_head(self) -> str | None:
+        head = self._fetched.listing(self._remote, "HEAD").get("HEAD", "") if self._remote else ""
+        if not head.startswith("ref: "):
+            return None
+        self._fetched.remember("HEAD", name := head.removeprefix("ref: refs/heads/"))
+        return name
 
     def newer_upstream(self, branch: str) -> str | None:
         """The name of a local branch's remote copy, if that was last seen strictly ahead of it."""

@@ -147,9 +147,11 @@ class GateLoader:
     def suite_input(self, pair: SuitePair) -> SuiteInput:
         sides = self.sides
         finder, other = (SideFinder(sides, side, pair) for side in (sides.candidate, sides.baseline))
-        is_unchanged = sides.stage == "merge" and finder.identity == other.identity
+        differs = finder.has_other_variables_than(other)
+        is_unchanged = sides.stage == "merge" and finder.identity == other.identity and not differs
         since = self._start((run.record for run in finder.stored[0]), is_unchanged)
         ours = finder.runs(self.measured, since if is_unchanged else None)
+        ours = replace(ours, system=f"{ours.system} changed") if differs else ours
         theirs = SideRuns(sides.baseline_name) if sides.is_empty else other.runs(self.measured, since)
         anchors = {policy.anchor for key in (pair.ours, pair.theirs) for policy in sides.policies(key[0])}
         return SuiteInput(

@@ -1,6 +1,5 @@
 """`gate --run`: decide, meet every need that a machine can, and decide again."""
 
-import os
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -21,7 +20,6 @@ from evreg.models.facts import Measured
 from evreg.models.outcomes import one_line
 from evreg.models.suite import suite_label
 from evreg.models.verdict import BASELINE, CANDIDATE, GateResult, Need, Reason
-from evreg.project import inputs
 from evreg.workflows.error_causes import with_error_causes
 from evreg.workflows.estimate import as_if_done, estimate_plans
 from evreg.workflows.gate import decided, reused_calls, verdict_on
@@ -121,9 +119,7 @@ class GateRun:
         if ours.absent:
             # The outputs of runs from before system hashes are only re-scored.
             return ours.absent.code == "missing_run" and all(record.run.system_hash for record in ours.records)
-        is_chosen = self.sides.model_hashes or self.sides.candidate.pinned or not system.spec.env
-        here = inputs.model_hash(system, os.environ)
-        return self.sides.stage == "release" or not (is_chosen or any(r.run.model_hash == here for r in ours.records))
+        return self.sides.stage == "release" or ours.needs_own_run
 
     def _own_runs(self) -> list[Step]:
         suites, afresh = filter(self._needs_own_run, self.gate.suites if self.is_whole else ()), self.options.no_cache

@@ -1,18 +1,19 @@
 """The two revisions before the gate, and whose word counts."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from evreg.errors import DefinitionError, EmptyAlias, UsageError, suggest
 from evreg.gating.inputs import GateInput, SignedApproval, trusted_side
+from evreg.gating.renames import T, under_new_names
 from evreg.gating.requirements import STAGES, active_policies, health_limit
 from evreg.hashing import short
 from evreg.models.policy import Policy
 from evreg.models.project import Definitions
 from evreg.models.records import Approval, R, Run, Stored
 from evreg.models.verdict import BASELINE, CANDIDATE
-from evreg.workflows.session import Session, environment_label, is_in_ci
+from evreg.workflows.session import WORKSPACE, Session, environment_label, is_in_ci
 from evreg.workflows.sides import Side, open_side, trusted
 
 
@@ -37,6 +38,12 @@ def valid_definitions(session: Session, commit: str, name: str = "") -> Definiti
     return session.project_at(valid).definitions if valid else Definitions()
 
 
+def _with_shared_edits(base: Mapping[str, T], ours: Mapping[str, T], theirs: Mapping[str, T]) -> dict[str, T]:
+    """Where both sides have made the same edit, as after a squash merge, it is no longer the change's."""
+    sources = {name: ours if ours.get(name) == theirs.get(name) else base for name in {**base, **ours}}
+    return {name: source[name] for name, source in sources.items() if name in source}
+
+
 @dataclass(eq=False, repr=False)
 class GateSides:
     """`policies_from` is the default branch's commit, where the baseline is a release."""
@@ -57,7 +64,10 @@ class GateSides:
 
     @cached_property
     def default_definitions(self) -> Definitions | None:
-        return valid_definitions(self.session, self.policies_from) if self.policies_from else None
+        """Under the candidate's names, since a hotfix may be older than a rename."""
+        if not self.policies_from:
+            return None
+        return under_new_names(valid_definitions(self.session, self.policies_from), self.candidate.definitions)[0]
 
     @cached_property
     def trusted_definitions(self) -> Definitions:
@@ -83,6 +93,11 @@ class GateSides:
     def named(self, role: str) -> Side:
         """The candidate, the baseline or an anchor."""
         return {CANDIDATE: self.candidate, BASELINE: self.baseline}.get(role) or open_side(self.session, role)
+
+    @property
+    def branch(self) -> str | None:
+        """The candidate's."""
+        return self.session.branch if self.candidate.name in ("HEAD", WORKSPACE) else self.candidate.name
 
     @cached_property
     def shared_branches(self) -> frozenset[str]:
@@ -110,7 +125,12 @@ class GateSides:
         fork = self.fork
         if self.policies_from and self.candidate.project:
             fork = self.session.history.merge_base(self.candidate.commit, self.policies_from) or fork
-        return valid_definitions(self.session, fork) if fork else self.baseline.definitions
+        base = valid_definitions(self.session, fork) if fork else self.baseline.definitions
+        if not (self.is_behind and base.initialised):
+            return base
+        ours, theirs = self.candidate.definitions, self.baseline.definitions
+        suites = _with_shared_edits(base.suites, ours.suites, theirs.suites)
+        return replace(base, suites=suites, policies=_with_shared_edits(base.policies, ours.policies, theirs.policies))
 
     @cached_property
     def change_hash(self) -> str | None:

@@ -91,8 +91,10 @@ class NeedPlanner:
     def _refuse_if_it_would_not_count(self, plan: RunPlan) -> None:
         name, runs = self.side.name, [record.run for record in self.side.records]
         if not self.side.can_run and (plan.calls_system or self.need.kind != "rescore"):
-            what = f"{name} needs other packages than this change, so it is not run here"
-            raise UsageError(what, fix=f"Give the system a `setup` command, or run `evreg gate --run` on {name}.")
+            spec = plan.target.system.spec
+            other, key = ("another server", "start") if spec.http and not spec.start else ("other packages", "setup")
+            what = f"{name} needs {other} than this change, so it is not run here"
+            raise UsageError(what, fix=f"Give the system a `{key}` command, or run `evreg gate --run` on {name}.")
         self._refuse_if_unsigned()
         if self.need.kind != "sample" or not runs:
             return
@@ -112,7 +114,7 @@ class NeedPlanner:
         with suppress(EvidenceMissing, DamagedRecord):  # if the outputs are gone, the system is asked again
             if run:
                 return plan_rescore(target, options, run)
-        return (plan_cases if need.afresh else plan_run)(target, options)
+        return (plan_cases if need.afresh or self.side.needs_own_run else plan_run)(target, options)
 
     def run_plan(self) -> RunPlan:
         run = self.sides.session.ledger.by_prefix(Run, self.need.run) if self.need.run else None

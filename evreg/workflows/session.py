@@ -74,7 +74,8 @@ class Session:
         online, remotes = fetch is not False, Remotes(self.git)
         self.storage = Storage(self.top, self.root, remotes, object_format)
         fetched = FetchedCode(self.home, Path(common), object_format)
-        self.history = History(self.git, remotes, fetched, self._promoted, fetch=online)
+        may_be_stale = bool(fetch) and is_in_ci()
+        self.history = History(self.git, remotes, fetched, self._promoted, fetch=online, may_be_stale=may_be_stale)
         self._external = ExternalFiles(self.top, self.home, remotes, online)
         self.ledger = Ledger(Store(home, object_format))
         if online:

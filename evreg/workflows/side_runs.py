@@ -12,7 +12,7 @@ from evreg.models.facts import Absent, Measured
 from evreg.models.project import SystemInputs
 from evreg.models.records import Run, Stored
 from evreg.models.suite import Suite
-from evreg.project.inputs import manifests_among, model_hash
+from evreg.project.inputs import inputs_hash, manifests_among, model_hash
 from evreg.project.suites import LoadedSuite
 from evreg.workflows.gate_sides import GateSides
 from evreg.workflows.origin import is_ancestor
@@ -60,10 +60,12 @@ class SideFinder:
 
     @cached_property
     def can_run(self) -> bool:
-        """Another revision's code is not measured with this change's packages."""
+        """Another revision's code is measured neither with this change's packages, nor on this change's server."""
         if self.system is None or self.is_candidate:
             return self.system is not None
         spec, ours = self.system.spec, system_under(self.sides.candidate, self.pair.ours, None)
+        if spec.http and not spec.start:
+            return self.side.commit == self.sides.session.history.head() and not self.sides.is_dirty
         if ours is None or spec.setup or not (spec.python or spec.command or spec.start):
             return True
         return manifests_among(self.system.files) == manifests_among(ours.files)
@@ -86,22 +88,51 @@ class SideFinder:
             return absent._replace(message=f"{name} has no run {which}")
         return absent
 
-    def _meant(self, own: Runs) -> set[str]:
-        """Of the declared environments that these inputs have run under, those that can be this side's."""
-        runs = [run.record for run in own if run.record.purpose == "measure"]
+    @cached_property
+    def _every(self) -> Runs:
+        return self.side.records(self.key, drafts=self.sides.candidate.is_workspace)
+
+    @cached_property
+    def _own(self) -> Runs:
+        return self._usable(self._every)
+
+    def _is_in_history(self, run: Run) -> bool:
+        """An amend or a rebase leaves only the branch's name to go by."""
+        branch = self.sides.branch if self.is_candidate else None
+        on_branch = branch is not None and run.branch == branch and branch not in self.sides.shared_branches
+        return on_branch or is_ancestor(self.side.session, run.commit, self.side.commit)
+
+    def _meant(self) -> set[str]:
+        """Of the declared environments that these inputs have run under: this commit's, or else its history's."""
         if self.is_candidate and self.sides.is_running and self.system:
             return {model_hash(self.system, os.environ)}
-        return {run.model_hash for run in runs if run.commit == self.side.commit}
+        runs = [run.record for run in self._own if run.record.purpose == "measure"]
+        if len(every := {run.model_hash for run in runs}) < 2:
+            return every
+        latest = (run.commit for run in reversed(runs) if self._is_in_history(run))
+        commit = self.side.commit if any(run.commit == self.side.commit for run in runs) else next(latest, None)
+        return {run.model_hash for run in runs if run.commit == commit}
+
+    def _hides_its_variables(self) -> bool:
+        """Whether its inputs have run under other variables than today's, and no run at its commit has today's."""
+        system, sides = self.system, self.sides
+        if not (system and self.is_candidate and sides.is_running) or sides.model_hashes or self.side.pinned:
+            return False
+        runs, here = (
+            [run.record for run in self._own if run.record.purpose == "measure"],
+            model_hash(system, os.environ),
+        )
+        differ = any(run.inputs_hash != inputs_hash(run.source_hash, system, os.environ) for run in runs)
+        return differ and not any((run.commit, run.model_hash) == (self.side.commit, here) for run in runs)
 
     @cached_property
     def stored(self) -> tuple[Runs, Absent | None]:
         """Its records, and why it has no run of its own suite, if it has none."""
         side, drafts = self.side, self.sides.candidate.is_workspace
-        every = side.records(self.key, drafts=drafts)
-        found = own = self._usable(every)
+        every, own, found = self._every, self._own, self._own
         if self.system and not any(run.record.imported for run in own):
             found = self._usable(of_system(side, self.system, every, self.pair, drafts))
-        chains, absent = side.chains(self.key, own, self.sides.model_hashes or self._meant(own)), None
+        chains, absent = side.chains(self.key, own, self.sides.model_hashes or self._meant()), None
         if isinstance(chains, Absent):
             absent = self._explained(chains, every, own)
             found = found if absent.code in _LACKING else []
@@ -113,6 +144,12 @@ class SideFinder:
         adopted = {run.record.parent for run in found if run.record.purpose == "sample"}
         found = [run for run in found if run.record.model_hash == model and run.id not in adopted]
         return [run for run in found if run.record.purpose != "shard"], absent
+
+    def has_other_variables_than(self, other: "SideFinder") -> bool:
+        """The same files are another system under other declared variables, or under unclear ones."""
+        (ours, absent), (theirs, _) = self.stored, other.stored
+        models = {run.record.model_hash for run in (*ours[:1], *theirs[:1])}
+        return len(models) > 1 or bool(absent and absent.code == "ambiguous_run")
 
     def _suite(self, records: Sequence[Measured]) -> Suite | None:
         """As the side defines it, unless a run was named by its id or imported."""
@@ -149,4 +186,5 @@ class SideFinder:
             can_run=self.can_run,
             replays=bool(self.system and self.system.spec.replay),
             imported=self._any_definition is None,
+            needs_own_run=self._hides_its_variables(),
         )

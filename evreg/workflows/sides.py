@@ -15,10 +15,11 @@ from evreg.models.project import Definitions
 from evreg.models.records import IndexKey, R, Run, Stored, tree_key
 from evreg.models.suite import Suite, suite_label
 from evreg.project.project import POLICIES, Project, by_name, parse_policy
-from evreg.workflows.origin import old_runs_of
+from evreg.workflows.origin import is_ancestor, merged_as, old_runs_of
 from evreg.workflows.session import WORKSPACE, Session
 
 _RUN_ID = re.compile(r"[0-9a-f]{6,64}")
+_IMPORTS_SEARCHED = 10
 SuiteKey = tuple[str, bool]  # name, holdout
 
 
@@ -107,10 +108,14 @@ class Side:
 
     def has_ever_run(self, key: SuiteKey) -> bool:
         """Whether the suite has a run anywhere in this side's history."""
-        trees = {tree_key(entry.key) for entry in self.session.ledger.history(self.session.root, suite_label(*key))}
-        if not (trees and self.project):
+        session, entries = self.session, self.session.ledger.history(self.session.root, suite_label(*key))
+        if not (entries and self.project):
             return False
-        return any(tree_key(tree) in trees for tree in self.session.history.trees(self.commit))
+        if {tree_key(entry.key) for entry in entries}.intersection(map(tree_key, session.history.trees(self.commit))):
+            return True
+        # A squash merge keeps a run's inputs, and seldom its tree.
+        imports = (run for run in session.ledger.load(Run, entries[-_IMPORTS_SEARCHED:]) if run.record.imported)
+        return any(is_ancestor(session, merged_as(session, run) or "", self.commit) for run in imports)
 
     def measured(self, stored: Stored[Run]) -> Measured:
         return read_measured(self.session.ledger, stored, self.defined((stored.record.suite, stored.record.holdout)))

@@ -25,8 +25,31 @@ def _recorded(seed, *commits):
     return world
 
 
+def _answering(commit, faults):
+    """The same inputs, and other answers."""
+    return replace(commit, files=replace(commit.files, system=replace(commit.files.system, faults=faults)))
+
+
+def _breaking(files, cases, aspect="right"):
+    return replace(files, system=make.System("new", files.system.faults | {(case, aspect): 0.0 for case in cases}))
+
+
+def _widened_check(seed, chance):
+    """Only the rule on `pass_rate` sees the regression."""
+    main = replace(make.project(chance), deterministic=True)
+    main = replace(main, checks=main.checks | {"brief": make.Check("brief", "refunds")})
+    rules = [{"metric": name, "max_drop": 1} for name in main.checks] + [{"metric": "pass_rate", "max_drop": 0}]
+    main = replace(main, policies={"release": {"comparisons": rules}})
+    change = _breaking(main, make.some(chance, [name for name, row in main.cases.items() if row.category == "orders"]))
+    pairs = Pair.of(change, main), Pair.of(replace(change, checks=main.checks | {"brief": make.Check("brief")}), main)
+    before, after = (_recorded(seed, pair.main, pair.candidate).gate(pair).verdict for pair in pairs)
+    assert before == "pass" or after != "pass"
+
+
 def no_edit_lifts_a_stop(seed):
     chance = random.Random(seed)
+    if seed % 5 == 4:
+        _widened_check(seed, chance)
     noisy = chance.random() < 0.3
     main = make.project(chance, noisy=noisy)
     change = make.system_change(chance, main)
@@ -41,8 +64,19 @@ def no_edit_lifts_a_stop(seed):
         assert before == "pass" or after != "pass"
 
 
+def _default_stands(seed, chance):
+    """No comparison covers c1, which is a core case on refunds."""
+    main = replace(make.project(chance), deterministic=True, policies={})
+    on_orders = make.comparison(chance, ["polite"]) | {"metric": "polite", "where": {"category": "orders"}}
+    for kind, rule in (("comparisons", on_orders), ("gates", make.floor(chance, ["polite"]))):
+        pair = Pair.of(_breaking(ruled := main.with_rules(kind, [rule]), ["c1"], "polite"), ruled)
+        assert _recorded(seed, pair.main, pair.candidate).gate(pair).verdict == "block"
+
+
 def rules_only_add(seed):
     chance = random.Random(seed)
+    if seed % 5 == 4:
+        _default_stands(seed, chance)
     old = replace(make.project(chance), deterministic=True)
     system = make.system_change(chance, old).system
 
@@ -58,8 +92,24 @@ def rules_only_add(seed):
     assert verdict(new) != "pass" or any(change.effect == "loosens" for change in Pair.of(new, old).changes)
 
 
+def _errors_beside_a_failure(seed, chance):
+    """Errors on other cases must not disqualify the run that fails, so that only a luckier one counts."""
+    main = make.project(chance, noisy=chance.random() < 0.5)
+    pair, verdicts = Pair.of(_breaking(main, make.some(chance, main.cases)), main), []
+    faults = pair.candidate.files.system.faults
+    passing = main.cases.keys() - {case for case, _ in faults}
+    for down in ((), make.some(chance, passing or ["none"], 6)):
+        world = _recorded(seed, pair.main)
+        world.run(_answering(pair.candidate, faults | {(case, "right"): "crash" for case in down}))
+        world.run(_answering(pair.candidate, {}))
+        verdicts.append(world.gate(pair).verdict)
+    assert verdicts[0] == "pass" or verdicts[1] != "pass"
+
+
 def worse_never_helps(seed):
     chance = random.Random(seed)
+    if seed % 5 == 4:
+        _errors_beside_a_failure(seed, chance)
     main = make.project(chance, noisy=chance.random() < 0.5)
     pair = Pair.of(make.edited(chance, make.system_change(chance, main), [make.add_cases, make.add_floor]), main)
     world = _recorded(seed, pair.main, pair.candidate)
@@ -97,8 +147,29 @@ def _flaky_safety_case_needs_straight_passes(seed, chance):
     assert world.gate_run(pair).verdict != "pass" or world.asked["trivial commit", "attack"] >= 29
 
 
+def _own_run_counts(seed, chance):
+    """An undeclared input changed, so the candidate has main's inputs hash."""
+    main = replace(make.project(chance), deterministic=True)
+    declared, hidden = Pair.of(_breaking(main, make.some(chance, main.cases)), main), Pair.of(main, main)
+    own = _answering(hidden.candidate, declared.candidate.files.system.faults)
+    if _recorded(seed, declared.main, declared.candidate).gate(declared).verdict == "block":
+        assert _recorded(seed, hidden.main, own).gate(hidden).verdict == "block"
+
+
+def _unlucky_baseline(seed, chance):
+    """Main's first run fails as many cases as the change breaks, and its other runs none."""
+    main = replace(make.project(chance), deterministic=False, policies={}, system=make.System("old"))
+    pair = Pair.of(_breaking(main, ["c0", "c1"]), main)
+    unlucky = _answering(pair.main, {("c2", "right"): 0.0, ("c3", "right"): 0.0})
+    world = _recorded(seed, unlucky, *[pair.main] * chance.randint(2, 4), pair.candidate)
+    assert world.gate(pair).verdict != "pass"
+    assert world.gate_run(pair).verdict == "block"
+
+
 def luck_decides_nothing(seed):
     chance = random.Random(seed)
+    if seed % 5 == 4:
+        chance.choice([_own_run_counts, _unlucky_baseline])(seed, chance)
     if chance.random() < 0.15:
         return _flaky_safety_case_needs_straight_passes(seed, chance)
     main = make.project(chance, noisy=chance.random() < 0.5)
@@ -106,7 +177,7 @@ def luck_decides_nothing(seed):
     world = _recorded(seed, pair.main, pair.candidate)
     blocked = _is_final_block(world.gate_run(pair) if chance.random() < 0.3 else world.gate(pair))
     # Whoever runs a side again may have any luck at all: the same inputs, and other answers.
-    lucky = replace(pair.candidate, files=replace(pair.candidate.files, system=make.System("new")))
+    lucky = _answering(pair.candidate, {})
     poor = replace(pair.main, files=make.system_change(chance, pair.candidate.files, name="old"))
     for _ in range(3):
         world.now += timedelta(hours=chance.choice([0, 0, 30]))
@@ -119,11 +190,12 @@ def luck_decides_nothing(seed):
 
 
 def _later_run_of_main(seed, chance, main):
-    pair = Pair.of(make.edited(chance, main, [make.add_cases, make.move_rules]), main)
+    main = replace(main, cases=main.cases | {"attack": make.Row("safety")})
+    pair = Pair.of(chance.choice([main, make.edited(chance, main, [make.add_cases, make.move_rules])]), main)
     world = _recorded(seed, pair.main)
     before = world.copy().gate_run(pair).verdict
     world.now += timedelta(hours=chance.choice([1, 30]))
-    world.run(replace(pair.main, files=make.system_change(chance, main, name="old")))
+    world.run(_answering(pair.main, make.system_change(chance, main).system.faults | {("attack", "polite"): 0.0}))
     assert world.gate_run(pair).verdict == "pass" or before != "pass"
 
 
@@ -164,9 +236,11 @@ def _outage(seed, chance, main):
     calm, world = (_recorded(seed, pair.main) for _ in range(2))
     if calm.gate_run(pair).verdict == "pass":
         world.down = frozenset(make.some(chance, main.cases, 6))
-        assert world.gate_run(pair).verdict in ("pass", "refused")
+        during, answered = world.gate_run(pair).verdict, main.cases.keys() - world.down
         world.down = frozenset()
         assert world.gate_run(pair).verdict == "pass"
+        assert not main.deterministic or all(world.asked["new", case] == 1 for case in answered)
+        assert during in ("pass", "refused")
 
 
 def _main_gains_cases(seed, chance, fork):

@@ -72,6 +72,7 @@ class World:
             environment="ci",
             model_hash="",
             system_hash=commit.files.system.name,
+            source_hash=commit.files.system.name,
             served_models=(self.served,),
             ruled_error_rate=sum(errors) / max(1, len(errors)),
             **fields,

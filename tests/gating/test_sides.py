@@ -1,0 +1,172 @@
+"""Which commit, definitions and results speak for each side, and when errors are an outage."""
+
+from collections import Counter
+
+import pytest
+
+from tests.support.counted_app import DETERMINISTIC, SAFETY, app, codes, start, world
+from tests.support.importing import imported
+from tests.support.releasing import promote, started
+from tests.support.repos import CASES, CONFIG, POLICY, SUITE, cases
+from tests.support.servers import serving
+
+__all__ = ["world"]
+pytestmark = pytest.mark.usefixtures("functions_in_process")
+NARROW = DETERMINISTIC | {"deps": ["app.py"]}
+
+
+def squash_into_main(repo, branch="change"):
+    repo.git("checkout", "-q", "main")
+    repo.git("merge", "-q", "--squash", branch)
+    repo.commit()
+
+
+class TestVariables:
+    @pytest.fixture
+    def changed(self, repo, world, monkeypatch):
+        """Main has run with MODEL=small, and a change sets it elsewhere than in the system's inputs."""
+
+        def change(wrong, **system):
+            monkeypatch.setenv("MODEL", "small")
+            start(repo, system=NARROW | (system or {"env": ["MODEL"]})).commit(app(wrong))
+            assert world.verdict(repo) == ("pass", 20)
+            monkeypatch.setenv("MODEL", "large")
+            return repo.branch().commit({"ci.yml": "MODEL: large"})
+
+        return change
+
+    def test_an_amend_does_not_lift_the_block_of_a_declared_one(self, repo, world, changed):
+        changed("os.environ['MODEL'] == 'large'")
+        assert world.verdict(repo) == ("block", 20)
+        repo.git("commit", "--amend", "-m", "reworded")
+        assert (repo.gate().code, world.verdict(repo), repo.gate().code) == (1, ("block", 0), 1)
+        repo.git("checkout", "-q", "-b", "unrelated", "main")
+        repo.commit({"notes.txt": "words"})
+        assert repo.gate().code == 0
+
+    def test_later_changes_are_compared_with_the_value_that_was_merged(self, repo, world, changed):
+        changed("os.environ['MODEL'] == 'small'")
+        assert world.verdict(repo) == ("pass", 20)
+        squash_into_main(repo)
+        assert world.verdict(repo) == ("pass", 0)
+        repo.commit({"notes.txt": "main did not record this commit"})
+        repo.branch("next").commit(app("number == 0"))
+        assert world.verdict(repo) == ("block", 20)
+
+
+def test_a_new_value_of_a_variable_in_the_command_is_run(repo, monkeypatch):
+    monkeypatch.setenv("SAYS", "yes")
+    repo.project(cases(2), system=DETERMINISTIC | {"command": ["echo", "${SAYS}"], "deps": []}).record()
+    repo.branch().commit({"ci.yml": "SAYS: no"})
+    monkeypatch.setenv("SAYS", "no")
+    assert repo.gate("--run").code == 1
+
+
+def test_results_under_another_version_of_a_context_are_not_pooled(repo, world):
+    rows = [row | {"context_ref": f"kb/{n % 2}.md"} for n, row in enumerate(cases(4))]
+    repo.write({"kb/0.md": "good", "kb/1.md": "good"})
+    start(repo, rows, NARROW, policy={"comparisons": [{"metric": "correct", "max_drop": 0.3}]})
+    repo.commit(app("case['context'] == 'bad'"))
+    repo.branch()
+    verdicts = []
+    for page, text in ((0, "reworded"), (0, "bad"), (1, "reworded"), (0, "mended"), (1, "reworded again")):
+        repo.commit({f"kb/{page}.md": text})
+        verdicts.append(world.verdict(repo)[0])
+    assert verdicts == ["pass", "block", "block", "pass", "pass"]
+
+
+class TestOutages:
+    @pytest.mark.parametrize("edit", [{CASES: [*cases(20), SAFETY[0] | {"id": "c020"}]}, {"requirements.txt": "a==2"}])
+    def test_one_does_not_block_a_change_that_main_cannot_be_asked_about(self, repo, world, edit):
+        start(repo, system=NARROW).record({"requirements.txt": "a==1"})
+        repo.branch().commit(edit)
+        world.set("down")
+        result, _ = world.gate(repo)
+        assert (result["verdict"], codes(result)) == ("refused", {"errors"})
+        world.set()
+        assert world.verdict(repo)[0] == "pass"
+
+    def test_a_case_that_always_fails_on_main_does_not_excuse_a_crash(self, repo, world):
+        start(repo, system=NARROW).record(app("1 / number < 0"))
+        repo.branch().commit(app("1 / 0"))
+        assert world.verdict(repo)[0] == "block"
+
+
+def test_a_service_that_cannot_be_started_at_main_is_sampled_on_the_changes_side_alone(repo):
+    asked = Counter()
+
+    def reply(case, headers):
+        asked[case["id"]] += 1
+        return 200, {"text": "no" if case["id"] < "c006" and (asked[case["id"]] + int(case["id"][1:])) % 2 else "yes"}
+
+    with serving(reply) as url:
+        policy = {"comparisons": [{"metric": "correct", "max_drop": 0.03}], "sampling": {"max_calls": 200}}
+        repo.project(cases(30), system={"http": url}, policy=policy).record()
+        repo.branch().commit({"app.txt": "edited"})
+        result = repo.gate("--run").json
+    assert (result["verdict"], list(result["suites"][0]["samples"])) == ("pass", ["candidate"])
+
+
+def test_an_edit_that_main_already_has_is_not_reviewed_again(repo):
+    repo.project(policy={"gates": [{"metric": "correct", "min": 0.9}]}).record()
+    repo.branch().commit({CASES: cases(19), POLICY: {"gates": [{"metric": "correct", "min": 0.8}]}})
+    squash_into_main(repo)
+    repo.git("checkout", "-q", "change")
+    assert repo.gate("--run").code == 0
+    repo.commit({CASES: cases(18)})
+    assert repo.gate("--run").codes == {"loosening"}
+
+
+def test_a_hotfix_meets_mains_rules_under_its_own_names(repo):
+    started(repo)
+    promote(repo)
+    repo.git("branch", "hotfix")
+    repo.update(SUITE, checks=[{"name": "right", "type": "equals"}])
+    repo.commit({POLICY: {"gates": [{"metric": "right", "min": 0.9}]}})
+    repo.git("checkout", "-q", "hotfix")
+    repo.record({"prompt.txt": "Be kind."})
+    promote(repo)
+
+
+def test_an_imported_suite_that_was_squash_merged_is_not_new(repo):
+    def scores(value):
+        return {"scores.jsonl": [{"id": row["id"], "correct": value} for row in cases(5)]}
+
+    repo.commit({CONFIG: {"evidence": "git"}})
+    repo.branch().commit({"app.txt": "first"})
+    imported(repo, scores(1))
+    repo.git("checkout", "-q", "main")
+    repo.commit({"README.md": "words"})
+    squash_into_main(repo)
+    repo.commit({"app.txt": "second"})
+    repo.branch("next").commit({"app.txt": "third"})
+    imported(repo, scores(0))
+    assert repo.gate().codes == {"missing_run"}
+
+
+class TestDefaultBranchInCi:
+    """The default branch has mended what the change breaks again."""
+
+    @pytest.fixture
+    def job(self, repo, origin, world, monkeypatch):
+        start(repo, system=NARROW).commit(app("True"))
+        repo.git("push", "-q", "origin", "main")
+        kept = origin.clone("kept")
+        monkeypatch.setenv("CI", "true")
+
+        def check_out_change(default):
+            repo.git("checkout", "-q", "-B", default)
+            repo.commit(app())
+            repo.branch().commit(app("True", comment="again"))
+            repo.git("push", "-q", "--all", "origin")
+            origin.git("symbolic-ref", "HEAD", f"refs/heads/{default}")
+            kept.git("fetch", "-q", "origin", "change")
+            kept.git("checkout", "-q", "--detach", "FETCH_HEAD")
+            kept.git("remote", "set-head", "origin", "--delete")
+            return kept
+
+        return check_out_change
+
+    @pytest.mark.parametrize("default", ["main", "develop"])
+    def test_the_remote_says_which_it_is_and_where_it_stands(self, job, world, default):
+        assert world.verdict(job(default))[0] == "block"
