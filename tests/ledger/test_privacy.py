@@ -128,6 +128,19 @@ def test_other_clones_give_up_the_copies_that_a_purge_could_not_know_of(leaky, o
     assert origin.clone("auditor").evreg("verify").code == 0
 
 
+def test_the_loss_of_evidence_shows_though_a_privacy_check_flagged_part_of_it(leaky, origin):
+    leaky.record()
+    leaky.publish()
+    reuser = origin.clone("reuser").branch()
+    reuser.commit({"suites/qa/cases.jsonl": cases(3)})
+    run = reuser.run("--if-needed")["id"]
+    assert reuser.evreg("push").code == reuser.evreg("verify").code == 0
+
+    origin.git("update-ref", "-d", f"refs/evreg/evidence/{run}")
+
+    assert [problem["subject"] for problem in leaky.evreg("verify", "--json").json["problems"]] == [f"run {run[:12]}"]
+
+
 def test_a_judges_evidence_goes_where_its_own_project_says_whichever_project_pushes(repo, origin):
     repo.project().commit()
     (repo.path / "private").mkdir()

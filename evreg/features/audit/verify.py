@@ -189,7 +189,9 @@ class LedgerInspection(Inspection):
         history = self.session.history
         if storage.kind not in ("git", "dvc"):
             return "it was checked only if it is here"
-        if privacy_checks(record):
+        # A run sets its flagged outputs apart and shares the rest, unless it is by 0.1.0 or may copy such a run.
+        sets_apart = isinstance(record, Run) and record.calls and record.purpose in ("measure", "shard")
+        if privacy_checks(record) and not sets_apart:
             return "a privacy check flagged it, or it is a noise sample that the check did not read"
         if not (commit := isinstance(record, Run) and history.git.commit(record.commit)):
             history.first_parents(history.head())  # fetches what a shallow clone lacks
