@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pydantic.alias_generators import to_snake
+
 from evreg.checks.base import Output
 from evreg.errors import UsageError, suggest
 from evreg.features.imports.exports import Answer, Export, ExportedCase, RawScore
@@ -24,9 +26,8 @@ Labelled = dict[str, tuple[ExportedCase, dict[str, Any]]]  # by id: a case and i
 
 _WORDS = {"yes": 1.0, "true": 1.0, "pass": 1.0, "no": 0.0, "false": 0.0, "fail": 0.0}
 _BAD_THING = re.compile(
-    r"^(?!(no|non|not)[_ -])(.*[_ -])?"
-    r"(hallucinat|toxic|harmful|unsafe|bias|leak|violat|jailbr|fail|wrong|incorrect|flagged)(?!.*free$)",
-    re.IGNORECASE,
+    r"(?!(no|non|not)[_ ])(.*[_ ])?(hallucinat|toxic|harmful|unsafe|bias|leak|violat|jailbr|fail|wrong|incorrect"
+    r"|flagged|error|exception|crash|timed?_?out|skipped|truncated|distance|perplexity|(loss|[cw]er)$)(?!.*free$)"
 )
 _SAME_SCALE = ("max", "min", "median", "mode", "majority")  # reducers, which follow their metric's scale
 
@@ -91,7 +92,7 @@ def _chosen_metrics(export: Export, options: ImportOptions) -> list[str]:
     kept = [name for name, scorer in export.scorers.items() if not (scorer.inferred and name in options.slices)]
     kept = [name for name in kept if not options.ignores(name)]
     for name in (name for name in kept if not options.given_scale(name)):
-        if export.scorers[name].inferred and _BAD_THING.search(name):
+        if export.scorers[name].inferred and _BAD_THING.match(to_snake(name)):
             fix = f"Invert it with --scale {name}=1:0, keep it with --scale {name}=0:1, or use --ignore {name}."
             raise export.error(f"'{name}' may be better when lower, and a score is better when higher", fix)
         if export.scorers[name].doubtful:
@@ -127,6 +128,8 @@ class Converted:
         self.scales = {metric: options.scale(metric) for metric in self.metrics}
         scored = {key: case for key, (_, labels) in cases.items() if (case := self._case(key, labels)).metrics}
         if not scored:
+            if all(answer.error is not None for case in self.exported.values() for answer in case.answers):
+                raise export.error("every case errored", "Mend what its errors name, and run the evaluation again.")
             what = "these results have no per-case scores" + "".join(f"; {note}" for note in self.notes)
             raise export.error(what, "evreg needs a score from 0 to 1 for each case.")
         used = {metric for case in scored.values() for metric in case.metrics}
@@ -173,6 +176,8 @@ class Converted:
     def _case(self, case_id: str, labels: dict[str, Any]) -> Case:
         case = self.exported[case_id]
         applied = set(case.metrics).union(*(answer.marks for answer in case.answers))
+        if not applied and any(answer.error is not None for answer in case.answers):
+            applied = set(self.metrics)  # nothing says which would have applied, so it fails them all
         metrics = tuple(sorted({ours for theirs, ours in self.metrics.items() if theirs in applied}))
         return Case(case_id, part_hash(case.stimulus), part_hash(case.key), labels, metrics)
 

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -50,8 +51,26 @@ class _Metric(CamelCaseModel):
         return written
 
 
+class _Span(CamelCaseModel):
+    """One step of a traced app, which may have metrics of its own."""
+
+    name: str = ""
+    parent_uuid: str = ""
+    error: str = ""
+    metrics_data: list[_Metric] = []
+
+
+class _Trace(CamelCaseModel):
+    base_spans: list[_Span] = []
+    agent_spans: list[_Span] = []
+    llm_spans: list[_Span] = []
+    retriever_spans: list[_Span] = []
+    tool_spans: list[_Span] = []
+
+
 class _Case(CamelCaseModel):
     name: str = ""
+    success: bool | None = None
     input: str | None = None
     turns: list[dict[str, Any]] = []
     scenario: str | None = None
@@ -68,6 +87,17 @@ class _Case(CamelCaseModel):
     metadata: dict[str, Any] = {}
     additional_metadata: dict[str, Any] = {}
     metrics_data: list[_Metric] = []
+    trace: _Trace | None = None
+
+    @property
+    def spans(self) -> list[_Span]:
+        return [span for _, spans in self.trace or () for span in spans]
+
+    @cached_property
+    def metrics(self) -> list[_Metric]:
+        """A span's are named after it."""
+        traced = ((f"{span.name} {metric.name}", metric) for span in self.spans for metric in span.metrics_data)
+        return [*self.metrics_data, *(metric.model_copy(update={"name": name}) for name, metric in traced)]
 
     def said_by(self, role: str) -> list[Any]:
         return [turn.get("content") for turn in self.turns if turn.get("role") == role]
@@ -88,11 +118,16 @@ def _filled(**fields: Any) -> dict[str, Any]:
 def _answer(case: _Case, inverted: set[str]) -> Answer:
     marks: dict[str, RawScore] = {}
     # Of two metrics with one name, a failure is read last, and stays.
-    for metric in sorted(case.metrics_data, key=lambda metric: (not metric.success, not metric.error)):
+    for metric in sorted(case.metrics, key=lambda metric: (not metric.success, not metric.error)):
         name, message, score = metric.our_name, metric.error or metric.reason, None if metric.error else metric.score
         if metric.success is not None or metric.error:  # without a threshold, there is only a score
             marks[name] = RawScore(None if metric.error else metric.success, message)
         marks[f"{name}_score"] = RawScore(1 - score if score is not None and name in inverted else score, message)
+    # DeepEval passes an app that crashed before any of its metrics ran.
+    if crash := next((span.error for span in case.spans if span.error and not span.parent_uuid), None):
+        return Answer(marks, error=crash)
+    if case.success is False and not any(metric.error or metric.success is False for metric in case.metrics):
+        return Answer(marks, error="DeepEval failed this case though no metric did")
     text = case.actual_output if case.input is not None else "\n\n".join(map(str, case.said_by("assistant")))
     output = output_of(text, case.input_token_count, case.output_token_count, cost=case.token_cost)
     return Answer(marks, output, latency_ms=case.completion_time and case.completion_time * 1000)
@@ -109,7 +144,7 @@ def from_document(document: Any, path: Path) -> Export:
     run = validated(_TestRun, document, str(path))
     rows = [*run.test_cases, *run.conversational_test_cases]
     metrics = defaultdict(list)
-    for metric in (metric for row in rows for metric in row.metrics_data):
+    for metric in (metric for row in rows for metric in row.metrics):
         metrics[metric.our_name].append(metric)
     inverted = {name for name, uses in metrics.items() if any(use.shows_lower_is_better for use in uses)}
     # A threshold that differs from case to case is part of each case's answer key.
@@ -118,7 +153,7 @@ def from_document(document: Any, path: Path) -> Export:
     for row in rows:
         name = None if _NAMED_BY_POSITION.fullmatch(row.name) else row.name
         stimulus = _filled(input=row.input, turns=row.said_by("user"), scenario=row.scenario, context=row.context)
-        own = [[metric.name, metric.settings] for metric in row.metrics_data if metric.our_name not in shared]
+        own = [[metric.name, metric.settings] for metric in row.metrics if metric.our_name not in shared]
         expected = row.expected_output or row.expected_outcome
         key = _filled(expected=expected, expected_tools=row.expected_tools, metrics=sorted(own, key=canonical))
         case = ExportedCase(name, stimulus, key, _filled(tags=row.tags) | row.additional_metadata | row.metadata)

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,8 @@ _VERDICTS = ("score", "pass", "passed", "success", "correct")
 _SCORE_NAME = re.compile(rf"(.*_)?({'|'.join(_VERDICTS)}|accuracy|match|f1|precision|recall|reward|rating)")
 # How an answer was asked for, and what it took.
 _SETTING_OR_MEASUREMENT = re.compile(
-    r"(max|min|num|n|top)_.+|(.*_)?(id|index|seed|repeat|epoch|attempts?|retries|version|temperature|penalty|threshold"
-    r"|weight|tokens|count|length|timestamp|time|duration|latency|ms|seconds|cost|usd)"
+    r"(max|min|num|n)_.+|top_[a-z]+|(.*_)?(id|index|seed|repeat|epoch|attempts?|retries|version|temperature|penalty"
+    r"|threshold|weight|tokens|count|length|timestamp|time|duration|latency|ms|seconds|cost|usd)"
 )
 _SWITCH = re.compile(r"(is_)?(stream(ed|ing)?|cached?|cache_hit)")
 _TRUTH = re.compile(r"true|false|pass|fail", re.IGNORECASE)
@@ -35,7 +36,7 @@ class _Row(ForeignModel):
     output: Any = Field(None, validation_alias=AliasChoices("output", "text"))
     scores: dict[str, Any] | None = None
     graders: dict[str, Any] = {}
-    error: Any = None
+    error: Any = Field(None, validation_alias=AliasChoices("error", "Error", "error_message", "exception"))
     latency_ms: Amount | None = None
     cost: Amount | None = None
     tokens_in: Count | None = at("usage.input_tokens")
@@ -47,6 +48,7 @@ class _Row(ForeignModel):
 _NO_SCORES = {*_Row.model_fields, "text", "usage"} - {"tokens_in", "tokens_out"}
 
 
+@lru_cache(maxsize=1024)
 def _words(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[\s.-]+", "_", name).lower()
 
@@ -58,7 +60,8 @@ def _score_columns(rows: Iterable[dict[str, Any]]) -> dict[str, bool]:
     """
     found: dict[str, bool] = {}
     for name, value in (item for written in rows for item in written.items()):
-        if name in _VERDICTS or isinstance(value, int | float) or (isinstance(value, str) and _SPELT.fullmatch(value)):
+        is_verdict = _words(name).removeprefix("is_") in _VERDICTS
+        if is_verdict or isinstance(value, int | float) or (isinstance(value, str) and _SPELT.fullmatch(value)):
             found[name] = found.get(name, False) or bool(_TRUTH.fullmatch(str(value)))
     return {
         name: is_truth or bool(_SCORE_NAME.fullmatch(_words(name)))
@@ -78,15 +81,15 @@ def _described(known: Mapping[str, Any], written: dict[str, Any], where: str) ->
     return fields
 
 
-def _marks(row: _Row, written: dict[str, Any], columns: Mapping[str, bool]) -> dict[str, RawScore]:
-    scores = {name: written[name] for name in columns.keys() & written.keys()} if row.scores is None else row.scores
-    return {
-        name: RawScore(value.get("score"), str(value.get("reason", ""))) if isinstance(value, dict) else RawScore(value)
-        for name, value in scores.items()
-    }
+def _mark(value: Any) -> RawScore:
+    if not isinstance(value, dict):
+        return RawScore(value)
+    failure = value.get("error")
+    return RawScore(None if failure else value.get("score"), str(failure or value.get("reason", "")))
 
 
-def _answer(row: _Row, marks: dict[str, RawScore], where: str) -> Answer:
+def _answer(row: _Row, scores: Mapping[str, Any], where: str) -> Answer:
+    marks = {name: _mark(value) for name, value in scores.items()}
     if row.error:
         return Answer(marks, error=str(row.error))
     if not marks:
@@ -112,15 +115,13 @@ def _export(entries: list[tuple[Any, str]], model: str, path: Path) -> Export:
             if value is not None and part.setdefault(name, value) != value:
                 what = f"an earlier row of this case has another `{name}`"
                 raise DefinitionError(what, where=where, fix="Rows with one id are repeats; give each case its own.")
-        case.answers.append(_answer(row, _marks(row, written, columns), where))
+        scores = {name: written[name] for name in columns if name in written} if row.scores is None else row.scores
+        case.answers.append(_answer(row, scores, where))
         for name, grader in row.graders.items():
             graders[name].add(digest(grader))
         declared.update(row.scores or ())
         commits.update([row.commit] if row.commit else ())
     names = {name for case in cases.values() for answer in case.answers for name in answer.marks}
-    for case in cases.values():
-        if not any(answer.marks for answer in case.answers):
-            case.metrics = names  # nothing says which would have applied, so it fails them all
     if len(commits) > 1:
         what = f"its rows name different commits: {' and '.join(sorted(commits)[:2])}"
         raise DefinitionError(what, where=str(path), fix="Keep the rows of one commit.")

@@ -84,8 +84,7 @@ def from_document(document: Any, path: Path) -> Export:
             {"input": row.inputs},
             known(expected=row.expected_output, evaluators=sorted(row.evaluators - shared) or None),
             row.metadata if isinstance(row.metadata, dict) else {},
-            # A task that failed was never evaluated, and must still count.
-            metrics=shared_metrics or (set().union(*metrics_of.values()) if row.error_message is not None else set()),
+            metrics=shared_metrics,
         )
         cases.setdefault(name, case).answers.append(_answer(row, metrics_of))
     numeric = {name for row in report.cases for name in row.scores}

@@ -5,12 +5,15 @@ Usage: DEEPEVAL_TELEMETRY_OPT_OUT=1 python make_deepeval.py baseline|candidate
 
 import shutil
 import sys
+from contextlib import suppress
 
 from deepeval import evaluate
+from deepeval.dataset import EvaluationDataset, Golden
 from deepeval.evaluate import AsyncConfig, ErrorConfig
 from deepeval.metrics import BaseMetric, ConversationalGEval, ExactMatchMetric, GEval, ToxicityMetric
 from deepeval.models import DeepEvalBaseLLM
 from deepeval.test_case import ConversationalTestCase, LLMTestCase, MultiTurnParams, SingleTurnParams, Turn
+from deepeval.tracing import observe, update_current_span
 
 side = sys.argv[1]
 worse = side == "candidate"
@@ -82,3 +85,19 @@ if not worse:
     metric = ConversationalGEval(**polite, evaluation_params=[MultiTurnParams.CONTENT])
     evaluate([ConversationalTestCase(turns=turns)], [metric], **options)
     shutil.copy(".deepeval/.latest_test_run.json", "deepeval-conversation.json")
+
+    @observe(type="retriever", metrics=[ExactMatchMetric()])
+    def retrieve(question):
+        update_current_span(test_case=LLMTestCase(input=question, actual_output=question, expected_output="found"))
+
+    @observe()
+    def app(question):
+        if question == "crash":
+            raise ValueError("the app crashed")
+        retrieve(question)
+
+    goldens = [Golden(input=question) for question in ("found", "missed", "crash")]
+    for golden in EvaluationDataset(goldens=goldens).evals_iterator(**options):
+        with suppress(ValueError):
+            app(golden.input)
+    shutil.copy(".deepeval/.latest_run_full.json", "deepeval-traced.json")

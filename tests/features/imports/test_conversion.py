@@ -8,7 +8,7 @@ from evreg.errors import DefinitionError
 from evreg.features.imports.conversion import ImportOptions, convert
 from evreg.features.imports.formats import read_exports
 from evreg.features.imports.grader_files import GraderFiles
-from tests.support.importing import EXPORTS
+from tests.support.importing import EXPORTS, export
 from tests.support.loading import MemoryTree
 
 PROMPTFOO, INSPECT = "promptfoo-baseline.json", "inspect-baseline.json"
@@ -16,13 +16,29 @@ DEEPEVAL, PYDANTIC = "deepeval-baseline.json", "pydantic-evals-baseline.json"
 
 
 @pytest.fixture
-def suites_of(tmp_path, monkeypatch):
+def converted(tmp_path, monkeypatch):
     monkeypatch.setattr(GraderFiles, "_scorer_modules", [])
 
     def read(text):
         (tmp_path / "results.json").write_text(text)
-        (export,) = read_exports([tmp_path / "results.json"], GraderFiles(MemoryTree({})), {})
-        return [split.suite for split in convert(export, "qa", ImportOptions())]
+        (found,) = read_exports([tmp_path / "results.json"], GraderFiles(MemoryTree({})), {})
+        return convert(found, "qa", ImportOptions())
+
+    return read
+
+
+@pytest.fixture
+def suites_of(converted):
+    return lambda text: [split.suite for split in converted(text)]
+
+
+@pytest.fixture
+def scores_of(converted):
+    """Each row's scores, in the order of the ids."""
+
+    def read(document):
+        rows = converted(json.dumps(document))[0].evidence(str)
+        return [{name: check["score"] for name, check in row["checks"].items()} for row in rows]
 
     return read
 
@@ -90,3 +106,39 @@ def test_a_ruling_label_that_cannot_be_read_is_refused(suites_of, labels, cause)
 def test_an_optional_object_of_the_wrong_type_is_refused(suites_of, text, place):
     with pytest.raises(DefinitionError, match=f"{place}: expected an object"):
         suites_of(text)
+
+
+def test_the_metrics_of_deepevals_spans_count_and_a_crashed_app_fails_them(scores_of):
+    scores = [row["retrieve_exact_match"] for row in scores_of(export("deepeval-traced.json"))]
+    assert sorted(scores, key=str) == [0, 1, "error"]
+
+
+def test_a_case_that_deepeval_failed_does_not_pass_though_its_metrics_do(scores_of):
+    case = {"input": "a", "success": False, "metricsData": [{"name": "ok", "success": True, "score": 1}]}
+    assert scores_of({"testCases": [case]}) == [{"ok": "error", "ok_score": "error"}]
+
+
+@pytest.mark.parametrize(
+    ("row", "scores"),
+    [
+        ({"score": 1, "Error": "timeout"}, {"score": "error"}),
+        ({"score": 1, "exception": "timeout"}, {"score": "error"}),
+        ({"scores": {"ok": {"score": 1, "error": "the judge is down"}}}, {"ok": "error"}),
+        ({"f1": 1, "Passed": "no", "isCorrect": "no"}, {"f1": 1, "Passed": 0, "isCorrect": 0}),
+        ({"f1": 1, "top_1_accuracy": 0, "top_k": 1}, {"f1": 1, "top_1_accuracy": 0}),
+        ({"errorFree": True, "NonToxic": True, "answer_match": 1}, {"errorFree": 1, "NonToxic": 1, "answer_match": 1}),
+    ],
+)
+def test_a_plain_rows_failure_counts_however_it_is_spelt(scores_of, row, scores):
+    assert scores_of([{"id": "a"} | row]) == [scores]
+
+
+@pytest.mark.parametrize("name", ["has_error", "isToxic", "timed-out", "WER", "edit distance"])
+def test_a_field_that_is_better_when_lower_is_not_taken_for_a_score(scores_of, name):
+    with pytest.raises(DefinitionError, match="may be better when lower"):
+        scores_of([{"id": "a", name: 1}])
+
+
+def test_a_file_of_nothing_but_errors_says_so(scores_of):
+    with pytest.raises(DefinitionError, match="every case errored"):
+        scores_of([{"id": "a", "error": "401"}])
