@@ -41,7 +41,7 @@ def _run_row(run: RunSummary) -> list[object]:
 
 def _runs_view(result: RunList) -> list[str]:
     header = ["run", "UTC", "commit", "suite", "model", "pass_rate", "errors", "where", "status"]
-    return table([header, *map(_run_row, result.runs)], "") or ["No runs are recorded yet. Make one with: evreg run"]
+    return table([header, *map(_run_row, result.runs)], "") or ["No such run is recorded. Make one with: evreg run"]
 
 
 def _point_row(metric: str, point: Point) -> list[str]:

@@ -7,14 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
+import yaml
+
 from evreg.console import options as o
 from evreg.console.commands import EVERY_DAY, command
-from evreg.errors import UsageError, suggest
+from evreg.errors import DefinitionError, UsageError, suggest
 from evreg.features.scaffold.example import example_root
 from evreg.features.scaffold.pipelines import INCLUDED_PIPELINE, NEXT_STEPS, pipeline_files
 from evreg.models.base import Result
-from evreg.project.documents import parse_yaml
-from evreg.project.project import CONFIG, SIGNERS
+from evreg.project.documents import decode
+from evreg.project.project import CONFIG, SIGNERS, parse_policy
 from evreg.vcs import signing
 from evreg.workflows.session import Session
 
@@ -40,10 +42,10 @@ class Scaffold:
 
     def add_line(self, name: str, line: str) -> None:
         path = self.root / name
-        text = path.read_text(encoding="utf-8") if path.exists() else ""
-        if line not in text.splitlines():
-            with path.open("a", encoding="utf-8") as file:
-                file.write(("\n" if text and not text.endswith("\n") else "") + f"{line}\n")
+        data = path.read_bytes() if path.exists() else b""
+        if line.encode() not in data.splitlines():
+            with path.open("ab") as file:
+                file.write((b"\n" if data and not data.endswith(b"\n") else b"") + f"{line}\n".encode())
             self.written += [] if name in self.written else [name]
 
 
@@ -58,22 +60,40 @@ def _starter_files(root: Path) -> Iterator[tuple[str, str]]:
             yield name, text.replace("\nevidence: git", "\n# evidence: dvc") if has_dvc_remote else text
 
 
+def _let_approve_alone(scaffold: Scaffold, policy: str, name: str) -> None:
+    """Raises, and edits nothing, unless the file is a policy that lines can be added to."""
+    text = decode((scaffold.root / policy).read_bytes(), policy)
+    settings = {
+        "owner": yaml.safe_dump({"owner": name}, allow_unicode=True).strip(),
+        "self_approval": "self_approval: true # remove this once there is a second signer",
+    }
+    lines = [line for key, line in settings.items() if key not in parse_policy(text, policy).model_fields_set]
+    parse_policy("\n".join([text, *lines]), policy)
+    for line in lines:
+        scaffold.add_line(policy, line)
+
+
 def _add_signer(scaffold: Scaffold, name: str, public_key: str) -> list[str]:
     first = not (scaffold.root / SIGNERS).exists()
     scaffold.add_line(SIGNERS, f'{name} namespaces="{signing.NAMESPACE}" {public_key}')
     if not first:
         return ["ask an existing signer to approve this change"]
     # The only signer must be able to approve their own work, or nobody could.
-    for path in sorted((scaffold.root / "policies").glob("*.y*ml")):
-        text, policy = path.read_text(encoding="utf-8-sig"), f"policies/{path.name}"
-        if text.lstrip().startswith("{"):
-            return [f"add `self_approval: true` to {policy} while you are the only signer"]
-        written = parse_yaml(text, policy) or {}
-        if "owner" not in written:
-            scaffold.add_line(policy, f"owner: {name}")
-        if "self_approval" not in written:
-            scaffold.add_line(policy, "self_approval: true # remove this once there is a second signer")
-    return []
+    steps = []
+    for policy in sorted(
+        path.relative_to(scaffold.root).as_posix() for path in scaffold.root.glob("policies/**/*.y*ml")
+    ):
+        try:
+            _let_approve_alone(scaffold, policy, name)
+        except DefinitionError:
+            steps.append(f"add `self_approval: true` to {policy} while you are the only signer, then: evreg lint")
+    return steps
+
+
+def _default_branch(session: Session) -> str:
+    """Before the first commit no branch exists, but HEAD names the one that it will make."""
+    git = session.git
+    return session.history.default_name() if git.commit("HEAD") else git.text("symbolic-ref", "--short", "HEAD").strip()
 
 
 def _view(result: Initialised) -> Iterator[str]:
@@ -98,6 +118,8 @@ def init(
     """
     if ci and ci not in NEXT_STEPS:
         raise UsageError(f"unknown CI host '{ci}'", fix=suggest(ci, NEXT_STEPS))
+    if (signer and not key) or (install_from and not ci):
+        raise UsageError("--signer is for --key, and --install-from for --ci", fix="Add the option that it is for.")
     session = Session(fetch=False)
     # In a folder of an existing project, that project is added to. Anywhere else, the folder becomes the root.
     existing = session.top / session.root
@@ -110,7 +132,7 @@ def init(
         raise UsageError("the signer needs a name without spaces", fix=fix)
     # It may have to stop and ask, so it is made before anything is written.
     root = "/".join(scaffold.root.relative_to(session.top).parts)
-    pipeline = dict(pipeline_files(ci, session.top, root, session.history.default_name(), install_from)) if ci else {}
+    pipeline = dict(pipeline_files(ci, session.top, root, _default_branch(session), install_from)) if ci else {}
     for path, content in _starter_files(scaffold.root) if fresh else ():
         scaffold.create(path, content)
     # Whoever asks an existing project for a signer, a pipeline or the driver gets only that.

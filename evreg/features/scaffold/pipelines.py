@@ -24,6 +24,8 @@ _MERGE_REQUESTS = re.compile(r"merge_request|CI_MERGE_REQUEST_")
 _EVERY_BRANCH = re.compile(r"""\$CI_COMMIT_BRANCH(\s*!=.*)?|\$CI_PIPELINE_SOURCE\s*==\s*["']push["']""")
 _ADD_RULE = '- if: $CI_PIPELINE_SOURCE == "merge_request_event"'
 
+Rule = tuple[str, bool]  # its `if`, and whether the job then runs
+
 
 def _load(top: Path, name: str, seen: set[Path]) -> dict[str, Any]:
     """With the repository's own files that it includes. Tags such as `!reference` are read as plain values."""
@@ -43,16 +45,17 @@ def _load(top: Path, name: str, seen: set[Path]) -> dict[str, Any]:
     return merged
 
 
-def _rules(holder: Any) -> list[dict[str, Any]]:
-    rules = as_list(holder.get("rules")) if isinstance(holder, dict) else []
-    return [rule for entry in rules for rule in as_list(entry) if isinstance(rule, dict)]
+def _rules(holder: Any) -> list[Rule]:
+    entries = as_list(holder.get("rules")) if isinstance(holder, dict) else []
+    rules = (rule for entry in entries for rule in as_list(entry) if isinstance(rule, dict))
+    return [(str(rule.get("if", "")), rule.get("when") != "never") for rule in rules]
 
 
-def _admits_merge_requests(rules: list[dict[str, Any]]) -> bool:
+def _admits_merge_requests(rules: list[Rule]) -> bool:
     """The first rule that names merge requests, or has no condition, decides."""
-    deciding = (rule for rule in rules if "if" not in rule or _MERGE_REQUESTS.search(rule["if"]))
-    first = next((rule for rule in deciding if "!=" not in rule.get("if", "")), None)
-    return first is not None and first.get("when") != "never"
+    return next(
+        (runs for test, runs in rules if not test or (_MERGE_REQUESTS.search(test) and "!=" not in test)), False
+    )
 
 
 def _runs_only_on_branches(job: Any) -> bool:
@@ -61,8 +64,8 @@ def _runs_only_on_branches(job: Any) -> bool:
     if re.search('"(branches|pushes)"', only):
         return not _MERGE_REQUESTS.search(only)
     rules = _rules(job)
-    on_branches = any(_EVERY_BRANCH.fullmatch(rule.get("if", "")) and rule.get("when") != "never" for rule in rules)
-    return on_branches and not _admits_merge_requests(rules) and not _MERGE_REQUESTS.search(json.dumps(rules))
+    on_branches = any(runs and _EVERY_BRANCH.fullmatch(test) for test, runs in rules)
+    return on_branches and not _admits_merge_requests(rules) and not _MERGE_REQUESTS.search(str(rules))
 
 
 def _gitlab_stage(top: Path) -> str:
