@@ -180,6 +180,7 @@ def walk(session: Session, revision: str, suite: str | None, limit: int | None) 
         commits = commits[-limit:]
         found.notes.append(f"only the newest {count(limit, 'commit')} were searched; --all searches them all")
     found.visit(commits)
-    if suite and not found.placed and suite not in (names := session.project_at(tip).suite_paths):
-        raise UsageError(f"there is no suite '{suite}'", fix=suggest(suite, names))
+    if suite and not found.placed and not session.ledger.history(session.root, suite):
+        if suite not in (names := session.project_at(tip).suite_paths):
+            raise UsageError(f"there is no suite '{suite}'", fix=suggest(suite, names))
     return RunsAlongBranch(session, revision, tip, suite, found.placed, found.notes)
