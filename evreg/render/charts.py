@@ -16,9 +16,9 @@ class Axis:
     step: float
 
     @classmethod
-    def over(cls, values: Iterable[float], *, ceiling: float = math.inf) -> "Axis":
+    def over(cls, metric: str, values: Iterable[float]) -> "Axis":
         """From one round number to another, and never below zero."""
-        listed = [max(value, 0) for value in values]
+        listed, ceiling = [max(value, 0) for value in values], math.inf if metric in AMOUNTS else 1
         low, high = min(listed), max(listed)
         if high - low < 1e-9:
             low, high = max(0, low * 0.9), min(ceiling, high * 1.1) or 1
@@ -46,10 +46,6 @@ def round_up(value: float) -> float:
     return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= value * (1 - 1e-9))
 
 
-def metric_axis(metric: str, values: Iterable[float]) -> Axis:
-    return Axis.over(values, ceiling=math.inf if metric in AMOUNTS else 1)
-
-
 class Dot(NamedTuple):
     label: str
     run: str
@@ -74,8 +70,8 @@ class Scatter:
 
     @property
     def across(self) -> Axis:
-        return Axis.over([0, *(dot.amount * 1.1 for dot in self.dots)])
+        return Axis.over(self.amount, [0, *(dot.amount * 1.1 for dot in self.dots)])
 
     @property
     def up(self) -> Axis:
-        return metric_axis(self.quality, (value for dot in self.dots for value in (dot.quality, *(dot.interval or ()))))
+        return Axis.over(self.quality, (value for dot in self.dots for value in (dot.quality, *(dot.interval or ()))))

@@ -9,7 +9,7 @@ from evreg.models.records import CallCounts, Metric
 from evreg.models.suite import suite_label
 from evreg.models.summaries import RunList, RunSummary
 from evreg.render.estimate import dollars
-from evreg.render.text import interval, share, styled, table
+from evreg.render.text import interval, share, styled, table, unscored
 
 _PURPOSES = {
     "retry": "retry",
@@ -41,9 +41,8 @@ def heading(run: RunSummary) -> Iterator[str]:
 
 
 def _metric_row(name: str, metric: Metric) -> list[str]:
-    apart = ((metric.errors, "errored"), (metric.uncertain, "uncertain"), (metric.skipped, "skipped"))
     value = "unknown" if metric.value is None else share(name, metric.value, metric.n)
-    counts = ", ".join(f"{count} {word}" for count, word in apart if count and name != "error_rate")
+    counts = "" if name == "error_rate" else unscored(metric)
     return [name, value, interval(name, metric.interval), str(metric.n), counts]
 
 

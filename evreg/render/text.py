@@ -1,5 +1,6 @@
 """Numbers, colours and tables for a terminal."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -48,6 +49,19 @@ def share(metric: str, value: float | None, cases: int) -> str:
     hits = (value or 0) * cases
     counted = value is not None and cases and metric not in AMOUNTS and abs(hits - round(hits)) < 1e-6
     return number(metric, value) + (f" ({round(hits)}/{cases})" if counted else "")
+
+
+def unscored(figures: object) -> str:
+    """Of a metric, a movement or a rule's result: its cases that have no score."""
+    words = {"errors": "errored", "uncertain": "uncertain", "skipped": "skipped", "left_out": "left out"}
+    return ", ".join(f"{count:,} {word}" for name, word in words.items() if (count := getattr(figures, name, 0)))
+
+
+def readable(value: object) -> str:
+    """Text as it is, and anything else as JSON, on several lines if it is long."""
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, indent=1 if len(str(value)) > 80 else None)
 
 
 def _width(cell: str) -> int:

@@ -9,7 +9,7 @@ from evreg.features.history.series import Series
 from evreg.models.metrics import LATENCY
 from evreg.models.records import Metric, Run, Stored
 from evreg.models.verdict import Movement
-from evreg.render.charts import Axis, Dot, Scatter, metric_axis
+from evreg.render.charts import Axis, Dot, Scatter
 
 
 def _dot(label: str, stored: Stored[Run], role: str, quality: Metric, metric: str, amount: float) -> Dot:
@@ -69,7 +69,7 @@ class Timeline:
         for point in self.series.points:
             values += (point.metric.value, *(point.metric.interval or ()))
             values += (point.step.before, point.step.after) if point.step else ()
-        return metric_axis(self.metric, (value for value in values if value is not None))
+        return Axis.over(self.metric, (value for value in values if value is not None))
 
     def x(self, index: float) -> str:
         return f"{100 * (index + 0.5) / len(self.series.points):.2f}%"

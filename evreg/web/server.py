@@ -75,34 +75,23 @@ def _call(function: Callable[..., Any], viewer: Viewer, fields: Mapping[str, str
         raise UsageError(f"this request is not valid ({'; '.join(problems)})") from error
 
 
-def _message(error: Exception) -> str:
-    return without_controls(without_credentials(Redactor((), os.environ).text(str(error))))
-
-
-def _page_route(viewer: Viewer, name: str) -> Route:
-    def respond(request: Request) -> Response:
-        try:
-            page = _call(PAGES[name], viewer, request.query_params)
-            return HTMLResponse(page if isinstance(page, str) else page.render(viewer.token))
-        except (EvregError, OSError) as error:
-            page = Page("error", {"message": _message(error)})
-            return HTMLResponse(page.render(viewer.token), 400 if isinstance(error, EvregError) else 500)
-
-    return Route(f"/{name}", respond)
-
-
-def _edit_route(viewer: Viewer, name: str) -> Route:
-    async def respond(request: Request) -> Response:
-        fields = dict(parse_qsl((await request.body()).decode(errors="replace"), keep_blank_values=True))
-        try:
-            return PlainTextResponse(without_controls(await run_in_threadpool(_call, EDITS[name], viewer, fields)))
-        except (EvregError, OSError) as error:
-            return PlainTextResponse(_message(error), 400 if isinstance(error, EvregError) else 500)
-
-    return Route(f"/{name}", respond, methods=["POST"])
-
-
 def _app(viewer: Viewer, host: str) -> Starlette:
+    def show(request: Request) -> Response:
+        page = _call(PAGES[request.url.path[1:]], viewer, request.query_params)
+        return HTMLResponse(page if isinstance(page, str) else page.render(viewer.token))
+
+    async def edit(request: Request) -> Response:
+        fields = dict(parse_qsl((await request.body()).decode(errors="replace"), keep_blank_values=True))
+        done = await run_in_threadpool(_call, EDITS[request.url.path[1:]], viewer, fields)
+        return PlainTextResponse(without_controls(done))
+
+    def explain(request: Request, error: Exception) -> Response:
+        message = without_controls(without_credentials(Redactor((), os.environ).text(str(error))))
+        status = 400 if isinstance(error, EvregError) else 500
+        if request.method == "POST":
+            return PlainTextResponse(message, status)
+        return HTMLResponse(Page("error", {"message": message}).render(viewer.token), status)
+
     async def guard(request: Request, respond: Callable[[Request], Awaitable[Response]]) -> Response:
         refusal = _refusal(request, viewer.token, host)
         response = PlainTextResponse(refusal, 403) if refusal else await respond(request)
@@ -111,8 +100,9 @@ def _app(viewer: Viewer, host: str) -> Starlette:
         response.background = BackgroundTask(gc.collect)
         return response
 
-    routes = [*(_page_route(viewer, name) for name in PAGES), *(_edit_route(viewer, name) for name in EDITS)]
-    return Starlette(routes=routes, middleware=[Middleware(BaseHTTPMiddleware, dispatch=guard)])
+    routes = [Route(f"/{name}", show) for name in PAGES] + [Route(f"/{name}", edit, methods=["POST"]) for name in EDITS]
+    guarded = [Middleware(BaseHTTPMiddleware, dispatch=guard)]
+    return Starlette(routes=routes, middleware=guarded, exception_handlers={EvregError: explain, OSError: explain})
 
 
 def serve(viewer: Viewer, port: int, announce: Callable[[str], None]) -> None:

@@ -10,6 +10,7 @@ from evreg.models.metrics import AMOUNTS, BUILT_IN, EPSILON, LATENCY, higher_is_
 from evreg.models.records import Metric
 from evreg.models.verdict import Movement
 from evreg.render.charts import Axis, round_up
+from evreg.render.text import unscored
 from evreg.stats.means import Interval
 from evreg.stats.summary import summarise_column
 from evreg.web.views import SuiteView
@@ -47,11 +48,6 @@ def change(metric: str, delta: float | None, *, unit: bool = True) -> str:
 
 def change_span(metric: str, bounds: Interval | None) -> str:
     return " to ".join(change(metric, bound, unit=False) for bound in bounds) if bounds else ""
-
-
-def unscored(figures: Metric | Movement) -> str:
-    words = {"errors": "errored", "uncertain": "uncertain", "skipped": "skipped", "left_out": "left out"}
-    return ", ".join(f"{count:,} {word}" for name, word in words.items() if (count := getattr(figures, name, 0)))
 
 
 def _level_row(metric: str, slice_: str, level: Metric, note: str = "") -> Row:

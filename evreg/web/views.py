@@ -70,17 +70,11 @@ class SuiteView:
         pairing = self.pairing
         return {check: pairing.paired(check, pairing.cases) for check in pairing.checks} if pairing else {}
 
-    @cached_property
-    def _changes(self) -> list[tuple[str, str, float]]:
-        return [
-            (case, check, change)
-            for check, paired in self.paired.items()
-            for case, change in zip(paired.ids, paired.changes, strict=True)
-            if change and case not in self.ungated
-        ]
-
     def _moved(self, direction: int) -> Iterator[tuple[str, str]]:
-        return ((case, check) for case, check, change in self._changes if change * direction > EPSILON)
+        for check, paired in self.paired.items():
+            for case, change in zip(paired.ids, paired.changes, strict=True):
+                if change * direction > EPSILON and case not in self.ungated:
+                    yield case, check
 
     @cached_property
     def regressed(self) -> dict[str, list[str]]:

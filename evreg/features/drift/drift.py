@@ -20,8 +20,8 @@ from evreg.models.facts import Absent
 from evreg.models.records import Run, Stored
 from evreg.models.suite import suite_label
 from evreg.models.verdict import Reason, RuleResult
-from evreg.render.text import at_most, interval, number, styled, table
-from evreg.render.verdict import rule_counts, rule_name
+from evreg.render.text import at_most, styled, table
+from evreg.render.verdict import rule_cells
 from evreg.workflows.gate_input import GateLoader
 from evreg.workflows.gate_sides import GateSides, open_sides
 from evreg.workflows.session import WORKSPACE, Session
@@ -97,17 +97,8 @@ def _compared(result: DriftResult, suite: DriftedSuite) -> str:
 
 
 def _row(rule: RuleResult) -> list[str]:
-    return [
-        styled(rule.verdict, "dim" if rule.advisory else rule.verdict),
-        rule_name(rule),
-        "" if rule.baseline is None else number(rule.metric, rule.baseline),
-        number(rule.metric, rule.candidate),
-        "" if rule.delta is None else number(rule.metric, rule.delta, signed=True),
-        rule.limit + (" (advisory)" if rule.advisory else ""),
-        interval(rule.metric, rule.interval, signed=True),
-        f"{rule.n:,}",
-        rule_counts(rule),
-    ]
+    *cells, counts = rule_cells(rule.but(n=0))  # no value is a count out of n: the sides may differ in size
+    return [styled(rule.verdict, "dim" if rule.advisory else rule.verdict), *cells, f"{rule.n:,}", counts]
 
 
 def _suite_view(result: DriftResult, suite: DriftedSuite, most: int | None) -> Iterator[str]:

@@ -14,7 +14,7 @@ from evreg.features.drift.findings import DriftedSuite, Examination, Shift, eval
 from evreg.gating import errors
 from evreg.gating.context import Evaluation, SuiteContext
 from evreg.gating.decision import evaluate
-from evreg.gating.pairing import Pairing
+from evreg.gating.pairing import Pairing, too_few
 from evreg.gating.requirements import Requirement
 from evreg.hashing import short
 from evreg.models.facts import Measured
@@ -201,7 +201,7 @@ class Reruns:
         context = self.context
         reasons = [*self._error_reasons(), *self._served_reasons()]
         evaluations = list[Evaluation]()
-        if len(self.pairing.cases) * 2 < len(self.first.results):
+        if too_few(len(self.pairing.cases), len(self.first.results)):
             message = f"only {len(self.pairing.cases)} of the first run's {len(self.first.results)} cases pair up"
             reasons.append(context.reason("too_few_pairs", "pairs", message))
         else:

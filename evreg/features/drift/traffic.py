@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from evreg.checks.judge.grader import Judge, shown_of_case
 from evreg.checks.output import replies
 from evreg.checks.safety.refusal import Refusal
 from evreg.errors import DefinitionError, EvidenceMissing, UsageError, suggest
-from evreg.features.drift.traffic_findings import ScoredTraffic
+from evreg.features.drift.traffic_findings import NO_OUTPUTS, ScoredTraffic
 from evreg.models.facts import Measured
 from evreg.models.outcomes import CheckEvidence, Sample, Score, Unscored
 from evreg.models.suite import Case, Suite
@@ -35,7 +35,6 @@ from evreg.workflows.sides import Side
 
 NEEDS_KEY = "it needs an answer key"
 SEES_KEY = "its judge was shown each case's `expected`; --check vouches that it can do without"
-NO_OUTPUTS = "the baseline's outputs, which show whether it needs a key, are missing; --check vouches for it"
 _PROBES = 100
 
 
@@ -126,12 +125,12 @@ class TrafficScorer:
     only: Collection[str]
     budget: float | None
     records: int = 0
-    _contexts: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.side.project is None:
             raise UsageError("the commit of this run no longer exists", fix="Name a revision, such as main.")
         self.project, self._pool = self.side.project, Pool(self.budget)
+        self._fill_context = self.project.context_filler()
         self.data = read_file(self.side.session.cwd / self.log, self.log)
 
     def require_one_system(self, names: Sequence[str]) -> None:
@@ -142,17 +141,10 @@ class TrafficScorer:
         for check in sorted({*self.only} - known):
             raise UsageError(f"there is no check '{check}'", fix=suggest(check, known))
 
-    def _stimulus(self, fields: Mapping[str, Any], names: Collection[str], suite: Suite) -> dict[str, Any]:
-        stimulus = {name: fields[name] for name in names if name in fields}
-        # A log comes from outside, so it may name only the files that the suite's own cases do.
-        if "context" not in stimulus and isinstance(reference := stimulus.get("context_ref"), str):
-            if (key := (suite.name, reference)) not in self._contexts:
-                self._contexts[key] = {}
-                if any(case.stimulus.get("context_ref") == reference for case in suite.cases.values()):
-                    with suppress(DefinitionError):
-                        self._contexts[key] = {"context": self.project.text(self.project.path(reference))}
-            stimulus |= self._contexts[key]
-        return stimulus
+    def _with_context(self, stimulus: Mapping[str, Any]) -> dict[str, Any]:
+        with suppress(DefinitionError):
+            return self._fill_context(stimulus)
+        return dict(stimulus)
 
     async def _depends_on_key(self, loaded: LoadedCheck, baseline: Measured, run_context: RunContext) -> bool:
         """Code may read any field, so grade stored outputs with their own key, another's and none."""
@@ -161,7 +153,7 @@ class TrafficScorer:
         rows = list(islice((row for row in stored if row["id"] in keyed and row["output"]), _PROBES))
         for place, row in enumerate(rows):
             case, output = keyed[row["id"]], row["output"] | {"latency_ms": row["latency_ms"]}
-            asked, scores = {"id": case.id, **self._stimulus(case.stimulus, case.stimulus, baseline.suite)}, set()
+            asked, scores = {"id": case.id, **self._with_context(case.stimulus)}, set()
             for key in (case.key, keyed[rows[place - 1]["id"]].key, {}):
                 scores.add((await score([loaded], {**asked, **key}, output, run_context, {}))[loaded.name]["score"])
             if len(scores) > 1:
@@ -197,9 +189,12 @@ class TrafficScorer:
             if why := await self._unfit(loaded, suite.suite, baseline, run_context):
                 unfit[name] = why
         usable = {name: loaded for name, loaded in suite.shared_checks.items() if name not in unfit}
-        cases = {}
+        # A log comes from outside, so it may name only the files that the suite's own cases do.
+        cases, files = {}, {case.stimulus.get("context_ref") for case in suite.suite.cases.values()}
         for record in records:
-            stimulus = self._stimulus(record.fields, (*STIMULUS, *written.vars), suite.suite)
+            stimulus = {name: record.fields[name] for name in (*STIMULUS, *written.vars) if name in record.fields}
+            if isinstance(reference := stimulus.get("context_ref"), str) and reference in files:
+                stimulus = self._with_context(stimulus)
             stimulus = _as_played(stimulus, outputs[str(record.line)])
             labels = {name: value for name, value in record.fields.items() if name not in RULING_LABELS}
             case = Case(str(record.line), "", "", labels, (), stimulus)
@@ -223,7 +218,6 @@ class TrafficScorer:
             served_models={output["model"] for output in outputs.values() if output and output.get("model")},
             served_judges=judges,
             not_scored=unfit,
-            unverified=[name for name, why in unfit.items() if why == NO_OUTPUTS],
         )
 
     def score(self, baseline: Measured) -> ScoredTraffic:

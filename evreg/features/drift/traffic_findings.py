@@ -19,6 +19,7 @@ from evreg.stats.shifts import p_other_higher, unpaired_interval
 
 # Without pairs, a small sample can hide a large drop behind a large p-value.
 _TOO_LARGE_TO_IGNORE = 0.15
+NO_OUTPUTS = "the baseline's outputs, which show whether it needs a key, are missing; --check vouches for it"
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,6 @@ class ScoredTraffic:
     served_models: Collection[str]
     served_judges: Mapping[str, Collection[str]]
     not_scored: Mapping[str, str]
-    unverified: Collection[str] = ()  # the checks among those that may well have needed no key
 
 
 def _shift(run: Measured, limit: Requirement, traffic: ScoredTraffic, live: Sequence[str]) -> Shift | None:
@@ -97,8 +97,8 @@ def _doubts(context: SuiteContext, traffic: ScoredTraffic) -> Iterator[Reason]:
         yield context.reason("model_changed", "served model", message)
     for check in _broken(context, traffic):
         yield context.reason("series_break", check, f"{check} cannot be compared: its served judge changed")
-    for check in traffic.unverified:
-        yield context.reason("unknown_values", check, f"{check} was not used: {traffic.not_scored[check]}")
+    for check in (check for check, why in traffic.not_scored.items() if why == NO_OUTPUTS):
+        yield context.reason("unknown_values", check, f"{check} was not used: {NO_OUTPUTS}")
 
 
 def examine_traffic(context: SuiteContext, traffic: ScoredTraffic) -> Examination:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from evreg.console import options as o
 from evreg.console.commands import EVERY_DAY, command
-from evreg.errors import EvidenceMissing, UsageError, suggest
+from evreg.errors import UsageError, suggest
 from evreg.hashing import canonical, short
 from evreg.ledger.contents import decode_results, decode_suite, read_measured
 from evreg.models.base import Result
@@ -17,10 +17,11 @@ from evreg.models.records import Approval, Metric, Run, Stored
 from evreg.models.summaries import RunSummary
 from evreg.models.trail import ApprovalTrail
 from evreg.render.runs import describe_calls, heading, metric_table
-from evreg.render.text import labelled, number, share, styled, table
+from evreg.render.text import labelled, number, readable, share, styled, table
 from evreg.stats.classes import confusion_matrix
 from evreg.stats.columns import Columns, clears
 from evreg.stats.summary import reported_slices, summarise_column
+from evreg.workflows.outputs import why_scores_only
 from evreg.workflows.overrides import Overrides
 from evreg.workflows.session import Session
 from evreg.workflows.sides import find_run, open_side, run_named
@@ -96,9 +97,7 @@ def _slice_metrics(run: Measured) -> dict[str, dict[str, Metric]]:
 
 
 def _field(name: str, value: Any) -> Iterator[str]:
-    if not isinstance(value, str):
-        value = json.dumps(value, ensure_ascii=False, indent=1 if len(str(value)) > 100 else None)
-    if "\n" in value:
+    if "\n" in (value := readable(value)):
         yield f"  {styled(name, 'dim')}"
         yield from (f"    | {line}" for line in re.split("\r?\n", value))
     else:
@@ -198,16 +197,6 @@ def _view(detail: RunDetail | ApprovalTrail, everything: bool) -> Iterator[str]:
         yield from _run_view(detail, everything)
 
 
-def _evidence(session: Session, stored: Stored[Run], reveal: bool, containing: bytes) -> tuple[Iterable[Any], str]:
-    """The rows that hold these bytes, or none and the reason."""
-    if stored.record.holdout and not reveal:
-        return (), "Held-out cases show scores only; --reveal shows their text."
-    try:
-        return session.evidence.rows(stored, containing=containing), ""
-    except EvidenceMissing as missing:
-        return (), f"Scores only: {missing.what}."
-
-
 @command(EVERY_DAY, _view)
 def show(
     run: Annotated[str, o.argument("A revision, for the run that counts, or the id of a run or an approval.")] = "HEAD",
@@ -227,10 +216,12 @@ def show(
             return approval_trail(session, approval)
     stored, side = run_named(session, run, suite, holdout, case), open_side(session, run)
     summary = Overrides(session).summary(stored, side.commit, later=True)
+    withheld, wanted = why_scores_only(session, stored, reveal), b'"message":' if case is None else id_field(case)
+    rows = () if withheld else session.evidence.rows(stored, containing=wanted)
+    note = f"Scores only: {withheld}." if withheld else ""
     if case is None:
         # A revision's cases were read to find its run. Those of a run that is named by its id are in the ledger.
         whole = read_measured(session.ledger, stored) if side.pinned else side.measured(stored)
-        rows, note = _evidence(session, stored, reveal, b'"message":')
         matrices = {check: confusion_matrix(check, whole.results) for check in whole.suite.instruments}
         return RunDetail(
             run=summary,
@@ -243,7 +234,6 @@ def show(
         known = read_measured(session.ledger, stored).results
         fix = suggest(case, known) if len(known) < 50 else "`evreg show RUN` lists the failed ones."
         raise UsageError(f"this run has no case '{case}'", fix=fix)
-    rows, note = _evidence(session, stored, reveal, id_field(case))
     scores_only = [
         {"id": case, "repeat": repeat, "checks": {check: {"score": score} for check, score in sample.scores.items()}}
         for repeat, sample in enumerate(samples)

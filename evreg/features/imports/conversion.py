@@ -107,15 +107,15 @@ def _chosen_metrics(export: Export, options: ImportOptions) -> list[str]:
 def convert(export: Export, name: str, options: ImportOptions) -> list["Converted"]:
     """The export's ordinary cases and its held-out ones, each as a suite of its own, if it has any."""
     foreign, metrics = foreign_labels(export, options.ignored), _chosen_metrics(export, options)
-    notes, ignored = [*export.notes, *foreign.values()], {*options.ignored, *foreign}
+    ignored = {*options.ignored, *foreign}
+    export.notes += foreign.values()
     if inferred := [metric for metric in metrics if export.scorers[metric].inferred]:
-        notes.append(f"these fields were read as scores: {', '.join(inferred)}; --ignore leaves one out")
+        export.notes.append(f"these fields were read as scores: {', '.join(inferred)}; --ignore leaves one out")
     splits: dict[bool, Labelled] = {False: {}, True: {}}
     distinct: dict[str, dict[str, Any]] = {}  # cases with equal labels share them, which are then hashed once
     for case_id, case in _ids(export.cases).items():
         labels = labels_of(export, case_id, case, options.slices, ignored)
         splits["holdout" in labels][case_id] = case, distinct.setdefault(repr(labels), labels)
-    export = replace(export, notes=notes)
     return [Converted(export, name, options, metrics, cases) for cases in splits.values() if cases]
 
 

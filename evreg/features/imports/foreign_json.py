@@ -13,7 +13,7 @@ from pydantic_core import PydanticCustomError
 
 from evreg.errors import DefinitionError
 from evreg.models.base import as_list
-from evreg.project.documents import decode, parse_json, read_file, read_json_lines, refuse_large, value_at
+from evreg.project.documents import decode, parse_json, read_json_lines, refuse_large, value_at
 
 _LARGEST = 10**15
 Amount = Annotated[float, Field(ge=0, le=_LARGEST)]
@@ -96,10 +96,6 @@ def validated(model: type[F], data: Any, where: str) -> F:
 
 def json_of(data: bytes, name: str) -> Any:
     return parse_json(decode(data, name), name, decoder=_DECODER)
-
-
-def json_file(path: Path) -> Any:
-    return json_of(read_file(path, path), str(path))
 
 
 def json_lines(path: Path) -> Iterator[tuple[Any, str]]:

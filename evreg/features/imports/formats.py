@@ -10,8 +10,9 @@ from typing import Any
 from evreg.errors import DefinitionError, UsageError
 from evreg.features.imports import deepeval, inspect_logs, lm_eval, plain_scores, promptfoo, pydantic_evals
 from evreg.features.imports.exports import Export
-from evreg.features.imports.foreign_json import json_file, json_lines, numbered
+from evreg.features.imports.foreign_json import json_lines, json_of, numbered
 from evreg.features.imports.grader_files import GraderFiles
+from evreg.project.documents import read_file
 
 _FORMATS = (
     "Import promptfoo's .json or .jsonl, Inspect's .eval or .json, lm-eval's results_*.json, "
@@ -53,7 +54,7 @@ def _exports(path: Path, files: GraderFiles, task: str | None) -> Iterable[Expor
             return [inspect_logs.from_archive(path, files)]
         case ".jsonl" | ".ndjson":
             return _from_rows(json_lines(path), path, files)
-    document: Any = json_file(path) if path.suffix.lower() == ".json" else None
+    document: Any = json_of(read_file(path, path), str(path)) if path.suffix.lower() == ".json" else None
     match document:
         case [*rows]:
             return _from_rows(numbered(rows, f"{path}, item"), path, files)

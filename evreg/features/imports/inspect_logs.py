@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from evreg.errors import DefinitionError
 from evreg.features.imports.exports import Answer, Export, ExportedCase, RawScore, Scorer, behaviour
@@ -71,7 +70,8 @@ class _Header(ForeignModel):
     results: list[_Result] | None = at("results.scores")
     reductions: list[_Reduction] = []
     early_reductions: list[_Reduction] | None = at("results.sample_reductions")  # where early releases kept them
-    stats: dict[str, Any] = {}
+    started: datetime | Literal[""] | None = at("stats.started_at")
+    ended: datetime | Literal[""] | None = at("stats.completed_at")
 
 
 def _facets(scorer: str, score: Score) -> Iterator[tuple[Facet, RawScore]]:
@@ -81,13 +81,6 @@ def _facets(scorer: str, score: Score) -> Iterator[tuple[Facet, RawScore]]:
         items = value.items() if isinstance(value, dict) else ((str(n), item) for n, item in enumerate(value, start=1))
     for key, item in items:
         yield (scorer, key), RawScore(_LETTERS.get(item, item) if isinstance(item, str) else item, score.explanation)
-
-
-def _duration(stats: dict[str, Any]) -> float:
-    with suppress(KeyError, TypeError, ValueError):
-        start, end = (datetime.fromisoformat(stats[name]) for name in ("started_at", "completed_at"))
-        return (end - start).total_seconds()
-    return 0
 
 
 class _Log:
@@ -212,7 +205,7 @@ def from_document(document: Any, samples: Entries, path: Path, files: GraderFile
         commit=run.commit,
         made_dirty=bool(run.dirty),
         incomplete=log.incomplete(),
-        duration_s=_duration(header.stats),
+        duration_s=header.ended.timestamp() - header.started.timestamp() if header.started and header.ended else 0,
         judge_cost=total(log.grading_costs),
     )
 

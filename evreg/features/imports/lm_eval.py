@@ -28,16 +28,12 @@ class _Task(ForeignModel):
     repeats: int = 1
 
 
-class _Counts(ForeignModel):
-    original: int = 0
-
-
 class _File(ForeignModel):
     results: dict[str, dict[str, Any]]
     configs: dict[str, dict[str, Any]]
     model: Any = at("config.model")
     model_args: dict[str, Any] | str | None = at("config.model_args")
-    counts: dict[str, _Counts] = at("n-samples", {})
+    counts: dict[str, dict[str, int]] = at("n-samples", {})
     higher_is_better: dict[str, dict[str, Any]] = {}
     versions: dict[str, Any] = {}
     model_name: str = ""
@@ -141,7 +137,7 @@ def _export(file: _File, name: str, path: Path) -> Export:
         scorers[label] = Scorer(_stable(parts), reported=figure if isinstance(figure, int | float) else None)
         for number, case in cases.items():
             case.answers[0].marks[label] = scores.get(number, RawScore(None))
-    wanted = file.counts[name].original if name in file.counts else 0
+    wanted = file.counts.get(name, {}).get("original", 0)
     return Export(
         TOOL,
         [path, samples],

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from evreg.features.imports.exports import Answer, Export, ExportedCase, RawScore, Scorer, named_by, output_of
-from evreg.features.imports.foreign_json import Amount, ForeignModel, known, validated
+from evreg.features.imports.foreign_json import Amount, Count, ForeignModel, at, known, validated
 from evreg.hashing import canonical
 
 TOOL = "pydantic-evals"
@@ -36,7 +36,9 @@ class _Case(ForeignModel):
     expected_output: Any = None
     output: Any = None
     error_message: str | None = None
-    metrics: dict[str, float] = {}
+    tokens_in: Count | None = at("metrics.input_tokens")
+    tokens_out: Count | None = at("metrics.output_tokens")
+    cost: Amount | None = at("metrics.cost")
     assertions: dict[str, _Outcome] = {}
     scores: dict[str, _Outcome] = {}
     labels: dict[str, _Outcome] = {}
@@ -61,8 +63,7 @@ def _answer(case: _Case, metrics_of: dict[str, set[str]]) -> Answer:
     marks = {name: RawScore(outcome.value, outcome.reason) for name, outcome in (case.scores | case.assertions).items()}
     for failure in case.evaluator_failures:
         marks |= dict.fromkeys(metrics_of[failure.evaluator], RawScore(None, failure.error_message))
-    tokens = (round(case.metrics[name]) if name in case.metrics else None for name in ("input_tokens", "output_tokens"))
-    output = output_of(case.output, *tokens, cost=case.metrics.get("cost"))
+    output = output_of(case.output, case.tokens_in, case.tokens_out, cost=case.cost)
     return Answer(marks, output, latency_ms=case.task_duration and case.task_duration * 1000)
 
 

@@ -154,7 +154,7 @@ def coverage(
     counts = _count_cases(mapped, rows, columns)
     cells = [CoverageCell(row=row, column=column, cases=n) for row in counts for column, n in counts[row].items()]
     register, listed = register_of(project, risks)
-    covered = cover_risks(listed, cases, session.now.date())
+    covered = list(cover_risks(listed, cases, session.now.date()))
     return Coverage(
         suites=names,
         cases=(shown := len(once_each(mapped))),

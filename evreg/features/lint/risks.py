@@ -1,7 +1,7 @@
 """Reading the risk register, and counting the cases that cover each risk."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from pathlib import Path
 
@@ -59,9 +59,9 @@ def register_of(project: Project, named: Path | None = None) -> tuple[str | None
     return (found[0], _risks(project.tree.read(found[0]), found[0])) if found else (None, ())
 
 
-def cover_risks(risks: Sequence[Risk], cases: Sequence[SuiteCase], today: date) -> list[RiskCoverage]:
+def cover_risks(risks: Sequence[Risk], cases: Sequence[SuiteCase], today: date) -> Iterator[RiskCoverage]:
     """A challenge case or a known failure stops no change, so it covers nothing."""
-    named, found = defaultdict(list), []
+    named = defaultdict(list)
     for suite, case in cases if risks else ():
         for value in {value.casefold() for label in _RISK_LABELS for value in case.values(label)}:
             named[value].append((suite, case))
@@ -69,15 +69,12 @@ def cover_risks(risks: Sequence[Risk], cases: Sequence[SuiteCase], today: date) 
         matching = [item for item in cases if item[1].matches(risk.where)] if risk.where else named[risk.id.casefold()]
         chosen = once_each(item for item in matching if not risk.suites or item[0] in risk.suites)
         gating = sum(case.is_ruled(today) for _, case in chosen)
-        found.append(
-            RiskCoverage(
-                id=risk.id,
-                description=risk.title or risk.description,
-                severity=risk.severity,
-                cases=len(chosen),
-                gating=gating,
-                min_cases=risk.min_cases,
-                covered=gating >= risk.min_cases,
-            )
+        yield RiskCoverage(
+            id=risk.id,
+            description=risk.title or risk.description,
+            severity=risk.severity,
+            cases=len(chosen),
+            gating=gating,
+            min_cases=risk.min_cases,
+            covered=gating >= risk.min_cases,
         )
-    return found

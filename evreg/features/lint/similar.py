@@ -29,25 +29,19 @@ def near_duplicates(texts: Sequence[tuple[str, str]]) -> list[list[int]]:
     known: dict[str, str] = {}
     vocabularies = [tuple({known.setdefault(word, word) for word in words(text)}) for text, _ in texts]
     bands = {place: _bands(vocabulary) for place, vocabulary in enumerate(vocabularies) if vocabulary}
-    leaders = list(range(len(texts)))
-
-    def leader(place: int) -> int:
-        while leaders[place] != place:
-            leaders[place] = leaders[leaders[place]]
-            place = leaders[place]
-        return place
-
+    groups = {place: [place] for place in bands}  # the members of a group share one list
     for band in range(_BANDS):
         buckets: dict[tuple[int, str], list[int]] = {}
         for place, keys in bands.items():
             if bucket := buckets.setdefault((keys[band], texts[place][1]), []):
                 own = set(vocabularies[place])
                 for other in bucket[-_MOST_TRIED:]:
+                    if groups[other] is groups[place]:
+                        continue
                     shared = len(own.intersection(vocabularies[other]))
                     if shared >= ALIKE * (len(own) + len(vocabularies[other]) - shared) - 1e-9:
-                        leaders[leader(place)] = leader(other)
+                        smaller, larger = sorted((groups[place], groups[other]), key=len)
+                        larger += smaller
+                        groups.update(dict.fromkeys(smaller, larger))
             bucket.append(place)
-    groups: dict[int, list[int]] = {}
-    for place in bands:
-        groups.setdefault(leader(place), []).append(place)
-    return [group for group in groups.values() if len(group) > 1]
+    return sorted(sorted(group) for place, group in groups.items() if len(group) > 1 and group[0] == place)

@@ -90,12 +90,6 @@ def _add_signer(scaffold: Scaffold, name: str, public_key: str) -> list[str]:
     return steps
 
 
-def _default_branch(session: Session) -> str:
-    """Before the first commit no branch exists, but HEAD names the one that it will make."""
-    git = session.git
-    return session.history.default_name() if git.commit("HEAD") else git.text("symbolic-ref", "--short", "HEAD").strip()
-
-
 def _view(result: Initialised) -> Iterator[str]:
     yield from [f"wrote {path}" for path in result.written] or ["Everything is already in place."]
     if result.next_steps:
@@ -130,9 +124,12 @@ def init(
     if public_key and not re.fullmatch(r'[^\s,"*?]+', name):
         fix = "Pass --signer EMAIL, as it appears in their commits."
         raise UsageError("the signer needs a name without spaces", fix=fix)
+    # Before the first commit no branch exists, but HEAD names the one that it will make.
+    unborn = None if session.git.commit("HEAD") else session.git.maybe("symbolic-ref", "--short", "HEAD")
+    branch = unborn or session.history.default_name()
     # It may have to stop and ask, so it is made before anything is written.
     root = "/".join(scaffold.root.relative_to(session.top).parts)
-    pipeline = dict(pipeline_files(ci, session.top, root, _default_branch(session), install_from)) if ci else {}
+    pipeline = dict(pipeline_files(ci, session.top, root, branch, install_from)) if ci else {}
     for path, content in _starter_files(scaffold.root) if fresh else ():
         scaffold.create(path, content)
     # Whoever asks an existing project for a signer, a pipeline or the driver gets only that.
