@@ -12,7 +12,7 @@ import pytest
 from tests.support.auditing import SECRET, carded, clone, publish, with_held_out_cases
 from tests.support.browser import served, served_by_process
 from tests.support.judged import CHECK, LABELS, POLITE, RUBRIC, calibrate, judged_project, labels, replies
-from tests.support.repos import CASES, SUITE
+from tests.support.repos import CASES, SUITE, cases
 
 
 def embedded(response):
@@ -175,3 +175,11 @@ def test_each_turn_of_a_conversation_is_labelled_on_its_own(repo):
 
     first, second = repo.read(LABELS)[30:]
     assert (first["input"], second["input"][-1]["content"], second["label"]) == ("c one", "c two", "fail")
+
+
+def test_a_shard_that_got_no_case_is_listed_with_the_other_runs(repo):
+    repo.project(cases(1)).commit()
+    run = repo.run("--shard", "9/9")
+    assert not run["metrics"]
+    with served(repo) as viewer:
+        assert all(run["id"][:12] in viewer.get(page).text for page in ("", "runs"))

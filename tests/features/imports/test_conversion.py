@@ -142,3 +142,9 @@ def test_a_field_that_is_better_when_lower_is_not_taken_for_a_score(scores_of, n
 def test_a_file_of_nothing_but_errors_says_so(scores_of):
     with pytest.raises(DefinitionError, match="every case errored"):
         scores_of([{"id": "a", "error": "401"}])
+
+
+def test_a_custom_measurement_of_pydantic_evals_may_be_unknown(scores_of):
+    report = export(PYDANTIC)
+    report["cases"][0]["metrics"]["recall"] = float("nan")
+    assert scores_of(report) == scores_of(export(PYDANTIC))

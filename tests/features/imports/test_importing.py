@@ -301,3 +301,9 @@ def test_a_secret_is_masked_before_its_message_is_cut_short(project, monkeypatch
     rows = [{"id": "a", "scores": {"ok": 1}}, {"id": "b", "error": "x" * 385 + " sk-live-0123456789abcdef failed"}]
     shown = project.evreg("show", imported(project, {"s.jsonl": rows})["id"], "--case", "b").out
     assert "xxx" in shown and "sk-live" not in shown
+
+
+def test_a_suite_that_was_imported_only_on_another_branch_has_an_empty_history(project):
+    project.branch().commit({"prompt.txt": "edited"})
+    imported(project, scored({}))
+    assert project.evreg("log", "main", "--metric", "ok", "--suite", "qa", "--json").json["series"] == []
