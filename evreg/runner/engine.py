@@ -28,7 +28,7 @@ class Task(NamedTuple):
     prior: Evidence | None = None
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Engine:
     """Samples that the journal already holds are skipped, which is how a run resumes."""
 

@@ -3,9 +3,9 @@
 import asyncio
 import signal
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 from evreg.errors import Interrupted, RunStopped
@@ -13,7 +13,7 @@ from evreg.models.outcomes import total
 from evreg.models.records import CallCounts
 from evreg.systems.base import Checkout
 from evreg.systems.budget import Budget
-from evreg.systems.caller import Throttles
+from evreg.systems.caller import Throttle
 from evreg.systems.run_context import RunContext
 from evreg.systems.secrets import Redactor
 
@@ -34,11 +34,9 @@ async def _cancelled_by_signals(work: Coroutine[Any, Any, T]) -> T:
 
 
 def _loop_is_running() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
+    with suppress(RuntimeError):
+        return asyncio.get_running_loop().is_running()
+    return False
 
 
 class Pool:
@@ -59,7 +57,7 @@ class Pool:
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Raises `Interrupted` on a signal. The other methods are used inside `work`."""
         # These belong to one event loop.
-        self._worker_ended, self._throttles = asyncio.Event(), Throttles()
+        self._worker_ended, self._throttles = asyncio.Event(), dict[Hashable, Throttle]()
         try:
             if not _loop_is_running():
                 return asyncio.run(_cancelled_by_signals(work))

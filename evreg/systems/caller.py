@@ -2,9 +2,8 @@
 
 import asyncio
 import random
-import re
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 from evreg.errors import RunStopped
 from evreg.models.config import SystemSpec
 from evreg.models.outcomes import Attempt, Failure, one_line
+from evreg.patterns import lazy_pattern
 from evreg.systems.base import ALONE, CallFailed, Checkout, ProcessLost, System
 from evreg.systems.bill import EnterCall, Entry
 from evreg.systems.budget import Budget
@@ -31,7 +31,7 @@ KINDS = {
 FIRST_BACKOFF_SECONDS = 0.5
 MAX_WAIT_SECONDS = 120
 FIRST_CALLS = 8  # if this many fail alike from the start, the fault is taken to be every case's
-_ID = re.compile(r"[\w-]{16,}")
+_ID = lazy_pattern(r"[\w-]{16,}")
 
 
 def create_system(spec: SystemSpec, checkout: Checkout) -> System:
@@ -60,18 +60,7 @@ class Throttle:
         self._next_start = max(self._next_start, time.monotonic() + seconds)
 
 
-class Throttles:
-    """Runs that call the same model share its limits, as the variants of an experiment do."""
-
-    def __init__(self) -> None:
-        self._known: dict[Hashable, Throttle] = {}
-
-    def of(self, spec: SystemSpec) -> Throttle:
-        key = spec.python, spec.command, spec.endpoint, spec.model.id, spec.concurrency, spec.requests_per_minute
-        return self._known.setdefault(key, Throttle(spec))
-
-
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Caller:
     system: System
     spec: SystemSpec

@@ -3,16 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from evreg.models.outcomes import Attempt, Failure
+from evreg.models.outcomes import Attempt, Failure, total
 from evreg.systems.outputs import UNFINISHED
 
 _TOKENS = ("input_tokens", "output_tokens")
-
-
-def _total(amounts: Iterable[Any]) -> Any:
-    """One unknown part makes the whole unknown."""
-    parts = list(amounts)
-    return None if None in parts else sum(parts)
 
 
 class Call(NamedTuple):
@@ -25,8 +19,7 @@ class Call(NamedTuple):
 
     @property
     def cost(self) -> float | None:
-        cost: float | None = _total(attempt.get("cost", 0.0) for attempt in self.attempts)
-        return self.output.get("cost") if self.output else cost
+        return self.output.get("cost") if self.output else total(attempt.get("cost", 0.0) for attempt in self.attempts)
 
     def after(self, failed: Sequence[Attempt]) -> "Call":
         """This call with earlier attempts before it, and their cost and tokens added to its own.
@@ -55,10 +48,10 @@ class Call(NamedTuple):
 def combined(calls: Sequence[Call], output: dict[str, Any], error: Failure | None = None, at: str = "") -> Call:
     """`output` with the calls' usage, cost, latency and attempts added up. With `error`, it broke off `at` a step."""
     parts = [call.output or {} for call in calls]
-    usage = {key: _total(part.get("usage", {}).get(key) for part in parts) for key in _TOKENS}
+    usage = {key: total(part.get("usage", {}).get(key) for part in parts) for key in _TOKENS}
     totals = {
-        "usage": {key: count for key, count in usage.items() if count is not None} or None,
-        "cost": _total(call.cost for call in calls),
+        "usage": {key: round(count) for key, count in usage.items() if count is not None} or None,
+        "cost": total(call.cost for call in calls),
         "model": ", ".join(sorted({part["model"] for part in parts if part.get("model")})) or None,
     }
     whole = {key: value for key, value in output.items() if key not in totals}
@@ -66,6 +59,6 @@ def combined(calls: Sequence[Call], output: dict[str, Any], error: Failure | Non
     if error:
         error = Failure(kind=error["kind"], message=f"{at}: {error['message']}")
         whole |= {"text": "", UNFINISHED: at}
-    latency_ms = _total(call.latency_ms for call in calls)
+    latency_ms = total(call.latency_ms for call in calls)
     attempts = [attempt for call in calls for attempt in call.attempts]
     return Call(whole, error, latency_ms and round(latency_ms, 3), attempts)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from types import SimpleNamespace
 from typing import Any
@@ -34,41 +33,33 @@ def counted_usage(reported: Any, vendor: str, api: str = "default", searches: in
     return counts and NO_TOKENS | counts  # a server that does not count may say 0 for everything
 
 
-@dataclass(frozen=True)
-class _Listed:
-    ids: tuple[str, str]
-    provider: Any = field(compare=False)
-    model: Any = field(compare=False)
-
-
 @cache
-def _listed_model(model: str, provider: str, address: str) -> _Listed | None:
-    """An unknown address is taken for a gateway to the provider's own models. Others have no price there."""
+def _listed_model(model: str, vendor: str, address: str) -> tuple[Any, Any] | None:
+    """The seller and its model. An unknown address is taken for a gateway to the vendor's own models."""
     from genai_prices.data_snapshot import get_snapshot
 
-    for provider_id, url in ((None, address), (provider, None)) if address else ((provider, None),):
+    for vendor_id, url in ((None, address), (vendor, None)) if address else ((vendor, None),):
         with suppress(LookupError):
-            seller, found = get_snapshot().find_provider_model(model, None, provider_id, url)
-            return _Listed((seller.id, found.id), seller, found)
+            return get_snapshot().find_provider_model(model, None, vendor_id, url)
     return None
 
 
 @lru_cache  # it is slow, and a chat call is priced both for its output and for its recording
-def _dollars(listed: _Listed, counts: frozenset[tuple[str, int]]) -> float | None:
+def _dollars(model: str, vendor: str, address: str, counts: frozenset[tuple[str, int]]) -> float | None:
     from genai_prices import Usage
 
-    try:
-        usage = Usage.from_raw(SimpleNamespace(**dict(counts)))  # leaves out what a plug-in counts by other names
-        return float(listed.model.calc_price(usage, listed.provider).total_price)
-    except ValueError:  # counts that contradict each other
-        return None
+    with suppress(ValueError):  # counts that contradict each other
+        if listed := _listed_model(model, vendor, address):
+            usage = Usage.from_raw(SimpleNamespace(**dict(counts)))  # leaves out what a plug-in counts by other names
+            return float(listed[1].calc_price(usage, listed[0]).total_price)
+    return None
 
 
 def list_price(usage: Mapping[str, Any], names: Iterable[str | None], vendor: str, address: str) -> float | None:
     """At the price of the first of the model's `names` that is listed."""
-    listed = next(filter(None, (_listed_model(name, vendor, address) for name in names if name)), None)
+    model = next((name for name in names if name and _listed_model(name, vendor, address)), None)
     counts = frozenset((name, round(count)) for name, count in usage.items() if count)
-    return _dollars(listed, counts) if listed and usage else None
+    return _dollars(model, vendor, address, counts) if model and usage else None
 
 
 def cost_of(spec: SystemSpec, usage: Mapping[str, Any], served: str = "", address: str = "") -> float | None:

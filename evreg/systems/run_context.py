@@ -10,21 +10,21 @@ from evreg.models.config import SystemSpec
 from evreg.systems.base import Checkout, System
 from evreg.systems.bill import EnterCall
 from evreg.systems.budget import Budget
-from evreg.systems.caller import Caller, Throttles, create_system
+from evreg.systems.caller import Caller, Throttle, create_system
 from evreg.systems.python import PythonFunction
 from evreg.systems.secrets import Redactor
 
 T = TypeVar("T")
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class RunContext:
     """Things are opened before the first case, once each, and closed with `stack`."""
 
     checkout: Checkout
     stack: AsyncExitStack
     budget: Budget
-    throttles: Throttles
+    throttles: dict[Hashable, Throttle]  # runs that call the same model share its limits, as a sweep's variants do
     redactor: Redactor
     enter_call: EnterCall = lambda *_: None
     advisory: Collection[str] = ()  # the checks whose outage must not stop the run
@@ -54,7 +54,8 @@ class RunContext:
             called = system or create_system(spec, where)
             self.stack.push_async_callback(called.close)
             await called.start()
-            throttle = self.throttles.of(spec)
+            key = spec.python, spec.command, spec.endpoint, spec.model.id, spec.concurrency, spec.requests_per_minute
+            throttle = self.throttles.setdefault(key, Throttle(spec))
             return Caller(called, spec, where, self.budget, throttle, self.redactor, self.enter_call, system is None)
 
         return await self.once((id(spec), id(checkout)), create)

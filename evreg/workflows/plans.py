@@ -33,7 +33,7 @@ _INHERITED = ("commit", "tree", "model_hash", "source_hash", "system_hash", "mod
 _MASKED = CheckEvidence(score=Unscored.ERROR, message="the stored output is masked, so it cannot be graded again")
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class RunPlan:
     target: RunTarget
     options: RunOptions
@@ -164,26 +164,25 @@ def plan_run(target: RunTarget, options: RunOptions) -> RunPlan:
     return plan or plan_cases(target, options)
 
 
-def _retry_tasks(target: RunTarget, run: Stored[Run]) -> Iterator[Task]:
-    cases = target.loaded.suite.cases
-    for row in target.session.evidence.rows(run):
-        scored = {name: check for name, check in row["checks"].items() if check["score"] != Unscored.ERROR}
-        ask_again = row["error"] or (scored != row["checks"] and is_masked(row["output"]))
-        prior = None if ask_again else kept_output(row, run, scored, keeps_verdicts=True)
-        yield Task(cases[row["id"]], row["repeat"], prior)
-
-
 def _plan_retry(target: RunTarget, options: RunOptions, found: selection.Chain) -> RunPlan:
-    run = found.last
-    plan = RunPlan(target, options, "retry", calls_system=False, parent=partial(_adopted, target, found, options))
-    if not run.record.metrics["error_rate"].errors:
-        return plan
-    fresh = [task.prior is None for task in _retry_tasks(target, run)]
-    return replace(
-        plan,
-        tasks=partial(_retry_tasks, target, run),
+    run, cases = found.last, target.loaded.suite.cases
+
+    def tasks() -> Iterator[Task]:
+        for row in target.session.evidence.rows(run) if run.record.metrics["error_rate"].errors else ():
+            scored = {name: check for name, check in row["checks"].items() if check["score"] != Unscored.ERROR}
+            ask_again = row["error"] or (scored != row["checks"] and is_masked(row["output"]))
+            prior = None if ask_again else kept_output(row, run, scored, keeps_verdicts=True)
+            yield Task(cases[row["id"]], row["repeat"], prior)
+
+    fresh = [task.prior is None for task in tasks()]
+    return RunPlan(
+        target,
+        options,
+        "retry",
+        tasks=tasks,
         task_count=len(fresh),
         calls_system=any(fresh),
+        parent=partial(_adopted, target, found, options),
         built_on=[run],
         earlier=_earlier(target, options),
         resumes=True,

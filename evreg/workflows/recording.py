@@ -8,7 +8,7 @@ from evreg.errors import DamagedRecord
 from evreg.gating.selection import is_healthy
 from evreg.ledger.contents import Objects, manifest_rows, read_definitions, read_results, read_suite, result_rows
 from evreg.models.outcomes import Results, total
-from evreg.models.policy import Policy
+from evreg.models.policy import MAX_ERROR_RATE
 from evreg.models.records import CallCounts, Run, Stored
 from evreg.models.suite import Suite
 from evreg.stats.summary import ruled_error_rate, summarise
@@ -69,7 +69,7 @@ def full_set(records: Sequence[Stored[Run]]) -> list[Stored[Run]]:
     used = {shard for run in records for shard in run.record.joined}
     sets: dict[tuple[str, str, int], dict[int, Stored[Run]]] = {}
     shards = [run for run in records if run.record.shard and run.record.purpose == "shard" and run.id not in used]
-    for run in sorted(shards, key=lambda run: not is_healthy(run.record, Policy().max_error_rate)):
+    for run in sorted(shards, key=lambda run: not is_healthy(run.record, MAX_ERROR_RATE)):
         assert run.record.shard
         index, count = run.record.shard
         sets.setdefault((run.record.inputs_hash, run.record.environment, count), {}).setdefault(index, run)

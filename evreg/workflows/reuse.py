@@ -87,7 +87,7 @@ def _required(suite: Suite, case: Case) -> set[str]:
     return {suite.instruments[name].hash for name in case.metrics if suite.instruments[name].required}
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class EarlierRuns:
     """The stored runs that a new run of `target` may be built on."""
 

@@ -3,25 +3,23 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from evreg.hashing import digest, short
+from evreg.patterns import lazy_pattern
 from evreg.systems.dialogue import reason_in
 from evreg.systems.prices import NO_TOKENS, counted_usage, list_price
 from evreg.systems.providers.endings import ENDINGS
 from evreg.systems.recording.intercept import RECORDED_ROUTE
 
 # Credentials, and what differs from one call or SDK version to the next. Any other header is part of the request.
-_IGNORED = re.compile(
+_IGNORED = lazy_pattern(
     r"(proxy-)?authorization|cookie|key|.*api[-_]?key|.*subscription-key|.*(auth|access|security)[-_]token"
     r"|host|connection|content-length|accept-encoding|user-agent|x-stainless-.*|x-goog-api-client|x-server-timeout"
     r"|traceparent|tracestate|baggage|sentry-trace|x-(datadog|b3)-.*|x-amzn-trace-id|x-amz-date"
     r"|idempotency-key|(.*-)?(request|correlation)-id"
 )
-_is_ignored = lru_cache(_IGNORED.fullmatch)
 # With these, the provider consults something that can change while the request stays the same.
 _SERVER_STATE = {"conversation", "background", "prompt", "mcp_servers", "container", "web_search_options"}
 _SERVER_STATE |= {"data_sources", "search_parameters", "plugins"}
@@ -47,8 +45,7 @@ def _in_any_order(body: Mapping[str, Any]) -> list[Any]:
     return sorted({**body, **({"messages": messages} if is_plain else {})}.items())
 
 
-@dataclass(frozen=True)
-class ModelRequest:
+class ModelRequest(NamedTuple):
     address: str  # without credentials or query
     model: str
     identity: str | None  # all that decides the reply; None if that is more than the request
@@ -75,7 +72,7 @@ class ModelRequest:
         )
         has_state = any(body.get(name) for name in _SERVER_STATE) or any(kind - _APPS_OWN_TOOLS for kind in kinds)
         named = [(name.lower(), value) for name, value in (*headers, *parse_qsl(parts.query, keep_blank_values=True))]
-        settings = sorted((name, value) for name, value in named if not _is_ignored(name))
+        settings = sorted((name, value) for name, value in named if not _IGNORED.fullmatch(name))
         may_keep = RECORDED_ROUTE.search(address) and not has_state
         identity = json.dumps([address, settings, _in_any_order(body)]) if may_keep else None
         cites = body.get("previous_response_id") or any(item.get("id") for item in _objects(body.get("input")))
@@ -107,8 +104,7 @@ def _parts(events: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         yield from _objects([event.get("message"), event.get("response")])
 
 
-@dataclass(frozen=True)
-class ModelReply:
+class ModelReply(NamedTuple):
     is_whole: bool = False
     served: str | None = None
     usage: Mapping[str, int] | None = None

@@ -65,7 +65,7 @@ class ServedModels:
         return bool(current) and served not in (None, *current)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Recorder:
     journal: CallJournal
     system: SystemSpec | None = None

@@ -7,10 +7,9 @@ import os
 import threading
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from evreg.models.outcomes import RecordedCall
 
@@ -30,8 +29,7 @@ def load_cipher() -> Any:
     return AESGCM
 
 
-@dataclass(frozen=True)
-class RequestKey:
+class RequestKey(NamedTuple):
     """`name` is stored beside the reply, and tells nothing about `secret`."""
 
     name: str

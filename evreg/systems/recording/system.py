@@ -63,6 +63,8 @@ def _with_usage(value: Any, calls: Sequence[RecordedCall], spec: SystemSpec) -> 
     if served := {call["served"] for call in calls if "served" in call and not call.get("embeds")}:
         found["model"] = ", ".join(sorted(served))
     own = {"text": value} if isinstance(value, str) else value
+    if calls and all(call.get("embeds") for call in calls):
+        found[_FROM_EMBEDDINGS] = [name for name in ("usage", "cost") if own.get(name) is None]
     return own | {name: item for name, item in found.items() if own.get(name) is None}
 
 
@@ -142,7 +144,7 @@ class RecordedSystem(System):
                 failure.paid_share = paid_share(calls)
             raise
         calls = tape.end_attempt(succeeded=True)
-        self.sees_models |= (generates := not all(call.get("embeds") for call in calls))
+        self.sees_models |= not all(call.get("embeds") for call in calls)
         if not calls:
             # An app whose model calls are seen has answered this case without one.
             is_free = self.sees_models and not tape.has_untied_calls
@@ -156,9 +158,6 @@ class RecordedSystem(System):
             return Reply(reply.value, latency_ms)
         self.is_replaying = all(call.get("reused") for call in calls)
         value = reply.value if self.spec.chat else _with_usage(reply.value, calls, self.spec)
-        if not generates and isinstance(value, dict):
-            stated = reply.value if isinstance(reply.value, dict) else {}
-            value = value | {_FROM_EMBEDDINGS: [name for name in ("usage", "cost") if stated.get(name) is None]}
         return Reply(value, latency_ms, paid_share(calls))
 
     async def close(self) -> None:

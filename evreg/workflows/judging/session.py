@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from evreg.checks.judge.calibration import family
 from evreg.checks.judge.grader import Grader
@@ -15,7 +15,7 @@ from evreg.ledger.contents import Objects
 from evreg.models.base import as_list
 from evreg.models.judging import Calibration, Preference
 from evreg.models.outcomes import RecordedCall
-from evreg.models.policy import Policy
+from evreg.models.policy import MAX_ERROR_RATE
 from evreg.models.records import CallCounts, Stored
 from evreg.models.rubric import ERROR, RUBRICS, Answer
 from evreg.project.project import Project
@@ -23,6 +23,7 @@ from evreg.project.resources import located_at
 from evreg.runner.checkouts import checkout_of
 from evreg.runner.journal import Journal, Journals
 from evreg.systems.recording.recorder import Recorder, ServedModels, sample_name
+from evreg.systems.recording.store import ReplyStore
 from evreg.systems.secrets import Redactor
 from evreg.workflows.options import RunOptions
 from evreg.workflows.session import Session
@@ -56,11 +57,11 @@ def rubric_named(project: Project, written: str) -> str:
     return known[written]
 
 
-@dataclass(frozen=True)
-class Answered:
+class Answered(NamedTuple):
     """What the judge said about one item: once, or for a pair once in each order."""
 
     id: str
+    data: Mapping[str, Any]
     heard: list[JudgeReply]
     calls: list[list[RecordedCall]]  # for each order
 
@@ -102,50 +103,6 @@ class JudgeSession:
         """A pair is shown to the judge both ways round."""
         return (dict, _swapped) if self.grader.rubric.kind == "pairwise" else (dict,)
 
-    def recorder(self, journal: Journal, earlier: Sequence[Stored[Preference]]) -> Recorder:
-        recorder = Recorder(journal, shares_verdicts=not self.options.no_cache)
-        # The journal may be months old, and only the model that answered last is taken to answer still.
-        recorder.served = ServedModels({call["asked"]: as_list(call.get("served")) for _, call in journal.replies()})
-        for stored in earlier if recorder.shares_verdicts else ():
-            with suppress(EvregError):  # evidence that is gone means asking again
-                for row in self.session.evidence.rows(stored):
-                    recorder.store.add(row.get("calls", ()), sample_name(row["id"], int(row["swapped"])))
-        return recorder
-
-    async def _ask(self, items: Sequence[Item], recorder: Recorder) -> list[Answered]:
-        grader, pool = self.grader, self.options.pool
-        answered = [Answered(name, [], []) for name, _ in items]
-
-        async def ask(number: int) -> None:
-            item, data = answered[number], items[number][1]
-            for repeat, order in enumerate(self.orders):
-                with recorder.tape(item.id, repeat) as tape:
-                    item.heard.append(await grader.ask(run_context, order(data), item.id))
-                item.calls.append(tape.take_calls())
-
-        with checkout_of(self.project, self.session.top) as checkout:
-            async with pool.context(checkout, self.redactor) as run_context:
-                run_context.enter_call = recorder.journal.enter_call
-                with located_at(self.project.config_position("judges", grader.judge.name)):
-                    await grader.start(run_context)
-                width, size = grader.judge.spec.concurrency, len(items)
-                await pool.each(range(size), ask, width=width, label=grader.name, total=size)
-        return answered
-
-    def ask(self, items: Sequence[Item], recorder: Recorder) -> list[Answered]:
-        """All or nothing: a result on some of the items could flatter."""
-        try:
-            answered = self.options.pool.run(self._ask(items, recorder))
-        except RunStopped as stop:
-            fix = "" if "--resume" in stop.fix else f"{stop.fix} "
-            advice = f"{fix}Run the same command to carry on; the verdicts so far are kept.".lstrip()
-            raise type(stop)(f"{stop.what}, so nothing was recorded", fix=advice) from None
-        failed = [said.error for item in answered for said in item.heard if said.error and "reply" not in said.details]
-        # The gate calibrates only once, so a calibration that met an outage would disqualify the judge for good.
-        if self.options.no_cache and self.options.for_gate and len(failed) > Policy().max_error_rate * len(items):
-            raise RunStopped(f"{len(failed)} calls of a calibration failed ({failed[0]}), so nothing was recorded")
-        return answered
-
     def _evidence(self, answered: Iterable[Answered]) -> Iterator[bytes]:
         for item in answered:
             for order, said in enumerate(item.heard):
@@ -158,9 +115,9 @@ class JudgeSession:
         """`rows` go to the ledger, so they hold ids and verdicts only."""
         session, objects = self.session, Objects()
         details = [said.details for item in answered for said in item.heard]
-        fields["root"] = session.root
         record = kind(
             **session.stamp(),
+            root=session.root,
             **fields,
             served_models=tuple(sorted({said["model"] for said in details if said.get("model")})),
             definitions=objects.add_definitions(self.redactor.value(dict(self.texts))),
@@ -197,22 +154,55 @@ class JudgeTask(Generic[T]):
     @contextmanager
     def recording(self) -> Iterator[tuple[Journal, Recorder]]:
         """With the verdicts that need not be paid for again, those of an interrupted attempt among them."""
-        with closing(self._journals.open("", self.judging.redactor, resume=True)) as journal:
-            recorder = self.judging.recorder(journal, self.earlier)
-            with closing(recorder.store):
-                yield journal, recorder
+        judging = self.judging
+        with closing(self._journals.open("", judging.redactor, resume=True)) as journal, closing(ReplyStore()) as store:
+            recorder = Recorder(journal, store=store, shares_verdicts=not judging.options.no_cache)
+            # The journal may be months old, and only the model that answered last is taken to answer still.
+            last_served = {call["asked"]: as_list(call.get("served")) for _, call in journal.replies()}
+            recorder.served = ServedModels(last_served)
+            for stored in self.earlier if recorder.shares_verdicts else ():
+                with suppress(EvregError):  # evidence that is gone means asking again
+                    for row in judging.session.evidence.rows(stored):
+                        store.add(row.get("calls", ()), sample_name(row["id"], int(row["swapped"])))
+            yield journal, recorder
+
+    async def _ask(self, recorder: Recorder, answered: Sequence[Answered]) -> None:
+        judging, grader, pool = self.judging, self.judging.grader, self.judging.options.pool
+
+        async def ask(item: Answered) -> None:
+            for repeat, order in enumerate(judging.orders):
+                with recorder.tape(item.id, repeat) as tape:
+                    item.heard.append(await grader.ask(run_context, order(item.data), item.id))
+                item.calls.append(tape.take_calls())
+
+        with checkout_of(judging.project, judging.session.top) as checkout:
+            async with pool.context(checkout, judging.redactor) as run_context:
+                run_context.enter_call = recorder.journal.enter_call
+                with located_at(judging.project.config_position("judges", grader.judge.name)):
+                    await grader.start(run_context)
+                width = grader.judge.spec.concurrency
+                await pool.each(answered, ask, width=width, label=grader.name, total=len(answered))
 
     def carry_out(self) -> T:
-        options = self.judging.options
+        """All or nothing: a result on some of the items could flatter."""
+        options, answered = self.judging.options, [Answered(name, data, [], []) for name, data in self.items]
         self.judging.session.tested_signing_key(options.key)
         with self.recording() as (journal, recorder):
             try:
-                answered = self.judging.ask(self.items, recorder)
+                options.pool.run(self._ask(recorder, answered))
+            except RunStopped as stop:
+                fix = "" if "--resume" in stop.fix else f"{stop.fix} "
+                advice = f"{fix}Run the same command to carry on; the verdicts so far are kept.".lstrip()
+                raise type(stop)(f"{stop.what}, so nothing was recorded", fix=advice) from None
             finally:
-                options.pool.count(CallCounts(made=journal.new_bill.made("judge")), journal.new_bill.spent("judge"))
-            reused = sum("cached" in said.details for item in answered for said in item.heard)
-            options.pool.count(CallCounts(reused=reused), 0.0)
-            report = self.record(answered, (journal.bill if options.no_cache else journal.new_bill).spent("judge"))
+                heard, bill = [said for item in answered for said in item.heard], journal.new_bill
+                reused = sum("cached" in said.details for said in heard)
+                options.pool.count(CallCounts(made=bill.made("judge"), reused=reused), bill.spent("judge"))
+            failed = [said.error for said in heard if said.error and "reply" not in said.details]
+            # The gate calibrates only once, so a calibration that met an outage would disqualify the judge for good.
+            if options.no_cache and options.for_gate and len(failed) > MAX_ERROR_RATE * len(answered):
+                raise RunStopped(f"{len(failed)} calls of a calibration failed ({failed[0]}), so nothing was recorded")
+            report = self.record(answered, (journal.bill if options.no_cache else bill).spent("judge"))
         if options.no_cache:
             self._journals.clear()
         return report
