@@ -13,20 +13,24 @@ NO_TOKENS = {"input_tokens": 0, "output_tokens": 0}
 _OPENAI_COUNTS = {"chat": ("prompt_tokens", "completion_tokens"), "responses": ("input_tokens", "output_tokens")}
 
 
+def price_list() -> Any:
+    from genai_prices.data_snapshot import get_snapshot  # slow to load
+
+    return get_snapshot()
+
+
 def counted_usage(reported: Any, vendor: str, api: str = "default", searches: int = 0) -> dict[str, int]:
     """A reply's usage under genai-prices' names, as `vendor` and `api` are. Empty if it is unknown.
 
     `input_tokens` includes cached ones, and `output_tokens` includes reasoning.
     """
-    from genai_prices.data_snapshot import get_snapshot
-
     try:
         if api in _OPENAI_COUNTS and (total := reported.get("total_tokens")):
             sent, received = _OPENAI_COUNTS[api]
             # Gemini and xAI count thinking in the total alone.
             reported = reported | {received: max(reported.get(received) or 0, total - reported[sent])}
         reply = {"usage": reported, "usageMetadata": reported}
-        _, usage = get_snapshot().find_provider(None, vendor, None).extract_usage(reply, api_flavor=api)
+        _, usage = price_list().find_provider(None, vendor, None).extract_usage(reply, api_flavor=api)
     except (LookupError, ValueError, TypeError, AttributeError):
         return {}
     counts = {name: count for name, count in ({"web_searches": searches} | vars(usage)).items() if count}
@@ -36,11 +40,9 @@ def counted_usage(reported: Any, vendor: str, api: str = "default", searches: in
 @cache
 def _listed_model(model: str, vendor: str, address: str) -> tuple[Any, Any] | None:
     """The seller and its model. An unknown address is taken for a gateway to the vendor's own models."""
-    from genai_prices.data_snapshot import get_snapshot
-
     for vendor_id, url in ((None, address), (vendor, None)) if address else ((vendor, None),):
         with suppress(LookupError):
-            return get_snapshot().find_provider_model(model, None, vendor_id, url)
+            return price_list().find_provider_model(model, None, vendor_id, url)
     return None
 
 

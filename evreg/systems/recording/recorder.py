@@ -18,9 +18,9 @@ from evreg.errors import UsageError
 from evreg.models.config import SystemSpec
 from evreg.models.outcomes import Evidence, RecordedCall
 from evreg.systems.bill import Entry, Payee
-from evreg.systems.prices import cost_of
+from evreg.systems.prices import cost_of, price_list
 from evreg.systems.recording.model_api import ModelReply, ModelRequest
-from evreg.systems.recording.store import ReplyStore, RequestKey
+from evreg.systems.recording.store import ReplyStore, RequestKey, load_cipher
 from evreg.systems.secrets import Redactor
 
 # Those that describe the bytes on the wire, and cookies.
@@ -30,6 +30,12 @@ _REFUSAL = {"status": 400, "headers": [], "body": "evreg: this case is being run
 
 def sample_name(case: str, repeat: int) -> str:
     return json.dumps([case, repeat])
+
+
+def load_libraries() -> None:
+    """While the first call is under way. Later, they would hold up its reply, which a kill could then lose."""
+    price_list()
+    load_cipher()
 
 
 def _without(call: RecordedCall, *names: str) -> RecordedCall:
@@ -172,6 +178,7 @@ class Tape:
     def expect(self, number: int, request: _Request) -> None:
         if not request.call:
             self.recorder.journal.enter_call("model", "started")
+            self.loop.call_soon_threadsafe(load_libraries)
         self.requests.append(number)
         self.recorder.awaited[number] = self, request
 

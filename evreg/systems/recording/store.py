@@ -23,7 +23,6 @@ def has_expired(made: str) -> bool:
 
 @cache
 def load_cipher() -> Any:
-    """Called before a run's first call, so that the import adds to no call's latency."""
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
     return AESGCM
