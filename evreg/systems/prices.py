@@ -38,8 +38,8 @@ def counted_usage(reported: Any, vendor: str, api: str = "default", searches: in
 
 
 @cache
-def _listed_model(model: str, vendor: str, address: str) -> tuple[Any, Any] | None:
-    """The seller and its model. An unknown address is taken for a gateway to the vendor's own models."""
+def _listed_model(model: str, vendor: str, address: str) -> Any:
+    """The seller and its model, or None. An unknown address is taken for a gateway to the vendor's own models."""
     for vendor_id, url in ((None, address), (vendor, None)) if address else ((vendor, None),):
         with suppress(LookupError):
             return price_list().find_provider_model(model, None, vendor_id, url)
