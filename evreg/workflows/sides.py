@@ -183,10 +183,9 @@ class Side:
         """The run that the gate would use for this side on its own."""
         found = self.chains(key, self.trusted_records(key))
         if isinstance(found, Absent):
-            raise UsageError(
-                f"{suite_label(*key)}: {found.message}",
-                fix=f"Run: {found.command}" if found.command else "Name a run by its id.",
-            )
+            fix = "Name its commit instead." if self.pinned else "Name a run by its id."
+            what = f"{suite_label(*key)}: {found.message}"
+            raise UsageError(what, fix=f"Run: {found.command}" if found.command else fix)
         chain = selection.counted(found, self.health_limit(key[0]), environments)
         assert chain
         return chain.last
@@ -246,5 +245,6 @@ def run_named(
         names = [key[0] for key in side.suite_keys()]
         wanted = ("held-out cases" if holdout else "suite") + (f" {'in ' * holdout}{suite!r}" if suite else "")
         what = f"{name} has several suites" if keys else f"{name} has no {wanted}"
-        raise UsageError(what, fix=f"Name one with --suite. {suggest(suite or '', names)}")
+        fix = f"Name one with --suite. {suggest(suite or '', names)}"
+        raise UsageError(what, fix="Leave out --holdout." if holdout and not (keys or suite) else fix)
     return side.counted(keys[0])

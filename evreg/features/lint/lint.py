@@ -32,7 +32,7 @@ from evreg.workflows.system_runs import older_runs
 MOST_SEARCHED_BYTES = 32 * 2**20
 _RECENT_RUNS = 500
 # Named nearly like a definition, in a place where evreg does not look.
-_STRAY = r"(?i:suites/(.+/)?suite\.ya?ml|\.evreg/config\.yml)"
+_STRAY = r"(?i:suites/(.+/)?suite\.ya?ml|\.evreg/(config\.yml|(policies|suites)/.+\.ya?ml))"
 
 
 class _Lint:
@@ -119,7 +119,7 @@ class _Lint:
         project = self.project
         stray = re.compile(re.escape(f"{project.root}/" if project.root else "") + _STRAY)
         for path in sorted({*filter(stray.fullmatch, project.tree.files)} - {*project.suite_paths.values()}):
-            fix = f"evreg reads only {CONFIG} and suites/NAME/suite.yaml."
+            fix = f"evreg reads only {CONFIG}, suites/NAME/suite.yaml and policies/NAME.yaml."
             yield finding("stray_definition", path, "this file has no effect where it is", fix)
 
     def _searchable(self, cases: Iterable[SuiteCase]) -> Iterator[tuple[str, str]]:

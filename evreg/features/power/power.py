@@ -110,8 +110,8 @@ def _row(item: MetricPower) -> list[object]:
 def _view(report: PowerReport) -> Iterator[str]:
     yield from table([_HEADER, *map(_row, report.metrics)], indent="")
     yield ""
-    yield "One run of each side finds a drop of the size that it 'shows' four times in five."
-    yield "It 'needs' so many cases to find a drop as small as the tolerance. `gate --run` takes samples instead."
+    yield "one run shows: the smallest drop that a single run of each side finds, four times in five."
+    yield "one run needs: what it takes to find a drop of each size. `gate --run` samples noisy cases instead."
     if any(item.flipping is None for item in report.metrics):
         yield "With one sample, noise is unknown and these are best cases. To measure it, run again: evreg run"
 

@@ -95,8 +95,9 @@ def test_an_anchor_that_lacks_the_at_sign_of_its_alias_is_a_problem(repo):
 
 
 def test_paths_and_files_that_have_no_effect_are_problems(repo):
-    clean(repo, policy={"review_when": {"paths": ["kb/"]}}).write({"suites/team/more/suite.yaml": "{}"})
-    assert lint(repo) == (1, {("rule_unmatched", f"{POLICY}:3"), ("stray_definition", "suites/team/more/suite.yaml")})
+    strays = ("suites/team/more/suite.yaml", ".evreg/policies/launch.yaml")
+    clean(repo, policy={"review_when": {"paths": ["kb/"]}}).write(dict.fromkeys(strays, "{}"))
+    assert lint(repo) == (1, {("rule_unmatched", f"{POLICY}:3"), *(("stray_definition", path) for path in strays)})
 
 
 def test_an_owner_without_a_key_can_never_approve(repo, signers):
