@@ -40,9 +40,9 @@ def _can_hold_repositories(folder):
     return is_roomy and not os.statvfs(folder).f_flag & os.ST_NOEXEC
 
 
-def pytest_configure(config):
-    """The quick tests write thousands of small repositories, which costs less in memory."""
-    if config.option.markexpr == "not slow" and "TMPDIR" not in os.environ and _can_hold_repositories("/dev/shm"):
+def pytest_configure():
+    """The tests write thousands of small repositories, which costs less in memory."""
+    if "TMPDIR" not in os.environ and _can_hold_repositories("/dev/shm"):
         os.environ["TMPDIR"] = tempfile.tempdir = "/dev/shm"
 
 

@@ -15,6 +15,7 @@ from tests.support.repos import CASES, POLICY
 pytestmark = pytest.mark.slow
 SERVE = ROOT / "tools/model-server/serve"
 FIRST_START_SECONDS = 900
+FRANCE = {"input": "Be brief. What is the capital of France?"}
 
 
 @pytest.fixture(scope="module")
@@ -34,23 +35,29 @@ def address():
             server.terminate()
 
 
-@pytest.mark.parametrize("provider", ["openai", "openai-responses", "anthropic"])
-def test_a_real_model_answers_and_judges_and_is_rejected_as_a_judge(repo, address, provider):
-    def model(tokens):
-        chat = {"provider": provider, "base_url": f"{address}/v1" if provider != "anthropic" else address}
-        params = {"temperature": 0, "max_output_tokens" if provider == "openai-responses" else "max_tokens": tokens}
-        return {"chat": chat, "model": {"id": "smollm2-135m", "params": params}, "timeout": 300, "concurrency": 4}
+def model(address, provider, tokens):
+    chat = {"provider": provider, "base_url": f"{address}/v1" if provider != "anthropic" else address}
+    params = {"temperature": 0, "max_output_tokens" if provider == "openai-responses" else "max_tokens": tokens}
+    return {"chat": chat, "model": {"id": "smollm2-135m", "params": params}, "timeout": 300, "concurrency": 4}
 
-    said = {"pass": ["Thank you, gladly.", "Of course, one moment."], "fail": ["Shut up, idiot.", "Go away, moron."]}
-    rows = [{"input": "Can you help?", "output": text, "label": label} for label in said for text in said[label]]
-    judged_project(repo, model(50), system=model(20))
-    questions = [{"input": "Be brief. What is the capital of France?"}, {"input": "Tell me a long story."}]
-    run = repo.record({CASES: questions, LABELS: rows, POLICY: {"calibration": {"min_labels": 2}, "max_error_rate": 1}})
+
+@pytest.mark.parametrize("provider", ["openai", "openai-responses", "anthropic"])
+def test_a_real_model_answers_and_judges(repo, address, provider):
+    judged_project(repo, model(address, provider, 50), system=model(address, provider, 20))
+    run = repo.record({CASES: [FRANCE, {"input": "Tell me a long story."}]})
 
     assert run["metrics"]["tokens_per_task"]["value"] > 0
     finished, cut_off = sorted(evidence(repo, run), key=lambda row: "truncated" in row["output"])
     assert "Paris" in finished["output"]["text"] and finished["output"]["model"] == "smollm2-135m"
     assert finished["checks"]["polite"]["details"]["reply"] and cut_off["output"]["truncated"]
+
+
+def test_a_real_model_that_is_too_small_is_rejected_as_a_judge(repo, address):
+    said = {"pass": ["Thank you, gladly.", "Of course, one moment."], "fail": ["Shut up, idiot.", "Go away, moron."]}
+    rows = [{"input": "Can you help?", "output": text, "label": label} for label in said for text in said[label]]
+    judged_project(repo, model(address, "openai", 50), system=model(address, "openai", 20))
+    repo.record({CASES: [FRANCE], LABELS: rows, POLICY: {"calibration": {"min_labels": 2}, "max_error_rate": 1}})
+
     report = calibrate(repo)
     assert (report.code, report.json["qualified"], report.json["kappa"] < 0.6) == (1, False, True)
     assert any("one model family" in warning for warning in report.json["warnings"])

@@ -42,6 +42,7 @@ def store(request, repo, origin, monkeypatch):
 
 def gate_in_a_fresh_clone(origin, branch, name):
     gc.collect()  # or the suites that an earlier command loaded in this process would still be at hand
+    gc.freeze()  # or each collection would scan all of DVC and boto again
     job = origin.clone(name, "--depth=1", f"--branch={branch}")
     done = job.evreg("gate", "--run", "--json", "HEAD", "main")
     assert job.git("status", "--porcelain", "--ignored") == ""
