@@ -99,6 +99,13 @@ def _why_lacking(context: SuiteContext, name: str, check: str) -> str:
     return "held back" if has_output and ours and ours.required - suite.required else "not run"
 
 
+def _has_context_files(context: SuiteContext) -> bool:
+    """The candidate cannot answer a case whose `context_ref` names a file that only the baseline has."""
+    theirs, suite = context.gate.baseline, context.suite.baseline.suite
+    system = theirs.systems.get(suite.label) if suite else None
+    return not system or system.context_files & theirs.files.keys() <= context.gate.candidate.files.keys()
+
+
 def gaps_under_baselines_suite(context: SuiteContext) -> Iterator[Reason]:
     """The candidate may have run another version of the suite. Whose edit that was decides what follows."""
     pool, baseline = context.look.candidate, context.gate.baseline_name
@@ -113,6 +120,7 @@ def gaps_under_baselines_suite(context: SuiteContext) -> Iterator[Reason]:
         need = filling(context, CANDIDATE, pool, cases) if context.suite.candidate.can_run else None
         if why == "gained":
             message = f"{baseline} has gained or changed {many} that this branch has not run: {some(cases)}"
+            need = need if _has_context_files(context) else None
             yield context.reason("behind", "new cases", message, need=need or context.need("merge"))
         elif why == "edited":
             message = f"edited or removed, and not measured as {baseline} defines them: {some(cases)}"

@@ -67,6 +67,11 @@ class SystemSpec(Strict, defer_build=False):  # or `Config` would build a second
         return next(kind for kind in KINDS if getattr(self, kind) is not None)
 
     @property
+    def runs_code(self) -> bool:
+        """Whether evreg starts code of the project's for it."""
+        return bool(self.python or self.command or self.start)
+
+    @property
     def endpoint(self) -> str:
         """The address as written, with its variables unexpanded."""
         return self.http.url if self.http else (self.chat.base_url or "") if self.chat else ""

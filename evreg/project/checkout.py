@@ -1,14 +1,18 @@
-"""A revision's files, written into a folder where its code can run."""
+"""A tree's files, written into a folder where its code can run."""
 
+import os
+import posixpath
 import shutil
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from evreg.errors import DamagedRecord
+from evreg.project.dvc_files import is_bytecode
 from evreg.project.dvc_pointers import Tracked
 from evreg.project.tree import Tree
+from evreg.project.work_tree import WorkTree
 from evreg.vcs.git import Git, object_format_of
 from evreg.vcs.lfs import pointer_in
 
@@ -19,6 +23,8 @@ _NO_LFS = ("filter.lfs.process=", "filter.lfs.smudge=", "filter.lfs.required=fal
 def check_out(tree: Tree, folder: Path, needed: Collection[str]) -> None:
     """What `needed` names is fetched if it must be. Other content that is not at hand is left out, pointers too."""
     _from_git(tree, folder)
+    if isinstance(tree, WorkTree):
+        _from_edits(tree, folder)
     if tree.uses_lfs:
         _from_lfs(tree, folder, needed)
     _from_dvc(tree, folder, needed)
@@ -47,6 +53,17 @@ def _from_git(tree: Tree, folder: Path) -> None:
     git.raw(*settings, "checkout", "--quiet", "--detach", tree.commit)
 
 
+def _from_edits(tree: WorkTree, folder: Path) -> None:
+    # In this order, a file that has become a folder is gone before the folder is made, and the other way round.
+    for path in sorted(tree.dirty - tree.submodules - tree.tracked.keys(), key=lambda path: path in tree.files):
+        if (copy := folder / path).is_symlink() or copy.is_file():
+            copy.unlink()
+        shutil.rmtree(copy, ignore_errors=True)
+        if path in tree.links or (tree.top / path).is_file():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(tree.top / path, copy, follow_symlinks=False)
+
+
 def _from_lfs(tree: Tree, folder: Path, needed: Collection[str]) -> None:
     pointers = {path: pointer for path in tree.files if (pointer := pointer_in(folder / path))}
     wanted = {path: pointer for path, pointer in pointers.items() if path in needed}
@@ -72,3 +89,49 @@ def _from_dvc(tree: Tree, folder: Path, needed: Collection[str]) -> None:
     files = {name: file for path in sorted(needed) for name, file in tree.tracked_files(path).items()}
     with ThreadPoolExecutor(_TRANSFERS) as pool:
         list(pool.map(copy, files.values()))
+
+
+def ignored_in(work_top: Path) -> set[str]:
+    """What Git ignores, without bytecode. A folder stands for all that it holds."""
+    listed = Git(work_top).fields("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    return {".git", *(path.rstrip("/") for path in listed if not is_bytecode(path))}
+
+
+def link_env_files(work_top: Path, folder: Path, ignored: Collection[str]) -> None:
+    """Keys and settings belong to the machine. Any other ignored file may have been built from another revision."""
+    for path in ignored:
+        link, source = folder / path, work_top / path
+        is_env_file = "env" in source.name.split(".")[1:] and source.is_file()  # .env, .env.local or prod.env
+        if is_env_file and link.parent.is_dir() and not os.path.lexists(link):
+            link.symlink_to(source)
+
+
+def fill_from_work_tree(work_top: Path, folder: Path, ignored: Collection[str], edits: Mapping[str, bytes]) -> None:
+    """Add all that the folder lacks. What Git ignores is linked: environments, secrets and data may be large."""
+
+    def must_be_copied(path: str) -> bool:
+        """An edit must not reach the work tree through a link, and generated code must import from the copy."""
+        is_python = path.endswith(".py") or (work_top / path / "__init__.py").exists()
+        return is_python or any(edited.startswith(f"{path}/") for edited in edits)
+
+    def fill(parent: str, *, is_ignored: bool) -> None:
+        for entry in os.scandir(work_top / parent):
+            path = posixpath.join(parent, entry.name)
+            source, copy, linked = Path(entry.path), folder / path, is_ignored or path in ignored
+            if path in edits:
+                copy.write_bytes(edits[path])
+                shutil.copymode(source, copy)
+            elif entry.name == "__pycache__" or copy.is_symlink() or copy.is_file() or (linked and copy.exists()):
+                continue
+            elif entry.is_symlink() and not copy.exists():
+                inside = source.resolve().is_relative_to(work_top)
+                copy.symlink_to(os.path.relpath(source.resolve(), source.parent) if inside else source)
+            elif linked and not must_be_copied(path):
+                copy.symlink_to(source)
+            elif entry.is_dir():
+                copy.mkdir(exist_ok=True)
+                fill(path, is_ignored=linked)
+            elif entry.is_file():
+                shutil.copy2(source, copy)
+
+    fill("", is_ignored=False)

@@ -1,9 +1,7 @@
 """A repository's files as they stand on disk, uncommitted edits included."""
 
 import os
-import posixpath
 import shlex
-import shutil
 import stat
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -178,33 +176,3 @@ class EditedTree(Tree):
 
     def _link_target(self, path: str) -> str | None:
         return self.base._link_target(path)
-
-    def copy_to(self, folder: Path) -> None:
-        """What Git ignores is linked and not copied: environments, secrets and data must be there, and may be large."""
-        listed = self.git.fields("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-        self._copy("", folder, {".git", *(path.rstrip("/") for path in listed)}, is_ignored=False)
-
-    def _copy(self, parent: str, top: Path, ignored: set[str], *, is_ignored: bool) -> None:
-        for entry in os.scandir(self.base.top / parent):
-            path = posixpath.join(parent, entry.name)
-            source, copy, linked = Path(entry.path), top / path, is_ignored or path in ignored
-            if path in self.edits:
-                copy.write_bytes(self.edits[path])
-                shutil.copymode(source, copy)
-            elif entry.name == "__pycache__":
-                continue
-            elif entry.is_symlink():
-                inside = source.resolve().is_relative_to(self.base.top)
-                copy.symlink_to(os.path.relpath(source.resolve(), source.parent) if inside else source)
-            elif linked and not self._must_be_copied(path, source):
-                copy.symlink_to(source)
-            elif entry.is_dir():
-                copy.mkdir()
-                self._copy(path, top, ignored, is_ignored=linked)
-            elif entry.is_file():
-                shutil.copy2(source, copy)
-
-    def _must_be_copied(self, path: str, source: Path) -> bool:
-        """An edit must not reach the work tree through a link, and generated code must import from the copy."""
-        is_python = source.suffix == ".py" or (source / "__init__.py").exists()
-        return is_python or any(edited.startswith(f"{path}/") for edited in self.edits)

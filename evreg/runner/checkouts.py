@@ -2,19 +2,17 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
-from evreg.describe import some
 from evreg.errors import UsageError
 from evreg.models.config import SystemSpec
-from evreg.models.project import SystemInputs
-from evreg.project.checkout import check_out
-from evreg.project.project import CONFIG, Project
+from evreg.project.checkout import check_out, fill_from_work_tree, ignored_in, link_env_files
+from evreg.project.project import Project
 from evreg.project.python_sources import top_level_packages
-from evreg.project.suites import LoadedSuite
 from evreg.project.work_tree import EditedTree, WorkTree
 from evreg.systems import import_guard
 from evreg.systems.base import Checkout
@@ -46,28 +44,86 @@ def guarded_checkout(folder: str, packages: list[str], top: Path, origin: Path |
     return Checkout(root, top, env, origin)
 
 
+def _redirected(checkout: Checkout, work_top: Path, ignored: Collection[str]) -> Checkout:
+    """Variables such as PATH that name a part of the work tree now name the checkout's, if it is whole there."""
+    lacking = [Path(path) for path in ignored if not os.path.lexists(checkout.top / path)]
+
+    def moved(entry: str) -> str:
+        is_path = entry.startswith("/") and not entry.startswith("//")  # which would be the rest of a URL
+        if not is_path or not (real := Path(os.path.realpath(entry))).is_relative_to(work_top):
+            return entry
+        own = checkout.top / (inner := real.relative_to(work_top))
+        is_whole = os.path.lexists(own) and not any(path.is_relative_to(inner) for path in lacking)
+        return f"{own}{'/' * entry.endswith('/')}" if is_whole and own.resolve() != real else entry
+
+    # The import guard sees to Python's path.
+    names = checkout.env.keys() - {"HOME", "PYTHONPATH"}
+    env = {name: os.pathsep.join(map(moved, checkout.env[name].split(os.pathsep))) for name in names}
+    return replace(checkout, env={**checkout.env, **env})
+
+
+def _temporary_checkout(project: Project, work_top: Path, scratch: Path, system: SystemSpec | None) -> Checkout:
+    """Ignored files come after `setup`, which so can neither find a stale build nor write to the work tree."""
+    tree, top, ignored = project.tree, scratch / "checkout", ignored_in(work_top)
+    packages = top_level_packages(tree, project.root)
+    checkout = guarded_checkout(project.root, packages, top, work_top, scratch / "alarm")
+    top.mkdir()
+    if isinstance(tree, EditedTree):
+        fill_from_work_tree(work_top, top, ignored, tree.edits)
+    else:
+        check_out(tree, top, project.used_files())
+        if system:
+            prepare_checkout(system, _redirected(checkout, work_top, ignored), work_top)
+        if isinstance(tree, WorkTree):
+            fill_from_work_tree(work_top, top, ignored, {})
+        link_env_files(work_top, top, ignored)
+    return _redirected(checkout, work_top, ignored)
+
+
 @contextmanager
-def checkout_of(project: Project, work_top: Path) -> Iterator[Checkout]:
-    """On leaving, refuses the work done within if any of it imported other code than the project's."""
+def checkout_of(project: Project, work_top: Path, system: SystemSpec | None = None) -> Iterator[Checkout]:
+    """A temporary one is made ready for `system`. On leaving, refuses the work if any of it imported other code."""
     with scratch_folder() as scratch:
-        alarm, packages = scratch / "alarm", top_level_packages(project.tree, project.root)
         if isinstance(project.tree, WorkTree):
-            checkout = guarded_checkout(project.root, packages, work_top.resolve(), None, alarm)
+            packages = top_level_packages(project.tree, project.root)
+            checkout = guarded_checkout(project.root, packages, work_top.resolve(), None, scratch / "alarm")
         else:
-            (top := scratch / "checkout").mkdir()
-            if isinstance(project.tree, EditedTree):
-                project.tree.copy_to(top)
-            else:
-                check_out(project.tree, top, project.used_files())
-            checkout = guarded_checkout(project.root, packages, top, work_top.resolve(), alarm)
+            checkout = _temporary_checkout(project, work_top.resolve(), scratch, system)
         try:
             yield checkout
         finally:
             refuse_other_code(checkout)
 
 
+class LatestSetup(ExitStack):
+    """The temporary checkout in which `setup` ran last, which serves until another side or system needs one.
+
+    Only the last can be kept, since a `setup` may also install outside it, as `docker build` does.
+    """
+
+    _made_for: tuple[Project, SystemSpec] | None = None
+
+    @contextmanager
+    def checkout_of(self, project: Project, work_top: Path, system: SystemSpec) -> Iterator[Checkout]:
+        """The work tree gets one too: its own build may be stale, and `setup` is not written to run there."""
+        if self._made_for != (project, system):
+            self._made_for = None
+            self.close()
+            scratch = self.enter_context(scratch_folder())
+            self._checkout = _temporary_checkout(project, work_top.resolve(), scratch, system)
+            self._made_for = project, system
+        try:
+            yield self._checkout
+        finally:
+            refuse_other_code(self._checkout)
+
+
+def alarm_of(checkout: Checkout) -> Path:
+    return Path(checkout.env[_ALARM])
+
+
 def refuse_other_code(checkout: Checkout) -> None:
-    if (alarm := Path(checkout.env[_ALARM])).exists():
+    if (alarm := alarm_of(checkout)).exists():
         raise UsageError(
             f"refusing to measure other code: Python would import {alarm.read_text().splitlines()[0]}",
             fix="That is outside the checkout being measured; an editable or outdated install does this. "
@@ -81,7 +137,8 @@ def reaches_into(origin: Path, word: str) -> bool:
     if not path.is_absolute() or not path.resolve().is_relative_to(origin) or not path.exists():
         return False
     # An ignored path, such as a virtual environment's Python, is not the project's code.
-    return Git(origin).maybe("check-ignore", "--", str(path)) is None
+    git = Git(origin)
+    return not any(git.maybe("check-ignore", "--", str(name)) for name in (path, path.resolve()))
 
 
 def prepare_checkout(spec: SystemSpec, checkout: Checkout, work_top: Path) -> None:
@@ -91,7 +148,9 @@ def prepare_checkout(spec: SystemSpec, checkout: Checkout, work_top: Path) -> No
             "an http system without `start` would measure whatever is running now, not that commit",
             fix="Give the system a `start` command, or check the commit out, start its server, and run: evreg run",
         )
-    for word in (*(spec.command or ()), *(spec.start or ())):
+    words = [*(spec.command or ()), *(spec.start or ())]
+    on_path = (shutil.which(program, path=checkout.env.get("PATH")) for program in words[:1] if "/" not in program)
+    for word in (*words, *filter(None, on_path)):
         if reaches_into(work_top.resolve(), checkout.expand(word)):
             raise UsageError(
                 f"refusing to measure other code: '{word}' lies in the work tree, not in that commit",
@@ -103,54 +162,3 @@ def prepare_checkout(spec: SystemSpec, checkout: Checkout, work_top: Path) -> No
             if run_to_end(argv, checkout.root, checkout.env) == 0:
                 return
         raise UsageError(f"the system's `setup` failed: {' '.join(spec.setup)}", fix="Run it by hand.")
-
-
-@dataclass
-class ReadLog:
-    """Catches a Python system that reads a tracked file outside its `deps`, whose edits would go unmeasured."""
-
-    project: Project
-    system: SystemInputs
-    suite: LoadedSuite
-    # Whether it read a suite's file, so that its outputs hold for that suite alone.
-    depends_on_suite: bool = False
-    _checked: int = 0  # bytes of the log
-    _samples: int = 0
-
-    def watching(self, checkout: Checkout) -> Checkout:
-        """The same checkout, whose import guard logs the name of each file that its processes open."""
-        self.path = Path(checkout.env[_ALARM]).with_name("reads")
-        self.path.touch()
-        return replace(checkout, env={**checkout.env, "EVREG_READ_LOG": str(self.path)})
-
-    def check_now_and_then(self) -> None:
-        """After the 1st, 2nd, 4th... sample, so that a faulty run stops before much is paid."""
-        self._samples += 1
-        if self._samples.bit_count() == 1:
-            self.check()
-
-    def check(self) -> None:
-        if self.path.stat().st_size == self._checked:
-            return
-        with self.path.open("rb") as log:
-            log.seek(self._checked)
-            entries, _, unfinished = log.read().rpartition(b"\0")
-            checked = log.tell() - len(unfinished)
-        tree, system = self.project.tree, self.system
-        tracked = (path for path in os.fsdecode(entries).split("\0") if path in tree.files or tree.holder_of(path))
-        outside = []
-        for path in tracked:
-            names = {path, tree.holder_of(path)}  # a submodule, or a folder that DVC tracks, is an input as a whole
-            if names & system.own_files.keys() or names & system.context_files or path == self.project.path(CONFIG):
-                continue
-            if names & system.files.keys() or path in self.suite.resources.parsed:
-                self.depends_on_suite = True
-            else:
-                outside.append(path)
-        if outside:
-            raise UsageError(
-                f"the system reads {some(sorted(set(outside)))} outside its `deps`, so edits there go unmeasured",
-                where=self.project.config_position("systems", system.name),
-                fix='Add that to `deps`. To include every file, write deps: ["."]',
-            )
-        self._checked = checked  # only now, so that a fault is found again by every later check

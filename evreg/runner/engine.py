@@ -12,8 +12,8 @@ from evreg.project.project import Project
 from evreg.project.resources import located_at
 from evreg.project.suites import LoadedSuite
 from evreg.runner.answering import answer
-from evreg.runner.checkouts import ReadLog
 from evreg.runner.journal import Journal
+from evreg.runner.read_log import ReadLog
 from evreg.runner.scoring import score, unanswered
 from evreg.systems.caller import Caller
 from evreg.systems.recording.recorder import Recorder, Tape

@@ -20,6 +20,7 @@ from evreg.models.facts import Measured
 from evreg.models.outcomes import one_line
 from evreg.models.suite import suite_label
 from evreg.models.verdict import BASELINE, CANDIDATE, GateResult, Need, Reason
+from evreg.runner.checkouts import LatestSetup
 from evreg.workflows.error_causes import with_error_causes
 from evreg.workflows.estimate import as_if_done, estimate_plans
 from evreg.workflows.gate import decided, reused_calls, verdict_on
@@ -157,9 +158,10 @@ class GateRun:
         return result
 
     def meet_needs(self) -> GateResult:
-        while (steps := self._next()[1]) and not self._spent_budget:
-            for step in steps:
-                self._take(step)
+        with LatestSetup() as self.options.latest_setup:
+            while (steps := self._next()[1]) and not self._spent_budget:
+                for step in steps:
+                    self._take(step)
         self.gate = replace(self.gate, is_exhausted=self.is_whole)
         result, pool = self._result(), self.options.pool
         reused = reused_calls(self.gate, result, [report.run.id for report in self.reports if report.is_new])

@@ -21,10 +21,11 @@ from evreg.project.resources import located_at
 from evreg.project.tree import RevisionTree
 from evreg.project.work_tree import WorkTree
 from evreg.runner.answering import require_playable
-from evreg.runner.checkouts import ReadLog, checkout_of, prepare_checkout
+from evreg.runner.checkouts import checkout_of
 from evreg.runner.engine import Engine, Task
 from evreg.runner.journal import Journals
 from evreg.runner.pool import DEFAULT_WIDTH, Pool
+from evreg.runner.read_log import ReadLog
 from evreg.runner.spending import calls_of
 from evreg.systems.base import Checkout, System
 from evreg.systems.bill import Bill
@@ -89,9 +90,12 @@ class _Attempt:
             shares_verdicts=not options.no_cache and plan.purpose != "sample",
         )
         self.checkouts = stack.enter_context(ExitStack())
-        self.suite_checkout = self.checkouts.enter_context(checkout_of(target.suite_project, self.session.top))
-        self.reads = ReadLog(target.project, target.system, target.loaded) if plan.calls_system else None
-        self.system_checkout = self.reads.watching(self._system_checkout()) if self.reads else None
+        own = self._system_checkout() if plan.calls_system else None
+        shared = own if target.project is target.suite_project else None
+        top = self.session.top
+        self.suite_checkout = shared or self.checkouts.enter_context(checkout_of(target.suite_project, top))
+        self.reads = ReadLog(target.project, target.system, target.loaded, own) if own else None
+        self.system_checkout = self.reads.checkout if self.reads else None
         self.handed_out = asyncio.Event()  # set once it has no work left for a free worker
         self.ending: EvregError | None = Interrupted("it was interrupted")
 
@@ -105,14 +109,11 @@ class _Attempt:
         self.plan.options.pool.count(calls, self.journal.spending.spent(bill))
 
     def _system_checkout(self) -> Checkout:
-        target, top = self.target, self.session.top
-        same = target.project is target.suite_project
-        checkout = self.suite_checkout if same else self.checkouts.enter_context(checkout_of(target.project, top))
+        target, spec, latest = self.target, self.target.system.spec, self.plan.options.latest_setup
         if absent := target.absent_input():
             raise absent
-        if isinstance(target.project.tree, RevisionTree):
-            prepare_checkout(target.system.spec, checkout, top)
-        return checkout
+        opener = latest.checkout_of if latest and spec.setup and spec.runs_code else checkout_of
+        return self.checkouts.enter_context(opener(target.project, self.session.top, spec))
 
     def clashes_with(self, other: "_Attempt") -> bool:
         """Whether the two systems may want the same port, lock file or device, and so cannot be up together."""
@@ -204,7 +205,7 @@ class _Attempt:
         try:
             with self.checkouts:
                 if self.reads:
-                    self.reads.check()
+                    self.reads.check(is_finished=stopped is None)
         except EvregError:
             # The system ran other code or read other files than its inputs, so nothing of this may be resumed.
             journal.close()

@@ -7,6 +7,7 @@ from typing import Annotated
 from evreg.console import options as o
 from evreg.models.records import Run, Stored
 from evreg.project.project import Project
+from evreg.runner.checkouts import LatestSetup
 from evreg.runner.pool import Pool, Progress
 
 
@@ -21,6 +22,7 @@ class RunOptions:
     scheduler: Annotated[str | None, o.option("ADDRESS", "Call the system on this Dask cluster.")] = None
     progress: Progress | None = None
     for_gate: bool = False
+    latest_setup: LatestSetup | None = None  # with it, the work tree too is measured after the system's `setup`
     # The checks that cannot change the verdict. Their outage neither stops a run nor makes it unhealthy.
     advisory: Collection[str] = ()
     # Whether a stored run may be built on. By default, the `trusted_runners` of the target's policies decide.

@@ -150,7 +150,7 @@ class RunTarget:
         if not isinstance(tree, WorkTree):
             return None
         opened = set(self.loaded.resources.hashed if self.project is self.suite_project else ())
-        if spec.python or spec.command or spec.start:
+        if spec.runs_code:
             # Weights that DVC has no remote for can only identify a model that is served elsewhere.
             holders = {path: tree.holder_of(path) for path in inputs.model_files(tree, root, spec)}
             weights = {path: tree.tracked[holder] for path, holder in holders.items() if holder in tree.tracked}

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import filecmp
+import functools
 import importlib
 import importlib.machinery
 import json
@@ -90,34 +91,55 @@ def _into_checkout(entry: str, origin: str, top: str) -> str:
     return moved if os.path.isabs(entry) and os.path.isdir(moved) and "-packages" not in real else entry
 
 
-def _log_reads(top: str, log: str) -> None:
-    """Append each file of the project that the process opens for reading to `log`, once."""
-    seen, is_app = {log}, False
+def _log_reads(top: str, origin: str, log: str) -> None:
+    """Append to `log` each path of the project that the process uses, once, after a word for how it was used."""
+    seen, is_app = {("read", log)}, False
 
-    def note(event: str, arguments: Any) -> None:
+    def note(use: str, path: Any) -> None:
         nonlocal is_app
-        if event not in ("open", "sqlite3.connect") or not isinstance(arguments[0], (str, bytes, os.PathLike)):
+        if not isinstance(path, (str, bytes, os.PathLike)):
             return
-        path = os.fsdecode(arguments[0])
-        if path in seen or "-packages" in path or (event == "open" and arguments[2] & os.O_WRONLY):
+        path = os.fsdecode(path)
+        if (use, path) in seen or "-packages" in path:
             return
-        seen.add(path)
+        seen.add((use, path))
         with contextlib.suppress(OSError, ValueError):
-            if _under(top, real := os.path.realpath(path)):
-                # A launcher that builds the project reads its README, but runs none of its code.
-                is_app = is_app or (real.endswith(".py") and os.path.basename(real) != "setup.py")
-                if is_app:
-                    with open(log, "ab") as file:
-                        file.write(os.fsencode(real[len(top) + 1 :]) + b"\0")
+            real = os.path.realpath(path)
+            # A launcher that builds the project reads its README, but runs none of its code.
+            is_code = use == "read" and real.endswith(".py") and os.path.basename(real) != "setup.py"
+            is_app = is_app or (is_code and _under(top, real))
+            if is_app and (_under(top, real) or (origin and _under(origin, real))):
+                with open(log, "ab") as file:
+                    file.write(os.fsencode(f"{use} {real}\0"))
 
-    sys.addaudithook(note)
+    def audit(event: str, arguments: Any) -> None:
+        if event == "sqlite3.connect" or (event == "open" and not arguments[2] & os.O_WRONLY):
+            note("read", arguments[0])
+        elif origin and event in ("os.listdir", "os.scandir"):
+            note("listed", arguments[0])
+        elif origin and event == "open" and not isinstance(arguments[0], int):
+            note("needed", os.path.dirname(arguments[0]))  # to write a file in
+
+    def noting_misses(stat: Any, path: Any, **options: Any) -> Any:
+        try:
+            return stat(path, **options)
+        except FileNotFoundError:
+            note("needed", path)
+            raise
+
+    sys.addaudithook(audit)
+    if origin:
+        # Asking whether a file exists raises no audit event. Libraries look for `os.stat` in these sets.
+        os.stat = functools.update_wrapper(functools.partial(noting_misses, os.stat), os.stat)
+        for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
+            functions.add(os.stat)
 
 
 if __name__ == "sitecustomize" and "EVREG_IMPORT_GUARD" in os.environ:
     _settings = json.loads(os.environ["EVREG_IMPORT_GUARD"])
     sys.meta_path.insert(0, _Guard(_settings))
     if "EVREG_READ_LOG" in os.environ:
-        _log_reads(_settings["top"], os.environ["EVREG_READ_LOG"])
+        _log_reads(_settings["top"], _settings["origin"], os.environ["EVREG_READ_LOG"])
     # Let the sitecustomize that this one hides run too.
     sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
     if _settings["origin"]:
