@@ -5,8 +5,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
-from contextlib import chdir, contextmanager, redirect_stdout
+from contextlib import chdir, redirect_stdout
 from io import StringIO
 from pathlib import Path
 from typing import Annotated
@@ -20,7 +19,7 @@ from evreg.features.scaffold.example import copy_example
 from evreg.project.project import SIGNERS
 from evreg.render.text import styled
 from evreg.vcs import signing
-from evreg.vcs.git import Git
+from evreg.vcs.git import Git, without_variables
 
 _KEY = ".git/owner-key"
 _IDENTITY = {"user.name": "evreg demo", "user.email": "developer@example.com"}
@@ -74,19 +73,10 @@ class DemoRepository:
             raise EvregError(f"`evreg {line}` exited {code}, not {expect}", where=str(self.folder))
 
     def _invoke(self, arguments: list[str]) -> int:
-        with chdir(self.folder), _without_host_settings():
+        # The demo must not sign with the user's key, or write to a CI job's summary.
+        of_host = [name for name in os.environ if name.startswith(("EVREG_", "GITHUB_", "GITLAB_"))]
+        with chdir(self.folder), without_variables(of_host):
             return int(build_app(arguments[0])(arguments, prog_name="evreg", standalone_mode=False) or 0)
-
-
-@contextmanager
-def _without_host_settings() -> Iterator[None]:
-    """The demo must not sign with the user's key, or write to a CI job's summary."""
-    names = [name for name in os.environ if name.startswith(("EVREG_", "GITHUB_", "GITLAB_"))]
-    hidden = {name: os.environ.pop(name) for name in names}
-    try:
-        yield
-    finally:
-        os.environ.update(hidden)
 
 
 def _set_up(repo: DemoRepository) -> None:

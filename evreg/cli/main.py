@@ -21,7 +21,6 @@ INTERRUPTED = 130
 # Each module and its commands. `add-case` is its function `add_case_command` or `add_case`, and `exp run` is `exp_run`.
 COMMANDS = {
     "cli.demo": ["demo"],
-    "cli.gate": ["gate"],
     "features.audit.cards.card": ["card"],
     "features.audit.cards.trace": ["trace"],
     "features.audit.export": ["export"],
@@ -50,6 +49,7 @@ COMMANDS = {
     "workflows.approve": ["approve"],
     "workflows.confirm": ["confirm"],
     "workflows.diff": ["diff"],
+    "workflows.gate": ["gate"],
     "workflows.purge": ["purge"],
     "workflows.push": ["pull", "push"],
     "workflows.rescore": ["rescore"],

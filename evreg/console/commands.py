@@ -29,7 +29,7 @@ class Command(NamedTuple):
     panel: str
     view: View | None
     hidden: bool
-    options: type | None
+    options: Callable[..., Any] | None
 
     def callback(self) -> Callable[..., None]:
         """The function that typer reads the options from, and calls."""
@@ -41,6 +41,7 @@ class Command(NamedTuple):
         if self.view and "everything" in inspect.signature(self.view).parameters:
             view_options = {"everything": Everything} | view_options
         options += [_switch(name, kind) for name, kind in view_options.items() if name not in declared]
+        options.sort(key=lambda option: option.name == "as_json")
 
         def call(**given: Any) -> None:
             arguments = {name: value for name, value in given.items() if name in declared and value is not None}
@@ -60,14 +61,14 @@ class Command(NamedTuple):
 
 
 def command(
-    panel: str, view: View | None = None, *, hidden: bool = False, options: type | None = None
+    panel: str, view: View | None = None, *, hidden: bool = False, options: Callable[..., Any] | None = None
 ) -> Callable[[F], F]:
     """Offer a function as a command. It stays a plain function for whoever else calls it.
 
     Its docstring is the help, and its `Annotated` parameters are the arguments and options. A parameter named
     `progress` gets a progress bar. The `Result` that it returns is printed by `view`, or as JSON with `--json`, and
     the result's `exit_code`, if it has one, is the command's. A view that takes `everything` gets it from `--all`.
-    Without a view, the function prints for itself. The fields of the dataclass `options` count as parameters too.
+    Without a view, the function prints for itself. The parameters of `options`, a class or function, count too.
     """
 
     def mark(function: F) -> F:

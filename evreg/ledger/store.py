@@ -12,8 +12,8 @@ from evreg.vcs.git import Git, configured, create_bare, file_lock
 from evreg.vcs.remotes import PARTIAL, Remote
 
 _BLOBS_PER_FETCH = 5000
-# Git unpacks what it imports, so the pack in between is not worth compressing.
-_UNPACKED = [("fastimport.unpackLimit", str(2**30)), ("pack.compression", "0")]
+# Git unpacks an import of few objects, which keeps packs few but takes three times as long.
+_UNPACKED_BYTES = 2**20
 
 
 class NotFetched(RemoteError):
@@ -171,8 +171,9 @@ class Store:
             else:
                 stream += [f"M 100644 inline {path}\n".encode(), _data(content)]
         self._tips = {}
-        command = ("fast-import", "--quiet", "--done", "--depth=0", *options)
-        self.git.raw(*command, stdin=b"".join([*stream, b"done\n"]), env=configured(_UNPACKED))
+        data = b"".join([*stream, b"done\n"])
+        settings = [("fastimport.unpackLimit", "0"), ("pack.compression", "1")] if len(data) > _UNPACKED_BYTES else []
+        self.git.raw("fast-import", "--quiet", "--done", "--depth=0", *options, stdin=data, env=configured(settings))
 
 
 def _data(content: bytes) -> bytes:

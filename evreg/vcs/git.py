@@ -32,14 +32,19 @@ _environment_lock = threading.Lock()
 
 
 @contextmanager
+def without_variables(names: Iterable[str]) -> Iterator[None]:
+    hidden = {name: os.environ.pop(name) for name in names if name in os.environ}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
+@contextmanager
 def outside_any_repository() -> Iterator[None]:
     """Hide inherited repository variables from child processes started within."""
-    with _environment_lock:
-        hidden = {name: os.environ.pop(name) for name in REPOSITORY_VARIABLES if name in os.environ}
-        try:
-            yield
-        finally:
-            os.environ.update(hidden)
+    with _environment_lock, without_variables(REPOSITORY_VARIABLES):
+        yield
 
 
 def without_credentials(text: str) -> str:
@@ -67,7 +72,7 @@ class Git:
         self._reader: Any = None
         self._reader_env: dict[str, str] = {}
         self._reader_lock = threading.Lock()
-        self._last_listed: tuple[str, list[str]] = "", []
+        self._listings: dict[str, list[str]] = {}
 
     def _start(self, *args: str, env: Mapping[str, str] | None = None, detached: bool = False) -> Any:
         """The process, which GitPython ends once nothing refers to it."""
@@ -151,11 +156,9 @@ class Git:
         return {os.fsdecode(entry): object_id.hex() for entry, object_id in entries}
 
     def listing(self, object_id: str) -> list[str]:
-        """Every file of a commit or tree, as `ls-tree` gives it. A command often asks twice for the same."""
-        listed, entries = self._last_listed
-        if listed != object_id:
-            entries = self.fields("ls-tree", "-r", "-z", "--full-tree", object_id)
-            self._last_listed = object_id, entries
+        """Every file of a commit or tree, as `ls-tree` gives it. The last two are kept, as a gate has two sides."""
+        entries = self._listings.get(object_id) or self.fields("ls-tree", "-r", "-z", "--full-tree", object_id)
+        self._listings = dict(list((self._listings | {object_id: entries}).items())[-2:])
         return entries
 
     def absent(self, ids: Sequence[str]) -> list[str]:

@@ -42,7 +42,7 @@ class Remote:
 
     def unseen_transport(self, git: Git) -> Settings:
         """What our repository would not read by itself. A header that is given twice is also sent twice."""
-        seen, unseen = Counter(git.settings), []
+        seen, unseen = Counter(git.settings if self.transport else ()), []
         for setting in self.transport:
             seen[setting] -= 1
             if seen[setting] < 0:

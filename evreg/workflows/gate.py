@@ -1,10 +1,13 @@
 """Gate a change: decide from the records, and with `run`, first make the records that are lacking."""
 
+import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Any
 
 from evreg.collector import pause_collections, rare_collections
+from evreg.console import options as o
+from evreg.console.commands import EVERY_DAY, command
 from evreg.describe import some
 from evreg.errors import InputUnavailable, UsageError
 from evreg.gating.decision import Findings, conclude, find
@@ -12,8 +15,9 @@ from evreg.gating.inputs import GateInput
 from evreg.gating.overview import overviews
 from evreg.models.records import CallCounts, SeenReason
 from evreg.models.verdict import GateResult, Reason, SuiteResult
-from evreg.render.comment import UNDECIDED, render_comment
+from evreg.render.comment import SUMMARY_BYTES, UNDECIDED, render_comment
 from evreg.render.junit import render_junit, undecided_junit
+from evreg.render.verdict import render_verdict
 from evreg.workflows.gate_input import GateLoader
 from evreg.workflows.gate_sides import GateSides, open_sides
 from evreg.workflows.session import Folder, Session, is_in_ci
@@ -64,8 +68,8 @@ def _with_note_on_edits(sides: GateSides, result: GateResult) -> GateResult:
     """It is easy to forget that HEAD is the last commit, and not what is on disk."""
     if sides.candidate.name != "HEAD" or not (dirty := sides.session.snapshot().dirty):
         return result
-    command = f"evreg gate workspace {result.baseline} --run"
-    message = f"uncommitted edits to {some(sorted(dirty))} are not part of HEAD; to gate them: {command}"
+    instead = f"evreg gate workspace {result.baseline} --run"
+    message = f"uncommitted edits to {some(sorted(dirty))} are not part of HEAD; to gate them: {instead}"
     note = Reason(code="uncommitted", level="pass", subject="", message=message)
     return result.but(notes=[note, *result.notes])
 
@@ -115,24 +119,24 @@ def _unavailable(session: Session, candidate: str, baseline: str, error: InputUn
 
 @rare_collections()
 def gate(
-    candidate: str = "HEAD",
-    baseline: str | None = None,
+    candidate: o.Candidate = "HEAD",
+    baseline: o.Baseline = None,
     *,
     cwd: Folder = None,
-    stage: str = "merge",
-    suites: Collection[str] = (),
-    model_hashes: Collection[str] = (),
-    offline: bool = False,
-    run: bool = False,
-    dry_run: bool = False,
-    budget: float | None = None,
-    concurrency: int | None = None,
-    no_cache: bool = False,
-    push: bool = False,
-    record: bool = False,
-    key: Path | None = None,
-    markdown: Path | None = None,
-    junit: Path | None = None,
+    run: Annotated[bool, o.flag("First run, retry, re-score and sample whatever is needed.")] = False,
+    dry_run: Annotated[bool, o.flag("With --run: show the calls and their cost, and make none.")] = False,
+    budget: o.Budget = None,
+    concurrency: o.Concurrency = None,
+    no_cache: o.NoCache = False,
+    push: Annotated[bool, o.flag("Share each result before it is judged, and the verdict.")] = False,
+    stage: o.Stage = "merge",
+    suites: o.Suites = (),
+    model_hashes: o.ModelHash = (),
+    markdown: o.Markdown = None,
+    junit: Annotated[Path | None, o.option("FILE", "Also write it as JUnit XML.")] = None,
+    record: Annotated[bool, o.flag("Append the verdict to the ledger.")] = False,
+    key: o.Key = None,
+    offline: o.Offline = False,
     progress: "Progress | None" = None,
     first_release: bool = False,
     figures: bool = True,
@@ -178,4 +182,17 @@ def gate(
     if push and record:
         push_with(session)
     _write(session, result, markdown, junit)
+    return result
+
+
+@command(EVERY_DAY, render_verdict, options=gate)
+def gate_command(as_json: o.Json = False, **options: Any) -> GateResult:
+    """Say whether a change may ship. Exits 0 for pass, 1 for block, 3 for review and 4 for refused.
+
+    Example: evreg gate --run
+    """
+    result = gate(**options, figures=as_json)
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with Path(summary).open("ab") as file:
+            file.write(render_comment(result, SUMMARY_BYTES - file.tell()).encode())
     return result
