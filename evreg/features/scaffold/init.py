@@ -80,9 +80,8 @@ def _add_signer(scaffold: Scaffold, name: str, public_key: str) -> list[str]:
         return ["ask an existing signer to approve this change"]
     # The only signer must be able to approve their own work, or nobody could.
     steps = []
-    for policy in sorted(
-        path.relative_to(scaffold.root).as_posix() for path in scaffold.root.glob("policies/**/*.y*ml")
-    ):
+    for path in sorted(scaffold.root.glob("policies/**/*.y*ml")):
+        policy = path.relative_to(scaffold.root).as_posix()
         try:
             _let_approve_alone(scaffold, policy, name)
         except DefinitionError:
