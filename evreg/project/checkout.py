@@ -54,14 +54,16 @@ def _from_git(tree: Tree, folder: Path) -> None:
 
 
 def _from_edits(tree: WorkTree, folder: Path) -> None:
-    # In this order, a file that has become a folder is gone before the folder is made, and the other way round.
-    for path in sorted(tree.dirty - tree.submodules - tree.tracked.keys(), key=lambda path: path in tree.files):
-        if (copy := folder / path).is_symlink() or copy.is_file():
-            copy.unlink()
-        shutil.rmtree(copy, ignore_errors=True)
-        if path in tree.links or (tree.top / path).is_file():
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(tree.top / path, copy, follow_symlinks=False)
+    """All that was edited goes first, folders before their files, so that nothing is done through a link."""
+    edited = sorted(tree.dirty - tree.submodules - tree.tracked.keys())
+    for old in (folder / path for path in edited):
+        if old.is_symlink() or old.is_file():
+            old.unlink()
+        shutil.rmtree(old, ignore_errors=True)
+    for path in edited:
+        if path in tree.links or (path in tree.files and (tree.top / path).is_file()):
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(tree.top / path, folder / path, follow_symlinks=False)
 
 
 def _from_lfs(tree: Tree, folder: Path, needed: Collection[str]) -> None:

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from tests.support.repos import CASES, cases
+from tests.support.repos import CASES, SUITE, cases
 
 IGNORED = ".env\n.venv/\nnode_modules/\nindex*\ncache/\n*.log\nlocal/*\n!local/.gitkeep\n"
 
@@ -76,7 +76,7 @@ class TestSetup:
     @pytest.fixture
     def built(self, repo, tmp_path):
         script = f"echo >> {tmp_path}/setups; [ -f index.txt ] || cat app/kb/* > index.txt"
-        files = {"build.sh": script, "app/kb/a.md": "good", "index.txt": "good", "suites/more/cases.jsonl": cases(3)}
+        files = {"build.sh": script, "app/kb/a.md": "good", "index.txt": "good"}
         start(repo, app("'bad' not in open('index.txt').read()") | files, setup=["sh", "build.sh"])
         return repo
 
@@ -92,13 +92,18 @@ class TestSetup:
         built.write({"app/kb/b.md": None, "app/kb/a.md": "better"})
         assert gate(built, "workspace")[0] == "pass"
 
+    def test_an_uncommitted_folder_may_take_the_place_of_a_file(self, built):
+        built.commit(app("os.path.isdir('app/notes')") | {"app/notes": ""})
+        built.write({"app/notes": None}).write({"app/notes/a.md": ""})
+        assert gate(built, "workspace")[0] == "pass"
+
     def test_the_change_still_has_the_ignored_files_that_setup_does_not_make(self, built):
         built.commit(app("os.path.exists('local/page.md')") | {"local/page.md": ""})
         assert gate(built)[0] == "pass"
 
     def test_it_runs_once_for_all_of_a_sides_suites(self, built, tmp_path):
         built.git("switch", "-q", "main")
-        built.commit({"suites/more/suite.yaml": built.read("suites/qa/suite.yaml")})
+        built.commit({"suites/more/suite.yaml": built.read(SUITE), "suites/more/cases.jsonl": cases(3)})
         built.branch("later").commit({"app/kb/a.md": "better"})
         assert gate(built)[0] == "pass"
         assert (tmp_path / "setups").read_text() == "\n" * 2
