@@ -66,7 +66,7 @@ class SideFinder:
         spec, ours = self.system.spec, system_under(self.sides.candidate, self.pair.ours, None)
         if spec.http and not spec.start:
             return self.side.commit == self.sides.session.history.head() and not self.sides.is_dirty
-        if ours is None or spec.setup or not (spec.python or spec.command or spec.start):
+        if ours is None or spec.setup or not spec.runs_code:
             return True
         return manifests_among(self.system.files) == manifests_among(ours.files)
 
