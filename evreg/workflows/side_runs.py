@@ -81,6 +81,8 @@ class SideFinder:
 
     def _explained(self, absent: Absent, every: Runs, usable: Runs) -> Absent:
         name = self.side.name
+        if absent.code == "ambiguous_run":
+            return absent._replace(message=f"{absent.message}; choose one with --model-hash")
         if absent.code == "missing_run" and full_set(usable):
             return Absent("unjoined_shards", f"the shards of {name}'s run have not been joined")
         if absent.code == "missing_run" and (runs := [run for run in every if run.record.purpose == "measure"]):

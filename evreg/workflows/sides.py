@@ -137,10 +137,8 @@ class Side:
         if len(models) > 1:
             chosen = [model for model in models if model.startswith(tuple(model_hashes))]
             if len(chosen) != 1:
-                message = (
-                    f"{self.name} has runs under different declared environments, with model hashes "
-                    f"{', '.join(map(short, models))}; choose one with --model-hash"
-                )
+                hashes = ", ".join(map(short, models))
+                message = f"{self.name} has runs under different declared environments, with model hashes {hashes}"
                 return Absent("ambiguous_run", message)
             found = [chain for chain in found if chain.first.record.model_hash == chosen[0]]
         return found or Absent(

@@ -125,6 +125,9 @@ class Converted:
         self.exported = {case_id: case for case_id, (case, _) in cases.items()}
         # The name in the export -> ours, which must not be that of a built-in metric.
         self.metrics = {m: f"{m}_score" if m in BUILT_IN else m for m in metrics if self._is_usable(m)}
+        if clash := next((m for m, ours in self.metrics.items() if ours != m and ours in self.metrics), None):
+            what = f"`{clash}` is recorded as `{clash}_score`, which these results have too"
+            raise export.error(what, "Rename one of them, or leave it out with --ignore.")
         self.scales = {metric: options.scale(metric) for metric in self.metrics}
         scored = {key: case for key, (_, labels) in cases.items() if (case := self._case(key, labels)).metrics}
         if not scored:

@@ -25,6 +25,7 @@ _SETTING_OR_MEASUREMENT = re.compile(
     r"|threshold|weight|tokens|count|length|timestamp|time|duration|latency|ms|seconds|cost|usd)"
 )
 _SWITCH = re.compile(r"(is_)?(stream(ed|ing)?|cached?|cache_hit)")
+_CRASHED = re.compile(r"error(ed)?|exception|crash(ed)?|time[d_ -]*out", re.IGNORECASE)
 _TRUTH = re.compile(r"true|false|pass|fail", re.IGNORECASE)
 _SPELT = re.compile(r"true|false|pass|fail|[01]|0?\.\d+|1\.0+", re.IGNORECASE)
 
@@ -37,6 +38,7 @@ class _Row(ForeignModel):
     scores: dict[str, Any] | None = None
     graders: dict[str, Any] = {}
     error: Any = Field(None, validation_alias=AliasChoices("error", "Error", "error_message", "exception"))
+    status: Any = None
     latency_ms: Amount | None = None
     cost: Amount | None = None
     tokens_in: Count | None = at("usage.input_tokens")
@@ -45,7 +47,7 @@ class _Row(ForeignModel):
     commit: Text | None = None
 
 
-_NO_SCORES = {*_Row.model_fields, "text", "usage"} - {"tokens_in", "tokens_out"}
+_NO_SCORES = {*_Row.model_fields, "text", "usage"} - {"tokens_in", "tokens_out", "status"}
 
 
 @lru_cache(maxsize=1024)
@@ -90,8 +92,8 @@ def _mark(value: Any) -> RawScore:
 
 def _answer(row: _Row, scores: Mapping[str, Any], where: str) -> Answer:
     marks = {name: _mark(value) for name, value in scores.items()}
-    if row.error:
-        return Answer(marks, error=str(row.error))
+    if row.error or _CRASHED.fullmatch(str(row.status)):
+        return Answer(marks, error=str(row.error or row.status))
     if not marks:
         fix = 'Write each row like {"id": "a", "scores": {"correct": 1}}, or give it an `error`.'
         raise DefinitionError("this row has no score", where=where, fix=fix)

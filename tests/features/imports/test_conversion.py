@@ -122,6 +122,8 @@ def test_a_case_that_deepeval_failed_does_not_pass_though_its_metrics_do(scores_
     ("row", "scores"),
     [
         ({"score": 1, "Error": "timeout"}, {"score": "error"}),
+        ({"score": 1, "status": "timed_out"}, {"score": "error"}),
+        ({"score": 1, "status": "ok"}, {"score": 1}),
         ({"score": 1, "exception": "timeout"}, {"score": "error"}),
         ({"scores": {"ok": {"score": 1, "error": "the judge is down"}}}, {"ok": "error"}),
         ({"f1": 1, "Passed": "no", "isCorrect": "no"}, {"f1": 1, "Passed": 0, "isCorrect": 0}),
@@ -137,6 +139,11 @@ def test_a_plain_rows_failure_counts_however_it_is_spelt(scores_of, row, scores)
 def test_a_field_that_is_better_when_lower_is_not_taken_for_a_score(scores_of, name):
     with pytest.raises(DefinitionError, match="may be better when lower"):
         scores_of([{"id": "a", name: 1}])
+
+
+def test_two_metrics_that_would_get_one_name_are_refused(scores_of):
+    with pytest.raises(DefinitionError, match="pass_rate_score"):
+        scores_of([{"id": "a", "scores": {"pass_rate": 0, "pass_rate_score": 1}}])
 
 
 def test_a_file_of_nothing_but_errors_says_so(scores_of):
