@@ -2,7 +2,7 @@
 
 import heapq
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
@@ -109,6 +109,9 @@ class Ledger:
         entries = heapq.merge(self._backwards(SHARED), self._backwards(LOCAL), reverse=True)
         return (entry for entry in entries if kind in (None, entry.kind))
 
+    def has_index(self, name: str) -> bool:
+        return bool(self.store.names(SHARED, f"index/{name}/"))
+
     def index(self, name: str) -> list[Entry]:
         """Every shared entry of one index."""
         folders = self.store.names(SHARED, f"index/{name}/")
@@ -139,25 +142,22 @@ class Ledger:
         return [item for item in stored if not set(keys).isdisjoint(item.record.index_keys())]
 
     def load(self, model: type[R], entries: Sequence[Entry]) -> list[Stored[R]]:
-        paths = [layout.record_path(entry.kind, entry.id) for entry in entries]
-        signatures = [layout.signature_path(entry.id) for entry in entries]
-        contents = self._verified(paths, [entry.id for entry in entries], signatures)
-        return [
-            Stored(entry.id, entry.position, decode_record(data, model, f"{layout.BRANCH}:{path}"))
-            for entry, path, data in zip(entries, paths, contents, strict=True)
-        ]
+        return self._load(entries, lambda _: model)
 
     def load_any(self, entries: Sequence[Entry]) -> list[Stored[Record]]:
         """Records of mixed kinds, in ledger order."""
         from evreg.ledger.kinds import KINDS
 
-        kinds = {entry.kind for entry in entries}
-        loaded = {
-            stored.id: stored
-            for kind in kinds
-            for stored in self.load(KINDS.get(kind, Record), [entry for entry in entries if entry.kind == kind])
-        }
-        return [loaded[entry.id] for entry in sorted(entries)]
+        return self._load(sorted(entries), lambda kind: KINDS.get(kind, Record))
+
+    def _load(self, entries: Sequence[Entry], model_of: Callable[[str], type[R]]) -> list[Stored[R]]:
+        paths = [layout.record_path(entry.kind, entry.id) for entry in entries]
+        signatures = [layout.signature_path(entry.id) for entry in entries]
+        contents = self._verified(paths, [entry.id for entry in entries], signatures)
+        return [
+            Stored(entry.id, entry.position, decode_record(data, model_of(entry.kind), f"{layout.BRANCH}:{path}"))
+            for entry, path, data in zip(entries, paths, contents, strict=True)
+        ]
 
     def by_prefix(self, model: type[R], prefix: str) -> Stored[R] | None:
         kind = kind_of(model)

@@ -6,7 +6,6 @@ from pydantic import Field, model_validator
 
 from evreg.models.base import OneOrMore, Strict, Text
 
-RUBRICS = "suites/rubrics"
 UNCERTAIN = "uncertain"
 ERROR = "error"  # stands in for the answer of a judge that gave none
 Answer = str | float  # a verdict, or a point on a scale

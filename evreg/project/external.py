@@ -8,7 +8,6 @@ from evreg.hashing import digest
 from evreg.project.dvc_files import DvcFiles
 from evreg.vcs.fetched import FetchedCode
 from evreg.vcs.git import Git, configured, object_format_of, without_credentials
-from evreg.vcs.lfs import LfsFiles
 from evreg.vcs.remotes import Remotes
 
 
@@ -18,9 +17,6 @@ class ExternalFiles:
     def __init__(self, top: Path, home: Path, remotes: Remotes, fetch: bool) -> None:
         self.top, self.home, self.remotes, self.fetch = top, home, remotes, fetch
         self.dvc = DvcFiles(top, home, fetch=fetch)
-
-    def lfs(self, git: Git) -> LfsFiles:
-        return LfsFiles(git, self.top, self.home, git.default_remote if self.fetch else None)
 
     def of_submodule(self, path: str) -> "ExternalFiles":
         return ExternalFiles(self.top / path, self.home, self.remotes, self.fetch)

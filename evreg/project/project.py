@@ -15,7 +15,6 @@ from evreg.models.config import Config
 from evreg.models.paths import join, matcher
 from evreg.models.policy import Policy
 from evreg.models.project import Definitions, SystemInputs
-from evreg.models.rubric import RUBRICS, Rubric
 from evreg.models.suite import Judged, SuiteFile
 from evreg.project import inputs
 from evreg.project.case_files import without_sheet
@@ -31,6 +30,7 @@ if TYPE_CHECKING:
 
 CONFIG = ".evreg/config.yaml"
 SIGNERS = ".evreg/allowed_signers"
+RUBRICS = "suites/rubrics"
 SUITE_FILES = r"suites/([^/]+)/suite\.(?i:ya?ml)"
 POLICIES = r"policies/(.+)\.(?i:ya?ml)"
 
@@ -254,6 +254,7 @@ class Project:
     def grader(self, resources: TreeResources, path: str, judge: str | None = None) -> "Grader":
         """A rubric outside any suite. Its judge is the one given, else its own, else the only or the default one."""
         from evreg.checks.judge.grader import Grader
+        from evreg.models.rubric import Rubric
 
         only = next(iter(self.config.judges)) if len(self.config.judges) == 1 else None
         with located_at(self.tree.name(path)):

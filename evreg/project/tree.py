@@ -117,7 +117,7 @@ class Tree(ABC):
 
     @cached_property
     def lfs(self) -> LfsFiles:
-        return self.external.lfs(self.git)
+        return LfsFiles(self.git, self.external.top, self.external.home, fetch=self.external.fetch)
 
     def content(self, path: str) -> bytes | Path | None:
         """A file's bytes or, where it may be large, a file on this machine that has them. Links are not followed."""

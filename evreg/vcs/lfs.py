@@ -40,10 +40,10 @@ def _matches(file: Path, pointer: LfsPointer) -> bool:
 
 
 class LfsFiles:
-    """Looks in the work tree and LFS's own store, and then fetches into that from `remote`, if there is one."""
+    """Looks in the work tree and LFS's own store, and then, if it may `fetch`, asks the default remote."""
 
-    def __init__(self, git: Git, top: Path, home: Path, remote: str | None) -> None:
-        self.git, self.top, self.folder, self.remote = git, top, home / "lfs", remote
+    def __init__(self, git: Git, top: Path, home: Path, *, fetch: bool) -> None:
+        self.git, self.top, self.folder, self.remote = git, top, home / "lfs", git.default_remote if fetch else None
         storage = dict(git.settings).get("lfs.storage", "lfs")
         self._stores = (git.common_folder / Path(storage).expanduser(), self.folder)
 

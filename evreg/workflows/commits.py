@@ -178,10 +178,15 @@ class History:
             self._deepen(commit, depths=(_EVERYTHING,))
         return self.git.text("rev-list", "--first-parent", commit, "--").split()
 
-    def default_name(self) -> str:
+    @cached_property
+    def _cloned_head(self) -> str | None:
         prefix = f"refs/remotes/{self.remote_name}/"
-        if self._remotes.default and (known := self.git.maybe("symbolic-ref", "--quiet", f"{prefix}HEAD")):
-            return known.removeprefix(prefix)
+        known = self.git.maybe("symbolic-ref", "--quiet", f"{prefix}HEAD") if self._remotes.default else None
+        return known and known.removeprefix(prefix)
+
+    def default_name(self) -> str:
+        if self._cloned_head:
+            return self._cloned_head
         usual = next((name for name in ("main", "master", "trunk") if self.local(name)), None)
         if self._may_be_stale or not usual:
             return self._remote_head or usual or self._fetched.recall("HEAD") or "main"

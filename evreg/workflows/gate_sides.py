@@ -151,14 +151,16 @@ class GateSides:
         is_here = {approval.root, *(run.record.root for run in runs)} <= {self.session.root, None}
         return is_here and bool(approval.signers_from) == bool(self.policies_from)
 
+    def _recorded_approvals(self) -> list[SignedApproval]:
+        ledger, signers = self.session.ledger, self.trusted_definitions.signers
+        if not (ledger.has_index("change") and self.change_hash):  # a diff may be slow
+            return []
+        found = ledger.find(Approval, ("change", self.change_hash))
+        return [SignedApproval(one, ledger.signers(one, signers)) for one in found if self._is_of_this_gate(one.record)]
+
     def with_approvals(self, gate: GateInput, offered: SignedApproval | None = None) -> GateInput:
         """With those that are recorded for this change, or with just the one that is offered."""
-        ledger, signers = self.session.ledger, self.trusted_definitions.signers
-        found = ledger.find(Approval, ("change", self.change_hash)) if self.change_hash and not offered else []
-        found = [stored for stored in found if self._is_of_this_gate(stored.record)]
-        approvals = (
-            [offered] if offered else [SignedApproval(stored, ledger.signers(stored, signers)) for stored in found]
-        )
+        approvals = [offered] if offered else self._recorded_approvals()
         return replace(gate, approvals=approvals, authors=self._authors()) if approvals else gate
 
 

@@ -9,8 +9,9 @@ from evreg.console.commands import SUITES, command
 from evreg.errors import UsageError, suggest
 from evreg.features.scaffold.init import TEMPLATES, Scaffold
 from evreg.models.base import Result
-from evreg.models.rubric import RUBRICS, Rubric
+from evreg.models.rubric import Rubric
 from evreg.project.documents import parse_yaml, validate
+from evreg.project.project import RUBRICS
 from evreg.render.text import table
 from evreg.workflows.session import Session
 

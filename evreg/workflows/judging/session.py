@@ -17,8 +17,8 @@ from evreg.models.judging import Calibration, Preference
 from evreg.models.outcomes import RecordedCall
 from evreg.models.policy import MAX_ERROR_RATE
 from evreg.models.records import CallCounts, Stored
-from evreg.models.rubric import ERROR, RUBRICS, Answer
-from evreg.project.project import Project
+from evreg.models.rubric import ERROR, Answer
+from evreg.project.project import RUBRICS, Project
 from evreg.project.resources import located_at
 from evreg.runner.checkouts import checkout_of
 from evreg.runner.journal import Journal, Journals
