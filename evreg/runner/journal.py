@@ -26,8 +26,8 @@ _CALL, _REPLY, _ANSWER, _SAMPLE = b"c", b"r", b"a", b"s"
 
 
 @lru_cache
-def _encoded(payee: Payee, entry: Entry) -> bytes:
-    return canonical([payee, entry])
+def _call_line(payee: Payee, entry: Entry) -> bytes:
+    return _CALL + canonical([payee, entry]) + b"\n"
 
 
 class Journal:
@@ -97,9 +97,13 @@ class Journal:
         return start
 
     def enter_call(self, payee: Payee, entry: Entry) -> None:
-        self._write(_CALL, _encoded(payee, entry), may_wait=payee == "system" and entry != "started")
+        line = _call_line(payee, entry)
         with self._writing:
             self.bill[payee, entry] += 1
+            self._unwritten += line
+            self._size += len(line)
+        if entry == "started" or payee != "system":  # an answer's cost goes with the answer
+            self._flush()
 
     @property
     def new_bill(self) -> Bill:

@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
@@ -13,7 +14,7 @@ from evreg.models.config import SystemSpec
 from evreg.models.outcomes import Attempt, Failure, one_line
 from evreg.patterns import lazy_pattern
 from evreg.systems.base import ALONE, CallFailed, Checkout, ProcessLost, System
-from evreg.systems.bill import EnterCall, Entry
+from evreg.systems.bill import EnterCall, Entry, Payee
 from evreg.systems.budget import Budget
 from evreg.systems.calls import Call
 from evreg.systems.outputs import is_amount, to_output
@@ -75,6 +76,9 @@ class Caller:
         spec = self.spec
         self._address = self.checkout.expand(spec.endpoint) if spec.chat else ""
         self._cost_without_usage = cost_of(spec, {})  # 0 for a free model, and otherwise unknown
+        payee: Payee = "judge" if self.is_judge else "system"
+        self._enter: Callable[[Entry], None] = (lambda _: None) if spec.replay else partial(self.enter_call, payee)
+        self._has_budget = self.budget.limit is not None and not spec.replay
         self._started = 0
         self._first_failures: list[str] = []
 
@@ -88,14 +92,10 @@ class Caller:
             cost = cost_of(self.spec, counts, str(value.get("model") or ""), self._address)
         return cost, counts
 
-    def _enter(self, entry: Entry) -> None:
-        if not self.spec.replay:
-            self.enter_call("judge" if self.is_judge else "system", entry)
-
     def _pay(self, cost: float | None, share: float) -> None:
-        if share and not self.spec.replay:  # a replayed answer says nothing of what the next call may cost
-            self.budget.spend(self, cost and cost * share)
-        self._enter(cost and cost * share if share else 0.0)
+        self._enter(paid := cost and cost * share if share else 0.0)
+        if share and self._has_budget:  # a replayed answer says nothing of what the next call may cost
+            self.budget.spend(self, paid)
 
     def _pay_for_failure(self, failure: CallFailed, seconds: float) -> Attempt:
         error = Failure(kind=failure.kind, message=one_line(self.redactor.text(str(failure))))
@@ -115,7 +115,7 @@ class Caller:
     async def _attempt(
         self, request: Mapping[str, Any], repeat: int, read: Callable[[Any], dict[str, Any]]
     ) -> tuple[Call, CallFailed | None]:
-        if has_limit := self.budget.limit is not None and not self.spec.replay:
+        if self._has_budget:
             await self.budget.set_aside(self, self.spec.concurrency)
         try:
             if self.throttle.is_paced and not self.system.is_replaying:
@@ -136,7 +136,7 @@ class Caller:
             self._enter(0.0)  # the server turned it away
             raise
         finally:
-            if has_limit:
+            if self._has_budget:
                 self.budget.release(self)
         latency_ms = None if reply.latency_ms is None else round(reply.latency_ms, 3)
         return Call(output, None, latency_ms, [Attempt(latency_ms=latency_ms or 0.0)]), None

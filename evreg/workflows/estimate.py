@@ -38,7 +38,6 @@ from evreg.workflows.judging.session import JudgeTask
 from evreg.workflows.outputs import why_scores_only
 from evreg.workflows.plans import RunPlan
 from evreg.workflows.recording import new_run
-from evreg.workflows.session import environment_label
 from evreg.workflows.target import RunTarget
 
 REPLY_TOKENS = 300
@@ -178,12 +177,15 @@ def _as_last_time(system: Calls, answers: int, recent: Sequence[Run]) -> Calls:
 
 def _items(plan: RunPlan, label: str, seen: set[object]) -> Iterator[Calls]:
     target = plan.target
-    with closing(plan.earlier.replies(plan.built_on) if plan.earlier and plan.built_on else ReplyStore()) as replies:
+    stored = plan.earlier.replies(plan.built_on) if plan.earlier and plan.built_on else ReplyStore()
+    with closing(stored) as replies, closing(plan.open_journal()) as journal:
+        replies.add(call for _, call in journal.replies())
         counter = _CallCounter(target, replies, seen if plan.earlier else set())
         fresh = (Task(case, repeat) for case in plan.cases for repeat in range(counter.repeats_of(case)))
-        for task in chain(plan.tasks(), fresh):
-            with located_at(task.case.where):
-                counter.add(task)
+        for case, repeat, prior in chain(plan.tasks(), fresh):
+            if not journal.has(case.id, repeat):
+                with located_at(case.where):
+                    counter.add(Task(case, repeat, journal.unscored(case.id, repeat) or prior))
     seen |= counter.seen
     system = counter.system.priced(suite=label, role="system", name=target.system.name)
     recent = _recent_runs(target) if system.calls or counter.judges else []
@@ -210,8 +212,8 @@ def as_if_done(plan: RunPlan) -> Measured:
     results = {
         name: (Sample(dict.fromkeys(case.metrics, 1.0)),) * suite.repeats_of(case) for name, case in suite.cases.items()
     }
-    fields = target.fields() | {"environment": environment_label(plan.options.environment)} | plan.fields
-    fields |= {"purpose": target.purpose, "status": "draft" if target.uncommitted() else "complete", "for_gate": True}
+    status = "draft" if target.uncommitted() else "complete"
+    fields = plan.record_fields() | {"purpose": target.purpose, "status": status, "for_gate": True}
     run = new_run(target.session, suite, results, Objects(), {}, **fields)
     return Measured(digest(run.model_dump(mode="json")), run, suite, results, position=sys.maxsize)
 

@@ -5,25 +5,20 @@ import json
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from itertools import starmap
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from evreg.errors import EvregError, Interrupted, RunStopped
-from evreg.hashing import digest
 from evreg.models.config import SystemSpec
 from evreg.models.outcomes import Evidence, total
 from evreg.models.records import CallCounts, Run, Stored
 from evreg.models.summaries import RunList, RunSummary
 from evreg.project.resources import located_at
-from evreg.project.tree import RevisionTree
-from evreg.project.work_tree import WorkTree
 from evreg.runner.answering import require_playable
 from evreg.runner.checkouts import checkout_of
 from evreg.runner.engine import Engine, Task
-from evreg.runner.journal import Journals
 from evreg.runner.pool import DEFAULT_WIDTH, Pool
 from evreg.runner.read_log import ReadLog
 from evreg.runner.spending import calls_of
@@ -37,13 +32,11 @@ from evreg.systems.run_context import RunContext
 from evreg.systems.secrets import is_masked
 from evreg.workflows.plans import RunPlan
 from evreg.workflows.recording import record_run
-from evreg.workflows.session import environment_label
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class RunReport:
+class RunReport(NamedTuple):
     """What came of one plan."""
 
     run: Stored[Run]
@@ -55,13 +48,6 @@ class RunReport:
         return RunSummary.of(self.run, reused=not self.is_new, notes=[*advice, *notes])
 
 
-def journals_of(plan: RunPlan) -> Journals:
-    target, tree = plan.target, plan.target.project.tree
-    inputs = isinstance(tree, WorkTree) or (tree.commit if isinstance(tree, RevisionTree) else target.inputs_hash)
-    slot = [str(target.session.top), target.project.root, target.key, plan.purpose, plan.fields.get("shard"), inputs]
-    return Journals(target.session.home / "journals" / digest(slot)[:20])
-
-
 class _Attempt:
     """One plan, from opening its journal to writing its record."""
 
@@ -70,15 +56,10 @@ class _Attempt:
         options, target, earlier = plan.options, plan.target, plan.earlier
         self.key = self.session.tested_signing_key(options.key)
         self.parent = plan.parent() if plan.parent else None
-        self.fields = target.fields() | {"environment": environment_label(options.environment)} | plan.fields
+        self.fields = plan.record_fields()
         self.uncommitted, self.file_times = target.uncommitted(), target.modification_times()
         self.started, self.clock = datetime.now(UTC), time.monotonic()
-        # Only an attempt at the very same work can be resumed.
-        variant = filter(None, [plan.variant, options.no_cache])
-        identity = digest([target.inputs_hash, self.fields["environment"], self.parent and self.parent.id, *variant])
-        self.journals = journals_of(plan)
-        resume = options.resume or (plan.resumes and self.journals.exist(identity))
-        self.journal = stack.enter_context(closing(self.journals.open(identity, target.redactor, resume=resume)))
+        self.journal = stack.enter_context(closing(plan.open_journal()))
         stack.callback(self._count_calls)
         self.recorder = Recorder(
             self.journal,
@@ -209,7 +190,7 @@ class _Attempt:
         except EvregError:
             # The system ran other code or read other files than its inputs, so nothing of this may be resumed.
             journal.close()
-            self.journals.clear()
+            plan.journals.clear()
             raise
         if stopped is not None and not isinstance(stopped, RunStopped):
             raise stopped
@@ -251,7 +232,7 @@ class _Attempt:
         journal.close()
         # The journal of a filtered run is kept, so that `--resume` can extend it to the whole suite.
         if changed or not (stopped or (plan.why_partial and plan.purpose != "shard")):
-            self.journals.clear()
+            plan.journals.clear()
         plan.options.recorded.append(run)
         return RunReport(run, is_new=True, stopped=stopped)
 

@@ -19,12 +19,16 @@ from evreg.models.metrics import EPSILON
 from evreg.models.outcomes import CheckEvidence, Unscored
 from evreg.models.records import Purpose, Run, Stored
 from evreg.models.suite import Case
+from evreg.project.tree import RevisionTree
+from evreg.project.work_tree import WorkTree
 from evreg.runner.engine import Task
+from evreg.runner.journal import Journal, Journals
 from evreg.stats.summary import ruled_error_rate
 from evreg.systems.secrets import is_masked
 from evreg.workflows.options import RunOptions
 from evreg.workflows.recording import full_set, join
 from evreg.workflows.reuse import EarlierRuns, kept_output, kept_scores, same_stimulus
+from evreg.workflows.session import environment_label
 from evreg.workflows.target import RunTarget
 
 # A re-scored record describes the same calls as its original.
@@ -55,6 +59,31 @@ class RunPlan:
     def is_done(self) -> bool:
         """Whether `parent` is the result already."""
         return self.parent is not None and not self.task_count
+
+    def record_fields(self) -> dict[str, Any]:
+        return self.target.fields() | {"environment": environment_label(self.options.environment)} | self.fields
+
+    @property
+    def journals(self) -> Journals:
+        target, tree = self.target, self.target.project.tree
+        inputs = isinstance(tree, WorkTree) or (tree.commit if isinstance(tree, RevisionTree) else target.inputs_hash)
+        slot = [
+            str(target.session.top),
+            target.project.root,
+            target.key,
+            self.purpose,
+            self.fields.get("shard"),
+            inputs,
+        ]
+        return Journals(target.session.home / "journals" / digest(slot)[:20])
+
+    def open_journal(self) -> Journal:
+        """Only an attempt at the very same work can be resumed."""
+        target, options = self.target, self.options
+        environment = self.fields.get("environment") or environment_label(options.environment)
+        identity = digest([target.inputs_hash, environment, self.variant, options.no_cache])
+        resume = options.resume or (self.resumes and self.journals.exist(identity))
+        return self.journals.open(identity, target.redactor, resume=resume)
 
 
 def _earlier(target: RunTarget, options: RunOptions) -> EarlierRuns | None:
@@ -184,6 +213,7 @@ def _plan_retry(target: RunTarget, options: RunOptions, found: selection.Chain) 
         calls_system=any(fresh),
         parent=partial(_adopted, target, found, options),
         built_on=[run],
+        variant=digest(run.record.evidence),  # its id changes if it is a draft that is adopted
         earlier=_earlier(target, options),
         resumes=True,
         fields={"environment": run.record.environment},
@@ -227,6 +257,7 @@ def plan_rescore(target: RunTarget, options: RunOptions, original: Stored[Run]) 
         calls_system=False,
         parent=lambda: original,
         built_on=[original],
+        variant=original.id,
         earlier=_earlier(target, options),
         resumes=True,
         fields={name: getattr(original.record, name) for name in (*_INHERITED, "environment")},

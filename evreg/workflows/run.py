@@ -21,7 +21,7 @@ from evreg.project.project import Project
 from evreg.project.resources import located_at
 from evreg.render.estimate import render_estimate
 from evreg.render.runs import render_recorded
-from evreg.workflows.measuring import RunReport, carry_out_in_turn, journals_of
+from evreg.workflows.measuring import RunReport, carry_out_in_turn
 from evreg.workflows.options import RunOptions
 from evreg.workflows.plans import RunPlan, plan_cases, plan_nothing, plan_retry, plan_run
 from evreg.workflows.recording import full_set, join
@@ -126,7 +126,7 @@ def _plan(target: RunTarget, request: RunRequest) -> RunPlan:
         return plan_nothing(target, request) or _new_run(target, request) if is_filtered else plan_run(target, request)
     plan = _new_run(target, request)
     # Resuming must not repeat the suites that the interrupted command had finished.
-    return (plan_nothing(target, request) if request.resume and not journals_of(plan).exist() else None) or plan
+    return (plan_nothing(target, request) if request.resume and not plan.journals.exist() else None) or plan
 
 
 def _plans(session: Session, suites: Sequence[str], request: RunRequest) -> Iterator[RunPlan]:

@@ -39,7 +39,9 @@ def project(repo, calls):
 
 
 def assert_resumes(repo, calls, repaid):
+    planned = calls().total() + repo.evreg("run", "--resume", "--dry-run", "--json").json["calls"]
     run = repo.run("--resume")
+    assert calls().total() == planned
     assert (run["status"], run["metrics"]["correct"]["value"], run["metrics"]["correct"]["n"]) == ("complete", 1, SIZE)
     assert SIZE <= calls().total() <= SIZE + repaid
     assert calls().total() <= run["calls"]["made"] == run["cost"] / 0.25 <= SIZE + repaid

@@ -13,7 +13,7 @@ from evreg.models.estimate import Estimate
 from evreg.models.records import CallCounts, Run, Stored
 from evreg.runner.pool import Progress
 from evreg.workflows.estimate import estimate_plans
-from evreg.workflows.measuring import RunReport, carry_out_all, journals_of
+from evreg.workflows.measuring import RunReport, carry_out_all
 from evreg.workflows.plans import RunPlan, plan_cases
 from evreg.workflows.run import RunRequest, default_branch, targets_of, why_partial
 from evreg.workflows.session import Session
@@ -116,7 +116,7 @@ class Sweep:
             for variant, plan, report in zip(chosen, plans, carry_out_all(plans), strict=True):
                 self._keep(variant, report)
                 if isinstance(report, RunReport) and not report.stopped:
-                    journals_of(plan).clear()  # a filtered run's is kept otherwise, and its errors with it
+                    plan.journals.clear()  # a filtered run's is kept otherwise, and its errors with it
         pool, found = self.request.pool, (report.run.record for report in self.reports if not report.is_new)
         calls = pool.calls + CallCounts(reused=sum(run.call_total for run in found))
         totals = {"stopped": self.stopped and self.stopped.cause, "calls": calls, "spent": pool.spent}
