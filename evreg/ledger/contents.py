@@ -28,6 +28,7 @@ class Objects:
 
     def __init__(self) -> None:
         self.by_hash: dict[str, bytes] = {}
+        self._manifest: tuple[str, ...] = ()
 
     def add_rows(self, rows: Iterable[Mapping[str, Any]]) -> tuple[str, ...]:
         hashes, remaining = [], iter(rows)
@@ -35,6 +36,11 @@ class Objects:
             hashes.append(digest_bytes(chunk))
             self.by_hash[hashes[-1]] = chunk
         return tuple(hashes)
+
+    def add_manifest(self, suite: Suite) -> tuple[str, ...]:
+        """A record has one, which may be added ahead of the rest."""
+        self._manifest = self._manifest or self.add_rows(manifest_rows(suite))
+        return self._manifest
 
     def add_definitions(self, texts: Mapping[str, str]) -> dict[str, str]:
         return {path: self.add_rows([{"format": FORMAT, "text": text}])[0] for path, text in texts.items()}

@@ -11,6 +11,7 @@ from itertools import starmap
 from typing import Any, NamedTuple, TypeVar
 
 from evreg.errors import EvregError, Interrupted, RunStopped
+from evreg.ledger.contents import Objects
 from evreg.models.config import SystemSpec
 from evreg.models.outcomes import Evidence, total
 from evreg.models.records import CallCounts, Run, Stored
@@ -31,7 +32,7 @@ from evreg.systems.recording.system import RecordedSystem, can_record, without_i
 from evreg.systems.run_context import RunContext
 from evreg.systems.secrets import is_masked
 from evreg.workflows.plans import RunPlan
-from evreg.workflows.recording import record_run
+from evreg.workflows.recording import prepare_record, record_run
 
 T = TypeVar("T")
 
@@ -77,6 +78,7 @@ class _Attempt:
         self.suite_checkout = shared or self.checkouts.enter_context(checkout_of(target.suite_project, top))
         self.reads = ReadLog(target.project, target.system, target.loaded, own) if own else None
         self.system_checkout = self.reads.checkout if self.reads else None
+        self.objects = Objects()
         self.handed_out = asyncio.Event()  # set once it has no work left for a free worker
         self.ending: EvregError | None = Interrupted("it was interrupted")
 
@@ -129,6 +131,8 @@ class _Attempt:
 
     async def _fill_journal(self, pool: Pool, run_context: RunContext) -> None:
         plan, target, suite, checkout = self.plan, self.target, self.target.loaded.suite, self.system_checkout
+        if checkout:  # this runs while we wait for the system to start
+            asyncio.get_running_loop().call_soon(prepare_record, self.session, suite, self.objects)
         caller = await self._caller(checkout, run_context, pool.concurrency) if checkout else None
         engine = Engine(target.loaded, target.project, self.journal, self.recorder, run_context, caller, self.reads)
         await engine.start_checks()
@@ -210,6 +214,7 @@ class _Attempt:
             results,
             self.target.texts,
             self.key,
+            self.objects,
             **self.fields,
             **self._costs(),
             reused_from=sorted(spending.sources.union(source.id for source in plan.built_on)),

@@ -1,12 +1,14 @@
 """Results into a run record: those of one attempt, or those of the shards of a run, joined."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from evreg.errors import DamagedRecord
+from evreg.errors import DamagedRecord, EvregError
 from evreg.gating.selection import is_healthy
-from evreg.ledger.contents import Objects, manifest_rows, read_definitions, read_results, read_suite, result_rows
+from evreg.ledger.contents import Objects, read_definitions, read_results, read_suite, result_rows
+from evreg.ledger.layout import SHARED
 from evreg.models.outcomes import Results, total
 from evreg.models.policy import MAX_ERROR_RATE
 from evreg.models.records import CallCounts, Run, Stored
@@ -50,17 +52,32 @@ def new_run(
         "cost": _stated_cost(results),
         "ruled_error_rate": ruled_error_rate(suite, results, session.now.date()) if has_errors else 0.0,
         "metrics": metrics,
-        "manifest": objects.add_rows(manifest_rows(suite)),
+        "manifest": objects.add_manifest(suite),
         "results": objects.add_rows(result_rows(results)),
         "definitions": objects.add_definitions(texts),
     }
     return Run(**session.stamp() | derived | fields)
 
 
+def prepare_record(session: Session, suite: Suite, objects: Objects) -> None:
+    """The part of recording that needs no results. Whatever fails here fails again in `record_run`."""
+    objects.add_manifest(suite)
+    Run.model_rebuild()
+    with suppress(EvregError, OSError), session.ledger.store.locked():
+        _ = session.user, session.evidence
+        session.ledger.last_position(SHARED)
+
+
 def record_run(
-    session: Session, suite: Suite, results: Results, texts: Mapping[str, str], key: Path | None, **fields: Any
+    session: Session,
+    suite: Suite,
+    results: Results,
+    texts: Mapping[str, str],
+    key: Path | None,
+    objects: Objects | None = None,
+    **fields: Any,
 ) -> Stored[Run]:
-    objects = Objects()
+    objects = objects or Objects()
     return session.ledger.append(new_run(session, suite, results, objects, texts, **fields), objects.by_hash, key)
 
 
