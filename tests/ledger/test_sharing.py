@@ -49,6 +49,14 @@ def test_a_plain_clone_holds_no_output_but_evreg_fetches_it(shared, origin):
     assert SAID in clone.evreg("show", shared.run_id, "--case", "c001").out
 
 
+def test_a_large_run_stays_packed_and_is_shared_like_any_other(shared, origin, monkeypatch):
+    monkeypatch.setattr("evreg.ledger.store._UNPACKED_BYTES", 0)
+    run = shared.record({"feature.txt": "new"})["id"]
+    assert any(shared.path.glob(".git/evreg/ledger.git/objects/pack/*.pack"))
+    shared.publish()
+    assert SAID in origin.clone("clone").evreg("show", run, "--case", "c001").out
+
+
 def test_a_run_outlives_its_squashed_branch_and_stands_in_only_for_the_same_inputs(shared, origin):
     on_branch = shared.branch().record({"feature.txt": "new"})["id"]
     shared.publish()
