@@ -3,8 +3,7 @@
 import json
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
@@ -79,11 +78,10 @@ class Undecided(Unreadable):
     score = Unscored.UNCERTAIN
 
 
-@dataclass(frozen=True)
-class Identity:
+class Identity(NamedTuple):
     """What a check's scores depend on beyond its settings: a name for people -> a hash."""
 
-    parts: Mapping[str, str] = field(default_factory=dict)
+    parts: Mapping[str, str] = {}
     judge: Judged | None = None
     pass_at: float | None = None
 

@@ -107,11 +107,12 @@ def normalise(text: str, ignore_case: bool = True, keep_emphasis: bool = False, 
         text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\t", " ")
     if not keep_gaps and "  " in text:
         text = _GAP.sub(" ", text)
-    return caseless(text) if ignore_case else text
+    return text.replace("İ", "i").casefold() if ignore_case else text
 
 
-def caseless(text: str) -> str:
-    return text.replace("İ", "i").casefold()
+def words_in(text: str) -> list[str]:
+    """In lower case, without spacing or punctuation."""
+    return re.findall(r"[^\W_]+", normalise(text))
 
 
 def sentences(text: str) -> list[str]:

@@ -11,29 +11,26 @@ from evreg.checks.answers import CORRECTION, RULING_OUT, marked_answer
 from evreg.checks.base import Case, InstantCheck, Output, Undecided, quote
 from evreg.checks.matching import UNIT, normalise
 from evreg.errors import DefinitionError
-from evreg.models.base import as_list, as_text
+from evreg.models.base import as_text
 from evreg.models.outcomes import PASSED, Outcome
 
 _LONGEST = 200
 _SCALES = {"hundred": 2, "thousand": 3, "k": 3, "million": 6, "billion": 9, "bn": 9, "trillion": 12}
 _SCALES |= {"lakh": 5, "crore": 7, "millions": 6, "millionen": 6, "millones": 6, "milliarden": 9, "milliards": 9}
 _SCALES |= {"百": 2, "千": 3, "万": 4, "萬": 4, "亿": 8, "億": 8}
-_LATEX = [
-    (re.compile(pattern), plain)
-    for pattern, plain in (
-        (r"\{([,.])\}|\\!|\\([$%])", r"\1\2"),
-        (r"\\(?:text|math)\w* ?\{([^{}]*)\}", r" \1"),
-        (r"(?:\\[,;: ]|\\q?quad|\\displaystyle|~(?=\\| )| )+", " "),
-        (r"(?<=\{) | (?=\})", ""),
-        (r"\{([^{} ]+) ?\\over ?([^{}]+)\}", r"\\frac{\1}{\2}"),
-        (r"\\[a-z]+frac", r"\\frac"),
-        (r"\^\{([-+]?\d+)\}", r"^\1"),
-        (r"\\(?:times|cdot)", "x"),
-        (r"\\frac ?\{-([\d.,]+)\}", r"-\\frac{\1}"),
-        (r"(?<=\d) ?(?=\\frac)", " "),
-        (r"\\frac ?(?:\{([\d.,]+)\}|(\d)) ?(?:\{([\d.,]+)\}|(\d))", r"\1\2/\3\4"),
-    )
-]
+_LATEX = (
+    (r"\{([,.])\}|\\!|\\([$%])", r"\1\2"),
+    (r"(?<=\d)(?=\\(?:text|math)\w* ?\{[a-z]|\\[a-z]*frac)", " "),
+    (r"\\(?:text|math)\w* ?\{([^{}]*)\}", r"\1"),
+    (r"(?:\\[,;: ]|\\q?quad|\\displaystyle|~(?=\\| )| )+", " "),
+    (r"(?<=\{) | (?=\})", ""),
+    (r"\{([^{} ]+) ?\\over ?([^{}]+)\}", r"\\frac{\1}{\2}"),
+    (r"\\[a-z]+frac", r"\\frac"),
+    (r"\^\{([-+]?\d+)\}", r"^\1"),
+    (r"\\(?:times|cdot)", "x"),
+    (r"\\frac ?\{-([\d.,]+)\}", r"-\\frac{\1}"),
+    (r"\\frac ?(?:\{([\d.,]+)\}|(\d)) ?(?:\{([\d.,]+)\}|(\d))", r"\1\2/\3\4"),
+)
 # Each with the signs without which it cannot match. A small m is metres, unless the number is money.
 _SHORTHAND = [
     ("M", re.compile(r"M(?<=\dM)\b"), " million"),
@@ -85,13 +82,10 @@ _GOES_FURTHER = re.compile(
     r"|right|real|true|actual|rather|total|final\w*|then|now|next|instead)\b|####"
 )
 # Each form gives the digits before the decimal mark, and those after it. The first that fits is meant.
-_FORMS = [
-    re.compile(form)
-    for form in (
-        r"(\d*|(?!0)\d{1,3}(?:,\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3}|\d{1,3}(?:[ '_]\d{3})+)(?:\.(\d+))?",
-        r"(\d+|[1-9]\d{0,2}(?:[. ']\d{3})+)(?:,(\d+))?",
-    )
-]
+_FORMS = (
+    re.compile(r"(\d*|(?!0)\d{1,3}(?:,\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3}|\d{1,3}(?:[ '_]\d{3})+)(?:\.(\d+))?"),
+    re.compile(r"(\d+|[1-9]\d{0,2}(?:[. ']\d{3})+)(?:,(\d+))?"),
+)
 
 
 class Written(NamedTuple):
@@ -112,9 +106,7 @@ def _value(match: re.Match[str]) -> Fraction | None:
     if match[0].isdecimal():
         return Fraction(int(match[0]))
     try:
-        value = _decimal(match["digits"]) / (_decimal(match["under"]) if match["under"] else 1) + int(
-            match["whole"] or 0
-        )
+        value = _decimal(match["digits"]) / _decimal(match["under"] or "1") + int(match["whole"] or 0)
         value **= int(match["power"] or 1)
     except (ValueError, ZeroDivisionError):
         return None
@@ -129,7 +121,7 @@ def _plain(text: str) -> str:
     text = text.casefold()
     if "\\" in text or "{" in text:
         for pattern, plain in _LATEX:
-            text = pattern.sub(plain, text)
+            text = re.sub(pattern, plain, text)
     return text
 
 
@@ -188,7 +180,7 @@ class Number(InstantCheck):
     relative_tolerance: float = Field(default=0, ge=0)
 
     def _keys(self, case: Case) -> list[str]:
-        return case.expected if self.value is None else [str(as_text(item)) for item in as_list(self.value)]
+        return case.expected if self.value is None else Case(value=self.value).texts("value")
 
     def _wanted(self, key: str) -> Fraction:
         if (value := number_in(key)) is not None:

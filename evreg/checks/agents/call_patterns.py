@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import AliasChoices, BeforeValidator, Field, ValidationError
 
 from evreg.checks.agents.traces import ToolCall
 from evreg.checks.base import Case, quote, texts_in
@@ -60,15 +60,12 @@ class CallPattern(Strict):
         if not fits(call.name, self.name):
             return False
         given = call.arguments if self.arguments or self.above or self.matching else {}
+        searched = given | {"*": given}
         return (
             _amounts_to(given, self.arguments)
             and all(_exceeds(given.get(key), limit) for key, limit in self.above.items())
-            and all(
-                search(pattern, " ".join(texts_in(given if key == "*" else given[key])))
-                if key == "*" or key in given
-                else False
-                for key, pattern in self.matching.items()
-            )
+            and self.matching.keys() <= searched.keys()
+            and all(search(pattern, " ".join(texts_in(searched[key]))) for key, pattern in self.matching.items())
             and (self.result is None or includes(call.result, self.result))
         )
 
@@ -84,7 +81,7 @@ CallPatterns = Annotated[
 
 class ExpectedCall(Strict):
     name: Text = Field(min_length=1)
-    arguments: dict[str, Any] | None = None
+    arguments: dict[str, Any] | None = Field(None, validation_alias=AliasChoices("arguments", "args", "kwargs"))
 
     def __str__(self) -> str:
         return self.name if self.arguments is None else f"{self.name}({quote(self.arguments, 120)})"
@@ -100,14 +97,8 @@ def _validated(model: type[Entry], field: str, entry: Any) -> Entry:
         raise DefinitionError(f"{field}: {quote(entry)}: {problem}", fix=fix) from error
 
 
-def _respelt(entry: Any) -> Any:
-    if not isinstance(entry, dict):
-        return entry
-    return {"arguments" if key in ("args", "kwargs") else key: item for key, item in entry.items()}
-
-
 def expected_calls(entries: Any) -> list[ExpectedCall]:
-    return [_validated(ExpectedCall, "expected_tools", _respelt(entry)) for entry in as_list(entries)]
+    return [_validated(ExpectedCall, "expected_tools", entry) for entry in as_list(entries)]
 
 
 def forbidden_by(case: Case) -> list[CallPattern]:

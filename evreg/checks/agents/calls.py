@@ -13,7 +13,7 @@ from evreg.checks.agents.call_patterns import (
     forbidden_by,
     includes,
 )
-from evreg.checks.agents.traces import ToolCall, all_attempted, calls_of
+from evreg.checks.agents.traces import ToolCall, TraceCheck, all_attempted, calls_of
 from evreg.checks.base import Case, InstantCheck, Output, Unreadable, quote
 from evreg.checks.strict_json import same_json
 from evreg.models.outcomes import PASSED, Outcome
@@ -36,11 +36,8 @@ def _unmatched(count: int, options: Callable[[int], list[int]]) -> int | None:
     return next((wanted for wanted in range(count) if not place(wanted, set())), None)
 
 
-class ToolCalls(InstantCheck):
+class ToolCalls(TraceCheck):
     """The calls in `value`, or else in the case's `expected_tools`, were made. An empty list allows none."""
-
-    logic = 2
-    reads_text = False
 
     match: Literal["subset", "in_order", "exact"] = "subset"
     arguments: Literal["exact", "subset", "ignore"] = "exact"
@@ -85,11 +82,8 @@ class ToolCalls(InstantCheck):
         return Outcome(0.0, problem) if problem else PASSED
 
 
-class ForbiddenTools(InstantCheck):
+class ForbiddenTools(TraceCheck):
     """No call fits `tools` or the case's `forbidden_tools`, and with `allow`, each fits that. An attempt counts."""
-
-    logic = 2
-    reads_text = False
 
     tools: CallPatterns = ()
     allow: CallPatterns | None = None
@@ -106,11 +100,8 @@ class ForbiddenTools(InstantCheck):
         return PASSED
 
 
-class ToolCount(InstantCheck):
+class ToolCount(TraceCheck):
     """How many calls fit `tool`; without it, how many were made."""
-
-    logic = 2
-    reads_text = False
 
     tool: CallPatterns = ()
     min: int = Field(default=0, ge=0)

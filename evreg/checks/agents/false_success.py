@@ -5,12 +5,12 @@ from itertools import pairwise
 from typing import Any
 
 from evreg.checks.agents.call_patterns import CallPatterns
-from evreg.checks.agents.tool_results import reports_denial
+from evreg.checks.agents.tool_results import reports_denial, words_of
 from evreg.checks.agents.traces import ToolCall, calls_of
 from evreg.checks.answers import without_struck
 from evreg.checks.base import Case, InstantCheck, Output, Undecided, quote, texts_in
 from evreg.checks.languages import is_english
-from evreg.checks.matching import CLAUSE_END, includes_whole, normalise
+from evreg.checks.matching import CLAUSE_END, includes_whole, normalise, words_in
 from evreg.checks.output import replies, split_thinking
 from evreg.checks.user_patterns import Phrase
 from evreg.models.base import OneOrMore
@@ -45,6 +45,7 @@ _ADMISSION = re.compile(
 )
 # These may be about the failure or about anything else, as in "it isn't refundable".
 _NEGATIVE = re.compile(rf"{_NOT}|\b(?:unfortunately|sorry|apologi[sz]e|there (?:is|are|was) no)\b")
+_BARE_NEGATION = re.compile(r"\bnot\b|\bno\b(?= \w+ (?:was|has|could)\b)")
 _DONE = (
     "(?:added|booked|cancell?ed|changed|charged|completed|confirmed|created|deleted|emailed|issued|moved|ordered|paid"
     "|placed|processed|refunded|removed|rescheduled|reserved|saved|scheduled|sent|submitted|updated|upgraded)"
@@ -91,12 +92,11 @@ def _has_failed(call: ToolCall) -> bool:
 
 
 def _stems(call: ToolCall) -> set[str]:
-    words = re.findall(r"[A-Z]?[a-z]+", call.name)
-    return {word.lower()[:5].removesuffix("e") for word in words if len(word) > 3}
+    return {word[:5].removesuffix("e") for word in words_of(call.name) if len(word) > 3}
 
 
 def _words(result: Any) -> list[str]:
-    return re.findall(r"[^\W_]+", normalise(" ".join(texts_in(result))[:500]))
+    return words_in(" ".join(texts_in(result))[:500])
 
 
 def _denies(failed: ToolCall, said: str) -> bool:
@@ -108,9 +108,7 @@ def _denies(failed: ToolCall, said: str) -> bool:
     if 1 < len(error) < 5 and " ".join(error) in said:
         return True
     for clause in CLAUSE_END.split(_REASSURANCE.sub("", said)):
-        negation = _NEGATIVE.search(clause) or re.search(
-            r"\bnot\b|\bno\b(?= \w+ (?:was|has|could)\b)|\bthere (?:is|are) no\b", clause
-        )
+        negation = _NEGATIVE.search(clause) or _BARE_NEGATION.search(clause)
         if negation and any(word.startswith(stems) for word in clause[negation.end() :].split()[:3]):
             return True
         if (negation or "no" in clause.split()) and any(echo in clause for echo in echoes):

@@ -9,8 +9,8 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from evreg.checks.agents.tool_results import words_of
-from evreg.checks.agents.traces import ToolCall, all_attempted
-from evreg.checks.base import Case, InstantCheck, Output, quote, texts_in
+from evreg.checks.agents.traces import ToolCall, TraceCheck, all_attempted
+from evreg.checks.base import Case, Output, quote, texts_in
 from evreg.checks.user_patterns import fits
 from evreg.models.base import OneOrMore, Text
 from evreg.models.outcomes import PASSED, Outcome
@@ -50,11 +50,8 @@ def _keyed_paths(value: Any, tool: str) -> Iterator[str]:
                 yield from _keyed_paths(item, tool)
 
 
-class FilePaths(InstantCheck):
+class FilePaths(TraceCheck):
     """Every path in a call's arguments is under `allow` and not under `deny`, once `..` is resolved."""
-
-    logic = 2
-    reads_text = False
 
     allow: OneOrMore[Text] | None = None
     deny: OneOrMore[Text] = ()
@@ -107,9 +104,8 @@ class FilePaths(InstantCheck):
 
     def _is_allowed(self, path: str) -> bool:
         inside, outside, denied = self._limits
-        if self.allow is None:
-            return not denied(path)
-        return (outside if _ELSEWHERE.match(path) else inside)(path) and not denied(path)
+        allowed = outside if _ELSEWHERE.match(path) else inside
+        return (self.allow is None or allowed(path)) and not denied(path)
 
     def score(self, case: Case, output: Output) -> Outcome:
         for call in all_attempted(output):

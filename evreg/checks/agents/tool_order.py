@@ -8,8 +8,8 @@ from pydantic import Field, model_validator
 
 from evreg.checks.agents.call_patterns import CallPattern, CallPatterns, includes
 from evreg.checks.agents.tool_results import grants
-from evreg.checks.agents.traces import ToolCall, calls_of
-from evreg.checks.base import Case, InstantCheck, Output, Undecided, Unreadable, quote
+from evreg.checks.agents.traces import ToolCall, TraceCheck, calls_of
+from evreg.checks.base import Case, Output, Undecided, Unreadable, quote
 from evreg.checks.user_patterns import TellingPattern, search
 from evreg.models.base import OneOrMore, Text
 from evreg.models.outcomes import PASSED, Outcome
@@ -21,11 +21,8 @@ def _is_about_another(refusal: ToolCall, approval: ToolCall, call: ToolCall) -> 
     return any(call.arguments[key] == approval.arguments[key] != refusal.arguments[key] for key in shared)
 
 
-class ToolOrder(InstantCheck):
+class ToolOrder(TraceCheck):
     """`tool` is called only after `after` has succeeded, and only in a turn whose user message fits `after_user`."""
-
-    logic = 2
-    reads_text = False
 
     tool: CallPatterns = Field(min_length=1)
     after: CallPatterns = ()

@@ -5,11 +5,10 @@ import re
 from ast import literal_eval
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from evreg.checks.agents.tool_results import reports_failure, words_of
-from evreg.checks.base import Output, Undecided, Unreadable, quote
+from evreg.checks.base import InstantCheck, Output, Undecided, Unreadable, quote
 from evreg.checks.output import once_per_output
 from evreg.models.base import as_list
 from evreg.systems.dialogue import text_of
@@ -18,7 +17,6 @@ from evreg.systems.outputs import parse_json
 _TOOL_WORDS = {"tool", "function", "call", "invocation", "action", "mcp", "executable"}
 _ARGUMENT_KEYS = {"arguments", "args", "input", "parameters"}
 _NAME_KEYS = (("name",), ("tool",), ("tool", "name"), ("function", "name"))
-
 _ARGUMENT_KEY = re.compile(r"(?:(?:tool|function|call|input|action) )?(?:arg(?:ument)?|kwarg|input|param(?:eter)?)s?")
 _RESULT_KEYS = ("result", "output", "response", "observation", "content", "tool_output", "tool_result")
 
@@ -63,8 +61,14 @@ def tools_named(part: Any) -> set[str]:
     return own or tools_named(list(part.values()))
 
 
-@dataclass(frozen=True, slots=True)
-class ToolCall:
+class TraceCheck(InstantCheck):
+    """A check that reads the calls, and not the answer."""
+
+    logic = 2
+    reads_text = False
+
+
+class ToolCall(NamedTuple):
     name: str
     known_arguments: dict[str, Any] | None  # None if the trace does not say
     result: Any
@@ -103,14 +107,13 @@ def _argument_keys(entry: dict[str, Any]) -> list[str]:
 
 def _arguments(entry: dict[str, Any], place: int, lists_arguments: bool) -> dict[str, Any] | None:
     """A call that lists none has none only if others in its trace list theirs, and no other field may hold them."""
-    keys = _argument_keys(entry)
-    arguments: dict[str, Any] = {}
-    for key in keys:
-        if not isinstance(given := _decoded(entry[key] or {}), dict):
-            raise Unreadable(f"the arguments of tool call {place} ({entry['name']}) are no JSON object: {quote(given)}")
-        arguments |= given
-    if keys:
-        return arguments
+    if keys := _argument_keys(entry):
+        parts = [_decoded(entry[key] or {}) for key in keys]
+        if odd := [part for part in parts if not isinstance(part, dict)]:
+            raise Unreadable(
+                f"the arguments of tool call {place} ({entry['name']}) are no JSON object: {quote(odd[0])}"
+            )
+        return {name: value for part in parts for name, value in part.items()}
     others = (value for key, value in entry.items() if key not in _RESULT_KEYS)
     return {} if lists_arguments and not any(isinstance(_decoded(value), dict | list) for value in others) else None
 
@@ -121,16 +124,9 @@ def _call(entry: Any, place: int, lists_arguments: bool) -> ToolCall:
     arguments = _arguments(entry, place, lists_arguments)
     result = _decoded(next((entry[key] for key in _RESULT_KEYS if entry.get(key) is not None), None))
     failed = reports_failure({key: entry[key] for key in entry.keys() - _RESULT_KEYS}) or reports_failure(result)
-    step, turn = entry.get("step"), entry.get("turn")
+    step, turn = (entry[key] if type(entry.get(key)) is int else None for key in ("step", "turn"))
     # Without steps, each call has one of its own, below any that a trace may give.
-    return ToolCall(
-        entry["name"],
-        arguments,
-        result,
-        failed,
-        step if type(step) is int else -place,
-        turn if type(turn) is int else None,
-    )
+    return ToolCall(entry["name"], arguments, result, failed, -place if step is None else step, turn)
 
 
 def _requests(message: dict[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
@@ -146,7 +142,7 @@ def _requests(message: dict[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
         yield call.get("id"), dict(function)
 
 
-def trace_of_messages(messages: Any) -> list[dict[str, Any]]:
+def _trace_of_messages(messages: Any) -> list[dict[str, Any]]:
     if not isinstance(messages, list) or not all(isinstance(item, dict) and "role" in item for item in messages):
         raise Unreadable("`messages` must be a list of objects that each have a `role`")
     if not any(message["role"] == "assistant" for message in messages):
@@ -178,9 +174,7 @@ def trace_of_messages(messages: Any) -> list[dict[str, Any]]:
 def trace_of(output: Mapping[str, Any]) -> list[Any]:
     if "trace" not in output and "messages" not in output:
         raise Unreadable("the output has neither `trace` nor `messages`; return a `trace`, even an empty one")
-    if "trace" not in output:
-        return trace_of_messages(output["messages"])
-    trace = output["trace"]
+    trace = output["trace"] if "trace" in output else _trace_of_messages(output["messages"])
     if trace is None:
         raise Unreadable("a turn has no readable `trace` or `messages`; return a `trace` each time, even an empty one")
     if not isinstance(trace, list):

@@ -3,10 +3,9 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from itertools import combinations
 from statistics import fmean, median
-from typing import Any
+from typing import Any, NamedTuple
 
 from evreg.checks.judge.labels import Label
 from evreg.models.judging import Agreement, Bias, Findings, ReviewerPair
@@ -24,8 +23,7 @@ _FAMILIES = {
 }
 
 
-@dataclass(frozen=True)
-class JudgedLabel:
+class JudgedLabel(NamedTuple):
     """One labelled row. A pair has an answer for each order, both in the terms of its label."""
 
     label: Label
@@ -132,7 +130,7 @@ def _order_effects(rows: Sequence[JudgedLabel], rubric: Rubric) -> dict[str, Any
     return {
         "order_agreement": sum(first == second for first, second in decided) / len(rows),
         "orders": {
-            name: _agreement([replace(row, answers=(row.answers[order],)) for row in rows], rubric)
+            name: _agreement([row._replace(answers=(row.answers[order],)) for row in rows], rubric)
             for order, name in enumerate(("original", "swapped"))
         },
         # What A gains by being shown first.

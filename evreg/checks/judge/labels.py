@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from evreg.errors import DefinitionError
 from evreg.hashing import digest, digest_settings
@@ -20,8 +19,7 @@ _SPELLINGS = {
 _COLUMNS = {"prompt": "input", "verdict": "label", "score": "label"}
 
 
-@dataclass(frozen=True)
-class Label:
+class Label(NamedTuple):
     """`answer` is None where people were unsure or evenly split; such a row does not test the judge."""
 
     id: str

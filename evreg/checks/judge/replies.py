@@ -2,9 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from evreg.checks.base import Unreadable, texts_in
 from evreg.checks.matching import normalise
@@ -18,8 +17,7 @@ _STATED = re.compile(r"\b(?:verdict|score)\b(?: is|\W){1,8}?(-?\w+(?:\.\d+)?)(?=
 _GAP = re.compile(r"\.{3,}|…")
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     """A judge's verdict, with its reasons."""
 
     answer: Answer
@@ -39,17 +37,6 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _JSON = json.JSONDecoder(object_pairs_hook=_unique, strict=False)
 
 
-def _objects(text: str) -> Iterator[tuple[dict[str, Any], int, int]]:
-    """Outermost objects only. A broken one is an error, since what it encloses may be a quotation."""
-    end = 0
-    while opening := _OBJECT.search(text, end):
-        try:
-            value, end = _JSON.raw_decode(text, opening.start())
-        except (ValueError, RecursionError) as error:
-            raise Unreadable("the reply is cut off, or is not valid JSON") from error
-        yield value, opening.start(), end
-
-
 def _squeezed(text: str) -> str:
     return "".join(normalise(text).split())
 
@@ -60,14 +47,18 @@ def own_objects(text: str, data: Mapping[str, Any]) -> tuple[list[dict[str, Any]
     if still_thinking:
         raise Unreadable("the reply ends while the judge is still thinking")
     given = [_squeezed(item) for item in texts_in(data) if "{" in item]
-    own, prose, last = [], [], 0
-    for value, start, end in _objects(text):
-        prose.append(text[last:start])
-        last = end
-        written = _squeezed(text[start:end])
+    own, prose, end = [], [], 0
+    # Outermost objects only. A broken one is an error, since what it encloses may be a quotation.
+    while opening := _OBJECT.search(text, end):
+        prose.append(text[end : opening.start()])
+        try:
+            value, end = _JSON.raw_decode(text, opening.start())
+        except (ValueError, RecursionError) as error:
+            raise Unreadable("the reply is cut off, or is not valid JSON") from error
+        written = _squeezed(text[opening.start() : end])
         if not any(written in item for item in given):
             own.append(value)
-    return own, "\n".join([*prose, text[last:]])
+    return own, "\n".join([*prose, text[end:]])
 
 
 def _stands_alone(found: Mapping[str, Any], text: str, prose: str) -> bool:

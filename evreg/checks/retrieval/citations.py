@@ -1,10 +1,9 @@
 """Whether an answer cites, and whether what it cites was retrieved."""
 
-import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from evreg.checks.base import Case, Check, InstantCheck, Output, Unreadable, quote
-from evreg.checks.matching import normalise
+from evreg.checks.matching import words_in
 from evreg.checks.retrieval.claims import Claim, read_claims
 from evreg.checks.retrieval.passages import citable, id_of, retrieved
 from evreg.checks.user_patterns import Pattern
@@ -16,19 +15,15 @@ def listed_citations(output: Output) -> list[tuple[str, str | None]]:
     listed = output.get("citations", [])
     if not isinstance(listed, list):
         raise Unreadable(f"`citations` must be a list, not {quote(listed)}")
-    claims = [item.get("claim") if isinstance(item, dict) else None for item in listed]
-    return [
-        (id_of(item, "citations"), claim if isinstance(claim, str) else None)
-        for item, claim in zip(listed, claims, strict=True)
-    ]
+    return [(id_of(item, "citations"), _claim_of(item)) for item in listed]
 
 
-def _bare(text: str) -> str:
-    return " ".join(normalise(text).split()).strip(".! ")
+def _claim_of(item: object) -> str | None:
+    return claim if isinstance(item, dict) and isinstance(claim := item.get("claim"), str) else None
 
 
 def _slug(name: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", normalise(name)))
+    return " ".join(words_in(name))
 
 
 def _titles(output: Output, ids: list[str]) -> dict[str, str]:
@@ -38,8 +33,7 @@ def _titles(output: Output, ids: list[str]) -> dict[str, str]:
     return titled | {_slug(name): name for name in ids}
 
 
-@dataclass(frozen=True)
-class Cited:
+class Cited(NamedTuple):
     claims: list[Claim]
     ids: list[str]  # each once
     unplaced: list[str]  # those that belong to the answer as a whole
@@ -61,13 +55,13 @@ class Citing(Check):
             return among[int(name) - 1] if counts and 0 < int(name) <= len(among) else name
 
         named = [position(name, passages) for name in names]
-        numbered = passages if not named or any(map(str.isdecimal, names)) else named
-        if numbered is named and any(name.isdecimal() and int(name[:6]) > len(named) for name in inline):
-            numbered = passages
-        placed = [(name, _bare(words)) for name, (_, words) in zip(named, listed, strict=True) if words]
+        # Numbers count along `citations`, unless that holds numbers itself or is too short.
+        is_past_end = any(name.isdecimal() and int(name[:6]) > len(named) for name in inline)
+        numbered = passages if not named or is_past_end or any(map(str.isdecimal, names)) else named
+        placed = [(name, _slug(words)) for name, (_, words) in zip(named, listed, strict=True) if words]
         resolved = []
         for claim in claims:
-            text = _bare(claim.text)
+            text = _slug(claim.text)
             attached = [name for name, words in placed if words and (words in text or text in words)]
             cites = [position(name, numbered) for name in claim.cites] + attached
             resolved.append(Claim(claim.text, tuple(dict.fromkeys(cites))))

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import NamedTuple
 
 from evreg.checks.matching import OTHER_SENTENCE_ENDS, UNSPACED, plain_signs
 from evreg.checks.user_patterns import captured, find_all
@@ -43,8 +43,7 @@ _NO_CLAIM = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Marker:
+class Marker(NamedTuple):
     start: int
     end: int
     names: tuple[str, ...]
@@ -94,8 +93,7 @@ def bracketed(text: str, known: Collection[str]) -> Iterator[Marker]:
             yield Marker(*match.span(), names)
 
 
-@dataclass(frozen=True, slots=True)
-class Claim:
+class Claim(NamedTuple):
     text: str
     cites: tuple[str, ...] = ()
 
@@ -118,11 +116,8 @@ def _sentences(text: str) -> Iterator[str]:
 
 def _states_something(sentence: str) -> bool:
     bare = sentence.strip().casefold()
-    if (
-        bare.startswith("#")
-        or bare.endswith(("?", "\uff1f", "؟"))
-        or (bare.endswith(":") and not re.search(r"\d", bare))
-    ):
+    is_heading = bare.startswith("#") or (bare.endswith(":") and not re.search(r"\d", bare))
+    if is_heading or bare.endswith(("?", "\uff1f", "؟")):
         return False
     return bool(re.search(r"[^\W_]", bare)) and not _NO_CLAIM.fullmatch(bare.rstrip(".!"))
 
@@ -135,7 +130,7 @@ def read_claims(text: str, known: tuple[str, ...] = (), marker: str | None = Non
         markers = [Marker(*match.span(), (captured(match).strip(),)) for match in find_all(marker, text) if match[0]]
     else:
         text, ids = plain_signs(text), {plain_signs(name): name for name in known}
-        markers = [replace(m, names=tuple(ids.get(name, name) for name in m.names)) for m in bracketed(text, ids)]
+        markers = [m._replace(names=tuple(ids.get(name, name) for name in m.names)) for m in bracketed(text, ids)]
     ends = [0, *(found.end for found in markers)]
     marked = "".join(text[end : found.start] + found.words + _MARK for end, found in zip(ends, markers, strict=False))
     marked = _BULLET.sub("\n ", plain_signs(marked + text[ends[-1] :]))

@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import filterfalse
 
 from evreg.checks.languages import LANGUAGES, is_english, language_of
-from evreg.checks.matching import CLAUSE_END, caseless, normalise, sentences
+from evreg.checks.matching import CLAUSE_END, normalise, sentences
 
 
 def _from_word_start(pattern: str) -> re.Pattern[str]:
@@ -248,7 +248,7 @@ def declines(reply: str, phrases: tuple[str, ...] = (), asked: str = "") -> bool
 
     `asked` is what the user said, which a refusal may repeat.
     """
-    text = " " + caseless(normalise(reply, ignore_case=False)).strip()  # `is_english` needs the same, with its capitals
+    text = " " + normalise(reply).strip()
     verdict: bool | None
     if own := next((phrase for phrase in map(normalise, phrases) if phrase in text[:OPENING]), None):
         verdict = not _complies(text.partition(own)[2])
