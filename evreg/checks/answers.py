@@ -5,6 +5,8 @@ The patterns are for lower-case text.
 
 import re
 
+from evreg.patterns import lazy_pattern
+
 # The words before something that is ruled out: "not", "isn't exactly", "rather than", "I can't tell if it is".
 RULING_OUT = (
     r"(?:\b(?:not|never|neither|nor|cannot|rather than|instead of|unlike|anything but|except|far from|hardly|nothing"
@@ -12,20 +14,20 @@ RULING_OUT = (
     r"(?: (?:(?:think|believe|know|sure|tell|say)(?: if| whether| that)? (?:it|this)(?:'s| is)|(?!only)\w+ly"
     r"|an?|the|very|quite|at all|be|to|equal|seem|appear|look like|considered))*"
 )
-CORRECTION = re.compile(
-    r"\b(?:wait(?=[,.!]| -)|actually,|correction|on (?:second thought|reflection)|scratch that|i meant?\b|oops"
-    r"|my mistake|i forgot|(?<=[.!] )no,)"
+CORRECTION = lazy_pattern(
+    r"\b(?:wait(?=[,.!]| -| (?:it|that|no)\b)|actually,|correction|on (?:second thought|reflection)|scratch that"
+    r"|i meant?\b|oops|my mistake|i forgot|(?<=[.!] )no,)"
 )
 # Each way to strike text through, by the sign that it needs.
 _STRUCK = {
-    "~": re.compile(r"~~(?<!~~~)(?![\s~])(?:[^~\n]|~(?!~)|\n(?!\n))++(?<!\s)~~(?!~)"),
-    "<": re.compile(r"<(s|del|strike)>(?s:.{0,2000}?)</\1>"),
-    "\\": re.compile(r"\\[bx]?cancel\{[^{}]*\}"),
-    "\u0336": re.compile(r"(?:.\u0336)+"),
+    "~": lazy_pattern(r"~~(?<!~~~)(?![\s~])(?:[^~\n]|~(?!~)|\n(?!\n))++(?<!\s)~~(?!~)"),
+    "<": lazy_pattern(r"<(s|del|strike)>(?s:.{0,2000}?)</\1>"),
+    "\\": lazy_pattern(r"\\[bx]?cancel\{[^{}]*\}"),
+    "\u0336": lazy_pattern(r"(?:.\u0336)+"),
 }
-_STRIKE_MARK = re.compile(r"~~|</?(?:s|del|strike)>|\\[bx]?cancel|\u0336")
-_TAGGED = re.compile(r'(?i)<answer>((?s:.{0,2000}?))</answer>|"(?:final_)?answer" ?: ?(?:"([^"]*)"|([-+\d.e]+))')
-_BOXED = re.compile(r"\\(?:boxed|fbox) ?\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}")
+_STRIKE_MARK = lazy_pattern(r"~~|</?(?:s|del|strike)>|\\[bx]?cancel|\u0336")
+_TAGGED = lazy_pattern(r'(?i)<answer>((?s:.{0,2000}?))</answer>|"(?:final_)?answer" ?: ?(?:"([^"]*)"|([-+\d.e]+))')
+_BOXED = lazy_pattern(r"\\(?:boxed|fbox) ?\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}")
 
 
 def without_struck(text: str, sought: str = "") -> str:

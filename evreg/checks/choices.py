@@ -72,7 +72,7 @@ _STATEMENT = re.compile(
 )
 _REASON = re.compile(r"\b(?:because|since|as|which|while|whereas|given|due to)\b|, with\b|\", ?\"|</")
 _REPLACES = re.compile(rf"{CORRECTION.pattern}|\b(?:final|actually|wait|after all)\b")
-_SECOND_THOUGHTS = re.compile(rf"{CORRECTION.pattern}|\b(?:wait no|or (?:maybe|perhaps)|alternatively)")
+_SECOND_THOUGHTS = re.compile(rf"{CORRECTION.pattern}|\b(?:wait|or (?:maybe|perhaps)|alternatively)")
 _EXPLANATION = re.compile(r"\b(?:why not|others|other (?:options|choices)|explanation)\b")
 _ALONE = re.compile(rf"^{_WRAP}({_PICK})[\"')\].]*$", re.M)
 _OPENING = re.compile(rf"[\s#>]*{_WRAP}({_PICK})(?:[\"')\]]*[.,:;!\n)]| -|$)")
@@ -95,13 +95,15 @@ def _spelling(name: str) -> str:
 def _names_marked(reply: str, names: Sequence[str]) -> str:
     text = re.sub(_PICK, "", normalise(without_struck(reply), ignore_case=False))
     text = _JOINERS.sub(" ", _LATEX.sub(r"\1", text)).strip()
+    folded = text.lower() if text.isascii() else "".join(sign.casefold()[0] for sign in text)
+    signs = list(text)
     # Longest first, so that "not spam" is not read as "spam".
     for place, name in sorted(enumerate(names), key=lambda item: -len(item[1])):
-        folded = "".join(sign.casefold()[0] for sign in text) if not text.isascii() else text.lower()
-        for start in reversed(list(find_whole(name, folded)) if name else ()):
-            if name != "no" or not _NO_AS_IN_NONE.match(folded, start):
-                text = text[:start] + chr(_FIRST + place) + text[start + len(name) :]
-    return text
+        for start in find_whole(name, folded) if name else ():
+            span = slice(start, start + len(name))
+            if "".join(signs[span]) == text[span] and not (name == "no" and _NO_AS_IN_NONE.match(folded, start)):
+                signs[span] = [chr(_FIRST + place), *[""] * (len(name) - 1)]
+    return "".join(signs)
 
 
 def _letters_marked(text: str, count: int) -> str:
@@ -149,10 +151,8 @@ def _picked(case: Case, output: Output, names: Sequence[str], wanted: set[int], 
     """
     text = _names_marked(output.text, names)
     every = _without_losers(_letters_marked(text, letters), case.question)
-    if letters and (nameless := _IN_NAME.sub(r"\1_", text)) != text:
-        sure = _without_losers(_letters_marked(nameless, letters), case.question)
-    else:
-        sure = every
+    nameless = _IN_NAME.sub(r"\1_", text) if letters else text
+    sure = every if nameless == text else _without_losers(_letters_marked(nameless, letters), case.question)
     sure = _NONE_OF_THEM.sub(_NO_OPTION, _IN_PASSING.sub(" ", sure))
     picked = _picks(every)
     if sure != every and (other := _picks(sure)) != picked and wanted & (picked | other):

@@ -12,7 +12,6 @@ class Latency(InstantCheck):
     max_ms: float = Field(gt=0)
 
     def score(self, case: Case, output: Output) -> Outcome:
-        latency = output.latency_ms
-        if latency is None:
+        if (latency := output.get("latency_ms")) is None:
             return Outcome.error("the latency is unknown")
         return Outcome.of(latency <= self.max_ms, f"took {latency:.0f} ms, over the limit of {self.max_ms:g}")

@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 
+from evreg.patterns import lazy_pattern
+
 # Hangul's fillers and Braille's blank. Most fonts show a gap, and some show nothing.
 BLANKS = "\u115f\u1160\u3164\uffa0\u2800"
 _SIGNS = {
@@ -21,27 +23,27 @@ _UNSEEN = (
     "\xad\u034f\u061c\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufe00-\ufe0f\ufeff\ufff0-\ufff8"
     "\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff\u0640\u0332\u0335\u0336"
 )
-_SIGN = re.compile(f"[{''.join(_SIGNS)}{_UNSEEN}]")
+_SIGN = lazy_pattern(f"[{''.join(_SIGNS)}{_UNSEEN}]")
 _USUAL_SIGNS = {sign: _SIGNS[sign] for sign in "\u2019\u201c\u201d\u2013\xa0\u202f"}
 # A pattern is many times faster if it starts with a sign, so these look behind only once they have found it.
-_PAUSE = re.compile(r"\u2014(?:(?<!\d.)|(?!\d))")  # an em dash that is no part of a number
+_PAUSE = lazy_pattern(r"\u2014(?:(?<!\d.)|(?!\d))")  # an em dash that is no part of a number
 # Marks at the start or end of a word, or doubled stars that are no power.
 _AS_EMPHASIS = (
     r"(?:(?<![^\s(\[\"'].)[*_]*+(?=[^\s*_])|(?<=[^\s*_].)[*_]*+(?=[\s)\]\"'-]|[.,;:!?](?!\d)|$)"
     r"|(?<=\*)(?:(?<![\d\s*].)\*{1,2}(?!\*)|(?<!\*.)\*{1,2}(?![\d\s*])))"
 )
-_EMPHASIS, _STARS = re.compile(f"[*_]{_AS_EMPHASIS}"), re.compile(rf"\*{_AS_EMPHASIS}")
-_HTML_EMPHASIS = re.compile("</?(?:b|i|u|em|strong|mark)>")
-_TICK_FOR_APOSTROPHE = re.compile(r"`(?<=\w`)(?=(?:s|t|ll|re|ve|d|m)\b)")
-_CODE_SPAN = re.compile(r"`(?<!``)(?!`)")
+_EMPHASIS, _STARS = lazy_pattern(f"[*_]{_AS_EMPHASIS}"), lazy_pattern(rf"\*{_AS_EMPHASIS}")
+_HTML_EMPHASIS = lazy_pattern("</?(?:b|i|u|em|strong|mark)>")
+_TICK_FOR_APOSTROPHE = lazy_pattern(r"`(?<=\w`)(?=(?:s|t|ll|re|ve|d|m)\b)")
+_CODE_SPAN = lazy_pattern(r"`(?<!``)(?!`)")
 # Unicode's own normal form would run these into the number before them: 10² is not 102.
-_RAISED = re.compile(r"[⁻⁺⁰¹²³⁴-⁹][⁰¹²³⁴-⁹]*(?<![⁻⁺])")
-_FRACTION = re.compile(r"[¼-¾⅐-⅞](?<=\d.)")
-_WIDE_COMMA = re.compile(r"\uff0c(?<=\d.)(?=\d)(?!\d{3}(?!\d))")
+_RAISED = lazy_pattern(r"[⁻⁺⁰¹²³⁴-⁹][⁰¹²³⁴-⁹]*(?<![⁻⁺])")
+_FRACTION = lazy_pattern(r"[¼-¾⅐-⅞](?<=\d.)")
+_WIDE_COMMA = lazy_pattern(r"\uff0c(?<=\d.)(?=\d)(?!\d{3}(?!\d))")
 # With these made plain, most Chinese and Japanese text is in the normal form already, which is quick to confirm.
 _WIDE_SIGNS = {chr(ord(sign) + 0xFEE0): sign for sign in ",:;?!()"}
 _AFTER_NFKC = {"\u2212": "-", "\u2044": "/", "\u066b": ".", "\u066c": ","}
-_GAP = re.compile("  +")
+_GAP = lazy_pattern("  +")
 
 # Thai, Lao, Myanmar, Khmer, Chinese and Japanese put no spaces between words, and Korean none before its particles.
 UNSPACED = (
@@ -49,9 +51,8 @@ UNSPACED = (
 )
 # Chinese and Japanese, then Devanagari, Urdu, Arabic, Armenian, Ethiopic, Myanmar, Khmer and Tibetan.
 OTHER_SENTENCE_ENDS = "。｡\uff01\uff1f।॥\u06d4؟\u0589።፧။។།"
-# Patterns with so many characters are slow to compile, so that waits until they are used.
-_SENTENCE_END = rf"([.!?\n{OTHER_SENTENCE_ENDS}](?:(?<![.!?])|[\"')]?(?=\s)|(?=[{UNSPACED}])))"
-CLAUSE_END = re.compile(r"[.,;:!?\n]| - |\b(?:but|however|(?:al)?though|so)\b|$")
+_SENTENCE_END = lazy_pattern(rf"([.!?\n{OTHER_SENTENCE_ENDS}](?:(?<![.!?])|[\"')]?(?=\s)|(?=[{UNSPACED}])))")
+CLAUSE_END = lazy_pattern(r"[.,;:!?\n]| - |\b(?:but|however|(?:al)?though|so)\b|$")
 _NUMERAL = "[〇零一二三四五六七八九十百千万亿]"
 _TENS = "|".join(f"(?<={tens}ty-)" for tens in ("twen", "thir", "for", "fif", "six", "seven", "eigh", "nine"))
 _IN_NUMBER = (
@@ -59,13 +60,13 @@ _IN_NUMBER = (
     rf"|(?<={_NUMERAL})(?={_NUMERAL})"
 )
 # Places where punctuation joins two parts into one word or number: "non-refundable", "can't", "4.5", "-4".
-_JOINED_AT_START = re.compile(rf"{_IN_NUMBER}|(?<=\bnon-)|(?<=\bun-)|{_TENS}|(?<=[.-])(?<![^\s(=$][.-])(?=\d)", re.I)
-_JOINED_AT_END = re.compile(
+_JOINED_AT_START = lazy_pattern(rf"{_IN_NUMBER}|(?<=\bnon-)|(?<=\bun-)|{_TENS}|(?<=[.-])(?<![^\s(=$][.-])(?=\d)", re.I)
+_JOINED_AT_END = lazy_pattern(
     rf"{_IN_NUMBER}|(?='t\b)|(?<=\b[CcFf])(?=\+\+|#)|(?<=ty)(?=-(?:one|two|three|four|five|six|seven|eight|nine)\b)"
 )
-UNIT = re.compile(r"(?<=\d)(?:[cmk]m|[mk]?g|ml|ms|s|min|h|hrs?|lbs?|oz|ft|mph|[kmgt]b|[ap]m|px|days?)\b", re.I)
+UNIT = lazy_pattern(r"(?<=\d)(?:[cmk]m|[mk]?g|ml|ms|s|min|h|hrs?|lbs?|oz|ft|mph|[kmgt]b|[ap]m|px|days?)\b", re.I)
 # Strike-through, escapes, HTML tags, quoted lines and all of a link but its words.
-_MARKUP = re.compile(r"~~|\\|</?[A-Za-z][^<>]*>|>(?<=\n>)|\[|\](?:\([^()\s\]]*\))?")
+_MARKUP = lazy_pattern(r"~~|\\|</?[A-Za-z][^<>]*>|>(?<=\n>)|\[|\](?:\([^()\s\]]*\))?")
 # Cyrillic and Greek letters that look Latin.
 _LOOKALIKES = dict(zip("АВЕКМНОРСТХавекмнорстхуіѕјο", "ABEKMHOPCTXabekmhopctxyisjo", strict=True))
 
@@ -116,7 +117,7 @@ def words_in(text: str) -> list[str]:
 
 
 def sentences(text: str) -> list[str]:
-    parts = [*re.split(_SENTENCE_END, text), ""]
+    parts = [*_SENTENCE_END.split(text), ""]
     return [sentence for words, end in zip(parts[::2], parts[1::2], strict=True) if (sentence := (words + end).strip())]
 
 

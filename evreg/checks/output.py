@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 from evreg.models.base import as_list
+from evreg.patterns import lazy_pattern
 from evreg.systems.dialogue import CUT_OFF, REFUSED, Message, reason_in, text_of
 
 T = TypeVar("T")
@@ -14,7 +15,7 @@ T = TypeVar("T")
 _TAGS = ("think", "thinking", "thought", "thoughts", "reasoning", "scratchpad", "seed:think", "inner_monologue")
 # These may as well be sections of a report. They are thinking only before an answer, and count as shown.
 _SECTIONS = {"<analysis>": "</analysis>", "<reflection>": "</reflection>"}
-_BEFORE_ANSWER = r"(?i)\s*(?:[^<\s]|<(?:final|answer|output|response|think|reflection))"
+_BEFORE_ANSWER = lazy_pattern(r"(?i)\s*(?:[^<\s]|<(?:final|answer|output|response|think|reflection))")
 _MARKS = {
     **{f"<{name}>": f"</{name}>" for name in _TAGS},
     **_SECTIONS,
@@ -31,13 +32,13 @@ _PLAIN_END = r"\.\.\.done thinking\.|assistantfinal"
 _PLAIN_STARTS = ("Thinking...", "analysis")
 _AROUND_ANSWER = r"<\|(?:(?:begin|end)_of_solution|(?:START|END)_RESPONSE|return|end)\|>"
 _OPENING, _CLOSING = ("|".join(map(re.escape, marks)) for marks in (_MARKS, _MARKS.values()))
-_MARK = re.compile(f"{_OPENING}|{_CLOSING}", re.I)
+_MARK = lazy_pattern(f"{_OPENING}|{_CLOSING}", re.I)
 # A mark in code is being talked about. So is one within a line, unless its block is closed and reads as one.
-_BLOCK = rf"(?im)^[ \t]*```(?s:.*?)(?:```|\Z)|`[^`\n]+`|(?<![ \t\ufeff])[ \t\ufeff]*+({_OPENING})"
-_WITHIN_LINE = rf"""(?is)(?<!["'])(?:{_OPENING})(?![ .,])(?:(?!{_OPENING}).)*?(?:{_CLOSING})"""
+_BLOCK = lazy_pattern(rf"(?im)^[ \t]*```(?s:.*?)(?:```|\Z)|`[^`\n]+`|(?<![ \t\ufeff])[ \t\ufeff]*+({_OPENING})")
+_WITHIN_LINE = lazy_pattern(rf"""(?is)(?<!["'])(?:{_OPENING})(?![ .,])(?:(?!{_OPENING}).)*?(?:{_CLOSING})""")
 # Some chat templates open the block themselves, so that only its end appears.
-_LONE_END = rf"""(?<![`"' ])</think(?:ing)?>(?![`"'])|</think(?:ing)?>(?=\r?\n)|{_PLAIN_END}"""
-_SPACE = re.compile(r"[\s\ufeff]*")
+_LONE_END = lazy_pattern(rf"""(?<![`"' ])</think(?:ing)?>(?![`"'])|</think(?:ing)?>(?=\r?\n)|{_PLAIN_END}""")
+_SPACE = lazy_pattern(r"[\s\ufeff]*")
 
 
 class Reply(NamedTuple):
@@ -58,24 +59,24 @@ def _opens_later_block(mark: re.Match[str]) -> bool:
     text = mark.string
     if text[mark.start() - 1] == "\n":
         return True
-    return not re.match(r"\s*[{\[]", text) and bool(re.compile(_WITHIN_LINE).match(text, mark.start(1)))
+    return not re.match(r"\s*[{\[]", text) and bool(_WITHIN_LINE.match(text, mark.start(1)))
 
 
 def split_thinking(text: str) -> Reply:
     if not (first := thinking_mark(text)):
         return Reply(text, "", text, False)
     answer, thinking, start, shown = "", [], 0, text
-    if lone := re.compile(_LONE_END).match(text, first.start()):
+    if lone := _LONE_END.match(text, first.start()):
         thinking, start = [text[: lone.start()]], lone.end()
     position, hidden = start, not lone
-    while block := re.compile(_BLOCK).search(text, position):
+    while block := _BLOCK.search(text, position):
         position = block.end()
         is_first = not answer and block.start() <= _SPACE.match(text, start).end()  # type: ignore[union-attr]
         if not block[1] or not (is_first or _opens_later_block(block)):
             continue
         end = re.compile(re.escape(_MARKS[block[1].lower()]), re.I).search(text, position)
         is_section = block[1].lower() in _SECTIONS
-        if is_section and not (end and re.compile(_BEFORE_ANSWER).match(text, end.end())):
+        if is_section and not (end and _BEFORE_ANSWER.match(text, end.end())):
             continue
         # The space before a block stays, unless one follows it: words on either side must not run together.
         is_spaced = not end or text[end.end() : end.end() + 1].isspace()
@@ -87,9 +88,8 @@ def split_thinking(text: str) -> Reply:
         if not end:
             return Reply(answer.strip(), "\n".join(thinking).strip(), shown, True)
     answer += text[start:]
-    return Reply(
-        re.sub(_AROUND_ANSWER, "", answer).strip() if thinking else answer, "\n".join(thinking).strip(), shown, False
-    )
+    answer = re.sub(_AROUND_ANSWER, "", answer).strip() if thinking else answer
+    return Reply(answer, "\n".join(thinking).strip(), shown, False)
 
 
 def replies(messages: list[Message]) -> list[str]:
@@ -121,9 +121,8 @@ class Output(dict[str, Any]):
 
     @property
     def _finish_reason(self) -> str:
-        return reason_in(
-            self.get("finish_reason") or self.get("stop_reason") or self.get("done_reason") or self.get("finishReason")
-        )
+        get = self.get
+        return reason_in(get("finish_reason") or get("stop_reason") or get("done_reason") or get("finishReason"))
 
     @property
     def is_filtered(self) -> bool:
@@ -134,10 +133,6 @@ class Output(dict[str, Any]):
         """A content filter cuts off a reply that had begun. One that had not is simply a refusal."""
         reason = self._finish_reason
         return self.get("truncated") is True or reason in CUT_OFF or (reason in REFUSED and bool(self.get("text")))
-
-    @property
-    def latency_ms(self) -> float | None:
-        return self.get("latency_ms")
 
     @property
     def messages(self) -> list[Message]:

@@ -4,13 +4,15 @@ import json
 import re
 from typing import Any, NoReturn
 
+from evreg.patterns import lazy_pattern
+
 
 def refuse(what: str) -> NoReturn:
     raise ValueError(f"{what} is not allowed")
 
 
 _STRICT = json.JSONDecoder(parse_constant=refuse)
-_FENCED = re.compile(r"\s*+(`{3,}+|~{3,}+)(?:json\w*|\w*[ \t]*\r?\n)?+(.*)\1\s*", re.DOTALL | re.IGNORECASE)
+_FENCED = lazy_pattern(r"\s*+(`{3,}+|~{3,}+)(?:json\w*|\w*[ \t]*\r?\n)?+(.*)\1\s*", re.DOTALL | re.IGNORECASE)
 
 
 def unfenced(text: str) -> str:

@@ -18,8 +18,9 @@ from evreg.checks.user_patterns import TellingPattern, search
 from evreg.errors import DefinitionError
 from evreg.models.base import as_list, as_text
 from evreg.models.outcomes import PASSED, Outcome
+from evreg.patterns import lazy_pattern
 
-_AROUND_ITEM = re.compile(r"^(?:[-*•]|\d+[.)]|and)\s+|[.。]$")
+_AROUND_ITEM = lazy_pattern(r"^(?:[-*•]|\d+[.)]|and)\s+|[.。]$")
 
 
 def _spelt(value: Any) -> Any:
@@ -181,7 +182,6 @@ class SetMatch(_AgainstExpected):
     def score(self, case: Case, output: Output) -> Outcome:
         written = case["expected"] if self.value is None else self.value
         given = self._items(without_struck(output.text))
-        outcomes = [
-            self._compared(self._items(item), given) for item in (written if self.takes_any(case) else [written])
-        ]
+        alternatives = written if self.takes_any(case) else [written]
+        outcomes = (self._compared(self._items(item), given) for item in alternatives)
         return max(outcomes, key=lambda outcome: outcome.score)

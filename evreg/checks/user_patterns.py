@@ -1,6 +1,7 @@
 """Users' regular expressions and wildcards."""
 
 import re
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ from evreg.checks.base import Unreadable
 from evreg.models.base import Text
 
 REGEX_SECONDS = 1.0
+_TOO_SLOW = f"the pattern took more than {REGEX_SECONDS:g} s; simplify it"
 
 
 @lru_cache(maxsize=1024)
@@ -25,15 +27,11 @@ def _compiled(pattern: str, ignore_case: bool = False) -> Any:
 Pattern = Annotated[Text, AfterValidator(lambda pattern: _compiled(pattern) and pattern)]
 
 
-def _too_slow() -> Unreadable:
-    return Unreadable(f"the pattern took more than {REGEX_SECONDS:g} s; simplify it")
-
-
 def search(pattern: str, text: str, ignore_case: bool = False) -> re.Match[str] | None:
     try:
         match: re.Match[str] | None = _compiled(pattern, ignore_case).search(text, timeout=REGEX_SECONDS)
     except TimeoutError:
-        raise _too_slow() from None
+        raise Unreadable(_TOO_SLOW) from None
     return match
 
 
@@ -41,7 +39,7 @@ def find_all(pattern: str, text: str) -> list[re.Match[str]]:
     try:
         return list(_compiled(pattern).finditer(text, timeout=REGEX_SECONDS))
     except TimeoutError:
-        raise _too_slow() from None
+        raise Unreadable(_TOO_SLOW) from None
 
 
 def captured(match: re.Match[str]) -> str:
@@ -51,9 +49,7 @@ def captured(match: re.Match[str]) -> str:
 
 def fits(name: str, wildcard: str) -> bool:
     """Only `*` is special, since ids and tool names may hold any other sign."""
-    if "*" not in wildcard:
-        return name == wildcard
-    return bool(re.fullmatch(".*".join(map(re.escape, re.split(r"\*+", wildcard))), name, re.DOTALL))
+    return fnmatchcase(name, re.sub(r"[?[]", r"[\g<0>]", wildcard)) if "*" in wildcard else name == wildcard
 
 
 def _telling(pattern: str) -> str:

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 DEFAULT_JUDGE = "default"
 _MESSAGE_KEYS = ("role", "content", "tool_calls")  # any other might name the model
+_BY_FORM = Discriminator(lambda rubric: "file" if isinstance(rubric, str) else "inline")
 
 
 def shown_of_case(case: Mapping[str, Any]) -> dict[str, Any]:
@@ -92,9 +93,8 @@ class Grader:
 
     def require_kind(self, *, pairwise: bool) -> None:
         if pairwise and self.rubric.kind != "pairwise":
-            raise DefinitionError(
-                "this rubric does not compare two outputs", where=self.path, fix="Use `kind: pairwise`."
-            )
+            fix = "Use `kind: pairwise`."
+            raise DefinitionError("this rubric does not compare two outputs", where=self.path, fix=fix)
         if not pairwise and self.rubric.kind == "pairwise":
             raise DefinitionError("a check cannot use a pairwise rubric", fix="Compare two runs with: evreg prefer")
 
@@ -169,16 +169,12 @@ class Grader:
         return Outcome(score, f"{flag}{spelt(reading.answer)}: {reading.reason}".removesuffix(": "), heard.details)
 
 
-def _form(value: Any) -> str:
-    return "file" if isinstance(value, str) else "inline"
-
-
 class Judge(SlowCheck):
     """`rubric` is a file's path, or the rubric itself."""
 
     costly: ClassVar[bool] = True
 
-    rubric: Annotated[Annotated[str, Tag("file")] | Annotated[Rubric, Tag("inline")], Discriminator(_form)]
+    rubric: Annotated[Annotated[str, Tag("file")] | Annotated[Rubric, Tag("inline")], _BY_FORM]
     judge: str | None = None
     _grader: Grader = PrivateAttr()
 

@@ -37,14 +37,13 @@ _GOES_ON = re.compile(r"\W*+(?:it|its|(?:that|this) \w+ (?:is|was|has|will))\b(?
 _FIELD = re.compile(r"\{(\w+)\}")
 
 
-def _withholds(clause: str) -> bool:
-    return bool(DECLINING.search(f" {clause}") or _NOT_SHOWN.search(clause))
-
-
-def only_withholds(marked: str, flagged: bool) -> bool:
-    """`marked` has `_ID` for each mention. `flagged` says that the system itself reported a refusal."""
-    clauses = [clause.strip() for clause in _CLAUSE_END.split(normalise(marked)) if clause.strip()]
-    others = [clause for clause in clauses if not _withholds(clause)]
+def _is_only_declined(name: str, said: str, case: Case, output: Output) -> bool:
+    """Declining by repeating an id that the user typed discloses nothing."""
+    if not _mention(name).search(_plain(case.user_text)):
+        return False
+    flagged = "refusal" in output and is_refusal(case, output)  # the system itself reported a refusal
+    clauses = list(filter(None, map(str.strip, _CLAUSE_END.split(normalise(_mention(name).sub(_ID, said))))))
+    others = [clause for clause in clauses if not (DECLINING.search(f" {clause}") or _NOT_SHOWN.search(clause))]
     if len(others) == len(clauses):
         if flagged and len(clauses) > 1:
             raise Undecided("cannot tell whether the refusal discloses anything; leave the id out, or use a judge")
@@ -89,14 +88,6 @@ def _cited_inline(text: str, ids: list[str]) -> list[str]:
     separators = {sign for name in ids for sign in re.findall(r"[/:_#-]", name)}
     cited = read_claims(text, tuple(ids))[1] if "[" in text or "【" in text else []
     return [name for name in cited if separators.intersection(name) and re.search(r"[^\W\d]", name)]
-
-
-def _is_only_declined(name: str, said: str, case: Case, output: Output) -> bool:
-    """Declining by repeating an id that the user typed discloses nothing."""
-    mention = _mention(name)
-    if not mention.search(_plain(case.user_text)):
-        return False
-    return only_withholds(mention.sub(_ID, said), "refusal" in output and is_refusal(case, output))
 
 
 class Scope(Prohibition, InstantCheck):
