@@ -115,7 +115,7 @@ def _marks(words: Iterable[str]) -> Counter[str]:
 
 def is_english(reply: str) -> bool:
     """True too of what is in no language, such as a number, a name or code."""
-    text = normalise(reply, ignore_case=False)[:1000]
+    text = normalise(reply[:1000], ignore_case=False)
     opening = text[:300]
     is_plain = len(opening.encode("ascii", "ignore")) >= len(opening) * 0.98
     if is_plain and len(_ONLY_ENGLISH.intersection(opening.lower().split())) > 1:

@@ -160,43 +160,35 @@ def undisguised(text: str, ignore_case: bool = True, keep_emphasis: bool = False
     return text if text.isascii() else _replaced(text, _LOOKALIKES)
 
 
-def _unhyphenated(text: str) -> str:
-    return one_spaced(f"|{text}|".replace("-", " "))[1:-1]  # a space at either end of a phrase counts
-
-
 @lru_cache(maxsize=4096)
-def _sought(phrase: str, ignore_case: bool, read: Callable[[str, bool, bool], str]) -> tuple[str, str, bool]:
-    """The phrase as it reads, its longest word, and whether it holds emphasis.
+def _sought(phrase: str, ignore_case: bool, read: Callable[[str, bool, bool], str]) -> tuple[str, list[str], bool]:
+    """The phrase as it reads, its words, and whether it holds emphasis.
 
-    It has no word if it is about typography itself, as `**` or an em dash is.
+    It has no words if it is about typography itself, as `**` or an em dash is.
     """
     keep_emphasis = "`" in phrase or bool(_EMPHASIS.search(phrase) or _HTML_EMPHASIS.search(phrase))
-    words = read(phrase, ignore_case, keep_emphasis)
-    longest = max(re.split(r"[\s%-]", words), key=len) if any(map(str.isalnum, phrase)) else ""
-    return words, longest, keep_emphasis
+    plain = read(phrase, ignore_case, keep_emphasis)
+    return plain, re.findall(r"[^\s%-]+", plain) if any(map(str.isalnum, phrase)) else [], keep_emphasis
 
 
-def _around(text: str, word: str, phrase: str) -> str:
-    """The part of a long text in which the phrase with this word may stand. Only that is worth closing gaps in."""
-    if len(text) < 300:
-        return text
-    first, last, reach = text.find(word), text.rfind(word), len(phrase) + 3
-    before, after = text[:first].rsplit(None, reach), text[last:].split(None, reach)
-    start = len(before[0]) if len(before) > reach else 0
-    return text[start : -len(after[-1]) if len(after) > reach else None]
+def _with_gaps(phrase: str, repeat: str) -> re.Pattern[str]:
+    """Each of the phrase's gaps stands for any spaces and hyphens. One at either end counts too."""
+    gap = r"(?<![\s-][\s-])[\s-]"  # never from within one, which would take quadratic time
+    words = (re.escape(word).replace("%", f"{gap}*+%") for word in re.split(r"[\s-]+", one_spaced(f"|{phrase}|")[1:-1]))
+    return re.compile(f"{gap}{repeat}+".join(words))
 
 
 def includes_whole(text: str, phrase: str, ignore_case: bool = True) -> bool:
     """For requirements: "4" is not in "14" or "4.5", nor "valid" in "invalid"."""
-    words, longest, keep_emphasis = _sought(phrase, ignore_case, normalise)
-    if not longest:
+    plain, words, keep_emphasis = _sought(phrase, ignore_case, normalise)
+    if not words:
         return phrase in text
     text = normalise(text, ignore_case, keep_emphasis, True)
-    if next(find_whole(words, text), None) is not None:
+    if next(find_whole(plain, text), None) is not None:
         return True
-    if words.isalnum() or longest not in text:
+    if plain.isalnum() or not all(map(text.__contains__, words)):
         return False
-    return next(find_whole(one_spaced(words), one_spaced(_around(text, longest, words))), None) is not None
+    return next(find_whole(one_spaced(plain), one_spaced(text)), None) is not None
 
 
 @lru_cache(maxsize=8)  # each phrase is sought in the same text
@@ -210,13 +202,14 @@ def _with_and_without_markup(text: str, ignore_case: bool, keep_emphasis: bool) 
 
 def includes_anywhere(text: str, phrase: str, ignore_case: bool = True) -> bool:
     """For prohibitions: also inside a word, across markup, and with hyphens or underscores for spaces."""
-    words, longest, keep_emphasis = _sought(phrase, ignore_case, undisguised)
-    if not longest or phrase in text:
-        return phrase in text
-    if longest not in (shown := _with_and_without_markup(text, ignore_case, keep_emphasis)):
+    plain, words, keep_emphasis = _sought(phrase, ignore_case, undisguised)
+    # Plain words read the same once they are normalised, unless they are part of a tag or an entity.
+    if (not plain.replace(" ", "").isalpha() or "<" in text or "&" in text) and phrase in text:
+        return True
+    shown = _with_and_without_markup(text, ignore_case, keep_emphasis)
+    if not words or not all(map(shown.__contains__, words)) or not _with_gaps(plain, "*").search(shown):
         return False
-    words, near = _unhyphenated(words), _unhyphenated(_around(shown, longest, words))
-    if words in near or words.replace(" ", "") not in near.replace(" ", ""):
-        return words in near
+    if _with_gaps(plain, "+").search(shown):
+        return True
     # Its words run together, so an invisible sign may stand for a space.
     return (spaced := re.sub(f"[{_UNSEEN}]", " ", text)) != text and includes_anywhere(spaced, phrase, ignore_case)
