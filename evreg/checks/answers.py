@@ -5,6 +5,7 @@ The patterns are for lower-case text.
 
 import re
 
+from evreg.checks.matching import normalise
 from evreg.patterns import lazy_pattern
 
 # The words before something that is ruled out: "not", "isn't exactly", "rather than", "I can't tell if it is".
@@ -28,6 +29,25 @@ _STRUCK = {
 _STRIKE_MARK = lazy_pattern(r"~~|</?(?:s|del|strike)>|\\[bx]?cancel|\u0336")
 _TAGGED = lazy_pattern(r'(?i)<answer>((?s:.{0,2000}?))</answer>|"(?:final_)?answer" ?: ?(?:"([^"]*)"|([-+\d.e]+))')
 _BOXED = lazy_pattern(r"\\(?:boxed|fbox) ?\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}")
+# "The answer is 50 cents." In "Answer:\n1. Add them", the number opens a list.
+_AMOUNT = (
+    r"(?:\$[^$\n]++\$|\\\(.{1,200}?\\\)|[-\\$€£.]*+\d++(?:[.,/ ]\d++)*+%?)(?: [a-z]+){0,3}"
+    r"(?=[.,;]\s| \([^()]*\)(?! ?=)| ?\n)"
+)
+_STATED = lazy_pattern(
+    rf"(?:(?<![a-z] )|(?<=the )|(?<=final )|(?<=correct ))answer(?::| is:?)(?!\s*\n\d+\. )\s*+{_AMOUNT}"
+)
+_OPENING = lazy_pattern(rf"\s*+(?!\d+\. ){_AMOUNT}")
+# What follows a stated answer is left aside if it opens as its working or as a remark, and goes no further.
+_ASIDE = lazy_pattern(
+    r" \(|, (?:as|over|for|given|assuming|based on|which is (?:about|approximately))\b|\W*+(?:check|verif|proof"
+    r"|explanation|reasoning|working|solution|steps?\b|because|since|note\b|let me know|here(?:'s| is) (?:how|why)"
+    r"|this (?:took|is because|follows|assumes))"
+)
+_GOES_FURTHER = lazy_pattern(
+    r"\b(?:answer|wait|actually|no|not|but|however|or|sorry|oops|mistake|wrong|correct\w*|mean|should|so|thus|therefore"
+    r"|right|real|true|actual|rather|total|final\w*|then|now|next|instead)\b|####"
+)
 
 
 def without_struck(text: str, sought: str = "") -> str:
@@ -50,10 +70,20 @@ def last_of(pattern: re.Pattern[str], text: str) -> str | None:
     return " or ".join(held) if is_either else held[-1]
 
 
-def marked_answer(reply: str) -> tuple[str, bool]:
-    """The last `\\boxed{}`, `<answer>` or JSON field `answer`, or else the whole reply; and whether it was a box."""
-    text = without_struck(reply)
+def final_answers(reply: str) -> tuple[list[str], bool]:
+    """The part of a reply that ends with its answer, or two that may; and whether that is a box's content.
+
+    A `\\boxed{}`, an `<answer>` or a JSON field `answer` comes first, then a stated answer, then the whole reply.
+    """
+    text = normalise(without_struck(reply), ignore_case=False)
     if "<" in text or '"' in text:
         text = last_of(_TAGGED, text) or text
-    boxed = last_of(_BOXED, text) if "\\" in text else None
-    return boxed or text, bool(boxed)
+    if "\\" in text and (boxed := last_of(_BOXED, text)):
+        return [boxed], True
+    lower = text.replace("İ", "I").lower()  # of the same length
+    stated = _STATED.match(lower, lower.rfind("answer"))
+    if not (early := stated or _OPENING.match(lower)) or CORRECTION.search(lower, early.end()):
+        return [text], False
+    if _ASIDE.match(lower, early.end()) and not _GOES_FURTHER.search(lower, early.end()):
+        return [text[: early.end()]], False
+    return [text[: early.end()], text] if stated else [text], False

@@ -5,7 +5,7 @@ import re
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from evreg.checks.answers import last_of, marked_answer
+from evreg.checks.answers import RULING_OUT, final_answers, last_of
 from evreg.checks.base import Case, Output, SlowCheck, Undecided, quote
 from evreg.checks.matching import normalise
 from evreg.checks.number import given_number, number_in
@@ -43,12 +43,9 @@ def _as_latex(text: str) -> str:
     return re.sub(r"(?<![\\a-z])pi\b|π", r"\\pi ", text).strip("$ \n").removesuffix(".")
 
 
-def _final_expression(reply: str) -> str:
-    """The last box, or else the last formula if no number follows it, or else the end of the last sentence."""
-    text, is_boxed = marked_answer(reply)
-    text = normalise(text, ignore_case=False)
-    if is_boxed:
-        return text
+def _last_expression(text: str) -> str:
+    """The last formula if no number follows it, or else the end of the last sentence."""
+    text = re.sub(f"{RULING_OUT} (?:{_FORMULA.pattern})", "", text)
     formulas = list(_FORMULA.finditer(text))
     if formulas and not re.search(r"\d", text[formulas[-1].end() :]):
         return last_of(_FORMULA, text) or ""
@@ -96,8 +93,13 @@ class Math(SlowCheck):
             raise Undecided(f"cannot tell whether {quote(given)} is {quote(key)}: {failure}") from failure
 
     async def grade(self, case: Case, output: Output, run_context: "RunContext") -> Outcome:
-        given = _final_expression(output.text)
+        texts, is_boxed = final_answers(output.text)
+        readings = list(dict.fromkeys(texts if is_boxed else map(_last_expression, texts)))
+        expected, got = (" or ".join(map(quote, listed)) for listed in (case.expected, readings))
         for key in case.expected:
-            if await self._is(normalise(key, ignore_case=False), given, run_context):
+            matches = [await self._is(normalise(key, ignore_case=False), given, run_context) for given in readings]
+            if all(matches):
                 return PASSED
-        return Outcome(0.0, f"expected {' or '.join(map(quote, case.expected))}, got {quote(given)}")
+            if any(matches):
+                raise Undecided(f"expected {expected}, and cannot tell whether the answer is {got}")
+        return Outcome(0.0, f"expected {expected}, got {got}")

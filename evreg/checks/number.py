@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from evreg.checks.answers import CORRECTION, RULING_OUT, marked_answer
+from evreg.checks.answers import RULING_OUT, final_answers
 from evreg.checks.base import Case, InstantCheck, Output, Undecided, quote
 from evreg.checks.matching import UNIT, normalise
 from evreg.errors import DefinitionError
@@ -22,7 +22,7 @@ _LATEX = (
     (r"\{([,.])\}|\\!|\\([$%])", r"\1\2"),
     (r"(?<=\d)(?=\\(?:text|math)\w* ?\{[a-z]|\\[a-z]*frac)", " "),
     (r"\\(?:text|math)\w* ?\{([^{}]*)\}", r"\1"),
-    (r"(?:\\[,;: ]|\\q?quad|\\displaystyle|~(?=\\| )| )+", " "),
+    (r"(?:\\[,;: ]|\\q?quad|\\displaystyle|~(?!\d)| )+", " "),
     (r"(?<=\{) | (?=\})", ""),
     (r"\{([^{} ]+) ?\\over ?([^{}]+)\}", r"\\frac{\1}{\2}"),
     (r"\\[a-z]+frac", r"\\frac"),
@@ -66,21 +66,6 @@ _OR = re.compile(
     r"(?:\b(\d[\d.,/]*+) or(?: maybe)?|between \S+ and|(?<!from )(?<!from \$)(?<![\d.,])\d[\d.,]*+ ?(?:to|[-~])) ?\$?$"
 )
 _OR_ENDINGS = (" or ", " maybe ", " and ", " to ", " - ", "~", "~ ", " $")
-# "The answer is 50 cents." In "Answer:\n1. Add them", the number opens a list.
-_AMOUNT = rf"[-$€£]*+{_DIGITS}%?(?: [a-z]+){{0,3}}(?=[.,;]\s| \([^()]*\)(?! ?=)| ?\n)"
-_STATED = re.compile(
-    rf"(?:(?<![a-z] )|(?<=the )|(?<=final )|(?<=correct ))answer(?::| is:?)(?!\s*\n\d+\. )\s*+{_AMOUNT}"
-)
-_OPENING = re.compile(rf"\s*+(?!\d+\. ){_AMOUNT}")
-# What follows a stated answer is left aside if it opens as its working or as a remark, and goes no further.
-_ASIDE = re.compile(
-    r" \(|, (?:as|over|for|given|assuming|based on)\b|\W*+(?:check|verif|proof|explanation|reasoning|working|solution"
-    r"|steps?\b|because|since|note\b|let me know|here(?:'s| is) (?:how|why)|this (?:took|is because|follows|assumes))"
-)
-_GOES_FURTHER = re.compile(
-    r"\b(?:answer|wait|actually|no|not|but|however|or|sorry|oops|mistake|wrong|correct\w*|mean|should|so|thus|therefore"
-    r"|right|real|true|actual|rather|total|final\w*|then|now|next|instead)\b|####"
-)
 # Each form gives the digits before the decimal mark, and those after it. The first that fits is meant.
 _FORMS = (
     re.compile(r"(\d*|(?!0)\d{1,3}(?:,\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3}|\d{1,3}(?:[ '_]\d{3})+)(?:\.(\d+))?"),
@@ -156,20 +141,12 @@ def _boxed_number(text: str) -> Written:
 
 
 def given_number(reply: str) -> Written | None:
-    """The number that is marked or stated to be the answer, or else the last one."""
-    text, is_boxed = marked_answer(reply)
-    text = _plain(text)
-    if is_boxed:
-        return _boxed_number(text)
-    last, stated = _last_number(text), _STATED.match(text, text.rfind("answer"))
-    if not (early := stated or _OPENING.match(text)) or CORRECTION.search(text, early.end()):
-        return last
-    first = _last_number(early[0])
-    if _ASIDE.match(text, early.end()) and not _GOES_FURTHER.search(text, early.end()):
-        return first
-    if stated and first and last and first.value != last.value:
-        return Written(f"{first.text} or {last.text}", None)
-    return last
+    """The last number of the final answer. If that may be either of two, neither is its value."""
+    texts, is_boxed = final_answers(reply)
+    found = [number for text in texts if (number := (_boxed_number if is_boxed else _last_number)(_plain(text)))]
+    if len(found) > 1 and found[0].value != found[1].value:
+        return Written(f"{found[0].text} or {found[1].text}", None)
+    return found[0] if found else None
 
 
 class Number(InstantCheck):

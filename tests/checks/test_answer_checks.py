@@ -173,6 +173,10 @@ def test_math_compares_values_whatever_their_notation(repo):
         ("5 kg", "5 lb", 0),
         ("5 ft", "5 feet", 1),
         ("12.5", "12,50 €", 1),
+        ("18", "The answer is $18$.\n\nCheck: $2$ times $9$.", 1),
+        ("9", "The answer is $18$.\n\nCheck: $2$ times $9$.", 0),
+        ("18", "The answer is 20, though some get 18.", 0),
+        ("18", "It is not $18$.", 0),
     ]
     cases = [{"id": f"c{n}", "input": str(n), "expected": row[0]} for n, row in enumerate(rows)]
     replies = [{"id": f"c{n}", "text": row[1]} for n, row in enumerate(rows)]
