@@ -105,8 +105,8 @@ def _plain(text: str) -> str:
         text = pattern.sub(plain, text) if any(map(text.__contains__, signs)) else text
     text = text.casefold()
     if "\\" in text or "{" in text:
-        for pattern, plain in _LATEX:
-            text = re.sub(pattern, plain, text)
+        for latex, plain in _LATEX:
+            text = re.sub(latex, plain, text)
     return text
 
 

@@ -63,7 +63,7 @@ class ToolOrder(TraceCheck):
         """The latest approval that no refusal has followed."""
         refusals: list[ToolCall] = []
         unclear = None
-        for earlier in (earlier for earlier in reversed(asked) if self._bears_on(earlier, call)):
+        for earlier in (other for other in asked[::-1] if self._bears_on(other, call)):
             if earlier.failed:
                 # A call that merely broke takes nothing back.
                 refusals += [earlier] if grants(earlier.name, earlier.result) is False else []
