@@ -49,7 +49,7 @@ _NUMBER = re.compile(
 )
 # What stands before the power in m^2, the digit in CO2, or a citation's number.
 _NO_AMOUNT = re.compile(r"(?:[a-z)][\^_]|(?<!usd)(?<!eur)(?<!gbp)(?<!\brs)(?<=[a-z])(?<!\dx)|\[)$")
-_RULED_OUT = re.compile(rf"{RULING_OUT} \$?$")
+_RULED_OUT = re.compile(rf"{RULING_OUT}(?: \$?| (?:possible to )?(?:determine|calculate)d?\b[^.,;:=]*)$")
 # What makes a number part of a larger expression, or a mere bound.
 _FRAGMENT = re.compile(
     r"(?:\\sqrt\{?|(?:sqrt|log|ln|sin|cos|tan)\(|√\(?|[}\]]\{-?|±|[a-zπ)}]/|[百千万萬亿億]"
@@ -123,7 +123,7 @@ def _last_number(text: str) -> Written | None:
     cited = None
     for line in reversed(text.split("\n")):
         for match in reversed(list(_NUMBER.finditer(line))):
-            before, start = line[max(0, match.start() - 8) : match.start()], max(0, match.start() - 40)
+            before, start = line[max(0, match.start() - 8) : match.start()], max(0, match.start() - 100)
             other = before.endswith(_OR_ENDINGS) and _OR.search(line, start, match.start())
             if other and not (other[1] and number_in(other[1]) == _value(match)):
                 return Written(other[0] + match[0], None)

@@ -137,6 +137,7 @@ def test_the_number_that_a_reply_gives_need_not_be_its_last():
         *('{"answer": 18, "confidence": 0.9}', "9 eggs remain.\nShe makes 18.", "It is 18x faster.", "It's 18!"),
     ]
     wrong = ['{"answer": 20, "steps": 18}', "\\boxed{18}\nWait, it is 20.", "It is not equal to 18."]
+    wrong += ["I can't determine the answer without knowing the price of the 18 eggs."]
     unclear = ["The answer is 20, although some get 18.", "It is more than 18.", "y = 3x + 18", "The answer is 18x."]
     assert_scores("number", {1: right, 0: wrong, "uncertain": unclear}, expected=18)
 
