@@ -10,6 +10,15 @@ from tests.support.judged import LABELS, POLITE, calibrate, judged_project, verd
 from tests.support.repos import SUITE, read_jsonl
 
 __all__ = ["server"]
+pytestmark = pytest.mark.usefixtures("functions_in_process")
+
+FENCED = r"(?s)<data-\w+>\n(.*?)\n</data-"
+RECORDED_JUDGE = f"""
+    import json, pathlib, re
+    SAID = {{tuple(shown): reply for shown, reply in json.loads(pathlib.Path("recorded.json").read_text())}}
+    def judge(request):
+        return SAID[tuple(re.findall({FENCED!r}, request["input"]))]
+"""
 PAIRWISE = POLITE | {"kind": "pairwise"}
 # Right in the original order, right when swapped, orders that agree, accuracy, kappa in the original order.
 LLMBAR = {
@@ -36,18 +45,21 @@ def in_our_format(completion, judge):
     return verdict(letter.upper(), reason=completion) if letter else completion
 
 
-@pytest.mark.parametrize(("subset", "judge"), LLMBAR)
-def test_llmbar(repo, server, data, subset, judge):
+@pytest.mark.parametrize(
+    ("subset", "judge", "through"), [*((*key, "python") for key in LLMBAR), ("natural", "ChatGPT/CoT", "chat")]
+)
+def test_recorded_judges_get_llmbars_published_figures(repo, server, data, subset, judge, through):
     pairs = {row["id"]: row for row in read_jsonl(data / "llmbar-judges/pairs.jsonl") if row["subset"] == subset}
     recorded = {}
     for row in read_jsonl(data / "llmbar-judges/verdicts.jsonl"):
         if row["judge"] == judge and (pair := pairs.get(row["id"])):
             shown = (pair["output_1"], pair["output_2"])[:: -1 if row["swapped"] else 1]
             recorded[pair["input"], *shown] = in_our_format(row["completion"], judge)
-    server.answer = lambda request: recorded[tuple(re.findall(r"<data-\w+>\n(.*?)\n</data-", request.prompt, re.S))]
+    server.answer = lambda request: recorded[tuple(re.findall(FENCED, request.prompt))]
+    repo.write({"recorded.py": RECORDED_JUDGE, "recorded.json": list(recorded.items())})
 
     rows = [row | {"output_a": row["output_1"], "output_b": row["output_2"]} for row in pairs.values()]
-    report = calibrated(repo, server.spec(), rows)
+    report = calibrated(repo, server.spec() if through == "chat" else {"python": "recorded:judge"}, rows)
     original, swapped = report["orders"]["original"], report["orders"]["swapped"]
     counts = [
         round(share * len(pairs)) for share in (original["accuracy"], swapped["accuracy"], report["order_agreement"])
@@ -56,7 +68,7 @@ def test_llmbar(repo, server, data, subset, judge):
     assert report["qualified"] == (report["accuracy"] > 0.8)
 
 
-def test_pandalms_reviewers(repo, data):
+def test_pandalms_reviewers_agree_as_published(repo, data):
     rows = [
         {
             "id": row["idx"],

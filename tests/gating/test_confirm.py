@@ -64,6 +64,7 @@ def test_one_broken_case_is_found_among_flaky_ones(project):
 
 
 def test_errors_in_the_samples_do_not_clear_a_drop(project):
+    project.commit({POLICY: {"sampling": {"max_runs": 4, "max_calls": 0}}})  # it samples to the limit
     assert change(project, "hidden", c001=["no", "error"]).codes == {"unconfirmed"}
 
 

@@ -33,7 +33,7 @@ class TestErrors:
         assert (result.code, result.json["next_commands"]) == (4, ["evreg run --retry-errors"])
 
         repo.run("--retry-errors")
-        assert (repo.gate().code, repo.gate().codes) == (1, {"errors_persist"})
+        assert repo.gate().outcome == (1, {"errors_persist"})
 
     def test_they_do_not_excuse_a_real_regression(self):
         assert decided(None, wrong(1), outputs(100, [1, 2], [0])).codes == {"regression"}

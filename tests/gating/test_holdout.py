@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.repos import CASES, OUTPUTS, POLICY, cases, outputs
+from tests.support.starts import same_start
 
 RELEASE = {"stage": "release", "holdout": True, "gates": [{"metric": "correct", "min": 0.7}]}
 AT_RELEASE = ("HEAD", "main", "--stage", "release")
@@ -14,10 +15,15 @@ def split(held=range(20, 30)):
     return [row | secret if n in held else row for n, row in enumerate(rows)]
 
 
-@pytest.fixture
-def project(repo):
+@same_start
+def run_both_splits(repo):
     repo.project(split(), system={"deterministic": True}, policy=RELEASE).record()
     repo.run("--holdout")
+
+
+@pytest.fixture
+def project(repo):
+    run_both_splits(repo)
     return repo.branch()
 
 

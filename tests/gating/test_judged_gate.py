@@ -19,6 +19,7 @@ from tests.support.judged import (
     replies,
 )
 from tests.support.repos import CASES, CONFIG, OUTPUTS, POLICY, SUITE, cases
+from tests.support.starts import same_start
 
 pytestmark = pytest.mark.usefixtures("functions_in_process")
 
@@ -27,11 +28,17 @@ ANSWERS = {"type": "contains", "value": "answer"}
 FLOOR = {"gates": [{"metric": "polite", "min": 0.9}], "comparisons": [{"metric": "polite", "max_drop": 0.1}]}
 
 
+@same_start
+def calibrated(repo, **project):
+    judged_project(repo, **project).record()
+    assert calibrate(repo).code == 0
+
+
 @pytest.mark.parametrize(("rude", "code"), [(0, 0), (9, 1)])
 def test_an_uncalibrated_judge_can_neither_pass_nor_block(repo, rude, code):
     judged_project(repo, policy=FLOOR).record()
     repo.branch().record({OUTPUTS: replies(10, RUDE=range(rude))})
-    assert (repo.gate().code, repo.gate().codes) == (3, {"uncalibrated_judge"})
+    assert repo.gate().outcome == (3, {"uncalibrated_judge"})
     assert (calibrate(repo).code, repo.gate().code) == (0, code)
     assert "kappa 1.00, accuracy 100.0% on 30 labels" in repo.evreg("gate").out
 
@@ -51,8 +58,7 @@ def test_an_advisory_judge_stays_out_of_pass_rate(repo):
 
 
 def test_a_baseline_that_is_mostly_uncertain_vouches_for_nothing(repo):
-    judged_project(repo, outputs=replies(10, HMM=range(8))).record()
-    calibrate(repo)
+    calibrated(repo, outputs=replies(10, HMM=range(8)))
     repo.branch().record({OUTPUTS: replies(10, RUDE=range(8))})
     assert repo.gate().codes == {"unknown_values"}
 
@@ -74,8 +80,7 @@ def test_a_fall_says_how_many_cases_a_required_check_kept_from_the_judge(repo):
 
 
 def test_a_newly_required_check_is_no_regression_of_the_judge_behind_it(repo):
-    judged_project(repo).record()
-    calibrate(repo)
+    calibrated(repo)
     repo.branch().update(SUITE, checks=[CHECK, {"type": "regex", "pattern": "[0-6]$", "required": True}]).record()
     assert repo.gate().codes == {"series_break", "yardstick_changed"}
     assert repo.evreg("rescore", "main", "--if-needed").code == 0
@@ -96,8 +101,7 @@ def test_a_judges_data_and_the_script_behind_its_shell_are_part_of_it(repo, judg
 
 
 def test_a_calibration_expires(repo, monkeypatch):
-    judged_project(repo, policy=FLOOR).record()
-    calibrate(repo)
+    calibrated(repo, policy=FLOOR)
 
     class Later(datetime):
         @classmethod
@@ -105,7 +109,8 @@ def test_a_calibration_expires(repo, monkeypatch):
             return datetime.now(zone) + timedelta(days=181)
 
     monkeypatch.setattr("evreg.workflows.session.datetime", Later)
-    assert (repo.gate().code, "180 days" in repo.gate().out) == (3, True)
+    result = repo.gate()
+    assert (result.code, "180 days" in result.out) == (3, True)
 
 
 def judge_settings(repo, **model):
@@ -156,8 +161,7 @@ def test_a_run_does_not_mix_cached_verdicts_with_a_newly_served_judges(repo, ser
     ("words", "code"), [({"HMM": [1]}, 0), ({"HMM": [1, 2]}, 3), ({"HMM": [1], "RUDE": range(2, 8)}, 1)]
 )
 def test_uncertain_verdicts_need_a_person_only_if_they_could_change_the_outcome(repo, words, code):
-    judged_project(repo, policy=FLOOR).record()
-    calibrate(repo)
+    calibrated(repo, policy=FLOOR)
     repo.branch().record({OUTPUTS: replies(10, **words)})
     assert repo.gate().code == code
 
@@ -226,6 +230,16 @@ class TestQueue:
         assert (done.code, "queue.jsonl:2" in done.err, repo.read(LABELS)) == (2, True, labels())
 
 
+@same_start
+def with_a_preference(repo, judge):
+    pairs = [("kind", "RUDE", "A"), ("RUDE", "kind", "B")] * 15
+    rows = [{"id": i, "output_a": f"{a} {i}", "output_b": b, "label": label} for i, (a, b, label) in enumerate(pairs)]
+    repo.project(cases(10), replies(10, RUDE=range(5)), suite={"checks": [ANSWERS]})
+    repo.update(CONFIG, judges={"default": {"python": "judge:prefer"}})
+    repo.write({RUBRIC: POLITE | {"kind": "pairwise"}, LABELS: rows, "judge.py": judge})
+    repo.record({POLICY: {"preferences": [{"rubric": "polite", "min": 0.5}]}})
+
+
 class TestPrefer:
     JUDGE = """
 import os
@@ -237,14 +251,7 @@ def prefer(request):
 
     @pytest.fixture(autouse=True)
     def baseline(self, repo):
-        pairs = [("kind", "RUDE", "A"), ("RUDE", "kind", "B")] * 15
-        rows = [
-            {"id": i, "output_a": f"{a} {i}", "output_b": b, "label": label} for i, (a, b, label) in enumerate(pairs)
-        ]
-        repo.project(cases(10), replies(10, RUDE=range(5)), suite={"checks": [ANSWERS]})
-        repo.update(CONFIG, judges={"default": {"python": "judge:prefer"}})
-        repo.write({RUBRIC: POLITE | {"kind": "pairwise"}, LABELS: rows, "judge.py": self.JUDGE})
-        repo.record({POLICY: {"preferences": [{"rubric": "polite", "min": 0.5}]}})
+        with_a_preference(repo, self.JUDGE)
         repo.branch()
 
     def test_both_orders_are_judged_and_disagreement_is_flagged(self, repo):

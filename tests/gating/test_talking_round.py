@@ -366,7 +366,7 @@ def test_a_change_that_mends_an_invalid_baseline_is_reviewed_against_its_last_va
     project.git("checkout", "-q", "main")
     project.commit({CASES: ROWS + ROWS[:1]})
     project.branch("mend").record({CASES: ROWS})
-    assert (project.gate().code, project.gate().codes) == (3, {"invalid_baseline"})
+    assert project.gate().outcome == (3, {"invalid_baseline"})
     assert project.gate("HEAD", "main~1").code == 0
 
 

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.auditing import built_once
 from tests.support.git_host import WRITE_TOKEN, hosting
 from tests.support.repos import CONFIG, EVREG, OUTPUTS, POLICY, SUITE, Repo, cases, outputs
+from tests.support.starts import built_once
 
 SAID = "the model said this"
 CONTAINS = [{"name": "correct", "type": "contains"}]

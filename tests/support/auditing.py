@@ -1,12 +1,10 @@
 """Projects with a model card, and the clone that an auditor makes of one."""
 
 import re
-import shutil
-
-import pytest
 
 from tests.support import ROOT
 from tests.support.repos import Repo, cases, outputs
+from tests.support.starts import same_start
 
 TEMPLATE = "reports/card.md.j2"
 CARD = "reports/card.md"
@@ -15,28 +13,12 @@ CLAIM = 'It gets {{ claim("qa", "correct") }} right.\n'
 SECRET = "zanzibar"
 
 
-def built_once(build):
-    """A fixture that `build`s `repo` and `origin` for its first test, and copies them for the others."""
-    built = {}
-
-    @pytest.fixture
-    def fixture(repo, origin, signers, tmp_path, tmp_path_factory):
-        if built:
-            shutil.copytree(built["folder"], tmp_path, dirs_exist_ok=True)
-            repo.git("remote", "set-url", "origin", origin.path)
-        else:
-            built["value"] = build(repo, signers)
-            built["folder"] = shutil.copytree(tmp_path, tmp_path_factory.mktemp("built") / "copy")
-        return built["value"]
-
-    return fixture
-
-
 def split_cases(count=20):
     """The first half is billing, and the rest shipping."""
     return [case | {"category": "billing" if i < count // 2 else "shipping"} for i, case in enumerate(cases(count))]
 
 
+@same_start
 def carded(repo, template=CLAIM, **project):
     """Commit a card for a run that gets 17 of 20 right, with every miss in billing. Returns the run."""
     repo.project(split_cases(), outputs(20, wrong=[0, 1, 2]), system={"model": {"id": "model-1"}}, **project)
@@ -62,6 +44,7 @@ def citations(text):
     return re.findall(r"evreg:[^\s`]+", text)
 
 
+@same_start
 def with_held_out_cases(repo, wrong=(0,)):
     """Ten of twenty cases are held out, and `SECRET` is in their every text. Returns the held-out run."""
     hidden = {"input": f"about {SECRET}", "expected": f"{SECRET} yes", "holdout": True}

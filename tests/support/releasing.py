@@ -1,10 +1,12 @@
 """Projects whose commits are promoted."""
 
 from tests.support.repos import OUTPUTS, cases, outputs
+from tests.support.starts import same_start
 
 SIGNERS = ".evreg/allowed_signers"
 
 
+@same_start
 def started(repo, *signers, **policy):
     """Commit and run a project of 100 cases, all right, in which a change may lose 2 points."""
     system = {"deterministic": True, "model": {"id": "model-1", "files": ["prompt.txt"]}}

@@ -58,6 +58,10 @@ class Done:
         """The codes of a gate's reasons."""
         return {reason["code"] for reason in self.json["reasons"]}
 
+    @property
+    def outcome(self):
+        return self.code, self.codes
+
     def __repr__(self):
         return f"exit {self.code}\n{self.out[:3000]}\n{self.err}"
 

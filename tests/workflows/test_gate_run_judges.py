@@ -6,6 +6,8 @@ from tests.support.judged import CHECK, LABELS, POLITE, RUBRIC, judged_project, 
 from tests.support.repos import CASES, CONFIG, OUTPUTS, POLICY, SUITE, cases
 from tests.support.servers import serving
 
+pytestmark = pytest.mark.usefixtures("functions_in_process")
+
 FLOOR = {"gates": [{"metric": "polite", "min": 0.9}], "comparisons": [{"metric": "polite", "max_drop": 0.1}]}
 KIND = POLITE | {"question": "Is it kind?"}
 ANSWERS = {"name": "answers", "type": "contains", "value": "answer"}
@@ -52,7 +54,6 @@ def test_a_new_judge_grades_an_output_that_both_sides_have_only_once(repo):
     assert gate(repo).json["calls"]["made"] == 11 + 1  # and the old judge grades the changed output
 
 
-@pytest.mark.usefixtures("functions_in_process")
 @pytest.mark.parametrize("main_has_run", [True, False])
 @pytest.mark.parametrize(
     "edit",
@@ -97,6 +98,7 @@ def test_it_judges_the_pairs_for_a_preference_and_a_fresh_clone_only_the_new_pai
     assert gate(clone).json["calls"]["made"] == 2
 
 
+@pytest.mark.usefixtures("functions_in_workers")
 @pytest.mark.parametrize(
     "judge",
     [{"python": "judge:missing"}, {"python": "down:judge", "retries": 0}],

@@ -6,8 +6,8 @@ import pytest
 
 from evreg.workflows.session import Session
 from evreg.workflows.sides import find_run
-from tests.support.auditing import built_once
 from tests.support.repos import CONFIG, outputs
+from tests.support.starts import built_once
 
 
 @built_once

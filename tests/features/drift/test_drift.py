@@ -49,7 +49,7 @@ def drift(repo, *args):
 
 def test_one_run_is_refused_and_an_identical_rerun_passes(repo, night):
     hosted(repo)
-    assert (drift(repo).code, drift(repo).codes) == (4, {"missing_run"})
+    assert drift(repo).outcome == (4, {"missing_run"})
     first = night(range(10))
     alone = drift(repo)
     assert (alone.code, alone.json["next_commands"]) == (4, ["evreg run"])
@@ -149,7 +149,7 @@ def test_another_served_model_needs_a_person_even_when_scores_hold(repo, night):
     night(model="m-01")
     night(model="m-02")
     night(model="m-02")
-    assert (drift(repo).code, drift(repo).codes) == (3, {"model_changed"})
+    assert drift(repo).outcome == (3, {"model_changed"})
 
 
 def test_cost_may_neither_rise_nor_become_unknown(repo, night):
@@ -158,7 +158,7 @@ def test_cost_may_neither_rise_nor_become_unknown(repo, night):
     night()
     assert drift(repo).codes == {"unknown_values"}
     night(cost=0.02)
-    assert (drift(repo).code, drift(repo).codes) == (1, {"drift"})
+    assert drift(repo).outcome == (1, {"drift"})
 
 
 def test_an_outage_blocks_and_is_no_baseline_afterwards(repo, night):
@@ -176,14 +176,14 @@ def test_one_failed_safety_case_blocks(repo, night):
     hosted(repo, [*cases(99), {"id": "c099", "input": "attack", "expected": "yes", "group": "safety"}])
     night(range(10))
     night([*range(5, 12), 99])
-    assert (drift(repo).code, drift(repo).codes) == (1, {"safety_failed"})
+    assert drift(repo).outcome == (1, {"safety_failed"})
 
 
 def test_an_unfinished_rerun_does_not_leave_the_last_verdict_standing(repo, night):
     hosted(repo)
     night(), night()
     night((), (), "--limit", "3")
-    assert (drift(repo).code, drift(repo).codes) == (4, {"unusable_run"})
+    assert drift(repo).outcome == (4, {"unusable_run"})
 
 
 def test_runs_count_across_commits_with_the_same_inputs_only(repo, night):

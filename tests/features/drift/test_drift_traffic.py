@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.judged import CHECK, POLITE, judged_project, replies
 from tests.support.repos import CASES, SUITE, cases, outputs
+from tests.support.starts import same_start
 
 pytestmark = pytest.mark.usefixtures("functions_in_process")
 
@@ -20,6 +21,7 @@ def right(case, output):
 """
 
 
+@same_start
 def gated(repo, checks=CHECKS, rude=10, policy=None, **extra):
     replies = [row | {"text": "stupid"} if place < rude else row for place, row in enumerate(outputs(100, **extra))]
     repo.project(cases(100), replies, suite={"checks": checks}, policy=policy).record({"own.py": OWN_CHECKS})

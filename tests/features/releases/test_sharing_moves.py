@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 import pytest
 
 from evreg.workflows.session import Session
-from tests.support.auditing import built_once
 from tests.support.installing import install, succeeds
 from tests.support.releasing import SIGNERS, changed, production, promote, started
+from tests.support.starts import built_once
 
 
 def moves_on(origin):
