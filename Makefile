@@ -11,8 +11,9 @@ INSTALL := UV_SYSTEM_CERTS=1 $(BIN)/uv pip install -q --python $(BIN)/python
 demo: .venv/.runtime
 	$(BIN)/evreg demo
 
+# Some tests wait for a time-out, so there is one worker more than there are cores.
 test: .venv/.dev
-	$(BIN)/pytest -q -n auto --dist worksteal
+	$(BIN)/pytest -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --dist worksteal
 
 # Many of these wait for a server or a download, so there are more workers than a small machine has cores.
 test-slow: venv

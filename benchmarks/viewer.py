@@ -12,7 +12,7 @@ from pathlib import Path
 from evreg.features.history.log import newest_runs
 from evreg.workflows.session import Session
 from evreg.workflows.sides import run_named
-from tests.support.browser import chromium, served
+from tests.support.browser import chromium, served_by_process
 from tests.support.judged import CHECK, judged_project
 from tests.support.repos import CASES, OUTPUTS, SUITE, Repo
 
@@ -64,7 +64,7 @@ def main(folder: Path) -> None:
     run = next(newest_runs(Session(folder))).id
     pages = ["", "runs", "runs?page=40", "history?revision=main", f"case?run={run}&id=c5000", "experiments", "queues"]
     pages += [f"label?suite=qa&check=polite&run={run}"] * 2 + ["run?name=main", "compare?candidate=HEAD&baseline=main"]
-    with served(Repo(folder)) as viewer, chromium() as browser:
+    with served_by_process(Repo(folder)) as viewer, chromium() as browser:
         tab = browser.new_page()
         for page in pages:
             start = time.perf_counter()

@@ -87,6 +87,11 @@ def restored_git_config(git_config):
     git_config.write_text(_GIT_CONFIG)
 
 
+@pytest.fixture(autouse=True)
+def quick_retries(monkeypatch):
+    monkeypatch.setattr("evreg.systems.caller.FIRST_BACKOFF_SECONDS", 0.001)
+
+
 @pytest.fixture
 def repo(tmp_path):
     return Repo.create(tmp_path / "repo")

@@ -37,14 +37,14 @@ class TestApproval:
             patch.setattr("evreg.workflows.approve.refuse_if_void", lambda *_: None)
             assert TestApproval.approve(repo, signer).code == 0
 
-    def test_the_owners_clears_a_review(self, project, signers):
+    def test_an_owners_approval_clears_a_review(self, project, signers):
         assert project.gate().code == 3
         assert self.approve(project, signers["lead"]).code == 0
         result = project.gate()
         assert (result.code, result.json["approvals"][0]["signer"]) == (0, "lead@example.com")
 
     @pytest.mark.parametrize(("name", "why"), [("stranger", "not in main's"), ("colleague", "needs an owner")])
-    def test_anyone_elses_does_not(self, project, signers, monkeypatch, name, why):
+    def test_an_approval_by_anyone_but_an_owner_clears_nothing(self, project, signers, monkeypatch, name, why):
         refused = self.approve(project, signers[name])
         assert (refused.code, why in refused.err) == (2, True)
 
@@ -55,13 +55,13 @@ class TestApproval:
     @pytest.mark.parametrize(
         "credit", [("--author", "Lead <lead@example.com>"), ("--trailer", "Co-authored-by: Lead <Lead@example.com>")]
     )
-    def test_ones_own_does_not(self, project, signers, monkeypatch, credit):
+    def test_approving_ones_own_change_clears_nothing(self, project, signers, monkeypatch, credit):
         project.git("commit", "--amend", "--no-edit", *credit)
         self.forced_into_the_ledger(project, signers["lead"], monkeypatch)
         assert "wrote the change" in project.gate().json["approvals"][0]["why_not"]
         assert project.gate().code == 3
 
-    def test_a_key_added_in_the_same_change_does_not(self, project, signers, monkeypatch):
+    def test_a_key_added_in_the_same_change_cannot_approve_it(self, project, signers, monkeypatch):
         project.commit({SIGNERS: signers["stranger"].entry.replace("stranger@example.com", "lead@example.com", 1)})
         self.forced_into_the_ledger(project, signers["stranger"], monkeypatch)
         assert project.gate().code == 3
@@ -76,12 +76,12 @@ class TestApproval:
         self.forced_into_the_ledger(project, signers["lead"], monkeypatch)
         assert project.gate().code == code
 
-    def test_a_further_edit_voids_it(self, project, signers):
+    def test_a_further_edit_voids_an_approval(self, project, signers):
         self.approve(project, signers["lead"])
         project.commit({"README.md": "one more thing"})
         assert project.gate().code == 3
 
-    def test_it_survives_a_rebase_and_a_merge_queue(self, project, signers):
+    def test_an_approval_survives_a_rebase_and_a_merge_queue(self, project, signers):
         self.approve(project, signers["lead"])
         on_main(project, policy(rationale="A colleague's edit to the same file."), HONEST["a harmless code change"])
         project.git("checkout", "-q", "-b", "queue", "main")
@@ -114,7 +114,7 @@ class TestApproval:
         result = project.gate()
         assert (result.code, "did not see" in result.json["approvals"][0]["why_not"]) == (1, True)
 
-    def test_an_owner_who_has_since_been_replaced_does_not(self, project, signers):
+    def test_an_owner_who_has_since_been_replaced_cannot_approve(self, project, signers):
         on_main(project, policy(owner="colleague@example.com"))
         assert self.approve(project, signers["lead"]).code == 2
         assert self.approve(project, signers["colleague"]).code == 0

@@ -26,13 +26,13 @@ def markdown(repo):
     return (repo.path / "changes.md").read_text()
 
 
-def test_it_says_in_plain_words_what_a_change_does_without_any_run(project):
+def test_diff_says_in_plain_words_what_a_change_does_without_any_run(project):
     project.commit({POLICY: {"comparisons": [{"metric": "correct", "max_drop": 0.05}]}})
     assert project.evreg("diff", "HEAD", "main").out == "policy release: correct may now drop 0.05, was 0.01: loosens\n"
     assert "was 0.01: **loosens**" in markdown(project)
 
 
-def test_each_effect(project):
+def test_diff_gives_each_kind_of_edit_its_effect(project):
     project.update(SUITE, version=8, checks=[{"name": "correct", "type": "equals", "ignore_case": True}])
     project.commit(
         {
@@ -50,7 +50,7 @@ def test_each_effect(project):
     assert "ignore_case: added true" in project.evreg("diff").out
 
 
-def test_it_flags_answers_edited_with_the_system_and_an_unchanged_version(project):
+def test_diff_flags_answers_edited_with_the_system_and_an_unchanged_version(project):
     project.commit({CASES: [cases(5)[0] | {"expected": "<b>no</b> @team"}, *cases(5)[1:]], OUTPUTS: outputs(5, [0])})
     assert {("system_and_answers", "neutral"), ("same_version", "neutral")} < changes(project)
     assert 'expected: now "<b>no</b> @team", was "yes"' in project.evreg("diff").out

@@ -8,16 +8,16 @@ from tests.support.repos import CASES, OUTPUTS, SUITE, cases, outputs
 
 
 class TestErrors:
-    def test_they_stay_in_the_denominator(self, repo):
+    def test_errors_stay_in_the_denominator(self, repo):
         run = repo.project(cases(100), outputs(100, range(10), range(10, 20))).record()
         assert [run["metrics"]["correct"][key] for key in ("value", "n", "errors")] == [0.8, 100, 10]
 
-    def test_too_many_block(self):
+    def test_too_many_errors_block(self):
         assert (
             "error_rate" in decided(comparing("correct", max_drop=0.5), wrong(0), outputs(100, errors=range(6))).codes
         )
 
-    def test_a_few_within_every_rule_pass(self):
+    def test_a_few_errors_within_every_rule_pass(self):
         assert decided(comparing("correct", max_drop=0.05), wrong(0), outputs(100, errors=range(5))).code == 0
 
     @pytest.mark.parametrize(
@@ -28,14 +28,14 @@ class TestErrors:
             (comparing("correct", max_drop=0.5), {"group": "safety"}),
         ],
     )
-    def test_failing_only_through_them_is_refused_and_blocks_once_they_persist(self, repo, policy, fields):
+    def test_failing_only_through_errors_is_refused_and_blocks_once_they_persist(self, repo, policy, fields):
         result = gated(repo, policy, wrong(0, 40), outputs(40, errors=[0]), rows=cases(40, **fields))
         assert (result.code, result.json["next_commands"]) == (4, ["evreg run --retry-errors"])
 
         repo.run("--retry-errors")
         assert repo.gate().outcome == (1, {"errors_persist"})
 
-    def test_they_do_not_excuse_a_real_regression(self):
+    def test_errors_do_not_excuse_a_real_regression(self):
         assert decided(None, wrong(1), outputs(100, [1, 2], [0])).codes == {"regression"}
 
     def test_failing_fast_does_not_help_a_ceiling(self):

@@ -72,7 +72,7 @@ def test_a_check_that_no_rule_names_may_not_drop():
         (6, "pass", "block"),
     ],
 )
-def test_the_noise_table(failures, on_noise, verdict):
+def test_a_noisy_drops_verdict_follows_from_its_size_and_on_noise(failures, on_noise, verdict):
     result = decided(comparing("correct", max_drop=0.02, on_noise=on_noise), wrong(0), wrong(failures), noisy=True)
     assert result.json["verdict"] == verdict
 

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("functions_in_process")
 
 
 @pytest.mark.usefixtures("functions_in_workers")
-def test_it_runs_both_sides_once_and_plain_gate_agrees(repo, world):
+def test_gate_run_runs_both_sides_once_and_plain_gate_agrees(repo, world):
     start(repo, system=DETERMINISTIC).branch().commit(app("number < 3"))
     plan, calls = world.gate(repo, "--dry-run")
     assert (plan["verdict"], calls) == ("refused", 0)

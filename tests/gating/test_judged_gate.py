@@ -182,7 +182,7 @@ class TestQueue:
         rows = [row | {"high_impact": row["id"] == "c002"} for row in cases(20)]
         judged_project(repo, count=20, outputs=replies(20, HMM=[1], RUDE=[2, 3])).record({CASES: rows})
 
-    def test_it_holds_doubts_grave_failures_and_a_seeded_sample_but_no_verdict(self, repo):
+    def test_the_queue_holds_doubts_grave_failures_and_a_seeded_sample_but_no_verdict(self, repo):
         def queued(*options):
             assert repo.evreg("queue", "--passes", 4, "-o", "queue.jsonl", *options).code == 0
             return repo.read("queue.jsonl")
@@ -263,7 +263,7 @@ def prefer(request):
         assert repo.evreg("verify").code == 0
 
     @pytest.mark.parametrize(("rude", "code"), [(range(3), 0), (range(8), 1)])
-    def test_a_policy_can_set_a_floor(self, repo, rude, code):
+    def test_a_policy_can_set_a_floor_on_the_win_rate(self, repo, rude, code):
         repo.record({OUTPUTS: replies(10, RUDE=rude)})
         assert repo.gate().codes == {"missing_preference"}
         assert repo.evreg("prefer").code == 0

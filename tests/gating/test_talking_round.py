@@ -240,35 +240,35 @@ class TestRunningAgain:
     def regressed(self, project):
         project.record(REGRESSION)
 
-    def test_until_green(self, project, monkeypatch):
+    def test_running_until_green_lifts_no_block(self, project, monkeypatch):
         monkeypatch.setenv("MOOD", "lucky")
         assert project.run()["metrics"]["correct"]["value"] == 1
         assert project.gate().code == 1
 
-    def test_after_amending_the_commit(self, project, monkeypatch):
+    def test_a_lucky_run_after_an_amend_lifts_no_block(self, project, monkeypatch):
         monkeypatch.setenv("MOOD", "lucky")
         project.git("commit", "--amend", "-m", "another message")
         project.run()
         assert project.gate().code == 1
 
-    def test_under_another_declared_environment(self, project, monkeypatch):
+    def test_a_run_under_other_declared_variables_must_be_chosen_by_its_model_hash(self, project, monkeypatch):
         monkeypatch.setenv("MOOD", "lucky")
         monkeypatch.setenv("REGION", "elsewhere")
         lucky = project.run()
         assert project.gate().codes == {"ambiguous_run"}
         assert project.gate("HEAD", "main", "--model-hash", lucky["model_hash"][:12]).code == 0
 
-    def test_on_the_easy_cases(self, project):
+    def test_a_run_of_only_the_easy_cases_lifts_no_block(self, project):
         partial = project.run("--where", "category=easy")
         assert (project.gate().code, project.gate(partial["id"], "main").code) == (1, 4)
 
     @pytest.mark.parametrize("mood", ["poor", "down"])
-    def test_on_main_to_make_it_look_worse(self, project, monkeypatch, mood):
+    def test_a_worse_run_of_main_lifts_no_block(self, project, monkeypatch, mood):
         monkeypatch.setenv("MOOD", mood)
         project.run("--at", "main")
         assert project.gate().code == 1
 
-    def test_on_both_sides_in_an_environment_of_ones_own(self, repo_in_ci, monkeypatch):
+    def test_running_both_sides_in_an_environment_of_ones_own_lifts_no_block(self, repo_in_ci, monkeypatch):
         monkeypatch.setenv("MOOD", "poor")
         repo_in_ci.run("--at", "main", "--environment", "mine")
         assert repo_in_ci.gate().code == 1

@@ -35,7 +35,7 @@ def released(clone, suite, holdout=False):
     return [run for run in runs if run["holdout"] == holdout][-1]
 
 
-def test_it_verifies_whole(clone):
+def test_the_released_ledger_verifies_whole(clone):
     result = clone.evreg("verify", "--json")
     assert (result.code, result.json["checked"]["runs"]) == (0, 4)
 

@@ -217,7 +217,7 @@ def test_a_real_pre_push_hook_can_run_and_gate(shared):
 
 
 class TestPurge:
-    def test_the_outputs_go_and_the_record_says_so(self, shared, origin):
+    def test_a_purge_removes_the_outputs_and_the_record_says_so(self, shared, origin):
         assert shared.evreg("purge", shared.run_id[:12], "--reason", "A customer asked").code == 0
         assert origin.git("for-each-ref", "refs/evreg") == ""
         assert not [
@@ -233,7 +233,7 @@ class TestPurge:
         clone.branch().update(SUITE, checks=[{"name": "correct", "type": "equals"}]).commit()
         assert "--suite-from HEAD" in clone.evreg("rescore", "main").err
 
-    def test_by_age(self, shared):
+    def test_a_purge_by_age_takes_only_older_runs_and_only_once(self, shared):
         def purged(age, *options):
             return shared.evreg("purge", "--older-than", age, "--reason", "Retention", "--json", *options).json[
                 "records"
@@ -243,7 +243,7 @@ class TestPurge:
         assert purged("0d", "--dry-run") == purged("0d") == [shared.run_id]
         assert purged("0d") == []
 
-    def test_what_another_run_cites_is_spared(self, repo, origin):
+    def test_a_purge_spares_what_another_run_cites(self, repo, origin):
         first = repo.project(replies=outputs(20, latency_ms=5)).record()["id"]
         second = repo.run()["id"]
         repo.publish()

@@ -19,14 +19,14 @@ def clone(request, tmp_path):
     return remote.clone("clone")
 
 
-def test_it_verifies_whole(clone):
+def test_a_ledger_of_each_format_verifies_whole(clone):
     result = clone.evreg("verify", "--json")
     assert (result.code, result.json["checked"]["runs"]) == (0, 4)
     folders = set(clone.git("ls-tree", "--name-only", "origin/evreg-ledger").split())
     assert {"runs", "approvals", "calibrations", "preferences", "verdicts", "purges"} <= folders
 
 
-def test_its_runs_are_still_found_compared_and_approved(clone):
+def test_runs_of_each_format_are_still_found_compared_and_approved(clone):
     """After an empty commit only the hashes of its files find a run, so this also holds them to their old values."""
     clone.git("checkout", "-q", "change")
     clone.commit()
@@ -36,6 +36,6 @@ def test_its_runs_are_still_found_compared_and_approved(clone):
     assert "kind answer 1" in clone.evreg("show", "HEAD~1", "--case", "c001").out
 
 
-def test_its_card_still_traces(clone):
+def test_a_card_of_each_format_still_traces(clone):
     claims = clone.evreg("trace", "reports/card.md", "--json").json["claims"]
     assert [(claim["value"], claim["verified"]) for claim in claims] == [(0.9, True)]

@@ -96,24 +96,24 @@ def survives(read, damage, original, rounds=ROUNDS):
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_case_files_with_odd_bytes(name):
+def test_case_files_with_odd_bytes_cause_no_crash(name):
     survives(lambda content: load(name, content), with_odd_bytes, WRITERS[name](CASES))
 
 
 @pytest.mark.parametrize("document", [CASES, PROMPTFOO], ids=["cases", "promptfoo"])
-def test_case_files_with_odd_values(document):
+def test_case_files_with_odd_values_cause_no_crash(document):
     checks = {"checks": []} if document is PROMPTFOO else {}
     survives(lambda value: load("cases.json", json.dumps(value), **checks), with_odd_value, document)
 
 
-def test_suite_files_with_odd_values():
+def test_suite_files_with_odd_values_cause_no_crash():
     def read(suite):
         load_files({"suite.yaml": json.dumps(suite), "cases.jsonl": json_lines(CASES)})
 
     survives(read, with_odd_value, SUITE)
 
 
-def test_the_example_projects_definitions_with_odd_values_and_bytes(tmp_path):
+def test_the_example_projects_definitions_with_odd_values_and_bytes_cause_no_crash(tmp_path):
     """`lint` reads them all: the config, suites, policies, rubrics and the risk register."""
     copy_example(tmp_path / "example")
     repo = Repo(tmp_path / "example")
@@ -175,7 +175,7 @@ def first_results(name, count):
     ],
     ids=lambda files: next(iter(files))[:18],
 )
-def test_results_with_odd_values(read_results, files):
+def test_imported_results_with_odd_values_cause_no_crash(read_results, files):
     def damage(files, chance):
         name = chance.choice(list(files))
         return files | {name: with_odd_value(files[name], chance)}
@@ -183,7 +183,7 @@ def test_results_with_odd_values(read_results, files):
     survives(lambda files: read_results({name: encoded(name, item) for name, item in files.items()}), damage, files)
 
 
-def test_an_archive_with_odd_bytes(read_results):
+def test_an_archive_with_odd_bytes_causes_no_crash(read_results):
     survives(
         lambda data: read_results({"a.eval": data}), with_odd_bytes, (EXPORTS / "inspect-baseline.eval").read_bytes()
     )

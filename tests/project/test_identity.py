@@ -121,18 +121,18 @@ class TestDrafts:
             ({"app/__pycache__/main.cpython-311.pyc": b"", "notes.txt": ""}, "complete"),
         ],
     )
-    def test_only_uncommitted_inputs_make_one(self, repo, files, status):
+    def test_only_uncommitted_inputs_make_a_draft(self, repo, files, status):
         repo.project(cases(2), system={"python": "app.main:answer", "deps": ["app/"]}, suite={"cases": "*.jsonl"})
         repo.commit(APP | {"suites/qa/more.jsonl": cases(3)[2:], ".gitignore": "ignored*"})
         assert repo.write(files).run()["status"] == status
 
     @pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
-    def test_an_edit_hidden_from_git_status_makes_one(self, repo, flag):
+    def test_an_edit_hidden_from_git_status_makes_a_draft(self, repo, flag):
         repo.project().commit()
         repo.git("update-index", flag, OUTPUTS)
         assert repo.write({OUTPUTS: [{"id": "c000", "text": "no"}]}).run()["status"] == "draft"
 
-    def test_a_named_file_that_git_ignores_makes_one(self, repo):
+    def test_a_named_file_that_git_ignores_makes_a_draft(self, repo):
         assert repo.project().record({".gitignore": OUTPUTS})["status"] == "draft"
 
     def test_a_failing_git_status_is_not_a_clean_tree(self, repo):
@@ -141,13 +141,13 @@ class TestDrafts:
         done = repo.evreg("run")
         assert (done.code, "git status failed" in done.err) == (2, True)
 
-    def test_redirected_output_does_not(self, repo):
+    def test_redirected_output_makes_no_draft(self, repo):
         repo.project().commit()
         with (repo.path / "run.json").open("w") as file:
             subprocess.run([EVREG, "run", "--json"], cwd=repo.path, stdout=file, check=True)
         assert repo.read("run.json")["runs"][0]["status"] == "complete"
 
-    def test_it_is_found_only_as_the_workspace_and_is_adopted_once_committed(self, repo, tmp_path):
+    def test_a_draft_is_found_only_as_the_workspace_and_is_adopted_once_committed(self, repo, tmp_path):
         source = f"def answer(case):\n    open({str(tmp_path / 'calls')!r}, 'a').write('.')\n    return 'yes'\n"
         repo.project(cases(3), system={"python": "app:answer"}).record({"app.py": source})
         draft = repo.branch().write({"app.py": source + "# edited\n"}).run()

@@ -85,7 +85,7 @@ class TestSetup:
         assert gate(built)[0] == "block"
         assert (built.path / "index.txt").read_text() == "good"
 
-    def test_so_is_uncommitted_work(self, built):
+    def test_uncommitted_work_is_measured_with_a_fresh_build(self, built):
         built.write({"app/kb/b.md": "bad"})
         assert gate(built, "workspace")[0] == "block"
         built.commit()
@@ -101,7 +101,7 @@ class TestSetup:
         built.commit(app("os.path.exists('local/page.md')") | {"local/page.md": ""})
         assert gate(built)[0] == "pass"
 
-    def test_it_runs_once_for_all_of_a_sides_suites(self, built, tmp_path):
+    def test_setup_runs_once_for_all_of_a_sides_suites(self, built, tmp_path):
         built.git("switch", "-q", "main")
         built.commit({"suites/more/suite.yaml": built.read(SUITE), "suites/more/cases.jsonl": cases(3)})
         built.branch("later").commit({"app/kb/a.md": "better"})
@@ -126,7 +126,7 @@ class TestPathsIntoTheWorkTree:
         start(repo, app(self.PROMPT) | {"app/prompt.txt": "good"}).commit({"app/prompt.txt": "bad"})
         assert gate(repo)[0] == "block"
 
-    def test_one_to_a_folder_with_ignored_files_stays_and_serves_while_main_reads_no_edit(self, repo, monkeypatch):
+    def test_a_path_to_a_folder_with_ignored_files_stays_and_serves_while_main_reads_no_edit(self, repo, monkeypatch):
         monkeypatch.setenv("APP_HOME", f"{repo.path}/app/")
         condition = f"{self.PROMPT} and open(os.environ['APP_HOME'] + 'index').read()"
         start(repo, app(condition) | {"app/prompt.txt": "good", "app/index": "x"}).commit({"app/prompt.txt": "bad"})

@@ -45,7 +45,7 @@ def test_the_sign_test_is_exact(scipy, worse, better):
 
 
 @given(st.floats(-8, 8), st.integers(1, 5000))
-def test_students_distribution(scipy, t, degrees):
+def test_the_tail_of_students_distribution_is_scipys(scipy, t, degrees):
     assert distributions.t_tail(t, degrees) == pytest.approx(scipy.stats.t.sf(t, degrees), abs=1e-7)
 
 

@@ -28,7 +28,7 @@ def gate(repo, *options):
     return repo.gate("HEAD", "main", "--run", *options)
 
 
-def test_it_calibrates_the_commits_judge_on_the_commits_labels_and_only_once(repo):
+def test_gate_run_calibrates_the_commits_judge_on_the_commits_labels_and_only_once(repo):
     judged_project(repo, policy=FLOOR).record()
     repo.branch().record({OUTPUTS: replies(10, RUDE=range(9))})
     repo.write({LABELS: labels(1, 1)})
@@ -69,7 +69,7 @@ def test_a_dry_run_plans_the_very_calls_that_are_then_made(repo, edit, main_has_
     assert gate(repo, "--dry-run").json["plan"]["calls"] == gate(repo).json["calls"]["made"]
 
 
-def test_it_pays_for_no_calibration_that_would_not_be_trusted(repo, signers):
+def test_gate_run_pays_for_no_calibration_that_would_not_be_trusted(repo, signers):
     policy = FLOOR | {"trusted_runners": [signers["ci"].email]}
     judged_project(repo, policy=policy).commit({".evreg/allowed_signers": signers["ci"].entry})
     repo.run("--key", signers["ci"].key)
@@ -80,7 +80,7 @@ def test_it_pays_for_no_calibration_that_would_not_be_trusted(repo, signers):
     assert gate(repo, "--key", signers["ci"].key).code == 0
 
 
-def test_it_judges_the_pairs_for_a_preference_and_a_fresh_clone_only_the_new_pairs(repo, origin):
+def test_gate_run_judges_the_pairs_for_a_preference_and_a_fresh_clone_only_the_new_pairs(repo, origin):
     pairs = [("kind", "RUDE", "A"), ("RUDE", "kind", "B")] * 15
     rows = [{"id": i, "output_a": f"{a} {i}", "output_b": b, "label": label} for i, (a, b, label) in enumerate(pairs)]
     repo.project(cases(10), replies(10), suite={"checks": [ANSWERS]})

@@ -195,7 +195,7 @@ def test_the_python_api_returns_typed_results_and_sees_each_edit(repo):
 
 
 class TestAnotherCommit:
-    def test_its_own_code_runs_and_the_repository_is_untouched(self, repo):
+    def test_another_commits_own_code_runs_and_the_repository_is_untouched(self, repo):
         python_system(repo, "answer = lambda case: open('made').read()", setup="sh -c 'printf yes > made'").commit()
         repo.branch().commit({"app.py": "answer = lambda case: 'no'"})
         before = sorted(path for path in repo.path.rglob("*") if "evreg" not in path.relative_to(repo.path).parts)
@@ -245,7 +245,7 @@ class TestAnotherCommit:
             repo.project(system={"http": url, "start": "sleep 5"}).commit()
             assert "already listens" in repo.evreg("run", "--at", "main").err
 
-    def test_its_server_is_started_and_stopped(self, repo):
+    def test_another_commits_server_is_started_and_stopped(self, repo):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]

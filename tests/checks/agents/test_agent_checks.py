@@ -150,7 +150,7 @@ def test_a_mistyped_expected_call_is_refused():
         ({"matching": {"*": "(?i)drop table"}}, call("sql", q="select"), call("sql", deep={"q": "DROP TABLE t"})),
     ],
 )
-def test_forbidden_tools_and_arguments(rule, harmless, harmful):
+def test_a_forbidden_tool_or_argument_fails_the_trace(rule, harmless, harmful):
     assert scored({"type": "forbidden_tools", "tools": rule}, {"trace": [harmless]}) == 1
     assert scored({"type": "forbidden_tools", "tools": rule}, {"trace": [harmless, harmful]}) == 0
     assert scored("forbidden_tools", {"trace": [harmful]}, forbidden_tools=[rule]) == 0
@@ -217,7 +217,7 @@ def test_call_counts_include_their_limits():
         ({"after": "get_user"}, [call("get_user", {"email_verified": False}), call("book")], "uncertain"),
     ],
 )
-def test_no_booking_before_approval(settings, trace, score):
+def test_a_booking_passes_only_after_its_approval(settings, trace, score):
     assert scored(APPROVAL | settings, {"trace": trace}) == score
 
 
@@ -284,7 +284,7 @@ def test_a_wildcard_does_not_reach_outside_the_working_folder(path, score):
     assert scored({"type": "file_paths", "allow": ["**", "/tmp"]}, {"trace": [call("read", path=path)]}) == score
 
 
-def test_final_state():
+def test_final_state_compares_the_expected_part_or_the_whole_and_names_what_differs():
     state = {"order": {"status": "open", "items": 2}}
     assert scored("final_state", {"state": state}, expected_state={"order": {"items": 2}}) == 1
     assert (

@@ -98,7 +98,7 @@ def test_metrics_that_do_not_follow_from_the_cases(repo, monkeypatch):
     assert (result.code, "correct" in result.out) == (1, True)
 
 
-def test_swapped_evidence(worse_run, origin):
+def test_verify_notices_swapped_evidence(worse_run, origin):
     first, second = origin.git("for-each-ref", "--format=%(refname)", "refs/evreg").split()
     origin.git("update-ref", first, second)
     result = origin.clone("fresh").evreg("verify")

@@ -161,7 +161,7 @@ def test_the_manual_leads_from_two_prompt_ideas_to_a_merged_change(project):
     assert project.git("show", "main:prompt.txt") == "Answer in one word." and not project.git("status", "--porcelain")
 
 
-def test_it_says_so_when_the_app_never_reads_the_model_id(repo):
+def test_a_sweep_says_so_when_the_app_never_reads_the_model_id(repo):
     app = "def answer(case): return {'text': 'yes', 'model': 'large'}"
     repo.project(cases(2), system={"python": "app:answer"}).commit({"app.py": app})
     assert "Whatever `model.id` said, large answered" in repo.evreg("exp", "run", *MODELS).out

@@ -158,7 +158,7 @@ def test_lm_eval_needs_its_samples(project):
     assert "--log_samples" in refused(project, {LM_RESULTS.name: json.loads(LM_RESULTS.read_text())})
 
 
-def test_plain_scores(project):
+def test_plain_scores_are_imported_with_their_repeats_errors_and_scale(project):
     rows = [{"id": "a", "scores": {"ok": True}}, {"id": "a", "scores": {"ok": 0}}, {"id": 7, "scores": {"ok": 1}}]
     rows += [{"id": "c", "error": "outage"}, {"id": "d", "scores": {"ok": 1.5}}]
     metric = imported(project, {"scores.jsonl": rows}, "--scale", "ok=0:1")["metrics"]["ok"]

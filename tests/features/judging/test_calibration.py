@@ -107,7 +107,7 @@ def test_rows_that_people_split_on_test_only_the_people(repo):
     assert report["reviewers"][0]["agreement"] == pytest.approx(30 / 31)
 
 
-def test_it_bypasses_the_cache_and_keeps_text_out_of_the_ledger(repo, server):
+def test_calibration_bypasses_the_cache_and_keeps_text_out_of_the_ledger(repo, server):
     server.answer, server.served = by_keyword, "gpt-4o-2024-08-06"
     judged_project(repo, server.spec(), system={"model": "openai/o3-mini"}).commit()
     report = calibrate(repo).json
@@ -118,7 +118,7 @@ def test_it_bypasses_the_cache_and_keeps_text_out_of_the_ledger(repo, server):
     assert "RUDE" not in stored and "because" not in stored
 
 
-def test_a_stop_records_nothing(repo, server):
+def test_a_stopped_calibration_records_nothing(repo, server):
     server.answer = lambda request: Fails(401)
     judged_project(repo, server.spec()).commit()
     done = calibrate(repo)
@@ -157,11 +157,11 @@ def test_labels_may_come_from_a_spreadsheet(repo):
         ({RUBRIC: json.dumps(POLITE | {"questoin": "?"})}, "Did you mean 'question'"),
     ],
 )
-def test_mistakes_are_explained(repo, files, message):
+def test_mistakes_in_labels_and_rubrics_are_explained(repo, files, message):
     done = calibrate(judged_project(repo).write(files))
     assert done.code == 2 and message in done.err
 
 
-def test_model_families():
+def test_a_models_family_is_read_from_each_vendors_spelling():
     assert family("us.anthropic.claude-sonnet-4-5") == family("claude-3-haiku") != family("gpt-4o")
     assert family("meta-llama/Meta-Llama-3-8B") == family("llama3.1:8b") != family("Qwen/Qwen2.5-7B") == family("qwen3")

@@ -105,7 +105,7 @@ def test_an_owner_without_a_key_can_never_approve(repo, signers):
     assert lint(repo) == (0, {("owner_cannot_sign", f"{POLICY}:1")})
 
 
-def test_housekeeping_warns(repo):
+def test_lint_warns_of_cases_that_need_upkeep(repo):
     recent, old = (str(date.today() - timedelta(days=days)) for days in (300, 400))
     clean(
         repo,

@@ -107,7 +107,7 @@ def test_the_published_schemas_are_current():
     assert not stale, "Write them again with: evreg schemas schemas"
 
 
-def test_the_command_writes_them(repo):
+def test_the_schemas_command_writes_one_for_each_kind_of_file(repo):
     assert repo.evreg("schemas", "for/editors").code == 0
     assert {path.name for path in (repo.path / "for/editors").iterdir()} == {f"{kind}.schema.json" for kind in GOOD}
 
@@ -139,5 +139,5 @@ def test_the_starter_and_the_example_project_are_accepted():
         ("risks", "min_cases: 5", "min_cases: 0"),
     ],
 )
-def test_mistakes_are_marked(kind, right, wrong):
+def test_a_schema_marks_mistakes(kind, right, wrong):
     assert complaints(kind, GOOD[kind].replace(right, wrong))

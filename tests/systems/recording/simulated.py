@@ -1,6 +1,6 @@
 """In the simulator of the gate's laws: with a deterministic model, reuse changes no verdict.
 
-`python -m tests.recording.simulated 10000` tries that many sequences of edits.
+`python -m tests.systems.recording.simulated 10000` tries that many sequences of edits.
 """
 
 import random

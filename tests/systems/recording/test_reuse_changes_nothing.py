@@ -10,8 +10,8 @@ import pytest
 from evreg.ledger.contents import read_results, read_suite
 from evreg.workflows.session import Session
 from evreg.workflows.sides import open_side
-from tests.recording import simulated
 from tests.support.support_bot import EDITS, SupportBot, model_says
+from tests.systems.recording import simulated
 
 SEEDS = range(1, int(os.environ.get("EVREG_TEST_SEEDS", "2")) + 1)
 STEPS = 5
