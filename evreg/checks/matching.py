@@ -184,7 +184,8 @@ def includes_whole(text: str, phrase: str, ignore_case: bool = True) -> bool:
     if not words:
         return phrase in text
     text = normalise(text, ignore_case, keep_emphasis, True)
-    if next(find_whole(plain, text), None) is not None:
+    is_between_spaces = f" {plain} " in text and plain.replace(" ", "").isalpha()  # the usual case, and quick to see
+    if is_between_spaces or next(find_whole(plain, text), None) is not None:
         return True
     if plain.isalnum() or not all(map(text.__contains__, words)):
         return False

@@ -144,11 +144,11 @@ class RecordedSystem(System):
                 failure.paid_share = paid_share(calls)
             raise
         calls = tape.end_attempt(succeeded=True)
-        self.sees_models |= not all(call.get("embeds") for call in calls)
         if not calls:
             # An app whose model calls are seen has answered this case without one.
             is_free = self.sees_models and not tape.has_untied_calls
             return Reply(_with_usage(reply.value, (), self.spec), reply.latency_ms) if is_free else reply
+        self.sees_models |= not all(call.get("embeds") for call in calls)
         latency_ms = reply.latency_ms
         if latency_ms is not None and not self.recorder.keeps_pace:
             latency_ms += _time_saved_ms(calls)
