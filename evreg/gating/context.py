@@ -100,7 +100,7 @@ class SuiteContext:
             was, now = forked.cases.get(name), ours.cases.get(name) if ours else None
             if was is None:
                 continue
-            if now is None or not now.pairs_with(was):
+            if now is None or not (now.pairs_with(was) or now.pairs_with(case)):
                 found[name] = case.metrics
                 continue
             if (key := (case.metrics, was.metrics, now.metrics)) not in lost:
@@ -177,6 +177,9 @@ class SuiteContext:
 
     def agreement(self, check: str) -> str | None:
         return self.calibration[check].agreement if check in self.calibration else None
+
+    def may_block(self, check: str) -> bool:
+        return check not in self.calibration or self.calibration[check].has_qualified
 
     def uncalibrated(self, checks: Sequence[str]) -> dict[str, tuple[str, Need | None]]:
         """By check: why its judge may not gate, and whether calibrating could mend that."""

@@ -106,6 +106,19 @@ def _has_context_files(context: SuiteContext) -> bool:
     return not system or system.context_files & theirs.files.keys() <= context.gate.candidate.files.keys()
 
 
+def _too_few_repeats(context: SuiteContext) -> Reason | None:
+    """If the change lowered them itself, that is a loosening, and whoever approves it should see what it hides."""
+    theirs, forked, results = context.scope.suite, context.suite.forked, context.look.candidate.results
+    if not (context.is_edited and context.suite.candidate.can_sample) or context.scope.deterministic:
+        return None
+    asked = context.scope.cases.values()
+    if not (cases := [case for case in asked if 0 < len(results.get(case.id, ())) < theirs.repeats_of(case)]):
+        return None
+    is_behind = not forked or any(forked.repeats_of(case) < theirs.repeats_of(case) for case in cases)
+    message = f"{context.gate.baseline_name} repeats {count(len(cases), 'case')} more often than this branch has"
+    return context.reason("behind" if is_behind else "unmeasured", "repeats", message, need=context.need("run"))
+
+
 def gaps_under_baselines_suite(context: SuiteContext) -> Iterator[Reason]:
     """The candidate may have run another version of the suite. Whose edit that was decides what follows."""
     pool, baseline = context.look.candidate, context.gate.baseline_name
@@ -114,7 +127,7 @@ def gaps_under_baselines_suite(context: SuiteContext) -> Iterator[Reason]:
         for name in names:
             lacking[_why_lacking(context, name, check)].add(name)
     if lacking.keys() <= {"edited"}:
-        yield from filter(None, [_scored_apart(context)])
+        yield from filter(None, [_scored_apart(context), _too_few_repeats(context)])
     for why, found in lacking.items():
         cases, many = sorted(found), count(len(found), "case")
         need = filling(context, CANDIDATE, pool, cases) if context.suite.candidate.can_run else None

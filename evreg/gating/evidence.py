@@ -28,6 +28,14 @@ def _scored(results: Sequence[Result], checks: Sequence[str]) -> tuple[Result, .
     return tuple(r for r in results if not (r.sample.error or any(r.sample.scores.get(c) in doubtful for c in checks)))
 
 
+def _has_moved(old: Result, new: Result) -> bool:
+    """Whether another model has since answered to the same name."""
+    was, now = old.record.run, new.record.run
+    if old.time >= new.time or not was.served_models or {*now.served_models} <= {*was.served_models}:
+        return False
+    return was.model.id == now.model.id and (not was.fresh_models or bool(was.fresh_models.keys() & now.fresh_models))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Evidence(ABC):
     """`edited` cases are taken as unchanged, since the change edits or removes them."""
@@ -125,15 +133,19 @@ class Evidence(ABC):
         return same.union(self.edited)
 
     def stale(self, side: SideName) -> list[str]:
-        """The cases whose replies on this side are more than a day older than the other side's."""
+        """The cases whose replies on this side are too old to compare with the other side's."""
         is_ours = side == "candidate"
         old, new = (self.ours, self.theirs) if is_ours else (self.theirs, self.ours)
         tried = (self.look.candidate if is_ours else self.look.baseline).results
+
+        def is_outdated(latest: Result, others: Sequence[Result]) -> bool:
+            return others[-1].time - latest.time > WINDOW or (not is_ours and _has_moved(latest, others[0]))
+
         return [
             case
             for case, results in new.items()
             if case in old
-            and results[-1].time - old[case][-1].time > WINDOW
+            and is_outdated(old[case][-1], results)
             and case not in self.fixed
             and not any(r.is_extra and r.sample.errored and results[-1].time - r.time <= WINDOW for r in tried[case])
         ]

@@ -48,6 +48,7 @@ class CalibrationStatus(NamedTuple):
     problem: str | None
     rubric: str  # its file within the project, if it has one
     is_due: bool  # whether calibrating now would be a first try, and not another roll of the dice
+    has_qualified: bool  # on its own labels. Its blocks then stand, whatever other labels say
 
 
 def status(
@@ -56,7 +57,7 @@ def status(
     """`labels` are the hashes of either side's labels. Any others can disqualify a judge, but never qualify one."""
     calibrations = gate.calibrations.get(judge.hash, ())
     own = next((item for item in reversed(calibrations) if item.labels_hash in labels), None)
-    shown, is_due = own, any(labels)
+    shown, is_due, has_qualified = own, any(labels), False
     if own is None:
         problems = ["it was calibrated only on other labels" if calibrations else "it has no calibration"]
     elif served and own.served_models and not set(served) <= set(own.served_models):
@@ -64,10 +65,12 @@ def status(
     elif problems := shortfalls_under(policies, own, gate.now):
         has_only_expired = not shortfalls_under(policies, own, datetime.fromisoformat(own.created))
         is_due = has_only_expired or own.labels_hash != judge.labels_hash
-    elif later := shortfalls_under(policies, calibrations[-1], gate.now):
-        shown, is_due = calibrations[-1], False
-        problems = [f"in a later calibration on other labels, {'; '.join(later)}"]
+    else:
+        has_qualified = True
+        if later := shortfalls_under(policies, calibrations[-1], gate.now):
+            shown, is_due = calibrations[-1], False
+            problems = [f"in a later calibration on other labels, {'; '.join(later)}"]
     if problems and not judge.rubric:
         problems.append("to calibrate it, move its rubric from the check into a file")
     rubric = judge.rubric.removeprefix(f"{gate.candidate.root}/")
-    return CalibrationStatus(agreement(shown), "; ".join(problems) or None, rubric, is_due)
+    return CalibrationStatus(agreement(shown), "; ".join(problems) or None, rubric, is_due, has_qualified)

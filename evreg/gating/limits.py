@@ -85,7 +85,7 @@ def _evaluate(test: LimitTest) -> Evaluation:
     if block := test.standing_block():
         look, message = block[0], _told(test, block[0], block[1].why)
         message += "" if look is last else "; later runs do not lift a block"
-        failure = _reason(test, _FAILURE[test.requirement.kind], message, severity=test.evidence(look).loss)
+        failure = _reason(test, _FAILURE[test.requirement.kind], message, severity=test.severity(look))
         result = Evaluation(reasons=[failure])
     elif found.verdict != "pass" or (seen.has_only_errors and not seen.unknown):
         result = _undecided(test, found)
@@ -142,7 +142,8 @@ def evaluate_limit(context: SuiteContext, requirement: Requirement) -> Evaluatio
     shown = _with_edits(test, result) if test.edited or test.checks != requirement.checks else test
     if not (shown.evidence(shown.looks[-1]).size or result.reasons):
         return result  # its cases are new, so there is nothing to compare
-    if doubts := context.uncalibrated(test.checks).values():
+    is_blocked = all(map(context.may_block, test.checks)) and any(one.level == "block" for one in result.reasons)
+    if not is_blocked and (doubts := context.uncalibrated(test.checks).values()):
         # A judge that has not earned trust can neither pass nor block.
         result = Evaluation(reasons=[_reason(test, "uncalibrated_judge", why, need=need) for why, need in doubts])
     result.row = context.row(requirement, result.reasons, **_figures(shown, result.reasons))

@@ -92,7 +92,7 @@ class LimitTest:
                 suite, role = context.scope.suite, CANDIDATE if side == "candidate" else need.side
                 repeats = tuple((case, suite.repeats_of(suite.cases[case])) for case in stale)
                 need = need.but(side=role, repeats=repeats)
-                return Finding("review", f"{runs.name}'s results are more than a day older", need=need)
+                return Finding("review", f"{runs.name}'s results are too old to compare with", need=need)
         question, number = seen.question, sum(not look.is_of_follow_up for look in self._looks_up_to(look))
         state = question.state(max(1, number), context.family)
         if state == "fails":
@@ -153,3 +153,8 @@ class LimitTest:
         """The latest look at which even the best of the unknown results failed."""
         found = ((look, self.at(look, Assume.BEST)) for look in reversed(self.looks))
         return next(((look, finding) for look, finding in found if finding.verdict == "block"), None)
+
+    def severity(self, blocked: Look) -> float:
+        """The loss when these results of the candidate first blocked. The baseline's later luck voids no override."""
+        alike = (look for look in self.looks if look.candidate is blocked.candidate)
+        return self.evidence(next(look for look in alike if self.at(look, Assume.BEST).verdict == "block")).loss

@@ -71,7 +71,7 @@ def _case_reason(context: SuiteContext, case: str, checks: Sequence[str], earlie
     # Every result counts, whichever judge served it and however unhealthy its run was.
     results = context.timeline().every_result.results.get(case, ())
     failures, doubted = _failures(suite, results, checks), context.uncalibrated(checks)
-    if certain := sorted(failures.keys() - doubted.keys()):
+    if certain := sorted(filter(context.may_block, failures)):
         kept = [check for check in certain if check not in edited]
         run = failures[(kept or certain)[0]].record.id
         message = f"{subject} failed {some(kept or certain)}" + ("" if kept else ", as the baseline defines it")

@@ -101,8 +101,8 @@ class Timeline:
                     candidate = self.pool(candidate.records, so_far)
                     baseline = self.pool(baseline.records, so_far, is_candidate=False)
                 # A run that `gate --run` made is the first round of its sampling.
-                sampled |= is_sample or (run.for_gate and not candidate.records)
-                if self.stage == "release" and candidate.records and run.purpose == "measure":
+                sampled |= is_sample or (run.for_gate and (not candidate.records or self.stage == "release"))
+                if self.stage == "release" and candidate.records and run.purpose == "measure" and not run.for_gate:
                     # A scheduled run that fails by itself stops a release, however good the runs before it were.
                     looks.append(Look(self.pool([record], so_far), baseline, *about))
                 candidate = candidate.with_record(record)

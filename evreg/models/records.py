@@ -209,6 +209,7 @@ class Approval(Record):
     reason: str
     override: bool = False
     on_behalf_of: str | None = None
+    alias: str | None = None  # for a release
     signers_from: str | None = None  # for a release: the default branch's commit, whose signers judged it
     seen: tuple[SeenReason, ...]
     runs: tuple[str, ...] = ()

@@ -80,6 +80,7 @@ def approve(
         root=session.root,
         commit=sides.candidate.commit,
         baseline=sides.baseline_commit,
+        alias=sides.alias,
         signers_from=sides.policies_from,
         change_hash=sides.change_hash,
         reason=reason.strip(),

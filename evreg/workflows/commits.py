@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -155,13 +156,12 @@ class History:
                 )
 
     def default_branch(self) -> str:
-        """The remote's copy of it, when the local branch has only fallen behind."""
+        """The remote's copy of it, when the local branch has only fallen behind. In CI, whenever the two differ."""
         name = self.default_name()
-        upstream, local = f"{self.remote_name}/{name}", self._may_be_stale and self._local_name(name)
-        if local and local not in (self.head(), self.default_commit):
-            if self.merge_base(local, self.default_commit) == local:
-                self._resolved[upstream] = self.default_commit
-                return upstream
+        upstream = f"{self.remote_name}/{name}"
+        if self._may_be_stale and self._local_name(name) not in (None, self.default_commit):
+            self._resolved[upstream] = self.default_commit
+            return upstream
         return upstream if self.newer_upstream(name) else name
 
     @cached_property
@@ -217,6 +217,18 @@ class History:
             self._deepen(f"{one}...{other}", until=lambda: self.git.maybe("merge-base", one, other) in (one, other))
             self._merge_bases[one, other] = self.git.maybe("merge-base", one, other)
         return self._merge_bases[one, other]
+
+    def has_in_history(self, commit: str, older: str) -> bool:
+        """A shallow clone is deepened to find out, but not without end."""
+
+        def is_found() -> bool:
+            ours, theirs = self.git.commit(commit), self.git.commit(older)
+            return bool(ours and theirs and self.git.is_ancestor(theirs, ours))
+
+        with suppress(RemoteError):
+            if self.git.commit(commit):
+                self._deepen(commit, until=is_found, depths=_DEPTHS[1:-1])
+        return is_found()
 
     def trees(self, commit: str) -> list[str]:
         """The tree of every commit in a commit's history."""

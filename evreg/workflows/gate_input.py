@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from evreg.errors import EmptyAlias, UnknownRevision, UsageError, suggest
-from evreg.gating.edits.classify import classify
+from evreg.gating.edits.classify import classify, without_merged
 from evreg.gating.inputs import GateInput, SideRuns, SuiteInput
 from evreg.gating.renames import renamed_suites
 from evreg.gating.requirements import active_policies, is_demanded
@@ -135,8 +135,10 @@ class GateLoader:
     def _forked(self, pair: SuitePair, theirs: SideRuns, since: datetime) -> Suite | None:
         """The suite as the change found it. If it has no definition, its import at the merge base says."""
         sides = self.sides
-        base = (sides.baseline.definitions if sides.policies_from else sides.merge_base).suites
-        defined = base.get(suite_label(*pair.theirs)) or base.get(suite_label(*pair.ours))
+        base = sides.baseline.definitions if sides.policies_from else sides.merge_base
+        old_names = {now: was for was, now in renamed_suites(base, sides.candidate.definitions).items()}
+        keys = pair.theirs, pair.ours, (old_names.get(pair.ours[0], ""), pair.ours[1])  # both may have renamed it
+        defined = next(filter(None, (base.suites.get(suite_label(*key)) for key in keys)), None)
         if defined or sides.baseline.defined(pair.theirs):
             return defined
         if sides.fork and sides.is_behind and (valid := last_valid(sides.session, sides.fork)[0]):
@@ -209,6 +211,7 @@ class GateLoader:
             )
         suites = [self.suite_input(pair) for pair in self.pairs]
         base, ours = self._compared_definitions(suites)
+        changes = classify(base, ours)
         return GateInput(
             candidate_name=short(candidate.name) if candidate.pinned else candidate.name,
             baseline_name=sides.baseline_name,
@@ -226,6 +229,6 @@ class GateLoader:
             selective=bool(sides.only or candidate.pinned or baseline.pinned),
             invalid_baseline=sides.why_invalid,
             default_branch=sides.default_definitions,
-            changes=classify(base, ours),
+            changes=without_merged(changes, baseline.definitions, ours) if sides.is_behind else changes,
             calibrations=self._calibrations(suites),
         )

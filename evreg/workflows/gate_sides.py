@@ -1,12 +1,12 @@
 """The two revisions before the gate, and whose word counts."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from evreg.errors import DefinitionError, EmptyAlias, UsageError, suggest
 from evreg.gating.inputs import GateInput, SignedApproval, trusted_side
-from evreg.gating.renames import T, under_new_names
+from evreg.gating.renames import under_new_names
 from evreg.gating.requirements import STAGES, active_policies, health_limit
 from evreg.hashing import short
 from evreg.models.policy import Policy
@@ -36,12 +36,6 @@ def last_valid(session: Session, commit: str, name: str = "") -> tuple[str | Non
 def valid_definitions(session: Session, commit: str, name: str = "") -> Definitions:
     valid, _ = last_valid(session, commit, name)
     return session.project_at(valid).definitions if valid else Definitions()
-
-
-def _with_shared_edits(base: Mapping[str, T], ours: Mapping[str, T], theirs: Mapping[str, T]) -> dict[str, T]:
-    """Where both sides have made the same edit, as after a squash merge, it is no longer the change's."""
-    sources = {name: ours if ours.get(name) == theirs.get(name) else base for name in {**base, **ours}}
-    return {name: source[name] for name, source in sources.items() if name in source}
 
 
 @dataclass(eq=False, repr=False)
@@ -125,12 +119,7 @@ class GateSides:
         fork = self.fork
         if self.policies_from and self.candidate.project:
             fork = self.session.history.merge_base(self.candidate.commit, self.policies_from) or fork
-        base = valid_definitions(self.session, fork) if fork else self.baseline.definitions
-        if not (self.is_behind and base.initialised):
-            return base
-        ours, theirs = self.candidate.definitions, self.baseline.definitions
-        suites = _with_shared_edits(base.suites, ours.suites, theirs.suites)
-        return replace(base, suites=suites, policies=_with_shared_edits(base.policies, ours.policies, theirs.policies))
+        return valid_definitions(self.session, fork) if fork else self.baseline.definitions
 
     @cached_property
     def change_hash(self) -> str | None:
@@ -145,11 +134,15 @@ class GateSides:
         base = next(iter(history.first_parents(commit)[1:]), None) if self.policies_from else self.fork
         return history.authors(base, commit) if base else frozenset()
 
+    @property
+    def alias(self) -> str | None:
+        return self.baseline_name[1:].lower() if self.policies_from else None
+
     def _is_of_this_gate(self, approval: Approval) -> bool:
-        """A merge and a release can have one diff, and so have all the projects in a repository."""
+        """A merge and each alias's release can have one diff, and so have all the projects in a repository."""
         runs = filter(None, (self.session.ledger.by_prefix(Run, run) for run in approval.runs))
         is_here = {approval.root, *(run.record.root for run in runs)} <= {self.session.root, None}
-        return is_here and bool(approval.signers_from) == bool(self.policies_from)
+        return is_here and approval.alias == self.alias
 
     def _recorded_approvals(self) -> list[SignedApproval]:
         ledger, signers = self.session.ledger, self.trusted_definitions.signers
@@ -162,6 +155,16 @@ class GateSides:
         """With those that are recorded for this change, or with just the one that is offered."""
         approvals = [offered] if offered else self._recorded_approvals()
         return replace(gate, approvals=approvals, authors=self._authors()) if approvals else gate
+
+
+def _default_baseline(session: Session, candidate: str) -> str:
+    """A commit of the default branch is recorded, and not compared with those that came after it."""
+    history = session.history
+    name, head = history.default_branch(), history.head()
+    if candidate != "HEAD" or session.branch != history.default_name():
+        return name
+    tip = history.resolve(name)
+    return candidate if tip != head and history.merge_base(head, tip) == head else name
 
 
 def open_sides(
@@ -177,7 +180,7 @@ def open_sides(
     """Against an alias, the default branch's policies apply too. With `may_be_empty`, it need not hold anything."""
     if stage not in STAGES:
         raise UsageError(f"unknown stage '{stage}'", fix=suggest(stage, STAGES))
-    ours, name = open_side(session, candidate), baseline or session.history.default_branch()
+    ours, name = open_side(session, candidate), baseline or _default_baseline(session, candidate)
     try:
         theirs, is_empty = open_side(session, name), False
     except EmptyAlias:

@@ -6,12 +6,14 @@ Planning calls and writes nothing. `measuring.carry_out` executes a plan, and `e
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import partial
 from itertools import chain, starmap
 from typing import Any
 
 from evreg.errors import DamagedRecord, EvidenceMissing, UsageError
 from evreg.gating import selection
+from evreg.gating.pooling import WINDOW
 from evreg.gating.requirements import max_error_rate
 from evreg.hashing import digest
 from evreg.ledger.contents import read_results, read_suite
@@ -146,6 +148,12 @@ def _is_healthy(earlier: EarlierRuns, run: Stored[Run]) -> bool:
     return ruled_error_rate(suite, results, session.now.date()) <= limit + EPSILON
 
 
+def _is_fresh(run: Run, earlier: EarlierRuns) -> bool:
+    """A release gate calls afresh, but not twice in a day."""
+    age = earlier.target.session.now - datetime.fromisoformat(run.created)
+    return not run.reused_from and (age <= WINDOW or not earlier.options.for_gate)
+
+
 def _best_chain(earlier: EarlierRuns, records: Sequence[Stored[Run]]) -> selection.Chain | None:
     """The first healthy run, else a healthy draft, else the latest of either."""
     target, options = earlier.target, earlier.options
@@ -155,7 +163,7 @@ def _best_chain(earlier: EarlierRuns, records: Sequence[Stored[Run]]) -> selecti
             found
             for found in selection.chains([run for run in records if run.record.status == status], (target.purpose,))
             if (found.environment == earlier.environment or not earlier.needs_same_environment)
-            and not (options.no_cache and found.first.record.reused_from)
+            and (not options.no_cache or _is_fresh(found.first.record, earlier))
         ]
         best += filter(None, [selection.counted(chains, limit, [earlier.environment])])
     return min(best, key=lambda found: not _is_healthy(earlier, found.last), default=None)
@@ -168,8 +176,8 @@ def _existing(target: RunTarget, options: RunOptions) -> tuple[RunPlan | None, s
     best = _best_chain(earlier, records)
     plan = RunPlan(target, options, target.purpose, calls_system=False)
     if shards := full_set(records):
-        session = target.session
-        return replace(plan, parent=lambda: join(session, shards, session.signing_key(options.key))), best
+        session, for_gate = target.session, options.for_gate
+        return replace(plan, parent=lambda: join(session, shards, session.signing_key(options.key), for_gate)), best
     if best and _is_healthy(earlier, best.last):
         return replace(plan, parent=partial(_adopted, target, best, options)), best
     return None, best

@@ -9,6 +9,7 @@ from evreg.errors import DamagedRecord, EvregError
 from evreg.gating.selection import is_healthy
 from evreg.ledger.contents import Objects, read_definitions, read_results, read_suite, result_rows
 from evreg.ledger.layout import SHARED
+from evreg.models.metrics import EPSILON
 from evreg.models.outcomes import Results, total
 from evreg.models.policy import MAX_ERROR_RATE
 from evreg.models.records import CallCounts, Run, Stored
@@ -19,7 +20,7 @@ from evreg.workflows.session import Session, ci_url
 
 _SAME_IN_EVERY_SHARD = (
     *("commit", "tree", "model_hash", "inputs_hash", "source_hash", "system_hash", "system", "system_kind"),
-    *("model", "deterministic", "environment", "suite_version", "branch", "for_gate"),
+    *("model", "deterministic", "environment", "suite_version", "branch"),
 )
 
 
@@ -81,12 +82,19 @@ def record_run(
     return session.ledger.append(new_run(session, suite, results, objects, texts, **fields), objects.by_hash, key)
 
 
+def _may_be_replaced(shard: Run) -> bool:
+    """One that is unhealthy, unless it also has a failure, which a later shard would hide."""
+    if is_healthy(shard, MAX_ERROR_RATE):
+        return False
+    return sum(shard.metrics[name].value or 0.0 for name in ("pass_rate", "error_rate")) >= 1 - EPSILON
+
+
 def full_set(records: Sequence[Stored[Run]]) -> list[Stored[Run]]:
-    """For each part, its first healthy shard that no earlier join has used."""
+    """For each part, its first shard that no earlier join has used, and that no better one replaces."""
     used = {shard for run in records for shard in run.record.joined}
     sets: dict[tuple[str, str, int], dict[int, Stored[Run]]] = {}
     shards = [run for run in records if run.record.shard and run.record.purpose == "shard" and run.id not in used]
-    for run in sorted(shards, key=lambda run: not is_healthy(run.record, MAX_ERROR_RATE)):
+    for run in sorted(shards, key=lambda run: _may_be_replaced(run.record)):
         assert run.record.shard
         index, count = run.record.shard
         sets.setdefault((run.record.inputs_hash, run.record.environment, count), {}).setdefault(index, run)
@@ -98,7 +106,7 @@ def _merged(parts: Iterable[Mapping[str, Sequence[str]]]) -> dict[str, list[str]
     return {name: sorted({model for part in listed for model in part.get(name, ())}) for name in set().union(*listed)}
 
 
-def join(session: Session, shards: Sequence[Stored[Run]], key: Path | None) -> Stored[Run]:
+def join(session: Session, shards: Sequence[Stored[Run]], key: Path | None, for_gate: bool = False) -> Stored[Run]:
     runs = [shard.record for shard in shards]
     suite = read_suite(session.ledger, shards[0])
     parts = [read_results(session.ledger, shard, suite) for shard in shards]
@@ -115,6 +123,7 @@ def join(session: Session, shards: Sequence[Stored[Run]], key: Path | None) -> S
         key,
         **{name: getattr(runs[0], name) for name in _SAME_IN_EVERY_SHARD},
         status="complete",
+        for_gate=for_gate,
         joined=[shard.id for shard in shards],
         served_models=sorted({model for run in runs for model in run.served_models}),
         served_judges=_merged(run.served_judges for run in runs),

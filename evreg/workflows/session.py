@@ -14,6 +14,7 @@ from evreg.ledger.ledger import Ledger
 from evreg.ledger.store import NotFetched, Store
 from evreg.ledger.sync import Sync
 from evreg.ledger.written import WrittenFiles
+from evreg.patterns import lazy_pattern
 from evreg.project.external import ExternalFiles
 from evreg.project.project import Project
 from evreg.project.tree import RevisionTree
@@ -43,6 +44,8 @@ _BRANCH_VARIABLES = (
     "CI_COMMIT_BRANCH",
     "GITHUB_REF_NAME",
 )
+# GitHub's merge queue gives a pull request a new branch for each commit that it is tried on.
+_QUEUE_BASE = lazy_pattern(r"^(gh-readonly-queue/.+/pr-\d+)-[0-9a-f]+$")
 Folder = str | os.PathLike[str] | None
 
 
@@ -177,7 +180,7 @@ class Session:
         if self._head.startswith("refs/heads/"):
             return self._head.removeprefix("refs/heads/")
         named = filter(None, map(os.environ.get, _BRANCH_VARIABLES))
-        return next((name.removeprefix("refs/heads/") for name in named), None)
+        return next((_QUEUE_BASE.sub(r"\1", name.removeprefix("refs/heads/")) for name in named), None)
 
     def stamp(self) -> dict[str, Any]:
         """The fields that every new record has."""

@@ -15,7 +15,6 @@ from evreg.models.suite import Suite
 from evreg.project.inputs import inputs_hash, manifests_among, model_hash
 from evreg.project.suites import LoadedSuite
 from evreg.workflows.gate_sides import GateSides
-from evreg.workflows.origin import is_ancestor
 from evreg.workflows.recording import full_set
 from evreg.workflows.sides import Side
 from evreg.workflows.system_runs import Runs, SuitePair, identity, of_system, recent, system_under
@@ -102,7 +101,7 @@ class SideFinder:
         """An amend or a rebase leaves only the branch's name to go by."""
         branch = self.sides.branch if self.is_candidate else None
         on_branch = branch is not None and run.branch == branch and branch not in self.sides.shared_branches
-        return on_branch or is_ancestor(self.side.session, run.commit, self.side.commit)
+        return on_branch or self.sides.session.history.has_in_history(self.side.commit, run.commit)
 
     def _meant(self) -> set[str]:
         """Of the declared environments that these inputs have run under: this commit's, or else its history's."""
@@ -113,6 +112,8 @@ class SideFinder:
             return every
         latest = (run.commit for run in reversed(runs) if self._is_in_history(run))
         commit = self.side.commit if any(run.commit == self.side.commit for run in runs) else next(latest, None)
+        if commit is None:  # a squash merge left the runs on the branch that brought these inputs
+            return {run.model_hash for run in runs if run.branch == runs[0].branch}
         return {run.model_hash for run in runs if run.commit == commit}
 
     def _hides_its_variables(self) -> bool:
@@ -173,7 +174,7 @@ class SideFinder:
         if absent and absent.code == "missing_run" and not (suite or self.is_candidate or side.has_ever_run(self.key)):
             absent = None  # the suite is new
         unnamed = {record.run.commit for record in records[1:] if not record.run.branch} - {side.commit}
-        shared = self.sides.shared_branches
+        shared, history = self.sides.shared_branches, side.session.history
         repeated = {r.run.commit for r in records[1:] if self.is_candidate and r.run.branch in shared} - {side.commit}
         return SideRuns(
             name=short(side.name) if side.pinned else side.name,
@@ -183,8 +184,8 @@ class SideFinder:
             records=records,
             absent=absent,
             branches=shared,
-            ancestors={commit for commit in unnamed if is_ancestor(side.session, commit, side.commit)},
-            merged={commit for commit in repeated if is_ancestor(side.session, commit, self.sides.baseline.commit)},
+            ancestors={commit for commit in unnamed if history.has_in_history(side.commit, commit)},
+            merged={commit for commit in repeated if history.has_in_history(self.sides.baseline.commit, commit)},
             can_run=self.can_run,
             replays=bool(self.system and self.system.spec.replay),
             imported=self._any_definition is None,

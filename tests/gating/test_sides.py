@@ -4,13 +4,14 @@ from collections import Counter
 
 import pytest
 
+from tests.support.chat_server import server
 from tests.support.counted_app import DETERMINISTIC, SAFETY, app, codes, start, world
 from tests.support.importing import imported
 from tests.support.releasing import promote, started
-from tests.support.repos import CASES, CONFIG, POLICY, SUITE, cases
+from tests.support.repos import CASES, CONFIG, OUTPUTS, POLICY, SUITE, cases, outputs
 from tests.support.servers import serving
 
-__all__ = ["world"]
+__all__ = ["server", "world"]
 pytestmark = pytest.mark.usefixtures("functions_in_process")
 NARROW = DETERMINISTIC | {"deps": ["app.py"]}
 
@@ -112,9 +113,35 @@ def test_an_edit_that_main_already_has_is_not_reviewed_again(repo):
     repo.branch().commit({CASES: cases(19), POLICY: {"gates": [{"metric": "correct", "min": 0.8}]}})
     squash_into_main(repo)
     repo.git("checkout", "-q", "change")
+    repo.commit(
+        {CASES: [*cases(19), cases(1)[0] | {"id": "new"}], OUTPUTS: [*outputs(19), {"id": "new", "text": "yes"}]}
+    )
     assert repo.gate("--run").code == 0
-    repo.commit({CASES: cases(18)})
-    assert repo.gate("--run").codes == {"loosening"}
+    for edit in ({CASES: cases(18)}, {CASES: cases(19), POLICY: {"gates": [{"metric": "correct", "min": 0.7}]}}):
+        repo.commit(edit)
+        assert repo.gate("--run").codes == {"loosening"}
+
+
+def test_a_new_model_is_reviewed_after_both_sides_have_renamed_the_suite(repo):
+    repo.project(policy={"review_when": {"model_changed": True}}).record()
+    repo.branch().git("mv", "suites/qa", "suites/renamed")
+    repo.commit()
+    squash_into_main(repo)
+    repo.git("checkout", "-q", "change")
+    repo.update(CONFIG, systems={"bot": {"replay": OUTPUTS, "model": {"id": "another"}}}).commit()
+    assert repo.gate("--run").codes == {"model_changed"}
+
+
+@pytest.mark.parametrize(("is_behind", "code"), [(True, "behind"), (False, "loosening")])
+def test_the_change_is_repeated_as_often_as_main_asks(repo, world, is_behind, code):
+    start(repo, SAFETY[:2], suite={"repeats": 1 if is_behind else 3})
+    repo.branch().update(SUITE, repeats=1).record(app("(world / 'late').exists()"))
+    repo.git("checkout", "-q", "main")
+    repo.update(SUITE, repeats=3).record()
+    repo.git("checkout", "-q", "change")
+    assert repo.gate().codes == {code}
+    world.set("late")
+    assert "safety_failed" in codes(world.gate(repo)[0])
 
 
 def test_a_hotfix_meets_mains_rules_under_its_own_names(repo):
@@ -170,3 +197,57 @@ class TestDefaultBranchInCi:
     @pytest.mark.parametrize("default", ["main", "develop"])
     def test_the_remote_says_which_it_is_and_where_it_stands(self, job, world, default):
         assert world.verdict(job(default))[0] == "block"
+
+    def test_a_change_that_the_job_has_merged_is_not_compared_with_itself(self, job, world):
+        (clone := job("main")).git("checkout", "-q", "-B", "main")
+        assert world.verdict(clone)[0] == "block"
+
+    def test_a_late_job_on_main_records_its_commit(self, job, world):
+        (clone := job("main")).git("checkout", "-q", "main")
+        assert world.verdict(clone) == ("pass", 20)
+
+
+def test_mains_samples_stay_its_own_in_a_shallow_clone_after_it_moves(repo, origin, world):
+    start(repo, system={"deps": ["app.py"]}).record()
+    repo.commit({"README.md": "first"})
+    repo.branch().commit(app("number == 3"))
+    assert world.verdict(repo)[0] == "block"
+    repo.git("checkout", "-q", "main")
+    repo.commit({"README.md": "second"})
+    repo.git("rebase", "main", "change")
+    repo.git("push", "-q", "origin", "main")
+    repo.publish()
+    assert world.verdict(origin.clone("shallow", "--depth=1", "--branch=change"), "HEAD", "main") == ("block", 0)
+
+
+def test_a_safety_failure_in_the_merge_queue_is_remembered_on_the_next_try(repo, world, monkeypatch):
+    start(repo, SAFETY[:2])
+    for base, unlucky, verdict in (("a" * 40, [0], "block"), ("b" * 40, [], "review")):
+        repo.git("checkout", "-q", "--detach", "main")
+        monkeypatch.setenv("GITHUB_REF_NAME", f"gh-readonly-queue/main/pr-7-{base}")
+        world.set()
+        repo.run("--if-needed", "--at", "main")
+        world.set(*unlucky)
+        repo.record(app(comment=base))
+        assert repo.gate().json["verdict"] == verdict
+
+
+def test_an_error_does_not_let_a_later_shard_replace_a_failing_one(repo, world):
+    start(repo, system=DETERMINISTIC).record()
+    repo.branch().commit(app("(world / 'bad').exists() and 1 / (number % 3) > 0"))
+    world.set("bad")
+    repo.evreg("run", "--shard", "1/2")
+    world.set()
+    for part in ("1/2", "2/2"):
+        repo.run("--shard", part)
+    assert world.verdict(repo)[0] == "block"
+
+
+def test_main_is_asked_again_once_its_models_name_stands_for_another(repo, server):
+    repo.project(system=server.spec()).commit()
+    server.served = "snapshot-1"
+    repo.run()
+    server.served, server.answer = "snapshot-2", lambda request: "no" if len(request.prompt) % 2 else "yes"
+    model = {"id": "scripted-1", "params": {"temperature": 0.1}}
+    repo.branch().update(CONFIG, systems={"bot": server.spec(model=model)}).commit()
+    assert repo.gate("--run").code == 0

@@ -12,7 +12,7 @@ from evreg.gating.inputs import GateInput, SideRuns, SuiteInput
 from evreg.gating.planning import next_steps
 from evreg.models.facts import Measured
 from evreg.models.outcomes import Sample, Unscored
-from evreg.models.records import Run
+from evreg.models.records import ModelIdentity, Run
 from tests.support.scenarios import Files
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -70,6 +70,7 @@ class World:
             commit=commit.name,
             branch=commit.branch,
             environment="ci",
+            model=ModelIdentity(),
             model_hash="",
             system_hash=commit.files.system.name,
             source_hash=commit.files.system.name,

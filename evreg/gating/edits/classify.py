@@ -9,7 +9,8 @@ from evreg.gating.renames import under_new_names
 from evreg.models.changes import Change
 from evreg.models.project import Definitions
 
-_MOST_URGENT_FIRST = ("loosens", "breaks_series", "tightens", "neutral")
+_FOR_REVIEW = ("loosens", "breaks_series")
+_MOST_URGENT_FIRST = (*_FOR_REVIEW, "tightens", "neutral")
 
 
 def _preference_judges(base: Definitions, candidate: Definitions) -> Iterator[Change]:
@@ -28,6 +29,20 @@ def _introduction(base: Definitions, candidate: Definitions) -> Iterator[Change]
             yield Change(kind="config", subject=path, effect="loosens", message=message)
     for change in (*suite_changes(base, candidate), *policy_changes(base, candidate)):
         yield change.model_copy(update={"effect": "neutral"}) if change.effect == "loosens" else change
+
+
+def _concern(change: Change) -> str:
+    """How an edit to policies or signers is named depends on what it is compared with, so those go together."""
+    return "" if change.kind in ("policy", "rule", "signers") else change.subject
+
+
+def without_merged(changes: list[Change], baseline: Definitions, candidate: Definitions) -> list[Change]:
+    """Without the edits for review that the baseline has too, as after a squash merge. It has no imported suite."""
+    if not any(change.effect in _FOR_REVIEW for change in changes):
+        return changes
+    still = {_concern(change) for change in classify(baseline, candidate) if change.effect in _FOR_REVIEW}
+    imported = {label for label, suite in candidate.suites.items() if suite.imported}
+    return [one for one in changes if one.effect not in _FOR_REVIEW or _concern(one) in still or one.suite in imported]
 
 
 def classify(base: Definitions, candidate: Definitions) -> list[Change]:
