@@ -21,6 +21,8 @@ email = dev@example.com
 defaultBranch = main
 [maintenance]
 auto = false
+[receive]
+autogc = false
 [core]
 fsync = none
 """

@@ -119,13 +119,15 @@ class Repo:
                 path.write_text(textwrap.dedent(content))
             elif name.endswith(".jsonl"):
                 path.write_text("".join(json.dumps(row) + "\n" for row in content))
+            elif name.endswith(".json"):
+                path.write_text(json.dumps(content))
             else:
-                path.write_text(json.dumps(content) if name.endswith(".json") else yaml.safe_dump(content))
+                path.write_text(yaml.dump(content, Dumper=yaml.CSafeDumper))
         return self
 
     def read(self, name):
         path = self.path / name
-        return read_jsonl(path) if name.endswith(".jsonl") else yaml.safe_load(path.read_text())
+        return read_jsonl(path) if name.endswith(".jsonl") else yaml.load(path.read_text(), yaml.CSafeLoader)
 
     def update(self, name, **settings):
         """Set top-level keys of a YAML file."""
