@@ -100,7 +100,7 @@ def _log_reads(top: str, origin: str, log: str) -> None:
         if not isinstance(path, (str, bytes, os.PathLike)):
             return
         path = os.fsdecode(path)
-        if (use, path) in seen or "-packages" in path:
+        if (use, path) in seen or "-packages" in path or path.startswith(_STANDARD_LIBRARY):
             return
         seen.add((use, path))
         with contextlib.suppress(OSError, ValueError):
