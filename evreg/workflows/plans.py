@@ -293,6 +293,8 @@ def plan_sample(
     tasks = [Task(case, repeat) for case in narrowed for repeat in range(counts[case.id])]
     if not tasks:
         raise UsageError(f"there is nothing to sample in {suite.label}")
+    # A kill may leave the journal of a sample that is recorded. Resuming that would count its answers twice.
+    recorded = sum(run.record.purpose == "sample" and run.record.status != "partial" for run in target.records())
     return RunPlan(
         target,
         options,
@@ -300,6 +302,6 @@ def plan_sample(
         tasks=lambda: tasks,
         task_count=len(tasks),
         resumes=True,
-        variant=digest([dict(counts), sorted(wanted), follow_up]),
+        variant=digest([dict(counts), sorted(wanted), follow_up, recorded]),
         fields={"follow_up": follow_up},
     )

@@ -3,6 +3,7 @@
 import pytest
 
 from evreg.ledger.contents import read_results, read_suite
+from evreg.runner.journal import Journals
 from evreg.workflows.estimate import estimate_plans
 from evreg.workflows.measuring import carry_out
 from evreg.workflows.options import RunOptions
@@ -96,6 +97,14 @@ def test_a_noise_sample_calls_afresh_for_the_chosen_cases_and_checks(project, ca
     stored = results(project, sample)
     assert [(dict(one.scores), one.replays) for one in stored["c001"]] == [({"correct": 1.0}, None)] * 3
     assert project.evreg("verify").code == 0
+
+
+def test_a_recorded_sample_is_not_resumed_from_a_journal_that_a_kill_left(project, calls, monkeypatch):
+    monkeypatch.setattr(Journals, "clear", lambda _: None)
+    project.commit()
+    for _ in range(2):
+        carry_out(plan_sample(target(project), RunOptions(), {"c001": 1}))
+        assert calls() == ["c001"]
 
 
 def test_a_rescore_whose_budget_ends_between_two_suites_reports_the_first(repo):
