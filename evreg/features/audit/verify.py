@@ -193,10 +193,11 @@ class LedgerInspection(Inspection):
         sets_apart = isinstance(record, Run) and record.calls and record.purpose in ("measure", "shard")
         if privacy_checks(record) and not sets_apart:
             return "a privacy check flagged it, or it is a noise sample that the check did not read"
-        if not (commit := isinstance(record, Run) and history.git.commit(record.commit)):
-            history.first_parents(history.head())  # fetches what a shallow clone lacks
-            commit = history.git.maybe("rev-list", "-1", "--first-parent", f"--before={record.created[:19]}Z", "HEAD")
-        elsewhere = commit and storage.had_another_store(history.git, commit, record)
+        # The work tree's config decided, and `run --at` or an adopted draft names another commit than that.
+        history.first_parents(history.head())  # fetches what a shallow clone lacks
+        of_its_time = history.git.maybe("rev-list", "-1", "--first-parent", f"--before={record.created[:19]}Z", "HEAD")
+        commits = [history.git.commit(record.commit) if isinstance(record, Run) else None, of_its_time]
+        elsewhere = any(storage.had_another_store(history.git, commit, record) for commit in commits if commit)
         return "the config of its time kept it elsewhere" if elsewhere else None
 
     def _explain_lacking(self, storage: Storage, lacking: Records) -> None:
