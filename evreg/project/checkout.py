@@ -99,13 +99,17 @@ def ignored_in(work_top: Path) -> set[str]:
     return {".git", *(path.rstrip("/") for path in listed if not is_bytecode(path))}
 
 
-def link_env_files(work_top: Path, folder: Path, ignored: Collection[str]) -> None:
+def env_files(work_top: Path, ignored: Collection[str]) -> list[str]:
+    """Those named like .env, .env.local or prod.env."""
+    named = (path for path in ignored if "env" in Path(path).name.split(".")[1:])
+    return [path for path in named if (work_top / path).is_file() and os.access(work_top / path, os.R_OK)]
+
+
+def copy_env_files(work_top: Path, folder: Path, ignored: Collection[str]) -> None:
     """Keys and settings belong to the machine. Any other ignored file may have been built from another revision."""
-    for path in ignored:
-        link, source = folder / path, work_top / path
-        is_env_file = "env" in source.name.split(".")[1:] and source.is_file()  # .env, .env.local or prod.env
-        if is_env_file and link.parent.is_dir() and not os.path.lexists(link):
-            link.symlink_to(source)
+    for path in env_files(work_top, ignored):
+        if (copy := folder / path).parent.is_dir() and not os.path.lexists(copy):
+            shutil.copy(work_top / path, copy)
 
 
 def fill_from_work_tree(work_top: Path, folder: Path, ignored: Collection[str], edits: Mapping[str, bytes]) -> None:

@@ -10,10 +10,11 @@ from pathlib import Path
 
 from evreg.errors import UsageError
 from evreg.models.config import SystemSpec
-from evreg.project.checkout import check_out, fill_from_work_tree, ignored_in, link_env_files
+from evreg.project.checkout import check_out, copy_env_files, fill_from_work_tree, ignored_in
 from evreg.project.project import Project
 from evreg.project.python_sources import top_level_packages
 from evreg.project.work_tree import EditedTree, WorkTree
+from evreg.runner.read_log import FileLog
 from evreg.systems import import_guard
 from evreg.systems.base import Checkout
 from evreg.systems.processes import run_to_end, scratch_folder
@@ -63,7 +64,7 @@ def _redirected(checkout: Checkout, work_top: Path, ignored: Collection[str]) ->
 
 
 def _temporary_checkout(project: Project, work_top: Path, scratch: Path, system: SystemSpec | None) -> Checkout:
-    """Ignored files come after `setup`, which so can neither find a stale build nor write to the work tree."""
+    """Links to ignored files come after `setup`, which so can neither find a stale build nor write through them."""
     tree, top, ignored = project.tree, scratch / "checkout", ignored_in(work_top)
     packages = top_level_packages(tree, project.root)
     checkout = guarded_checkout(project.root, packages, top, work_top, scratch / "alarm")
@@ -72,11 +73,13 @@ def _temporary_checkout(project: Project, work_top: Path, scratch: Path, system:
         fill_from_work_tree(work_top, top, ignored, tree.edits)
     else:
         check_out(tree, top, project.used_files())
+        copy_env_files(work_top, top, ignored)
         if system:
-            prepare_checkout(system, _redirected(checkout, work_top, ignored), work_top)
+            log = FileLog(_redirected(checkout, work_top, ignored), scratch, tree.commit)
+            prepare_checkout(system, log.checkout, work_top)
+            log.refuse_missed_files("`setup`")
         if isinstance(tree, WorkTree):
             fill_from_work_tree(work_top, top, ignored, {})
-        link_env_files(work_top, top, ignored)
     return _redirected(checkout, work_top, ignored)
 
 
@@ -157,8 +160,12 @@ def prepare_checkout(spec: SystemSpec, checkout: Checkout, work_top: Path) -> No
                 fix="Name it relative to the project root.",
             )
     if spec.setup:
+        checkout = replace(checkout, env={**checkout.env, "EVREG_WORK_TREE": str(checkout.work_root)})
         argv = [checkout.expand(word) for word in spec.setup]
         with suppress(OSError):
             if run_to_end(argv, checkout.root, checkout.env) == 0:
                 return
-        raise UsageError(f"the system's `setup` failed: {' '.join(spec.setup)}", fix="Run it by hand.")
+        raise UsageError(
+            f"the system's `setup` failed: {' '.join(spec.setup)}",
+            fix="It must work in a fresh clone. What Git ignores, such as .venv, it finds under ${EVREG_WORK_TREE}.",
+        )

@@ -3,7 +3,7 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,18 @@ class Checkout:
             return self.env[match[1]]
 
         return VARIABLE.sub(value, text)
+
+    @property
+    def work_root(self) -> Path:
+        return (self.work_top or self.top) / self.root.relative_to(self.top)
+
+    def command(self, words: Iterable[str]) -> list[str]:
+        """A temporary checkout that lacks the virtual environment uses the work tree's Python, as for `interpreter`."""
+        argv = list(map(self.expand, words))
+        if argv and "/bin/python" in argv[0] and not (self.root / argv[0]).exists():
+            if (python := self.work_root / argv[0]).exists():
+                argv[0] = str(python)
+        return argv
 
 
 @dataclass(slots=True)

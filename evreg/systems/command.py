@@ -15,7 +15,7 @@ from evreg.systems.processes import run_process
 
 class CommandSystem(System):
     def __init__(self, spec: SystemSpec, checkout: Checkout) -> None:
-        self.argv = [checkout.expand(word) for word in spec.command or ()]
+        self.argv = checkout.command(spec.command or ())
         self.timeout = spec.timeout
         self.checkout = checkout
 

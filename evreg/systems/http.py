@@ -56,7 +56,7 @@ class HttpSystem(System):
                 f"something already listens at {self.spec.endpoint}, and it may be other code",
                 fix="Stop it: evreg starts this commit's server with `start`.",
             )
-        argv = [self.checkout.expand(word) for word in self.spec.start]
+        argv = self.checkout.command(self.spec.start)
         try:
             self.server = await spawn(
                 argv, self.checkout.root, self.checkout.env, stdin=asyncio.subprocess.DEVNULL, stdout=2

@@ -175,7 +175,7 @@ class PythonFunction:
         """A virtual environment is ignored by Git. So a temporary checkout uses the work tree's, or its `setup`'s."""
         checkout = self.checkout
         words = [checkout.expand(word) for word in self.interpreter]
-        roots = [checkout.root, (checkout.work_top or checkout.top) / checkout.root.relative_to(checkout.top)]
+        roots = [checkout.root, checkout.work_root]
         for program, *options in ([" ".join(words)], words):  # a path may hold spaces
             files = [root / Path(program).expanduser() / inner for root in roots for inner in ("", "bin/python")]
             for name in files if "/" in program else [*files, program]:

@@ -1,8 +1,10 @@
 """Keeps credentials out of everything that evreg stores or prints."""
 
+import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -59,6 +61,15 @@ def _in_environment(environ: Mapping[str, str]) -> Iterator[str]:
             yield from (value, *(part for part in value.split(",") if re.fullmatch(r"\s*[\w-]+\s*", part)))
 
 
+def _in_env_file(file: Path) -> set[str]:
+    """Without plain words, such as the `postgres` that a laptop's database has for a password."""
+    from dotenv.parser import parse_stream
+
+    settings = parse_stream(io.StringIO(file.read_text("utf-8-sig", errors="replace")))
+    found = (_in_environment({setting.key: setting.value}) for setting in settings if setting.key and setting.value)
+    return {secret for secrets in found for secret in secrets if not secret.isalpha()}
+
+
 def _configured(spec: SystemSpec, environ: Mapping[str, str]) -> Iterable[str]:
     def expand(text: str) -> str:
         return VARIABLE.sub(lambda match: environ.get(match[1], ""), text)
@@ -87,8 +98,8 @@ def is_masked(stored: Any) -> bool:
 
 
 class Redactor:
-    def __init__(self, specs: Iterable[SystemSpec], environ: Mapping[str, str]) -> None:
-        values = set(_in_environment(environ))
+    def __init__(self, specs: Iterable[SystemSpec], environ: Mapping[str, str], env_files: Iterable[Path] = ()) -> None:
+        values = set(_in_environment(environ)).union(*map(_in_env_file, env_files))
         values.update(value for spec in specs for value in _configured(spec, environ))
         secrets = {value.strip() for value in values if len(value.strip()) >= _SHORTEST}
         self._secrets = sorted({form for secret in secrets for form in _forms(secret)}, key=len, reverse=True)

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import starmap
 from typing import Any, NamedTuple, TypeVar
 
-from evreg.errors import EvregError, Interrupted, RunStopped
+from evreg.errors import DefinitionError, EvregError, Interrupted, RunStopped
 from evreg.ledger.contents import Objects
 from evreg.models.config import SystemSpec
 from evreg.models.outcomes import Evidence, total
@@ -18,7 +18,7 @@ from evreg.models.records import CallCounts, Run, Stored
 from evreg.models.summaries import RunList, RunSummary
 from evreg.project.resources import located_at
 from evreg.runner.answering import require_playable
-from evreg.runner.checkouts import checkout_of
+from evreg.runner.checkouts import alarm_of, checkout_of
 from evreg.runner.engine import Engine, Task
 from evreg.runner.pool import DEFAULT_WIDTH, Pool
 from evreg.runner.read_log import ReadLog
@@ -76,7 +76,7 @@ class _Attempt:
         shared = own if target.project is target.suite_project else None
         top = self.session.top
         self.suite_checkout = shared or self.checkouts.enter_context(checkout_of(target.suite_project, top))
-        self.reads = ReadLog(target.project, target.system, target.loaded, own) if own else None
+        self.reads = ReadLog(target.project, target.system, target.loaded, own, alarm_of(own).parent) if own else None
         self.system_checkout = self.reads.checkout if self.reads else None
         self.objects = Objects()
         self.handed_out = asyncio.Event()  # set once it has no work left for a free worker
@@ -190,7 +190,9 @@ class _Attempt:
         try:
             with self.checkouts:
                 if self.reads:
-                    self.reads.check(is_finished=stopped is None)
+                    # An app that cannot be imported for want of a file has sought all that it will.
+                    lacks_file = isinstance(stopped, DefinitionError) and "FileNotFoundError" in stopped.what
+                    self.reads.check(is_finished=stopped is None or lacks_file)
         except EvregError:
             # The system ran other code or read other files than its inputs, so nothing of this may be resumed.
             journal.close()

@@ -13,6 +13,7 @@ from evreg.models.policy import Policy
 from evreg.models.project import SystemInputs
 from evreg.models.records import ModelIdentity, Purpose, Run, Stored
 from evreg.project import inputs
+from evreg.project.checkout import env_files, ignored_in
 from evreg.project.project import CONFIG, Project
 from evreg.project.suites import LoadedSuite
 from evreg.project.work_tree import WorkTree
@@ -91,7 +92,9 @@ class RunTarget:
 
     @cached_property
     def redactor(self) -> Redactor:
-        return Redactor([self.system.spec, *self.suite_project.config.judges.values()], os.environ)
+        spec, top = self.system.spec, self.session.top
+        files = [top / path for path in env_files(top, ignored_in(top))] if spec.runs_code else []
+        return Redactor([spec, *self.suite_project.config.judges.values()], os.environ, files)
 
     @property
     def texts(self) -> dict[str, str]:

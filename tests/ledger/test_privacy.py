@@ -153,6 +153,27 @@ def test_a_judges_evidence_goes_where_its_own_project_says_whichever_project_pus
     assert (origin.git("for-each-ref", "refs/evreg"), repo.evreg("verify").code) == ("", 0)
 
 
+def test_a_key_that_the_app_reads_from_an_env_file_is_masked_and_a_plain_word_is_not(repo):
+    settings = f'\ufeffexport API_KEY="{PASSWORD}"  # ours\r\nsource more\r\nDB_PASSWORD=postgres\r\n'
+    app = "def answer(case): raise ValueError(open('app/.env').read().split())"
+    repo.project(cases(1), system={"python": "app.bot:answer"})
+    repo.record({".gitignore": ".env", "app/.env": settings.encode(), "app/bot.py": app})
+    assert (holds(repo.path / ".git", PASSWORD), holds(repo.path / ".git", "=postgres")) == (False, True)
+
+
+def test_verify_knows_that_an_older_commit_was_run_for_a_private_store(leaky, origin, monkeypatch):
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2020-01-01T00:00:00Z")
+    older = leaky.commit()
+    leaky.update(CONFIG, evidence="local").commit()
+    leaky.run("--at", older)
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2090-01-01T00:00:00Z")
+    leaky.update(CONFIG, evidence="git").commit()
+    monkeypatch.delenv("GIT_COMMITTER_DATE")
+    leaky.publish()
+    assert not holds(origin.path, CARD)
+    assert origin.clone("reader").evreg("verify", "--json").json["ok"]
+
+
 def test_a_sample_that_left_the_privacy_check_out_keeps_its_outputs_here(leaky, origin):
     leaky.record()
     (target,) = targets_of(Session(leaky.path), (), RunRequest())

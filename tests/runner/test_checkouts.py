@@ -1,6 +1,7 @@
 """Main runs in a temporary checkout and the change in the work tree. That difference must not decide a verdict."""
 
 import os
+import sys
 import textwrap
 
 import pytest
@@ -45,6 +46,24 @@ def test_main_is_not_measured_without_an_ignored_file_that_it_looks_for(repo, co
     verdict, why = gate(repo)
     assert verdict == "refused"
     assert f"looks for {named}" in why
+
+
+def test_an_app_that_cannot_be_imported_without_an_ignored_file_is_told_the_same(repo):
+    start(repo, {"app/bot.py": "open('index.json')", "index.json": "{}"}).commit(app("True"))
+    assert "looks for index.json, which Git ignores" in gate(repo)[1]
+
+
+def test_a_search_of_the_whole_project_misses_nothing_in_the_git_folder(repo):
+    start(repo, app("list(pathlib.Path().rglob('*.py'))")).commit(app("False"))
+    assert gate(repo)[0] == "block"
+
+
+def test_a_command_finds_the_work_trees_python_and_runs_mains_code(repo):
+    (python := repo.path / ".venv/bin/python").parent.mkdir(parents=True)
+    python.symlink_to(sys.executable)
+    start(repo, {"app/bot.py": "print('yes')"}, command=[".venv/bin/python", "app/bot.py"])
+    repo.commit({"app/bot.py": "print('no')"})
+    assert gate(repo)[0] == "block"
 
 
 def test_a_run_of_main_in_the_work_tree_lifts_that_refusal(repo):
@@ -107,6 +126,23 @@ class TestSetup:
         built.branch("later").commit({"app/kb/a.md": "better"})
         assert gate(built)[0] == "pass"
         assert (tmp_path / "setups").read_text() == "\n" * 2
+
+    def test_it_has_the_env_file_and_cannot_change_the_work_trees(self, built):
+        built.commit({".env": "A=1\n", "build.sh": ". ./.env && echo $A > index.txt && echo B=2 > .env"})
+        assert gate(built)[0] == "pass"
+        assert (built.path / ".env").read_text() == "A=1\n"
+
+    def test_it_does_not_build_from_ignored_files_that_it_lacks_until_they_are_lent(self, repo):
+        build = "import glob; open('index.txt', 'w').write(' '.join(glob.glob('cache/*')))"
+        files = {"build.py": build, "cache/a.md": "", "index.txt": "a.md", "build.sh": f"{sys.executable} build.py"}
+        start(repo, app("'a.md' in open('index.txt').read()") | files, setup=["sh", "build.sh"]).run()
+        repo.commit({"app/notes.txt": ""})
+        verdict, why = gate(repo)
+        assert verdict == "refused"
+        assert "`setup` looks for cache," in why
+
+        repo.commit({"build.sh": 'ln -s "$EVREG_WORK_TREE/cache" cache; ' + files["build.sh"]})
+        assert gate(repo)[0] == "pass"
 
 
 class TestPathsIntoTheWorkTree:
