@@ -28,8 +28,10 @@ def _policies_behind(gate: GateInput, reason: Reason) -> list[Policy]:
 
 def _may_approve_own(gate: GateInput, people: set[str], reason: Reason) -> bool:
     # A team of one has nobody to ask, so one policy's word is enough.
-    if {name.casefold() for name in gate.trusted_definitions.signer_names} <= people:
-        return any(policy.self_approval for policy in gate.trusted_definitions.policies.values())
+    trusted = gate.trusted_definitions
+    machines = {name for policy in trusted.policies.values() for name in (*policy.trusted_runners, *policy.ci_signers)}
+    if {name.casefold() for name in trusted.signer_names - (machines - trusted.all_owners)} <= people:
+        return any(policy.self_approval for policy in trusted.policies.values())
     policies = _policies_behind(gate, reason)
     return bool(policies) and all(policy.self_approval for policy in policies)
 

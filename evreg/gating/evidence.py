@@ -127,7 +127,8 @@ class Evidence(ABC):
     def fixed(self) -> set[str]:
         """The cases without noise to sample. A judge or a clock can differ even where the replies were the same."""
         instruments = self.requirement.scope.suite.instruments
-        exact = self.metric not in LATENCY and not any(instruments[check].judge for check in self.checks)
+        may_vary = (instruments[check].judge or instruments[check].type == "latency" for check in self.checks)
+        exact = self.metric not in LATENCY and not any(may_vary)
         before, after = self.before, self.after
         same = {case for case in self.shared if case in before and (exact or before[case].points == after[case].points)}
         return same.union(self.edited)

@@ -94,7 +94,7 @@ class GateInput:
     behind: bool = False
     only: Sequence[str] = ()  # the suites that were asked for by name
     selective: bool = False  # only some suites were asked for, so a rule may rightly match none of them
-    invalid_baseline: str = ""  # what is wrong with the baseline's tip, if its last valid commit stands in
+    invalid_baseline: str = ""  # why the baseline cannot serve as it is, in words that follow its name
     default_branch: Definitions | None = None  # where its policies apply beside both sides'
     changes: Sequence[Change] = ()
     calibrations: Mapping[str, Sequence["Calibration"]] = field(default_factory=dict)  # by judge hash, oldest first

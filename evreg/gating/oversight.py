@@ -76,7 +76,7 @@ def change_reasons(gate: GateInput, broken: Collection[str | None]) -> Iterator[
         message = f"{gate.baseline_name} holds nothing yet, so there is nothing to compare with"
         yield reason("first_release", "", message)
     if gate.invalid_baseline:
-        message = f"{gate.baseline_name} is invalid, so its last valid commit stands in: {gate.invalid_baseline}"
+        message = f"{gate.baseline_name} {gate.invalid_baseline}"
         yield reason("invalid_baseline", "the baseline", message, owners=gate.trusted_definitions.owners_of())
     for change in gate.changes:
         about: dict[str, Any] = {"suite": change.suite, "owners": _current_owners(gate, change)}

@@ -27,14 +27,15 @@ def _reason(
     more: dict[str, Any] = {"owners": owners, "severity": short_by}
     policies, labels = list(context.scope.policies.values()), {judge.labels_hash for judge in defined}
     status = judges.status(context.gate, found.judge, found.served_models, policies, labels)
-    if status.problem:
+    could_hold = short_by <= (found.errors + found.uncertain) / found.n + EPSILON
+    if status.problem and (could_hold or not status.has_qualified):
         need = context.need("calibrate", rubric=status.rubric, afresh=status.is_due)
         message = f"the judge of {rule.rubric} may not gate: {status.problem}"
         return context.reason("uncalibrated_judge", subject, message, need=need, **more)
     if short_by <= EPSILON:
         return None
     told = f"the {requirement.metric} is {found.win_rate:.4g} and fails {rule.limit}"
-    if short_by <= (found.errors + found.uncertain) / found.n + EPSILON:
+    if could_hold:
         again = prefer if found.errors > context.timeline().health * found.n + EPSILON else None
         return context.reason("uncertain", subject, f"{told}, unless unscored pairs are wins", need=again, **more)
     return context.reason("gate_failed", subject, told, **more)
@@ -48,6 +49,8 @@ def evaluate_preference(context: SuiteContext, requirement: Requirement) -> Eval
     defined = list(filter(None, (side.preference_judges.get(rule.rubric) for side in (gate.candidate, gate.baseline))))
     # As with a card's run: the first healthy one by the committed rubric and judge. Failing that, the latest.
     recorded = [item for item in context.suite.preferences if defined and item.judge.hash == defined[0].hash]
+    counted = {record.id for record in look.candidate.records}  # as CI's run is, and not a laptop's beside it
+    recorded = [item for item in recorded if item.candidate_run in counted] or recorded
     healthy = [item for item in recorded if item.errors <= context.timeline().health * item.n + EPSILON]
     found = next(iter(healthy or reversed(recorded)), None)
     reasons = list(filter(None, [_reason(context, requirement, found, defined)]))

@@ -17,6 +17,7 @@ from evreg.models.policy import default_rule
 from evreg.models.suite import Suite
 from evreg.models.verdict import Reason
 from evreg.stats.columns import clears, passes
+from evreg.stats.paired import Pair
 
 # So many straight passes rule out, at 95%, a case that fails one time in ten.
 STRAIGHT_PASSES = 29
@@ -107,11 +108,17 @@ def evaluate_safety(context: SuiteContext, requirement: Requirement) -> Evaluati
 
 
 def evaluate_high_impact(context: SuiteContext, requirement: Requirement) -> Evaluation:
-    moved: dict[str, list[str]] = {}
+    moved: dict[str, dict[str, Pair]] = {}
     for check in requirement.checks:
         one = Requirement("comparison", context.scope, requirement.cases, (check,), default_rule(check))
-        for case, before, after, change in Change(one, context.look, Assume.RECORDED, one.checks).paired.pairs:
-            if abs(change) > EPSILON:
-                moved.setdefault(case, []).append(f"{check} {before.value:.4g} to {after.value:.4g}")
-    told = (f"high-impact case {case} changed: {', '.join(words)}" for case, words in moved.items())
-    return Evaluation(reasons=[context.reason("high_impact", t, t) for t in told])
+        for pair in Change(one, context.look, Assume.RECORDED, one.checks).paired.pairs:
+            if abs(pair.change) > EPSILON:
+                moved.setdefault(pair.id, {})[check] = pair
+    reasons = []
+    for case, pairs in moved.items():
+        # An approval binds only the directions, since further runs move the means.
+        ways = ", ".join(f"{check} {'rose' if pair.change > 0 else 'fell'}" for check, pair in pairs.items())
+        values = ", ".join(f"{check} {one.before.value:.4g} to {one.after.value:.4g}" for check, one in pairs.items())
+        about = f"high-impact case {case} changed"
+        reasons.append(context.reason("high_impact", f"{about}: {ways}", f"{about}: {values}"))
+    return Evaluation(reasons=reasons)

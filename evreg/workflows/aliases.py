@@ -31,7 +31,7 @@ class Aliases:
         """Each move is judged by the signers of its time. Those that we are `pushing` must satisfy today's too."""
         alias, newest = Alias(name), None
         for stored in self.moves:
-            cited = self._signers.newest(stored.record.signers_from)
+            cited = self._signers.branched_from(stored.record.signers_from)
             # A move cannot go back to signers that an earlier move, of any alias, had already left behind.
             newest = self._signers.newest(newest, cited)
             if stored.record.alias == name:
@@ -56,6 +56,12 @@ class Aliases:
                     fix="Inspect the ledger with: evreg verify",
                 )
         return alias
+
+    def has_lost_moves(self, name: str) -> bool:
+        """Whether one no longer counts because the default branch has lost the commit that says who could sign it."""
+        ignored = self.get(name).ignored
+        cited = (stored.record.signers_from for stored in self.moves if stored.id in ignored)
+        return any(commit and not self._signers.branched_from(commit) for commit in cited)
 
     def all(self) -> list[Alias]:
         return list(map(self.get, self.names))

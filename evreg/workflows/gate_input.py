@@ -41,10 +41,13 @@ class GateLoader:
         return known
 
     def _demanded(self, side: Side) -> Iterator[SuiteKey]:
-        for name, holdout in side.suite_keys(holdout=True):
-            suite = side.defined((name, holdout)) or Suite(name, "", {}, {}, holdout=holdout)
-            if is_demanded(suite, self.sides.stage, self.sides.policies(name)):
-                yield name, holdout
+        """An import whose result would not count makes no suite."""
+        for key in side.suite_keys(holdout=True):
+            defined, (name, holdout) = side.defined(key), key
+            suite = defined or Suite(name, "", {}, {}, holdout=holdout)
+            is_known = defined or side is self.sides.candidate or self.sides.trusted(side.records(key), name)
+            if is_known and is_demanded(suite, self.sides.stage, self.sides.policies(name)):
+                yield key
 
     def _pair(self, ours: SuiteKey, theirs: SuiteKey) -> SuitePair:
         defined = self.sides.candidate.defined(ours), self.sides.baseline.defined(theirs)
@@ -189,7 +192,7 @@ class GateLoader:
         """The merge base's and the candidate's. Suites known only from runs are taken from their manifests."""
         base, ours = self.sides.merge_base, self.sides.candidate.definitions
         for suite in suites:
-            if (new := suite.candidate.suite) and (old := suite.forked) and not self.sides.policies_from:
+            if (new := suite.candidate.suite) and (old := suite.forked):
                 if old.label not in base.suites and not self.sides.baseline.defined((old.name, old.holdout)):
                     base = replace(base, initialised=True, suites={**base.suites, old.label: old})
                 ours = replace(ours, suites={new.label: new, **ours.suites})

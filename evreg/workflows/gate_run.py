@@ -153,7 +153,7 @@ class GateRun:
             )
         result = with_error_causes(self.session, verdict_on(self.sides, self.gate, self.found))
         if self.options.budget is not None and self._spent_budget and result.verdict == "refused":
-            step = f"{command_to_run(self.gate)} --budget {self.options.budget:g}  # what was paid for is kept"
+            step = f"{command_to_run(self.gate)} --budget {self.options.budget:g}  # this clone keeps what was paid for"
             return result.but(next_step=step)
         return result
 

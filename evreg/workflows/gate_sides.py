@@ -149,6 +149,10 @@ class GateSides:
         if not (ledger.has_index("change") and self.change_hash):  # a diff may be slow
             return []
         found = ledger.find(Approval, ("change", self.change_hash))
+        if self.alias:  # a release that was rolled back must be approved anew
+            moves = (signed.stored.record for signed in self.session.aliases().get(self.alias).moves)
+            undone = max((move.created for move in moves if move.action == "rollback"), default="")
+            found = [stored for stored in found if stored.record.created > undone]
         return [SignedApproval(one, ledger.signers(one, signers)) for one in found if self._is_of_this_gate(one.record)]
 
     def with_approvals(self, gate: GateInput, offered: SignedApproval | None = None) -> GateInput:
@@ -193,6 +197,9 @@ def open_sides(
         valid, why = last_valid(session, tip, name)
         if why and valid:
             theirs = Side(session, valid[:12], valid, session.project_at(valid))
+        why = why and f"is invalid, so its last valid commit stands in: {why}"
+    if is_empty and session.aliases().has_lost_moves(name[1:].lower()):
+        why = "has promotions whose signers are no longer known, so there is nothing to compare with"
     policies_from = session.history.default_commit if name.startswith("@") and name[1:2].isalnum() else None
     shown = short(name) if theirs.pinned else name
     return GateSides(session, ours, theirs, shown, tip, why, stage, only, model_hashes, policies_from, is_empty)

@@ -86,7 +86,8 @@ def _may_be_replaced(shard: Run) -> bool:
     """One that is unhealthy, unless it also has a failure, which a later shard would hide."""
     if is_healthy(shard, MAX_ERROR_RATE):
         return False
-    return sum(shard.metrics[name].value or 0.0 for name in ("pass_rate", "error_rate")) >= 1 - EPSILON
+    checks = (metric for name, metric in shard.metrics.items() if name in shard.instruments)
+    return all((metric.value or 0.0) * metric.n + metric.errors >= metric.n - EPSILON for metric in checks)
 
 
 def full_set(records: Sequence[Stored[Run]]) -> list[Stored[Run]]:

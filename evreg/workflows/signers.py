@@ -29,6 +29,14 @@ class SignerHistory:
     def on_default_branch(self, commit: str) -> bool:
         return commit == self._history.default_commit or commit in self._ages
 
+    def branched_from(self, commit: str | None) -> str | None:
+        """The commit itself or, if a merge has since moved it off the default branch's line, where it left that."""
+        history = self._history
+        if not commit or self.on_default_branch(commit):
+            return commit
+        line = history.first_parents(commit) if history.has_in_history(history.default_commit, commit) else ()
+        return next(filter(self.on_default_branch, line), None)
+
     def newest(self, *commits: str | None) -> str | None:
         """The newest of those that are the default branch's own."""
         known = {commit for commit in commits if commit and self.on_default_branch(commit)}

@@ -142,6 +142,16 @@ def test_a_team_of_one_is_never_stuck(repo, signers):
     assert repo.gate().code == 0
 
 
+def test_a_runners_key_does_not_make_a_team_of_two(repo, signers):
+    dev, runner = signers["dev"], signers["colleague"]
+    trust = {"owner": dev.email, "trusted_runners": [runner.email]}
+    repo.project(policy={"owner": dev.email, "self_approval": True})
+    repo.commit({SIGNERS: dev.entry + runner.entry, "policies/trust.yaml": trust})
+    repo.branch().commit({CASES: cases(19)})
+    assert repo.gate("--run", "--key", runner.key).code == 3
+    assert (TestApproval.approve(repo, dev).code, repo.gate().code) == (0, 0)
+
+
 def test_the_first_signers_cannot_come_with_other_changes(repo, signers):
     repo.project().record()
     repo.branch().record({SIGNERS: signers["dev"].entry, "app.py": ""})

@@ -122,6 +122,15 @@ def test_an_edit_that_main_already_has_is_not_reviewed_again(repo):
         assert repo.gate("--run").codes == {"loosening"}
 
 
+def test_an_edit_to_a_check_is_still_reviewed_once_main_has_renamed_it(repo):
+    repo.project().record()
+    repo.branch().update(SUITE, checks=[{"name": "correct", "type": "contains", "value": "y"}]).commit()
+    repo.git("checkout", "-q", "main")
+    repo.update(SUITE, checks=[{"name": "accurate", "type": "equals"}]).record()
+    repo.git("checkout", "-q", "change")
+    assert "yardstick_changed" in repo.gate("--run").codes
+
+
 def test_a_new_model_is_reviewed_after_both_sides_have_renamed_the_suite(repo):
     repo.project(policy={"review_when": {"model_changed": True}}).record()
     repo.branch().git("mv", "suites/qa", "suites/renamed")

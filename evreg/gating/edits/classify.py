@@ -31,9 +31,11 @@ def _introduction(base: Definitions, candidate: Definitions) -> Iterator[Change]
         yield change.model_copy(update={"effect": "neutral"}) if change.effect == "loosens" else change
 
 
-def _concern(change: Change) -> str:
-    """How an edit to policies or signers is named depends on what it is compared with, so those go together."""
-    return "" if change.kind in ("policy", "rule", "signers") else change.subject
+def _concern(change: Change) -> str | None:
+    """Rules, signers and checks are named by what they are compared with, so those of a kind go together."""
+    if change.kind in ("policy", "rule", "signers"):
+        return None
+    return change.subject if change.kind == "case" else change.suite or change.subject
 
 
 def without_merged(changes: list[Change], baseline: Definitions, candidate: Definitions) -> list[Change]:
