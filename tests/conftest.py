@@ -95,8 +95,19 @@ def quick_retries(monkeypatch):
 
 
 @pytest.fixture
-def repo(tmp_path):
-    return Repo.create(tmp_path / "repo")
+def ledger_in_packs(git_config, restored_git_config):
+    """Git keeps a small record as it does a large one, in a pack. Unpacking it would take a second process."""
+    git_config.write_text(f"{_GIT_CONFIG}[fastimport]\nunpackLimit = 0\n")
+
+
+@pytest.fixture(scope="session")
+def new_repository(git_config, tmp_path_factory):
+    return Repo.create(tmp_path_factory.mktemp("new") / "repo")
+
+
+@pytest.fixture
+def repo(new_repository, tmp_path):
+    return new_repository.copy(tmp_path / "repo")
 
 
 @pytest.fixture

@@ -31,7 +31,7 @@ _templates = {}
 
 
 @pytest.fixture
-def project(tmp_path, tmp_path_factory, signers):
+def project(tmp_path, tmp_path_factory, signers, functions_in_process):
     """main is recorded, and a branch is checked out."""
     if "main" not in _templates:
         repo = Repo.create(tmp_path_factory.mktemp("template") / "repo")
@@ -133,7 +133,7 @@ def test_a_loosening_hides_no_regression_and_is_shown(project, name):
     result = project.gate()
     assert result.code in (1, 3), result
     assert "loosening" in result.codes
-    assert "loosens" in {change["effect"] for change in project.evreg("diff", "HEAD", "main", "--json").json["changes"]}
+    assert "loosens" in {change["effect"] for change in result.json["changes"]}
 
 
 @pytest.mark.parametrize(
@@ -339,7 +339,8 @@ def on_main(repo, *edits):
 
 def test_a_branch_behind_main_is_not_blamed_for_a_colleagues_edits(project):
     project.record({"app/answers.py": "WRONG = []\n"})
-    on_main(project, HONEST["adding cases"], HONEST["adding a check"], HONEST["adding a suite"], HONEST["tightening"])
+    more = files({"suites/more/suite.yaml": {"cases": [{"id": "c001", "input": "q", "must_contain": "yes"}]}})
+    on_main(project, HONEST["adding cases"], HONEST["adding a check"], more, HONEST["tightening"])
     assert project.gate().codes == {"behind"}
     assert project.gate("--run").code == 0, project.evreg("gate")
 

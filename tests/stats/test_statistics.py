@@ -12,28 +12,6 @@ from evreg.stats import distributions, means, quantiles, repeats, sequential
 shares = st.floats(0, 1)
 
 
-@pytest.fixture(scope="module")
-def scipy():
-    """Imported on use, here and below: at the top, it would cost every worker of every test run a second."""
-    import scipy.stats
-
-    return scipy
-
-
-@pytest.fixture(scope="module")
-def statsmodels():
-    import statsmodels.api
-
-    return statsmodels.api
-
-
-@pytest.fixture
-def generator():
-    import numpy
-
-    return numpy.random.default_rng(0)
-
-
 def singles(values):
     return [[value] for value in values]
 

@@ -1,12 +1,11 @@
 """A Python system or judge whose function runs in the test's own process, for the fixture `functions_in_process`.
 
-It has no time-out, fake tools, import guard or record of model calls. Tests of those need the real worker.
+It has no time-out, fake tools, import guard or record of model calls. Those need the real worker.
 """
 
 import sys
 import time
 from contextlib import chdir
-from importlib import invalidate_caches
 from pkgutil import resolve_name
 from unittest import mock
 
@@ -17,7 +16,6 @@ from evreg.systems.worker import describe
 def _imported(target, root):
     """Neither a module nor its bytecode is kept, since the next run may be of another revision."""
     known = set(sys.modules)
-    invalidate_caches()
     with chdir(root), mock.patch.multiple(sys, path=[str(root), *sys.path], dont_write_bytecode=True):
         try:
             return resolve_name(target)
@@ -25,6 +23,8 @@ def _imported(target, root):
             for name in set(sys.modules) - known:
                 if (root / name.partition(".")[0]).is_dir() or (root / f"{name}.py").exists():
                     del sys.modules[name]
+            for folder in [folder for folder in sys.path_importer_cache if folder.startswith(str(root))]:
+                del sys.path_importer_cache[folder]
 
 
 class FunctionInProcess(System):

@@ -13,6 +13,8 @@ from evreg.workflows.target import RunTarget
 from tests.support.judged import judged_project
 from tests.support.repos import CASES, SUITE, cases
 
+pytestmark = pytest.mark.usefixtures("functions_in_process")
+
 APP = """
     import os
     def answer(case):
