@@ -6,7 +6,7 @@ from tests.support.judged import CHECK, LABELS, POLITE, RUBRIC, judged_project, 
 from tests.support.repos import CASES, CONFIG, OUTPUTS, POLICY, SUITE, cases
 from tests.support.servers import serving
 
-pytestmark = pytest.mark.usefixtures("functions_in_process")
+pytestmark = pytest.mark.usefixtures("functions_in_process", "ledger_in_packs")
 
 FLOOR = {"gates": [{"metric": "polite", "min": 0.9}], "comparisons": [{"metric": "polite", "max_drop": 0.1}]}
 KIND = POLITE | {"question": "Is it kind?"}

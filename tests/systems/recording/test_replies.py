@@ -13,6 +13,8 @@ from evreg.systems.recording import store
 from evreg.workflows.session import Session
 from tests.support.repos import CASES, CONFIG, POLICY, cases
 
+pytestmark = pytest.mark.usefixtures("ledger_in_packs")
+
 CLIENT = """
 import json, os, threading, urllib.request
 def post(route, timeout=9, **body):
