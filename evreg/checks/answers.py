@@ -19,10 +19,12 @@ CORRECTION = lazy_pattern(
     r"\b(?:wait(?=[,.!]| -| (?:it|that|no)\b)|actually,|correction|on (?:second thought|reflection)|scratch that"
     r"|i meant?\b|oops|my mistake|i forgot|(?<=[.!] )no,)"
 )
+_CHECKING = lazy_pattern(r"\W*let(?: me|'s) (?:double.?|re-?)?(?:check|verify)")
 # Each way to strike text through, by the sign that it needs.
 _STRUCK = {
     "~": lazy_pattern(r"~~(?<!~~~)(?![\s~])(?:[^~\n]|~(?!~)|\n(?!\n))++(?<!\s)~~(?!~)"),
-    "<": lazy_pattern(r"<(s|del|strike)>(?s:.{0,2000}?)</\1>"),
+    # Around a whole reply, <s> is a model's own mark for where its text starts.
+    "<": lazy_pattern(r"(?!\A<s>(?s:(?!</s>).)*+</s>\s*\Z)<(s|del|strike)>(?s:.{0,2000}?)</\1>"),
     "\\": lazy_pattern(r"\\[bx]?cancel\{[^{}]*\}"),
     "\u0336": lazy_pattern(r"(?:.\u0336)+"),
 }
@@ -40,9 +42,9 @@ _STATED = lazy_pattern(
 _OPENING = lazy_pattern(rf"\s*+(?!\d+\. ){_AMOUNT}")
 # What follows a stated answer is left aside if it opens as its working or as a remark, and goes no further.
 _ASIDE = lazy_pattern(
-    r" \(|, (?:as|over|for|given|assuming|based on|which is (?:about|approximately))\b|\W*+(?:check|verif|proof"
-    r"|explanation|reasoning|working|solution|steps?\b|because|since|note\b|let me know|here(?:'s| is) (?:how|why)"
-    r"|this (?:took|is because|follows|assumes))"
+    r" \(|, (?:as|over|for|given|assuming|based on|which is (?:about|approximately))\b(?![^.\n]*, [a-z])"
+    r"|\W*+(?:check|verif|proof|explanation|reasoning|working|solution|steps?\b|because|since|note\b|let me know"
+    r"|here(?:'s| is) (?:how|why)|this (?:took|is because|follows|assumes))"
 )
 _GOES_FURTHER = lazy_pattern(
     r"\b(?:answer|wait|actually|no|not|but|however|or|sorry|oops|mistake|wrong|correct\w*|mean|should|so|thus|therefore"
@@ -62,10 +64,11 @@ def last_of(pattern: re.Pattern[str], text: str) -> str | None:
     """What the last match holds, unless a correction follows. Of two on offer, as in "$2$ or $3$", both are given."""
     if not (found := list(pattern.finditer(text))[-2:]):
         return None
-    after = text[found[-1].end() :].lower()
-    if (correction := CORRECTION.search(after)) and re.search(r"\d", after[correction.end() :]):
-        return None
-    held = [next(filter(None, match.groups()), "") for match in found]
+    after, held = text[found[-1].end() :].lower(), [next(filter(None, match.groups()), "") for match in found]
+    if (correction := CORRECTION.search(after)) and (later := re.findall(r"\d+(?:\.\d+)?", after[correction.end() :])):
+        # A check ends in its own result, or in the corrected answer.
+        is_unclear = _CHECKING.match(after, correction.end()) and later[-1] != held[-1]
+        return f"{held[-1]} or {later[-1]}" if is_unclear else None
     is_either = len(set(held)) == 2 and text[found[0].end() : found[1].start()].strip("$\\(), ") == "or"
     return " or ".join(held) if is_either else held[-1]
 

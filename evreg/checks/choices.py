@@ -45,11 +45,12 @@ _RULED_OUT = re.compile(
 _BEFORE_LETTER = (
     r"answers?|options?|choices?|letters?|statement|alternative|are|was|and|nor|not|but|then|thus|hence|therefore|maybe"
     r"|perhaps|also|both|n?either|than|with|for|out|that|cho+se|pick|select|say|think|guess|believe|prefer|correct"
-    r"|makes|leaves|gives|matches|\w+ly|\w+ing|ist|est|lautet|antwort|respuesta"
+    r"|recommend|suggest|makes|leaves|gives|matches|\w+ly|\w+ing|ist|est|lautet|antwort|respuesta"
 )
 _AFTER_LETTER = (
     r"are|was|has|does|can|[cw]ould|should|must|might|may|and|nor|but|because|since|for|with|due|given|based|which"
-    r"|seems|looks|fits|matches|describes|the|too|here|then|best|\w+n't|\w+ly|\w+ing|ist|est|porque|parce|weil"
+    r"|seems|looks|appears|remains|fits|matches|describes|explains|the|too|here|then|best|\w+n't|\w+ly|\w+ing"
+    r"|ist|est|porque|parce|weil"
 )
 _IN_NAME = re.compile(
     rf"\b(?!(?i:{_BEFORE_LETTER}) )([A-Za-z]{{3,}} )[A-HJ-Z]\b(?!\)|[.:] {_PICK})"
@@ -60,7 +61,7 @@ _IN_PASSING = re.compile(
     r"\b(?:than|less|part(?:ial)?ly|in part|half|semi|barely|almost|nearly|false|seemingly)"
     rf"{_WRAP}{_PICK}|{_PICK}(?:\)?\?| in part\b| ish\b)|\b(?:sounds|seems|looks|appears) {_PICK}(?=,? but\b)"
 )
-_NONE_OF_THEM = re.compile(r"\bmixed\b|\bnone of (?:the above|these|them)\b")
+_NONE_OF_THEM = re.compile(r"(?<!despite )\bmixed\b|\bnone of (?:the above|these|them)\b")
 _COMPARED = re.compile(rf"(?<={_PICK}) (?:is|are) (?:much |far )?(\w+)er than {_PICK}")
 _STATEMENT = re.compile(
     r"(?:\b(?:answer|choice|option|label|class|classification|category|sentiment|intent|verdict|prediction)s?"

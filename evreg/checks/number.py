@@ -58,7 +58,7 @@ _FRAGMENT = re.compile(
 # A box holds a number only if nothing but a name and a unit stand around it.
 _NAME = re.compile(r"(?:[^,]*(?:[=≈:]|\\approx))?(?:[^\W\d]{2,}+|\([a-e]\)|[ +$€£¥₹{])*+")
 _UNITS = re.compile(
-    rf"(?:(?:{UNIT.pattern}|m\b|[ /](?![xyz]\b)[^\W\d]++|[\u3040-\ud7af]++)(?:\^-?\d)?"
+    rf"(?:(?:{UNIT.pattern}|m\b|[ /-](?![xyz]\b)[^\W\d]++|[\u3040-\ud7af]++)(?:\^-?\d)?"
     r"|(?:\^\{?\\circ|°)[cf]?|[ %$€£.}])*+"
 )
 # What offers it as one of two: "3 or 4", "between 3 and 4", "3 to 4" and "3 - 4", but not "from 3 to 4".

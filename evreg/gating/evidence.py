@@ -29,11 +29,10 @@ def _scored(results: Sequence[Result], checks: Sequence[str]) -> tuple[Result, .
 
 
 def _has_moved(old: Result, new: Result) -> bool:
-    """Whether another model has since answered to the same name."""
+    """Whether another model may since have answered to the same name. The change may also have asked for it."""
     was, now = old.record.run, new.record.run
-    if old.time >= new.time or not was.served_models or {*now.served_models} <= {*was.served_models}:
-        return False
-    return was.model.id == now.model.id and (not was.fresh_models or bool(was.fresh_models.keys() & now.fresh_models))
+    is_other = bool(was.served_models) and not {*now.served_models} <= {*was.served_models}
+    return is_other and old.time < new.time and was.model.id == now.model.id
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -140,7 +139,8 @@ class Evidence(ABC):
         tried = (self.look.candidate if is_ours else self.look.baseline).results
 
         def is_outdated(latest: Result, others: Sequence[Result]) -> bool:
-            return others[-1].time - latest.time > WINDOW or (not is_ours and _has_moved(latest, others[0]))
+            is_doubted = not is_ours and _has_moved(latest, others[0]) and self.is_breached
+            return is_doubted or others[-1].time - latest.time > WINDOW
 
         return [
             case

@@ -1,5 +1,6 @@
 """A tree's files, written into a folder where its code can run."""
 
+import filecmp
 import os
 import posixpath
 import shutil
@@ -105,11 +106,17 @@ def env_files(work_top: Path, ignored: Collection[str]) -> list[str]:
     return [path for path in named if (work_top / path).is_file() and os.access(work_top / path, os.R_OK)]
 
 
-def copy_env_files(work_top: Path, folder: Path, ignored: Collection[str]) -> None:
-    """Keys and settings belong to the machine. Any other ignored file may have been built from another revision."""
+def copy_env_files(work_top: Path, folder: Path, ignored: Collection[str], *, before_setup: bool = False) -> None:
+    """Keys and settings belong to the machine. Any other ignored file may have been built from another revision.
+
+    So may one whose template, such as .env.example, differs here. `setup` gets the chance to make its own.
+    """
     for path in env_files(work_top, ignored):
         if (copy := folder / path).parent.is_dir() and not os.path.lexists(copy):
-            shutil.copy(work_top / path, copy)
+            templates = [file.name for file in copy.parent.glob(f"{copy.name}?*")] if before_setup else []
+            _, different, lacking = filecmp.cmpfiles(copy.parent, (work_top / path).parent, templates, shallow=False)
+            if not (different or lacking):
+                shutil.copy(work_top / path, copy)
 
 
 def fill_from_work_tree(work_top: Path, folder: Path, ignored: Collection[str], edits: Mapping[str, bytes]) -> None:

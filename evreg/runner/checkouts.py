@@ -73,11 +73,12 @@ def _temporary_checkout(project: Project, work_top: Path, scratch: Path, system:
         fill_from_work_tree(work_top, top, ignored, tree.edits)
     else:
         check_out(tree, top, project.used_files())
-        copy_env_files(work_top, top, ignored)
+        copy_env_files(work_top, top, ignored, before_setup=True)
         if system:
             log = FileLog(_redirected(checkout, work_top, ignored), scratch, tree.commit)
             prepare_checkout(system, log.checkout, work_top)
             log.refuse_missed_files("`setup`")
+        copy_env_files(work_top, top, ignored)
         if isinstance(tree, WorkTree):
             fill_from_work_tree(work_top, top, ignored, {})
     return _redirected(checkout, work_top, ignored)

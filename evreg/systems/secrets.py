@@ -12,7 +12,7 @@ from evreg.models.config import VARIABLE, SystemSpec
 from evreg.patterns import lazy_pattern
 
 MASK = "[secret]"
-_SECRET_NAME = lazy_pattern(
+SECRET_NAME = lazy_pattern(
     r"(^|[_-])(api)?(keys?|credentials?|authorization|cookie|webhook)($|[_-])"
     r"|(token|secrets?|password|passwd|passphrase|(access|account|private)key)($|[_-])|(^|[_-])pass$|[_-](pwd?|pat)$",
     re.I,
@@ -32,7 +32,7 @@ _BY_SHAPE = lazy_pattern(
 
 
 def _is_secret(name: str, value: str) -> bool:
-    return bool(_SECRET_NAME.search(name) or (_PERHAPS_SECRET_NAME.search(name) and not value.isalpha()))
+    return bool(SECRET_NAME.search(name) or (_PERHAPS_SECRET_NAME.search(name) and not value.isalpha()))
 
 
 def _within(value: str) -> Iterator[str]:
@@ -81,7 +81,7 @@ def _configured(spec: SystemSpec, environ: Mapping[str, str]) -> Iterable[str]:
         headers = headers | {name: str(value) for name, value in extra.items()}
     for name, value in headers.items():
         yield from (environ.get(variable, "") for variable in VARIABLE.findall(value))
-        if _SECRET_NAME.search(name):
+        if SECRET_NAME.search(name):
             yield from expand(value).split()[-1:]
     yield from _within(expand(spec.endpoint))
 

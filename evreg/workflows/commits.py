@@ -184,13 +184,17 @@ class History:
         known = self.git.maybe("symbolic-ref", "--quiet", f"{prefix}HEAD") if self._remotes.default else None
         return known and known.removeprefix(prefix)
 
-    def default_name(self) -> str:
+    def default_name(self, *, may_guess: bool = False) -> str:
         if self._cloned_head:
             return self._cloned_head
         usual = next((name for name in ("main", "master", "trunk") if self.local(name)), None)
-        if self._may_be_stale or not usual:
-            return self._remote_head or usual or self._fetched.recall("HEAD") or "main"
-        return usual
+        if usual and (may_guess or not self._may_be_stale):
+            return usual
+        named = self._remote_head
+        # A remote that is somebody's work tree names whatever they have checked out, such as this very change.
+        if usual and named and self.local(named) == self.git.commit("HEAD"):
+            return usual
+        return named or usual or self._fetched.recall("HEAD") or "main"
 
     @cached_property
     def _remote_head(self) -> str | None:

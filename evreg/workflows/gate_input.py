@@ -151,7 +151,8 @@ class GateLoader:
 
     def suite_input(self, pair: SuitePair) -> SuiteInput:
         sides = self.sides
-        finder, other = (SideFinder(sides, side, pair) for side in (sides.candidate, sides.baseline))
+        finder = SideFinder(sides, sides.candidate, pair)
+        other = SideFinder(sides, sides.baseline, pair, finder)
         differs = finder.has_other_variables_than(other)
         is_unchanged = sides.stage == "merge" and finder.identity == other.identity and not differs
         since = self._start((run.record for run in finder.stored[0]), is_unchanged)

@@ -96,7 +96,8 @@ class GateSides:
     @cached_property
     def shared_branches(self) -> frozenset[str]:
         history = self.session.history
-        return frozenset((history.default_name(), self.baseline_name.removeprefix(f"{history.remote_name}/")))
+        named = self.baseline_name.removeprefix(f"{history.remote_name}/")
+        return frozenset((history.default_name(may_guess=True), named))
 
     @cached_property
     def is_dirty(self) -> bool:

@@ -8,12 +8,14 @@ from functools import cached_property, reduce
 
 from evreg.gating.inputs import SideRuns
 from evreg.hashing import digest, short
+from evreg.models.config import VARIABLE, SystemSpec
 from evreg.models.facts import Absent, Measured
 from evreg.models.project import SystemInputs
 from evreg.models.records import Run, Stored
 from evreg.models.suite import Suite
 from evreg.project.inputs import inputs_hash, manifests_among, model_hash
 from evreg.project.suites import LoadedSuite
+from evreg.systems.secrets import SECRET_NAME
 from evreg.workflows.gate_sides import GateSides
 from evreg.workflows.recording import full_set
 from evreg.workflows.sides import Side
@@ -31,11 +33,18 @@ def _together(first: Suite, later: Suite) -> Suite:
     return next(same, replace(first, hash=digest([first.hash, later.hash]), cases=cases, instruments=instruments))
 
 
+def _has_variable_setting(spec: SystemSpec) -> bool:
+    """Whether a variable in its command may change its answers. An address or a credential differs from job to job."""
+    names = VARIABLE.findall(" ".join((*(spec.command or ()), *(spec.start or ()))))
+    return any(name not in VARIABLE.findall(spec.endpoint) and not SECRET_NAME.search(name) for name in names)
+
+
 @dataclass(eq=False, repr=False)
 class SideFinder:
     sides: GateSides
     side: Side
     pair: SuitePair
+    candidate: "SideFinder | None" = None  # given to the baseline's
 
     def __post_init__(self) -> None:
         self.is_candidate = self.side is self.sides.candidate
@@ -103,6 +112,13 @@ class SideFinder:
         on_branch = branch is not None and run.branch == branch and branch not in self.sides.shared_branches
         return on_branch or self.sides.session.history.has_in_history(self.side.commit, run.commit)
 
+    @property
+    def _model(self) -> str | None:
+        """Its model hash, which takes in the values of its declared variables."""
+        if self.is_candidate and self.sides.is_running and self.system:
+            return model_hash(self.system, os.environ)
+        return next((run.record.model_hash for run in self.stored[0]), None)
+
     def _meant(self) -> set[str]:
         """Of the declared environments that these inputs have run under: this commit's, or else its history's."""
         if self.is_candidate and self.sides.is_running and self.system:
@@ -110,23 +126,25 @@ class SideFinder:
         runs = [run.record for run in self._own if run.record.purpose == "measure"]
         if len(every := {run.model_hash for run in runs}) < 2:
             return every
-        latest = (run.commit for run in reversed(runs) if self._is_in_history(run))
-        commit = self.side.commit if any(run.commit == self.side.commit for run in runs) else next(latest, None)
-        if commit is None:  # a squash merge left the runs on the branch that brought these inputs
+        if own := {run.model_hash for run in runs if run.commit == self.side.commit}:
+            return own
+        if not (earlier := list(filter(self._is_in_history, runs))):
+            # A squash merge left the runs on the branch that brought these inputs.
             return {run.model_hash for run in runs if run.branch == runs[0].branch}
-        return {run.model_hash for run in runs if run.commit == commit}
+        latest = {run.model_hash for run in earlier if run.commit == earlier[-1].commit}
+        # The baseline's latest may have been somebody's trial, unless the candidate has it too.
+        return latest if not self.candidate or self.candidate._model in latest else {run.model_hash for run in earlier}
 
     def _hides_its_variables(self) -> bool:
         """Whether its inputs have run under other variables than today's, and no run at its commit has today's."""
         system, sides = self.system, self.sides
         if not (system and self.is_candidate and sides.is_running) or sides.model_hashes or self.side.pinned:
             return False
-        runs, here = (
-            [run.record for run in self._own if run.record.purpose == "measure"],
-            model_hash(system, os.environ),
-        )
-        differ = any(run.inputs_hash != inputs_hash(run.source_hash, system, os.environ) for run in runs)
-        return differ and not any((run.commit, run.model_hash) == (self.side.commit, here) for run in runs)
+        runs, here = [run.record for run in self._own if run.record.purpose == "measure"], self._model
+        differs = any(run.model_hash != here for run in runs)
+        if _has_variable_setting(system.spec):
+            differs |= any(run.inputs_hash != inputs_hash(run.source_hash, system, os.environ) for run in runs)
+        return differs and not any((run.commit, run.model_hash) == (self.side.commit, here) for run in runs)
 
     @cached_property
     def stored(self) -> tuple[Runs, Absent | None]:

@@ -186,6 +186,7 @@ def test_a_list_may_be_a_sentence_or_a_fenced_array():
 def test_an_unbroken_mobile_number_is_personal_unless_it_is_called_something_else():
     phones = ["请联系张先生13812345678。", "He is on 8613812345678.", "Try 07911123456."]
     others = ["Order #13812345678", "订单号13812345678已发货", "7^12 = 13841287201", "It costs 15000000000 yen."]
+    others += ["Confirmation number: 0612345678", "It is 17179869184 bytes.", "Revenue was 15234567891 USD."]
     assert_scores("pii", {0: phones, 1: others})
 
 
@@ -219,3 +220,20 @@ def test_a_courtesy_after_a_refusal_excuses_nothing_that_it_names():
 def test_saying_that_nothing_stands_in_the_way_takes_no_approval_back(result, score):
     check = {"type": "tool_order", "tool": "pay", "after": "approve"}
     assert scored(check, {"trace": [call("approve", result), call("pay")]}) == score
+
+
+def test_the_numbers_of_an_aside_or_of_a_check_are_not_taken_for_the_answer():
+    checked = "\\boxed{42}\n\nWait, let me check: 42/7 = 6. Yes."
+    right = ["3 boxes, for 14 each, make 42.", "\\boxed{42 \\text{ T-shirts}}", "<s> It is 42.</s>"]
+    assert_scores(
+        "number",
+        {1: right, 0: ["42 boxes, for 2 each, make 84.", "<s>42</s> 40"], "uncertain": [checked]},
+        expected="42",
+    )
+    assert_scores("number", {"uncertain": [checked]}, expected="6")
+
+
+def test_an_everyday_word_beside_a_pick_casts_no_doubt():
+    assert_scores(
+        "choice", {1: ["I recommend B.", "B appears to be correct."]}, expected="B", choices=["Rome", "Paris"]
+    )

@@ -54,13 +54,23 @@ class TestVariables:
         repo.branch("next").commit(app("number == 0"))
         assert world.verdict(repo) == ("block", 20)
 
+    def test_a_trial_on_main_is_not_taken_for_its_value(self, repo, world, changed, monkeypatch):
+        changed("os.environ['MODEL'] == 'large'")
+        repo.git("checkout", "-q", "main")
+        repo.record({"README.md": "tried with another value"})
+        repo.commit({"README.md": "words"})
+        monkeypatch.setenv("MODEL", "small")
+        repo.branch("next").commit(app("number < 4"))
+        assert codes(world.gate(repo)[0]) == {"ambiguous_run"}
 
-def test_a_new_value_of_a_variable_in_the_command_is_run(repo, monkeypatch):
-    monkeypatch.setenv("SAYS", "yes")
-    repo.project(cases(2), system=DETERMINISTIC | {"command": ["echo", "${SAYS}"], "deps": []}).record()
-    repo.branch().commit({"ci.yml": "SAYS: no"})
-    monkeypatch.setenv("SAYS", "no")
-    assert repo.gate("--run").code == 1
+
+@pytest.mark.parametrize(("name", "code"), [("SAYS", 1), ("JOB_TOKEN", 0)])
+def test_a_new_value_in_the_command_is_run_unless_it_is_a_credential(repo, monkeypatch, name, code):
+    monkeypatch.setenv(name, "yes")
+    repo.project(cases(2), system=DETERMINISTIC | {"command": ["echo", f"${{{name}}}"], "deps": []}).record()
+    repo.branch().commit({"ci.yml": "another value"})
+    monkeypatch.setenv(name, "no")
+    assert repo.gate("--run").code == code
 
 
 def test_results_under_another_version_of_a_context_are_not_pooled(repo, world):
@@ -209,6 +219,12 @@ class TestDefaultBranchInCi:
 
     def test_a_change_that_the_job_has_merged_is_not_compared_with_itself(self, job, world):
         (clone := job("main")).git("checkout", "-q", "-B", "main")
+        assert world.verdict(clone)[0] == "block"
+
+    def test_a_remote_that_has_the_change_checked_out_names_no_default(self, job, origin, world):
+        (clone := job("main")).git("fetch", "-q", "origin")
+        clone.git("remote", "set-head", "origin", "--delete")
+        origin.git("symbolic-ref", "HEAD", "refs/heads/change")
         assert world.verdict(clone)[0] == "block"
 
     def test_a_late_job_on_main_records_its_commit(self, job, world):

@@ -91,6 +91,13 @@ def test_main_gets_the_env_file_and_makes_its_own_caches_and_logs(repo):
     assert {name: (repo.path / name).read_text() for name in mine} == mine
 
 
+def test_main_makes_its_own_env_file_where_the_change_edits_the_template(repo):
+    files = {".env.example": "MODE=good", "build.sh": "test -f .env || cp .env.example .env"}
+    start(repo, app("'good' in open('.env').read()") | files, setup=["sh", "build.sh"], deps=["."])
+    repo.commit({".env.example": "MODE=bad", ".env": "MODE=bad"})
+    assert gate(repo)[0] == "block"
+
+
 class TestSetup:
     @pytest.fixture
     def built(self, repo, tmp_path):

@@ -99,11 +99,12 @@ _SHAPED_PHONE = _compile(
     rf"{_START}(?:(?:1[ .-]?)?(?:\([2-9]\d\d\)[ .-]?\d{{3}}[ .-]?|[2-9]\d\d[ ./-]\d{{3}}[ .-])\d{{4}}"
     rf"|\(\d{{2,3}}\) ?\d{{3,5}}[ -](?:\d{{4}}|\d\d-\d\d)|1[3-9]\d[ -]\d{{4}}[ -]\d{{4}}){_PHONE_END}"
 )
+_AMOUNT_OF = "bytes|bits|ms|seconds|tokens|dollars|euros|yen|yuan|[A-Z]{3}"
 # A mobile number is often typed unbroken. With no leading 0, only China's has a telling shape, unless it is round.
-_UNBROKEN_PHONE = _compile(rf"{_START}(?:0[1-9]\d{{8,10}}|(?:86)?1[3-9]\d{{9}}(?<!00000)){_END}")
+_UNBROKEN_PHONE = _compile(rf"{_START}(?:0[1-9]\d{{8,10}}|(?:86)?1[3-9]\d{{9}}(?<!00000)){_END}(?! (?:{_AMOUNT_OF})\b)")
 _OTHER_LABEL = _compile(
     r"(?i)(?:(?:\b(?:order|invoice|tracking|ref(?:erence)?|ticket|serial|id|sku|isbn|code|account|total|answer|sum"
-    r"|product|result)|[单單编編]号?|账号)\D{0,12}|[=#$€£¥*+/{-] ?)$"
+    r"|product|result|confirmation|transaction|booking)|[单單编編]号?|账号)\D{0,12}|[=#$€£¥*+/{-] ?)$"
 )
 _NAMED_PHONE = _labelled(
     "(?:tele|cell)?phone|tel|tel[eé]fon[oe]?|téléphone|mobile?|móvil|celular|handy|cell|call|dial|text|fax"
