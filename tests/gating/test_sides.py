@@ -141,6 +141,15 @@ def test_an_edit_to_a_check_is_still_reviewed_once_main_has_renamed_it(repo):
     assert "yardstick_changed" in repo.gate("--run").codes
 
 
+def test_an_edit_to_a_case_is_still_reviewed_once_main_has_renamed_it(repo):
+    repo.project().record({OUTPUTS: [*outputs(20), {"id": "renamed", "text": "yes"}]})
+    repo.branch().commit({CASES: [*cases(19), cases(20)[-1] | {"input": "an easier question"}]})
+    repo.git("checkout", "-q", "main")
+    repo.record({CASES: [*cases(19), cases(20)[-1] | {"id": "renamed"}]})
+    repo.git("checkout", "-q", "change")
+    assert repo.gate("--run").codes == {"loosening"}
+
+
 def test_a_new_model_is_reviewed_after_both_sides_have_renamed_the_suite(repo):
     repo.project(policy={"review_when": {"model_changed": True}}).record()
     repo.branch().git("mv", "suites/qa", "suites/renamed")

@@ -38,13 +38,27 @@ def _concern(change: Change) -> str | None:
     return change.subject if change.kind == "case" else change.suite or change.subject
 
 
+def _is_unknown_to(baseline: Definitions, candidate: Definitions, change: Change) -> bool:
+    """Whether the baseline lacks the edited suite or case. It may hold it under another name, without the edit."""
+    if (ours := candidate.suites.get(change.suite or "")) is None:
+        return False
+    if ours.imported or (theirs := baseline.suites.get(ours.label)) is None:
+        return True
+    case = change.subject.removeprefix(f"{ours.label}/")
+    return change.kind == "case" and case in ours.cases and case not in theirs.cases
+
+
 def without_merged(changes: list[Change], baseline: Definitions, candidate: Definitions) -> list[Change]:
-    """Without the edits for review that the baseline has too, as after a squash merge. It has no imported suite."""
+    """Without the edits for review that the baseline has too, as after a squash merge."""
     if not any(change.effect in _FOR_REVIEW for change in changes):
         return changes
     still = {_concern(change) for change in classify(baseline, candidate) if change.effect in _FOR_REVIEW}
-    imported = {label for label, suite in candidate.suites.items() if suite.imported}
-    return [one for one in changes if one.effect not in _FOR_REVIEW or _concern(one) in still or one.suite in imported]
+    theirs = under_new_names(baseline, candidate)[0]
+    return [
+        one
+        for one in changes
+        if one.effect not in _FOR_REVIEW or _concern(one) in still or _is_unknown_to(theirs, candidate, one)
+    ]
 
 
 def classify(base: Definitions, candidate: Definitions) -> list[Change]:
