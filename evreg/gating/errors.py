@@ -48,11 +48,9 @@ def _kinds(errors: Mapping[str, Result]) -> str:
     return some(sorted({result.sample.error or "in a check" for result in errors.values()}))
 
 
-def through_errors(
-    context: SuiteContext, errors: Mapping[str, Result], checks: Sequence[str], subject: str, what: str, **more: Any
+def _reason(
+    context: SuiteContext, errors: Mapping[str, Result], kind: str, need: Need, subject: str, what: str, **more: Any
 ) -> Reason:
-    """The reason for a requirement that would hold but for these errors."""
-    kind, need = _diagnosis(context, errors, checks)
     named, baseline = f"errors ({_kinds(errors)})", context.suite.baseline.name
     code, words = {
         "new": ("errors", f"only through {named}"),
@@ -67,6 +65,13 @@ def through_errors(
     return context.reason(code, subject, f"{what}, {words}", need=need, run=result.record.id, case=case, **more)
 
 
+def through_errors(
+    context: SuiteContext, errors: Mapping[str, Result], checks: Sequence[str], subject: str, what: str, **more: Any
+) -> Reason:
+    """The reason for a requirement that would hold but for these errors."""
+    return _reason(context, errors, *_diagnosis(context, errors, checks), subject, what, **more)
+
+
 def evaluate_error_rate(context: SuiteContext, requirement: Requirement) -> Evaluation:
     pool, limit = context.look.candidate, max_error_rate(list(context.scope.policies.values()))
     (checks, edited), size = context.edits_for(requirement), len(requirement.cases)
@@ -74,7 +79,8 @@ def evaluate_error_rate(context: SuiteContext, requirement: Requirement) -> Eval
     if (rate := pool.error_count(errors, checks) / size) <= limit + EPSILON:
         return Evaluation()
     what = f"{len(errors):,} of {size:,} cases errored ({rate:.1%}), above the max_error_rate of {limit:.1%}"
-    reason = through_errors(context, errors, checks, "errors", what, severity=rate)
-    if _diagnosis(context, errors, checks)[0] in ("new", "own"):
+    kind, need = _diagnosis(context, errors, checks)
+    reason = _reason(context, errors, kind, need, "errors", what, severity=rate)
+    if kind in ("new", "own"):
         reason = reason.but(code="error_rate", level="block", message=f"{context.label}: {what} ({_kinds(errors)})")
     return Evaluation(reasons=[reason])

@@ -72,6 +72,11 @@ class SystemSpec(Strict, defer_build=False):  # or `Config` would build a second
         return bool(self.python or self.command or self.start)
 
     @property
+    def is_already_running(self) -> bool:
+        """Whether it is a server that evreg does not start, and so cannot give other code."""
+        return bool(self.http and not self.start)
+
+    @property
     def endpoint(self) -> str:
         """The address as written, with its variables unexpanded."""
         return self.http.url if self.http else (self.chat.base_url or "") if self.chat else ""

@@ -147,7 +147,7 @@ def reaches_into(origin: Path, word: str) -> bool:
 
 def prepare_checkout(spec: SystemSpec, checkout: Checkout, work_top: Path) -> None:
     """Make a system ready in a temporary checkout, unless it would run something other than that commit."""
-    if spec.http and not spec.start:
+    if spec.is_already_running:
         raise UsageError(
             "an http system without `start` would measure whatever is running now, not that commit",
             fix="Give the system a `start` command, or check the commit out, start its server, and run: evreg run",

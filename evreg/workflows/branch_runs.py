@@ -9,7 +9,6 @@ from evreg.hashing import digest
 from evreg.models.records import IndexKey, Run
 from evreg.models.suite import suite_label
 from evreg.workflows.gate_sides import GateSides
-from evreg.workflows.origin import is_ancestor
 from evreg.workflows.system_runs import Runs, SuitePair, newest_runs
 
 _MEMORY = timedelta(days=30)
@@ -52,7 +51,7 @@ def branch_runs(sides: GateSides, pair: SuitePair, ours: SideRuns, is_unchanged:
         and session.now - datetime.fromisoformat(run.record.created) < _MEMORY
     ]
     committed = {run.record.commit for run in found if run.record.status == "complete"}
-    merged = {commit for commit in committed if is_ancestor(session, commit, sides.baseline.commit)}
+    merged = {commit for commit in committed if session.history.is_ancestor(commit, sides.baseline.commit)}
     own = (run for run in found if run.record.status != "complete" or run.record.commit not in merged)
     return sides.trusted(sorted(own, key=lambda run: (run.position, run.record.created)), pair.theirs[0])
 
@@ -69,7 +68,7 @@ def sampled_baseline_runs(sides: GateSides, pair: SuitePair, origins: set[str], 
         if run.record.purpose == "sample" and since - datetime.fromisoformat(run.record.created) <= WINDOW
     ]
     commits = {run.record.commit for run in samples}
-    merged = {commit for commit in commits if is_ancestor(session, commit, sides.baseline.commit)}
+    merged = {commit for commit in commits if session.history.is_ancestor(commit, sides.baseline.commit)}
     samples = [run for run in samples if run.record.commit in merged]
     sampled = {run.record.system_hash for run in samples}
     return [*(run for run in found if run.record.purpose == "measure" and run.record.system_hash in sampled), *samples]

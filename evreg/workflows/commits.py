@@ -222,17 +222,17 @@ class History:
             self._merge_bases[one, other] = self.git.maybe("merge-base", one, other)
         return self._merge_bases[one, other]
 
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        """False where either commit is not here. A name from a record is resolved before it is passed to Git."""
+        first, second = self.git.commit(older), self.git.commit(newer)
+        return bool(first and second and self.git.is_ancestor(first, second))
+
     def has_in_history(self, commit: str, older: str) -> bool:
         """A shallow clone is deepened to find out, but not without end."""
-
-        def is_found() -> bool:
-            ours, theirs = self.git.commit(commit), self.git.commit(older)
-            return bool(ours and theirs and self.git.is_ancestor(theirs, ours))
-
         with suppress(RemoteError):
             if self.git.commit(commit):
-                self._deepen(commit, until=is_found, depths=_DEPTHS[1:-1])
-        return is_found()
+                self._deepen(commit, until=lambda: self.is_ancestor(older, commit), depths=_DEPTHS[1:-1])
+        return self.is_ancestor(older, commit)
 
     def trees(self, commit: str) -> list[str]:
         """The tree of every commit in a commit's history."""

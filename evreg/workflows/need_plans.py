@@ -92,7 +92,7 @@ class NeedPlanner:
         name, runs = self.side.name, [record.run for record in self.side.records]
         if not self.side.can_run and (plan.calls_system or self.need.kind != "rescore"):
             spec = plan.target.system.spec
-            other, key = ("another server", "start") if spec.http and not spec.start else ("other packages", "setup")
+            other, key = ("another server", "start") if spec.is_already_running else ("other packages", "setup")
             what = f"{name} needs {other} than this change, so it is not run here"
             raise UsageError(what, fix=f"Give the system a `{key}` command, or run `evreg gate --run` on {name}.")
         self._refuse_if_unsigned()

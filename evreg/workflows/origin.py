@@ -13,13 +13,6 @@ from evreg.workflows.session import Session
 _COMMITS_AFTER_A_RUN = 20
 
 
-def is_ancestor(session: Session, older: str, newer: str) -> bool:
-    """False where either commit is not here. A name from a record is resolved before Git takes it as an argument."""
-    git = session.history.git
-    first, second = git.commit(older), git.commit(newer)
-    return bool(first and second and git.is_ancestor(first, second))
-
-
 def is_old_run_of(session: Session, project: Project, run: Run) -> bool:
     """Whether a run that format 1 filed under its default `deps` has this project's inputs under today's.
 
@@ -57,7 +50,7 @@ def _likely_commits(session: Session, stored: Stored[Run]) -> Iterator[str]:
         return (session.git.maybe("log", "--no-show-signature", "--reverse", *options) or "").splitlines()
 
     run, cards = stored.record, ("*.md", join(session.root, "reports"))
-    if is_ancestor(session, run.commit, "HEAD"):
+    if session.history.is_ancestor(run.commit, "HEAD"):
         yield run.commit
     yield from (line.split()[1] for line in log("--format=%T %H", "HEAD", "--") if line.startswith(run.tree))
     yield from log("--format=%H", "--first-parent", f"--since={run.created[:19]}Z", "HEAD", "--")[:_COMMITS_AFTER_A_RUN]
@@ -74,7 +67,7 @@ def merged_as(session: Session, stored: Stored[Run]) -> str | None:
 
 def commit_note(session: Session, stored: Stored[Run]) -> str:
     run = stored.record
-    if is_ancestor(session, run.commit, "HEAD"):
+    if session.history.is_ancestor(run.commit, "HEAD"):
         return "in the history of HEAD"
     where = "not in the history of HEAD" if session.git.commit(run.commit) else "not in this clone"
     merged = merged_as(session, stored)

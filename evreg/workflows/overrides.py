@@ -4,7 +4,7 @@ from functools import cached_property
 
 from evreg.models.records import Approval, Run, Stored
 from evreg.models.summaries import RunSummary
-from evreg.workflows.origin import has_inputs, is_ancestor
+from evreg.workflows.origin import has_inputs
 from evreg.workflows.session import Session
 
 _MERGES_SEARCHED = 50
@@ -52,7 +52,7 @@ class Overrides:
         fork = history.merge_base(commit, history.default_commit)
         if fork != commit and self._same_edit(override, fork, commit):
             return True
-        if not fork or (fork != commit and not later) or is_ancestor(self.session, fork, override.baseline):
+        if not fork or (fork != commit and not later) or history.is_ancestor(fork, override.baseline):
             return False
         if self.changed_the_inputs(override, run):
             return has_inputs(self.session, fork, run)
@@ -63,17 +63,17 @@ class Overrides:
         )
 
     def _marks(self, override: Approval, run: Run, commit: str, later: bool) -> bool:
-        session = self.session
+        history = self.session.history
         if commit == override.commit:
             return True
         changed = self.changed_the_inputs(override, run)
-        if not session.history.git.commit(commit):
+        if not history.git.commit(commit):
             return changed
-        if is_ancestor(session, commit, override.baseline):
+        if history.is_ancestor(commit, override.baseline):
             return False
-        if is_ancestor(session, override.commit, commit):
+        if history.is_ancestor(override.commit, commit):
             return later
-        return changed if is_ancestor(session, commit, override.commit) else self._merged(override, run, commit, later)
+        return changed if history.is_ancestor(commit, override.commit) else self._merged(override, run, commit, later)
 
     def of(self, run: Run, commit: str, *, later: bool = False) -> list[Stored[Approval]]:
         """Those of the change that `commit` belongs to. With `later`, also those of changes in its history."""

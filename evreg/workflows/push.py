@@ -17,7 +17,6 @@ from evreg.ledger.sync import Sync
 from evreg.models.records import Record, Run
 from evreg.models.sharing import Exchange, Purge
 from evreg.workflows import purged
-from evreg.workflows.origin import is_ancestor
 from evreg.workflows.outgoing_moves import OutgoingMoves
 from evreg.workflows.session import Session
 from evreg.workflows.storage import Storage
@@ -26,7 +25,7 @@ from evreg.workflows.storage import Storage
 def _may_be_sent(session: Session, storage: Storage, record: Record) -> bool:
     # The work tree's config overrules an earlier one of its own branch, but not another branch's.
     if isinstance(record, Run) and storage.had_another_store(session.git, record.commit, record):
-        if not is_ancestor(session, record.commit, "HEAD"):
+        if not session.history.is_ancestor(record.commit, "HEAD"):
             return False
     chunks = map(session.evidence.chunk, record.evidence_hashes())
     if storage.is_private:

@@ -72,7 +72,7 @@ class SideFinder:
         if self.system is None or self.is_candidate:
             return self.system is not None
         spec, ours = self.system.spec, system_under(self.sides.candidate, self.pair.ours, None)
-        if spec.http and not spec.start:
+        if spec.is_already_running:
             return self.side.commit == self.sides.session.history.head() and not self.sides.is_dirty
         if ours is None or spec.setup or not spec.runs_code:
             return True
@@ -106,6 +106,16 @@ class SideFinder:
     def _own(self) -> Runs:
         return self._usable(self._every)
 
+    @cached_property
+    def _measuring_runs(self) -> list[Run]:
+        return [run.record for run in self._own if run.record.purpose == "measure"]
+
+    @cached_property
+    def _model_here(self) -> str | None:
+        """The model hash under today's variables, if this command is to run the side as the candidate."""
+        is_run_here = self.is_candidate and self.sides.is_running
+        return model_hash(self.system, os.environ) if is_run_here and self.system else None
+
     def _is_in_history(self, run: Run) -> bool:
         """An amend or a rebase leaves only the branch's name to go by."""
         branch = self.sides.branch if self.is_candidate else None
@@ -115,15 +125,13 @@ class SideFinder:
     @property
     def _model(self) -> str | None:
         """Its model hash, which takes in the values of its declared variables."""
-        if self.is_candidate and self.sides.is_running and self.system:
-            return model_hash(self.system, os.environ)
-        return next((run.record.model_hash for run in self.stored[0]), None)
+        return self._model_here or next((run.record.model_hash for run in self.stored[0]), None)
 
     def _meant(self) -> set[str]:
         """Of the declared environments that these inputs have run under: this commit's, or else its history's."""
-        if self.is_candidate and self.sides.is_running and self.system:
-            return {model_hash(self.system, os.environ)}
-        runs = [run.record for run in self._own if run.record.purpose == "measure"]
+        if self._model_here:
+            return {self._model_here}
+        runs = self._measuring_runs
         if len(every := {run.model_hash for run in runs}) < 2:
             return every
         if own := {run.model_hash for run in runs if run.commit == self.side.commit}:
@@ -137,10 +145,10 @@ class SideFinder:
 
     def _hides_its_variables(self) -> bool:
         """Whether its inputs have run under other variables than today's, and no run at its commit has today's."""
-        system, sides = self.system, self.sides
-        if not (system and self.is_candidate and sides.is_running) or sides.model_hashes or self.side.pinned:
+        system = self.system
+        if self.sides.model_hashes or self.side.pinned or not (system and self._model_here):
             return False
-        runs, here = [run.record for run in self._own if run.record.purpose == "measure"], self._model
+        runs, here = self._measuring_runs, self._model_here
         differs = any(run.model_hash != here for run in runs)
         if _has_variable_setting(system.spec):
             differs |= any(run.inputs_hash != inputs_hash(run.source_hash, system, os.environ) for run in runs)

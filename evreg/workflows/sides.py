@@ -15,7 +15,7 @@ from evreg.models.project import Definitions
 from evreg.models.records import IndexKey, R, Run, Stored, tree_key
 from evreg.models.suite import Suite, suite_label
 from evreg.project.project import POLICIES, Project, by_name, parse_policy
-from evreg.workflows.origin import is_ancestor, merged_as, old_runs_of
+from evreg.workflows.origin import merged_as, old_runs_of
 from evreg.workflows.session import WORKSPACE, Session
 
 _RUN_ID = re.compile(r"[0-9a-f]{6,64}")
@@ -115,7 +115,7 @@ class Side:
             return True
         # A squash merge keeps a run's inputs, and seldom its tree.
         imports = (run for run in session.ledger.load(Run, entries[-_IMPORTS_SEARCHED:]) if run.record.imported)
-        return any(is_ancestor(session, merged_as(session, run) or "", self.commit) for run in imports)
+        return any(session.history.is_ancestor(merged_as(session, run) or "", self.commit) for run in imports)
 
     def measured(self, stored: Stored[Run]) -> Measured:
         return read_measured(self.session.ledger, stored, self.defined((stored.record.suite, stored.record.holdout)))

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
@@ -184,9 +185,15 @@ class LedgerInspection(Inspection):
                 break
         return lacking
 
+    @cached_property
+    def _whole_history(self) -> Git:
+        """The repository, once what a shallow clone lacks has been fetched."""
+        history = self.session.history
+        history.first_parents(history.head())
+        return history.git
+
     def _why_unshared(self, storage: Storage, record: Record) -> str | None:
         """None if a push must have sent the record's evidence to where today's config says."""
-        history = self.session.history
         if storage.kind not in ("git", "dvc"):
             return "it was checked only if it is here"
         # A run sets its flagged outputs apart and shares the rest, unless it is by 0.1.0 or may copy such a run.
@@ -194,10 +201,10 @@ class LedgerInspection(Inspection):
         if privacy_checks(record) and not sets_apart:
             return "a privacy check flagged it, or it is a noise sample that the check did not read"
         # The work tree's config decided, and `run --at` or an adopted draft names another commit than that.
-        history.first_parents(history.head())  # fetches what a shallow clone lacks
-        of_its_time = history.git.maybe("rev-list", "-1", "--first-parent", f"--before={record.created[:19]}Z", "HEAD")
-        commits = [history.git.commit(record.commit) if isinstance(record, Run) else None, of_its_time]
-        elsewhere = any(storage.had_another_store(history.git, commit, record) for commit in commits if commit)
+        git = self._whole_history
+        of_its_time = git.maybe("rev-list", "-1", "--first-parent", f"--before={record.created[:19]}Z", "HEAD")
+        commits = [git.commit(record.commit) if isinstance(record, Run) else None, of_its_time]
+        elsewhere = any(storage.had_another_store(git, commit, record) for commit in commits if commit)
         return "the config of its time kept it elsewhere" if elsewhere else None
 
     def _explain_lacking(self, storage: Storage, lacking: Records) -> None:

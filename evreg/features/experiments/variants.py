@@ -58,7 +58,7 @@ def _refuse_unseen_edits(targets: Sequence[RunTarget], paths: set[str]) -> None:
     for target in targets:
         spec, top = target.system.spec, target.session.top
         if own := sorted(paths & target.system.files.keys()):
-            if spec.http and not spec.start:
+            if spec.is_already_running:
                 what = f"a server that is already running would not see the edit to {some(own)}"
                 raise UsageError(what, fix="Give the system a `start` command.")
             for word in (*(spec.command or ()), *(spec.start or ())):
